@@ -1,0 +1,42 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+
+export OPENVINO_TELEMETRY_OPTOUT := 1
+export ORT_DISABLE_TELEMETRY := 1
+
+.PHONY: bench test lint setup lock
+
+# The report is published even when a cell fails; the exit code stays the measurement's.
+bench: $(READY)
+	@$(BIN)/inferpace run; status=$$?; \
+	if [ -f results/benchmarks.json ]; then \
+		$(BIN)/asv publish || exit; \
+		echo "To see the report: $(BIN)/python -m http.server -b 127.0.0.1 -d .asv/html"; \
+	else \
+		echo "No report: no run has entered the history yet."; \
+	fi; \
+	exit $$status
+
+test: $(READY)
+	$(BIN)/pytest
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+setup: $(READY)
+
+lock: $(BIN)/uv
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --all-extras --no-header \
+		--no-annotate --constraint runtimes.txt pyproject.toml --output-file requirements.lock
+
+$(READY): requirements.lock pyproject.toml | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode \
+		--requirement requirements.lock --editable .
+	touch $@
+
+$(BIN)/uv:
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint requirements.lock uv

@@ -1,0 +1,8 @@
+"""Speed and numerical drift of neural-network inference, across runtimes and commits."""
+
+import os
+
+# Both runtimes report to their vendors from the moment they are imported. Every process that we
+# start imports this package first or inherits from one that has.
+os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"

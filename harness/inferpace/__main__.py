@@ -1,0 +1,3 @@
+from inferpace.cli.app import main
+
+main()

@@ -1,0 +1,1 @@
+"""Measuring under bare asv: the plug-in that stages commits, and the benchmarks' common ground."""

@@ -1,0 +1,78 @@
+"""One commit, prepared once for the many benchmark processes that asv starts for it."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+from pydantic import TypeAdapter
+
+from inferpace.cells import Cell
+from inferpace.errors import CellFailure, InputError, Status
+from inferpace.suite.project import Project
+from inferpace.workers.trial import Entry, Trial
+from inferpace.workflows.preparing import Preparer
+from inferpace.workflows.runtimes import Announce
+
+STAGE_VARIABLE = "INFERPACE_STAGE"
+_FILE = "stage.json"
+
+
+@dataclass(frozen=True)
+class Axes:
+    """asv's parameters. They travel by index, so they must be the same for every commit."""
+
+    models: list[str]
+    backends: list[str]
+    devices: list[str]
+
+    @classmethod
+    def of(cls, project: Project) -> Self:
+        suite = project.suite
+        if not suite.models:
+            raise InputError(f"{project.suite_file} lists no models. Add one under [models.NAME].")
+        return cls(list(suite.models), suite.backends, suite.devices)
+
+
+@dataclass
+class Stage:
+    folder: Path
+    axes: Axes
+    entries: list[Entry] = field(default_factory=list)
+    failures: list[tuple[Cell, Status, str]] = field(default_factory=list)
+    mistakes: dict[str, str] = field(default_factory=dict)
+    """By model."""
+
+    @classmethod
+    def prepare(cls, project: Project, axes: Axes, folder: Path, announce: Announce) -> Self:
+        """Look each of the axes' models up by name in the commit's own suite."""
+        stage, preparer = cls(folder, axes), Preparer(project, folder, announce, judged=False)
+        for model in filter(project.suite.models.__contains__, axes.models):
+            try:
+                trials = preparer.trials(model, axes.backends, axes.devices)
+            except InputError as error:
+                stage.mistakes[model] = str(error)
+                continue
+            stage.entries += [trial.entry for trial in trials if trial.entry]
+            stage.failures += [
+                (t.cell, t.failure.status, t.failure.reason) for t in trials if t.failure
+            ]
+        return stage
+
+    @classmethod
+    def current(cls) -> Self | None:
+        """The stage that the plug-in set for this process. None with `--python=same`."""
+        folder = os.environ.get(STAGE_VARIABLE)
+        return TypeAdapter(cls).validate_json(Path(folder, _FILE).read_bytes()) if folder else None
+
+    def save(self) -> None:
+        (self.folder / _FILE).write_bytes(TypeAdapter(Stage).dump_json(self))
+
+    def trial(self, cell: Cell) -> Trial | None:
+        """None if the commit has no such model."""
+        if cell.model in self.mistakes:
+            raise InputError(self.mistakes[cell.model])
+        for failed, status, reason in self.failures:
+            if failed == cell:
+                return Trial(cell, failure=CellFailure(status, reason))
+        return next((Trial(cell, entry) for entry in self.entries if entry.cell == cell), None)

@@ -1,0 +1,151 @@
+"""OpenCV's DNN module, running its own kernels."""
+
+import re
+from pathlib import Path
+from typing import Any, ClassVar
+
+import cv2
+
+from inferpace.backends.protocol import Call, Effective, Job, Pipeline
+from inferpace.backends.threaded import ThreadedPipeline, pool_threads
+from inferpace.cells import Device
+from inferpace.errors import InputError, suggest, unavailable, unsupported
+from inferpace.tensors import Array, Tensors
+
+# For each device: OpenCV's backend, its target, and what `Net.dump` calls a layer that ran there.
+_TARGETS = {
+    "CPU": ("OPENCV", "CPU", "OCV/CPU"),
+    "OpenCL": ("OPENCV", "OPENCL", "OCV/OCL"),
+    "CUDA": ("CUDA", "CUDA", "CUDA/CUDA"),
+}
+_SWITCHES = {"fusion": "enableFusion", "winograd": "enableWinograd"}
+
+
+class OpenCv:
+    errors: ClassVar[tuple[type[Exception], ...]] = (cv2.error,)
+
+    @staticmethod
+    def version() -> str:
+        return cv2.__version__
+
+    @staticmethod
+    def devices() -> dict[str, str]:
+        return {
+            name: f"DNN_TARGET_{target}"
+            for name, (backend, target, _) in _TARGETS.items()
+            if _constant("TARGET", target)
+            in cv2.dnn.getAvailableTargets(_constant("BACKEND", backend))
+        }
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._device = Device.parse(job.device)
+        self._name = str(self._device).removesuffix("-auto")
+        if self._name not in self.devices():
+            raise unavailable(f"OpenCV has no {self._name} here, only {', '.join(self.devices())}")
+        if Path(job.model).suffix.lower() == ".xml":
+            raise unsupported("OpenCV's own kernels do not read OpenVINO IR")
+        _check_options(job)
+        cv2.setNumThreads(job.threads)
+
+    def read(self) -> bool:
+        self._net = _Net(self._job, self._name)
+        return True
+
+    def compile(self) -> None:
+        """OpenCV compiles during its first call."""
+
+    def bind(self, feed: Tensors) -> Call:
+        return self._net.bind(feed)
+
+    def infer(self, feed: Tensors) -> Tensors:
+        return self._net.infer(feed)
+
+    def effective(self) -> Effective:
+        # OpenCV only logs a warning when it ignores a target, and has no getter for the one in use.
+        if not self._device.is_cpu and self._net.placements() != {_TARGETS[self._name][2]}:
+            raise unavailable(f"OpenCV does not show that every layer ran on {self._name}")
+        return Effective(self.version(), self._name, precision=None, threads=cv2.getNumThreads())
+
+    def cached_compile(self, folder: Path) -> Call | None:
+        return None
+
+    def pipeline(self) -> Pipeline:
+        del self._net
+        cv2.setNumThreads(pool_threads(self._job))
+        # A Net that threads share gives wrong results without any error.
+        nets = [_Net(self._job, self._name) for _ in range(self._job.requests)]
+        return ThreadedPipeline(nets, "one Net per thread", pool=cv2.getNumThreads())
+
+
+class _Net:
+    def __init__(self, job: Job, device: str) -> None:
+        self._ranks = job.outputs
+        engine = [_engines()[str(job.options["engine"])]] if "engine" in job.options else []
+        self._net = cv2.dnn.readNetFromONNX(job.model, *engine)
+        backend, target, _ = _TARGETS[device]
+        self._net.setPreferableBackend(_constant("BACKEND", backend))
+        self._net.setPreferableTarget(_constant("TARGET", target))
+        for option, method in _SWITCHES.items():
+            if option in job.options:
+                getattr(self._net, method)(job.options[option])
+
+    def bind(self, feed: Tensors) -> Call:
+        # Up to 4.10 a plain 3-D array is taken for an image with channels.
+        blobs = [(cv2.Mat(array, wrap_channels=False), name) for name, array in feed.items()]
+        # Without names, 4.x returns the outputs in alphabetical order.
+        net, names = self._net, list(self._ranks)
+
+        def call() -> object:
+            for blob, name in blobs:
+                net.setInput(blob, name)
+            return net.forward(names)
+
+        return call
+
+    def infer(self, feed: Tensors) -> Tensors:
+        results: Any = self.bind(feed)()
+        return {
+            name: _with_rank(array.copy(), rank)
+            for (name, rank), array in zip(self._ranks.items(), results, strict=True)
+            if array is not None
+        }
+
+    def placements(self) -> set[str]:
+        return set(re.findall(r"\b(?:OCV|CUDA)/[A-Z0-9_]+", self._net.dump()))
+
+
+def _with_rank(array: Array, rank: int | None) -> Array:
+    """Undo the padding of scalars and vectors: a Mat of OpenCV 4 has at least two dimensions."""
+    if rank == 0 and array.size == 1:
+        return array.reshape(())
+    if rank == 1 and array.ndim == 2 and 1 in array.shape:
+        return array.reshape(-1)
+    return array
+
+
+def _constant(kind: str, name: str) -> int:
+    return int(getattr(cv2.dnn, f"DNN_{kind}_{name}"))
+
+
+def _engines() -> dict[str, int]:
+    """By name, since both the names and their numbers differ between releases."""
+    return {
+        name.removeprefix("ENGINE_").lower(): value
+        for name, value in vars(cv2.dnn).items()
+        if name.startswith("ENGINE_")
+    }
+
+
+def _check_options(job: Job) -> None:
+    for key, value in job.options.items():
+        if key == "engine":
+            if value not in _engines():
+                mend = suggest(str(value), _engines()) if _engines() else "Remove the option."
+                raise InputError(f"OpenCV {cv2.__version__} has no engine '{value}'. {mend}")
+        elif key not in _SWITCHES:
+            raise InputError(
+                f"OpenCV has no option '{key}'. {suggest(key, [*_SWITCHES, 'engine'])}"
+            )
+        elif not isinstance(value, bool):
+            raise InputError(f"OpenCV's option '{key}' must be true or false, not {value!r}.")

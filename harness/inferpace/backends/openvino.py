@@ -1,0 +1,233 @@
+"""OpenVINO, for ONNX and IR files."""
+
+from collections.abc import Iterable, Sequence
+from functools import partial
+from pathlib import Path
+from time import perf_counter_ns
+from typing import Any, ClassVar
+
+import openvino as ov
+from openvino import frontend
+
+from inferpace.backends.protocol import Call, Concurrency, Effective, Job, Pipeline, Span
+from inferpace.cells import Device, Precision
+from inferpace.errors import InputError, suggest, unavailable
+from inferpace.tensors import Tensors
+
+_CAPABILITIES = {"f16": "FP16", "bf16": "BF16"}
+
+
+class OpenVino:
+    errors: ClassVar[tuple[type[Exception], ...]] = (
+        RuntimeError,
+        frontend.GeneralFailure,
+        frontend.InitializationFailure,
+        frontend.NotImplementedFailure,
+        frontend.OpConversionFailure,
+        frontend.OpValidationFailure,
+    )
+
+    @staticmethod
+    def version() -> str:
+        return str(ov.get_version()).partition("-")[0]
+
+    @staticmethod
+    def devices() -> dict[str, str]:
+        core = ov.Core()
+        return {
+            name: str(core.get_property(name, "FULL_DEVICE_NAME")).strip()
+            for name in core.available_devices
+        }
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._device = Device.parse(job.device)
+        self._core = ov.Core()
+        present = self._core.available_devices
+        if _numbered(self._device.hardware) not in map(_numbered, present):
+            raise unavailable(
+                f"OpenVINO has no {self._device.hardware} here, only {', '.join(present)}"
+            )
+        self._target = next(d for d in present if _numbered(d) == _numbered(self._device.hardware))
+        self._known = list(self._core.get_property(self._target, "SUPPORTED_PROPERTIES"))
+        self._options = {key.upper(): value for key, value in job.options.items()}
+        self._check_options()
+
+    def read(self) -> bool:
+        self._model = self._read(self._core)
+        return True
+
+    def compile(self) -> None:
+        self._compiled = self._core.compile_model(self._model, self._target, self._config())
+        self._request = self._compiled.create_infer_request()
+        del self._model
+
+    def bind(self, feed: Tensors) -> Call:
+        # Like the other runtimes, read the inputs in place and hand back copies of the outputs.
+        return partial(self._request.infer, _keyed(self._compiled, feed), share_inputs=True)
+
+    def infer(self, feed: Tensors) -> Tensors:
+        self.bind(feed)()
+        return _outputs(self._compiled, self._request, self._job)
+
+    def effective(self) -> Effective:
+        used = self._compiled.get_property("EXECUTION_DEVICES")
+        device = used if isinstance(used, str) else ",".join(used)
+        if _numbered(device) != _numbered(self._target):
+            raise unavailable(f"OpenVINO ran on {device} instead of {self._target}")
+        precision = self._precision()
+        if self._device.precision not in (None, precision):
+            raise unavailable(
+                f"OpenVINO computes this model in {precision} on this {self._target} "
+                f"when asked for {self._device.precision}"
+            )
+        native = self._core.get_property(self._target, "OPTIMIZATION_CAPABILITIES")
+        emulated = precision in _CAPABILITIES and _CAPABILITIES[precision] not in native
+        threads = _number(self._compiled, "INFERENCE_NUM_THREADS")
+        return Effective(self.version(), device, precision, threads, emulated)
+
+    def cached_compile(self, folder: Path) -> Call | None:
+        def compile_with(core: Any) -> Any:
+            # Given a path, OpenVINO skips the reading too, but then it cannot fix open shapes.
+            model = self._read(core) if self._reshaped else self._job.model
+            config = self._config() | {"CACHE_DIR": str(folder)}
+            compiled = core.compile_model(model, self._target, config)
+            request = compiled.create_infer_request()
+            return request if compiled.get_property("LOADED_FROM_CACHE") else None
+
+        if not any(folder.iterdir()):
+            compile_with(self._core)
+        fresh = ov.Core()
+        fresh.get_property(self._target, "SUPPORTED_PROPERTIES")  # Loads the plug-in, untimed.
+        return partial(compile_with, fresh)
+
+    def pipeline(self) -> Pipeline:
+        del self._request, self._compiled
+        config = {"PERFORMANCE_HINT": "THROUGHPUT"}
+        if self._device.is_cpu:
+            config["NUM_STREAMS"] = str(min(self._job.requests, self._job.threads))
+        model = self._read(self._core)
+        self._compiled = self._core.compile_model(model, self._target, self._config(**config))
+        self.effective()
+        return _Queue(self._compiled, self._job)
+
+    def _read(self, core: Any) -> Any:
+        model = core.read_model(self._job.model)
+        shapes = _keyed(model, self._job.shapes)
+        open_ports = {
+            index: ov.PartialShape(shape)
+            for index, shape in shapes.items()
+            if model.input(index).get_partial_shape().is_dynamic
+        }
+        self._reshaped = bool(open_ports)
+        if open_ports:
+            model.reshape(open_ports)
+        return model
+
+    def _config(self, **tuning: str) -> dict[str, str]:
+        config = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": str(self._job.threads)}
+        if self._device.precision:
+            # Left alone, OpenVINO picks bf16 or f16 wherever the hardware has them, and even
+            # under f32 it quantises the activations that meet 8-bit weights.
+            config["INFERENCE_PRECISION_HINT"] = self._device.precision.value
+            config["DYNAMIC_QUANTIZATION_GROUP_SIZE"] = "0"
+        ours = {key: value for key, value in (config | tuning).items() if key in self._known}
+        return ours | {key: _as_text(value) for key, value in self._options.items()}
+
+    def _check_options(self) -> None:
+        for key, value in self._options.items():
+            if key == "CACHE_DIR":
+                raise InputError(
+                    "OpenVINO's CACHE_DIR would turn the cold compile into a cached one. "
+                    "Remove it: `compile_cached` is measured anyway."
+                )
+            if key not in self._known:
+                raise InputError(
+                    f"OpenVINO's {self._target} has no option '{key}'. {suggest(key, self._known)}"
+                )
+            try:
+                ov.Core().set_property(self._target, {key: _as_text(value)})
+            except RuntimeError:
+                raise InputError(
+                    f"OpenVINO refuses {key} = {value!r}. Give a value from its documentation."
+                ) from None
+
+    def _precision(self) -> str:
+        hint = str(self._compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name())
+        if hint == Precision.F32:
+            return hint
+        # A lower hint is only a permission, and ACCURACY mode gives none: ask the layers.
+        layers = self._compiled.get_runtime_model().get_ops()
+        used = {layer.get_rt_info()["runtimePrecision"].astype(str).lower() for layer in layers}
+        return hint if hint in used else Precision.F32.value
+
+
+class _Queue:
+    def __init__(self, compiled: Any, job: Job) -> None:
+        self._compiled = compiled
+        self._job = job
+        self._queue = ov.AsyncInferQueue(compiled, job.requests)
+        self.concurrency = Concurrency(
+            "AsyncInferQueue",
+            requests=len(self._queue),
+            threads=_number(compiled, "INFERENCE_NUM_THREADS"),
+            streams=_number(compiled, "NUM_STREAMS"),
+        )
+
+    def saturate(self, feed: Tensors, seconds: float, waves: int) -> list[Span]:
+        queue, inputs = self._queue, _keyed(self._compiled, feed)
+        spans: list[Span] = []
+        queue.set_callback(lambda _, start: spans.append((start, perf_counter_ns())))
+        deadline = perf_counter_ns() + seconds * 1e9
+        owed = waves * len(queue)
+        while owed > 0 or perf_counter_ns() < deadline:
+            queue.get_idle_request_id()  # Waiting for a free request is no part of its latency.
+            queue.start_async(inputs, perf_counter_ns(), share_inputs=True)
+            owed -= 1
+        queue.wait_all()
+        return spans
+
+    def infer_all(self, feeds: Sequence[Tensors]) -> list[Tensors]:
+        results: dict[int, Tensors] = {}
+
+        def keep(request: Any, index: int) -> None:
+            results[index] = _outputs(self._compiled, request, self._job)
+
+        self._queue.set_callback(keep)
+        for index, feed in enumerate(feeds):
+            self._queue.start_async(_keyed(self._compiled, feed), index, share_inputs=True)
+        self._queue.wait_all()
+        return [results[index] for index in range(len(feeds))]
+
+
+def _positions(ports: Sequence[Any], names: Iterable[str]) -> dict[str, int]:
+    """Which port each name means. Unused inputs have none, and IR ports may have no name."""
+    named = {name: index for index, port in enumerate(ports) for name in port.get_names()}
+    return {
+        name: named.get(name, place)
+        for place, name in enumerate(names)
+        if name in named or (place < len(ports) and not ports[place].get_names())
+    }
+
+
+def _keyed(model: Any, by_name: dict[str, Any]) -> dict[int, Any]:
+    return {index: by_name[name] for name, index in _positions(model.inputs, by_name).items()}
+
+
+def _outputs(compiled: Any, request: Any, job: Job) -> Tensors:
+    positions = _positions(compiled.outputs, job.outputs)
+    return {name: request.get_output_tensor(index).data.copy() for name, index in positions.items()}
+
+
+def _numbered(device: str) -> str:
+    return device if "." in device else f"{device}.0"
+
+
+def _number(compiled: Any, key: str) -> int | None:
+    if key not in compiled.get_property("SUPPORTED_PROPERTIES"):
+        return None
+    return int(compiled.get_property(key))
+
+
+def _as_text(value: object) -> str:
+    return ("YES" if value else "NO") if isinstance(value, bool) else str(value)

@@ -1,0 +1,100 @@
+"""What a runtime must offer to be measured."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar, Protocol
+
+from inferpace.tensors import Tensors
+
+Option = bool | int | float | str
+Call = Callable[[], object]
+Span = tuple[int, int]
+"""When a request was handed over and when its result was there, in nanoseconds."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """All that a backend is told. It crosses to the worker as JSON."""
+
+    device: str
+    model: str
+    shapes: dict[str, list[int]]
+    """The shape of each input, with -1 where it differs between the samples."""
+    outputs: dict[str, int | None]
+    """The rank that the graph declares for each output."""
+    threads: int
+    requests: int
+    options: dict[str, Option]
+
+
+@dataclass(frozen=True)
+class Effective:
+    """What really ran, as the runtime tells it. None: the runtime has no way to tell."""
+
+    version: str
+    device: str
+    precision: str | None
+    threads: int | None
+    emulated: bool = False
+
+
+@dataclass(frozen=True)
+class Concurrency:
+    """How several requests were kept in flight."""
+
+    method: str
+    requests: int
+    threads: int | None
+    streams: int | None = None
+
+
+class Pipeline(Protocol):
+    """A model set up for several requests at once."""
+
+    concurrency: Concurrency
+
+    def saturate(self, feed: Tensors, seconds: float, waves: int) -> list[Span]:
+        """Keep every request busy for so long, and for at least so many calls each."""
+
+    def infer_all(self, feeds: Sequence[Tensors]) -> list[Tensors]:
+        """The results of different inputs in flight together, in the order of the inputs."""
+
+
+class Backend(Protocol):
+    """One model on one device. The methods are called in the order in which they stand here."""
+
+    errors: ClassVar[tuple[type[Exception], ...]]
+    """What the runtime raises when it rejects a model."""
+
+    @staticmethod
+    def version() -> str: ...
+
+    @staticmethod
+    def devices() -> dict[str, str]:
+        """The devices that can be asked for here, each with a description."""
+
+    def __init__(self, job: Job) -> None:
+        """Start the runtime. Refuse a device that it lacks and an option that it does not know."""
+
+    def read(self) -> bool:
+        """Parse the file, or return False if the runtime does that while compiling."""
+
+    def compile(self) -> None: ...
+
+    def bind(self, feed: Tensors) -> Call:
+        """The runtime's own call for these inputs: host arrays in, the caller's arrays out."""
+
+    def infer(self, feed: Tensors) -> Tensors: ...
+
+    def effective(self) -> Effective:
+        """Read back what ran. Refuse if that is not the device and precision asked for."""
+
+    def cached_compile(self, folder: Path) -> Call | None:
+        """Fill the runtime's cache in `folder` if need be, and return a compile that uses it.
+
+        The call returns something false if the cache was not used. None: there is no cache.
+        """
+
+    def pipeline(self) -> Pipeline:
+        """Give up the model compiled for latency, and set one up for throughput."""

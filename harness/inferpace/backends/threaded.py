@@ -1,0 +1,54 @@
+"""Several requests in flight for runtimes whose call blocks but releases the GIL."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
+from threading import Barrier
+from typing import Protocol, TypeVar
+
+from inferpace.backends.protocol import Call, Concurrency, Job, Span
+from inferpace.clock import stamp_calls
+from inferpace.tensors import Tensors
+
+T = TypeVar("T")
+
+
+class Lane(Protocol):
+    def bind(self, feed: Tensors) -> Call: ...
+
+    def infer(self, feed: Tensors) -> Tensors: ...
+
+
+def pool_threads(job: Job) -> int:
+    """The thread count to give the runtime so that it and its callers fill the machine.
+
+    Each caller computes too, and a runtime set to N threads keeps N - 1 helpers for all of them.
+    """
+    return max(1, job.threads - job.requests + 1)
+
+
+class ThreadedPipeline:
+    """One thread for each lane, which no other thread touches meanwhile."""
+
+    def __init__(self, lanes: Sequence[Lane], method: str, pool: int) -> None:
+        self._lanes = lanes
+        self._executor = ThreadPoolExecutor(len(lanes))
+        self.concurrency = Concurrency(method, len(lanes), threads=len(lanes) + pool - 1)
+
+    def saturate(self, feed: Tensors, seconds: float, waves: int) -> list[Span]:
+        stamps = self._together(lambda _, lane: stamp_calls(lane.bind(feed), seconds, waves))
+        return [span for lane in stamps for span in pairwise(lane)]
+
+    def infer_all(self, feeds: Sequence[Tensors]) -> list[Tensors]:
+        width = len(self._lanes)
+        results = self._together(lambda n, lane: [lane.infer(feed) for feed in feeds[n::width]])
+        return [results[index % width][index // width] for index in range(len(feeds))]
+
+    def _together(self, work: Callable[[int, Lane], T]) -> list[T]:
+        start = Barrier(len(self._lanes))
+
+        def begin(number: int) -> T:
+            start.wait()
+            return work(number, self._lanes[number])
+
+        return list(self._executor.map(begin, range(len(self._lanes))))

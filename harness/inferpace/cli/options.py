@@ -1,0 +1,53 @@
+"""The options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+Models = Annotated[
+    list[str] | None,
+    Argument(
+        metavar="[MODEL]...",
+        help="ONNX or IR files, or names from the suite. None: the whole suite.",
+        show_default=False,
+    ),
+]
+SuiteModels = Annotated[
+    list[str] | None,
+    Argument(metavar="[MODEL]...", help="Names from the suite. None: all.", show_default=False),
+]
+Suite = Annotated[
+    Path | None, Option("--suite", metavar="FILE", help="The suite. Default: inferpace.toml.")
+]
+Backends = Annotated[
+    list[str] | None,
+    Option("--backend", metavar="NAME", help="openvino, onnxruntime or opencv. Repeatable."),
+]
+Devices = Annotated[
+    list[str] | None,
+    Option("-d", "--device", metavar="NAME", help="CPU, CPU-bf16, GPU, CUDA... Repeatable."),
+]
+Shape = Annotated[
+    str | None,
+    Option("--shape", metavar="SHAPES", help="'[1,3,224,224]' or 'x[1,3,224,224],mask[1,32]'."),
+]
+Inputs = Annotated[
+    Path | None,
+    Option("--inputs", metavar="PATH", help="An .npy or .npz file, or a folder of them."),
+]
+Threads = Annotated[
+    int | None, Option("--threads", metavar="N", min=1, help="Default: the usable cores.")
+]
+Timeout = Annotated[
+    float | None,
+    Option("--timeout", metavar="SECONDS", min=0.1, help="When a silent runtime counts as hung."),
+]
+Only = Annotated[
+    str | None,
+    Option("--only", metavar="LIST", help="Some of compile,latency,throughput,memory,drift."),
+]
+Quick = Annotated[bool, Option("--quick", help="A first look, with no uncertainty.")]
+Json = Annotated[
+    Path | None, Option("--json", metavar="FILE", help="Also write the results to this file.")
+]

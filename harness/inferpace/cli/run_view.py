@@ -1,0 +1,93 @@
+"""The table of `inferpace run`."""
+
+import math
+import os
+from collections.abc import Callable, Iterable, Sequence
+from itertools import groupby
+
+from rich.text import Text
+
+from inferpace import metrics, units
+from inferpace.cells import Cell
+from inferpace.cli.terminal import console, say, table
+from inferpace.errors import Status
+from inferpace.estimates import Estimate
+from inferpace.metrics import Metric
+from inferpace.results.outcome import Outcome
+from inferpace.workflows.run import Run
+
+_COLUMNS: list[tuple[str, Metric, Callable[[Estimate], str]]] = [
+    ("latency", metrics.LATENCY, lambda e: units.duration(e.value) + _spread(e)),
+    ("p95", metrics.LATENCY_P95, lambda e: units.duration(e.value)),
+    ("sync/s", metrics.THROUGHPUT_SYNC, lambda e: units.rate(e.value)),
+    ("async/s", metrics.THROUGHPUT_ASYNC, lambda e: units.rate(e.value) + _spread(e)),
+    ("first", metrics.FIRST_RESULT, lambda e: units.duration(e.value)),
+    ("memory", metrics.MEMORY, lambda e: units.megabytes(e.value)),
+    ("drift", metrics.DRIFT_MAX_ABS, lambda e: f"{e.value:.1e}" if e.value else "0"),
+]
+_LEGEND = {
+    "*": "* fastest right one",
+    "~": "~ too close to tell",
+    "±": "± 90% interval",
+    "first": "first: file to first result",
+    "drift": "drift: largest error",
+}
+
+
+def show(run: Run) -> None:
+    outcomes = run.outcomes
+    columns = [c for c in _COLUMNS if any(c[1].name in outcome.figures for outcome in outcomes)]
+    grid = table(["model"], [title for title, _, _ in columns], ["status"])
+    shown = {title for title, _, _ in columns}
+    for model, group in groupby(outcomes, key=lambda outcome: outcome.cell.model):
+        grid.add_row(Text(model, "bold"))
+        for outcome in group:
+            mark = "*" if outcome.fastest else "~" if outcome.tied else " "
+            figures = [
+                render(outcome.figures[metric.name]) if metric.name in outcome.figures else ""
+                for _, metric, render in columns
+            ]
+            where = f"{mark} {outcome.cell.backend} {outcome.cell.device}"
+            grid.add_row(where, *figures, styled(outcome.status))
+            shown |= {mark, *"".join(figures)}
+    console().print(grid)
+    if legend := [text for key, text in _LEGEND.items() if key in shown]:
+        console().print()
+        console().print(Text("; ".join(legend), "dim"))
+    print()
+    remarks = [(o.cell, f"{o.status}: {o.reason}") for o in outcomes if o.reason]
+    remarks += [(o.cell, f"note: {note}") for o in outcomes for note in o.notes]
+    say_remarks(remarks, [outcome.cell for outcome in outcomes])
+    for gap in run.unanswered:
+        say(f"No answer: {gap}.", "yellow")
+    say(_versions(outcomes), "dim")
+    kept = f"in the history of {run.commit[:8]}" if run.commit else f"no history: {run.kept_out}"
+    say(f"Saved to {os.path.relpath(run.record)} ({kept})", "dim")
+
+
+def styled(status: Status) -> Text:
+    return Text(status, "green" if status is Status.OK else "red" if status.is_fault else "yellow")
+
+
+def say_remarks(remarks: Iterable[tuple[Cell, str]], cells: Sequence[Cell]) -> None:
+    """A line for each, or one for a model if it holds for all of that model's cells."""
+    alike: dict[tuple[str, str], list[Cell]] = {}
+    for cell, remark in remarks:
+        alike.setdefault((cell.model, remark), []).append(cell)
+    for (model, remark), concerned in alike.items():
+        whole = len(concerned) == sum(cell.model == model for cell in cells) > 1
+        for subject in [model] if whole else concerned:
+            say(f"{subject}: {remark}")
+
+
+def _spread(estimate: Estimate) -> str:
+    if estimate.low is None or estimate.high is None:
+        return ""
+    reach = max(estimate.value - estimate.low, estimate.high - estimate.value) / estimate.value
+    return f"±{math.ceil(100 * reach)}%".rjust(5)
+
+
+def _versions(outcomes: Iterable[Outcome]) -> str:
+    versions = {f"{o.cell.backend} {o.trial.version}": None for o in outcomes if o.trial.version}
+    threads = {o.trial.entry.job.threads for o in outcomes if o.trial.entry}
+    return ", ".join([*versions, *(f"threads: {count}" for count in threads)])

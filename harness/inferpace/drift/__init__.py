@@ -1,0 +1,1 @@
+"""Baselines, tolerances and the judging of outputs."""

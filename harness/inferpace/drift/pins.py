@@ -1,0 +1,113 @@
+"""Baselines as they are stored and committed: `baselines/MODEL/`.
+
+Data files are named by their hash and `pin.json` is replaced last, so an interrupted pinning
+leaves the old pin whole.
+"""
+
+import json
+import shlex
+import shutil
+from dataclasses import asdict, replace
+from pathlib import Path
+from urllib.parse import quote
+
+import numpy as np
+from pydantic import TypeAdapter, ValidationError
+
+from inferpace.drift.baseline import Baseline, Manifest
+from inferpace.errors import InputError
+from inferpace.files import replacing, require_content, sha256, write_text
+from inferpace.models.samples import Samples
+from inferpace.suite.project import Project
+from inferpace.tensors import Array, read_series, write_series
+
+LARGEST_STORED_INPUTS = 16 * 2**20
+_MACHINE_DIFFERENCE = 0.02
+"""Decoders and resizers differ between machines by a few of 255 levels."""
+_MANIFEST = "pin.json"
+
+
+class Pin:
+    def __init__(self, project: Project, model: str) -> None:
+        self._project = project
+        self._model = model
+        self._folder = project.root / "baselines" / quote(model, safe="@")
+
+    def read(self) -> Baseline | None:
+        path = self._folder / _MANIFEST
+        if not path.exists():
+            return None
+        self._project.consulted.add(path)
+        require_content(path)
+        try:
+            manifest = TypeAdapter(Manifest).validate_json(path.read_bytes())
+        except ValidationError as error:
+            if any(e["loc"] == ("format",) and e["type"] != "missing" for e in error.errors()):
+                raise InputError(f"{path} has a newer format. Upgrade inferpace.") from None
+            raise self._damaged(path) from None
+        return Baseline(manifest, self._intact("outputs", manifest.outputs_sha256), pinned=True)
+
+    def pinned_samples(self, baseline: Baseline, remade: Samples) -> Samples:
+        """The samples for which the baseline holds. Refuse if the suite now makes others."""
+        manifest, hashes = baseline.manifest, remade.hashes()
+        changed = {name for name, _ in hashes.items() ^ manifest.inputs_sha256.items()}
+        if not changed:
+            return remade
+        if manifest.stored_inputs_sha256 and manifest.recipe_sha256 == remade.recipe:
+            stored = list(read_series(self._intact("inputs", manifest.stored_inputs_sha256)))
+            if len(stored) == len(remade.values) and all(
+                old.keys() == new.keys() and all(_nearly_equal(old[n], new[n]) for n in old)
+                for old, new in zip(stored, remade.values, strict=True)
+            ):
+                return replace(remade, values=stored)
+        raise InputError(
+            f"The input '{min(changed)}' no longer matches its pin: its values, type or shape "
+            f"changed. Restore it, or accept the change with {self.command}."
+        )
+
+    def write(self, baseline: Baseline, samples: Samples, scratch: Path) -> None:
+        manifest = baseline.manifest
+        files = {self._file("outputs", manifest.outputs_sha256): baseline.outputs}
+        size = sum(array.nbytes for sample in samples.values for array in sample.values())
+        if not samples.reproducible and size <= LARGEST_STORED_INPUTS:
+            inputs = scratch / "stored-inputs.npz"
+            write_series(inputs, samples.values, compress=True)
+            digest = sha256(inputs)
+            manifest = replace(manifest, stored_inputs_sha256=digest)
+            files[self._file("inputs", digest)] = inputs
+        for target, source in files.items():
+            with replacing(target) as draft:
+                shutil.copyfile(source, draft)
+        write_text(self._folder / _MANIFEST, json.dumps(asdict(manifest), indent=2) + "\n")
+        for old in {*self._folder.glob("outputs-*.npz"), *self._folder.glob("inputs-*.npz")}:
+            if old not in files:
+                old.unlink()
+
+    @property
+    def command(self) -> str:
+        return f"`inferpace baseline pin {shlex.quote(self._model)}`"
+
+    def _file(self, kind: str, digest: str) -> Path:
+        return self._folder / f"{kind}-{digest[:12]}.npz"
+
+    def _intact(self, kind: str, digest: str) -> Path:
+        path = self._file(kind, digest)
+        self._project.consulted.add(path)
+        if path.is_file():
+            require_content(path)
+            if sha256(path) == digest:
+                return path
+        raise self._damaged(path)
+
+    def _damaged(self, path: Path) -> InputError:
+        return InputError(
+            f"{path} is missing or damaged. Restore it from git, or pin anew with {self.command}."
+        )
+
+
+def _nearly_equal(old: Array, new: Array) -> bool:
+    if (old.shape, old.dtype) != (new.shape, new.dtype):
+        return False
+    if old.dtype.kind != "f" and old.dtype != np.uint8:
+        return np.array_equal(old, new)
+    return np.allclose(old, new, rtol=0, atol=_MACHINE_DIFFERENCE * float(np.ptp(old)))

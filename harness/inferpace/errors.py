@@ -1,0 +1,58 @@
+"""The two ways in which work stops: the user must mend something, or one cell has no numbers."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from enum import IntEnum, StrEnum
+
+
+class Exit(IntEnum):
+    OK = 0
+    FAULT = 1
+    MISTAKE = 2
+    NO_ANSWER = 3
+
+
+class Status(StrEnum):
+    OK = "ok"
+    DRIFTED = "drifted"
+    UNSUPPORTED = "unsupported"
+    UNAVAILABLE = "unavailable"
+    CRASHED = "crashed"
+    TIMEOUT = "timeout"
+
+    @property
+    def ran(self) -> bool:
+        return self in (Status.OK, Status.DRIFTED)
+
+    @property
+    def is_fault(self) -> bool:
+        return self in (Status.DRIFTED, Status.CRASHED, Status.TIMEOUT)
+
+
+class InputError(Exception):
+    """A wrong call, suite or input. The message names the cause and the mend."""
+
+
+class CellFailure(Exception):
+    """A cell cannot be measured. The others go on."""
+
+    def __init__(self, status: Status, reason: str) -> None:
+        super().__init__(reason)
+        self.status = status
+        self.reason = reason
+
+
+def unavailable(reason: str) -> CellFailure:
+    return CellFailure(Status.UNAVAILABLE, reason)
+
+
+def unsupported(reason: str) -> CellFailure:
+    return CellFailure(Status.UNSUPPORTED, reason)
+
+
+def suggest(typed: str, choices: Iterable[str]) -> str:
+    """The mend for a name that is not among the choices."""
+    names = list(choices)
+    if close := get_close_matches(typed, names, n=1):
+        return f"Did you mean '{close[0]}'?"
+    return f"Choose from: {', '.join(names)}."

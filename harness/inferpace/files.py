@@ -1,0 +1,68 @@
+"""Hashing, checking and safely replacing files."""
+
+import hashlib
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from platformdirs import user_cache_path
+
+from inferpace.errors import InputError
+
+
+def cache_folder() -> Path:
+    """Where downloads and environments are kept. Everything in it can be made again."""
+    return Path(os.environ.get("INFERPACE_CACHE") or user_cache_path("inferpace")).absolute()
+
+
+def sha256(*paths: Path) -> str:
+    """The hash of the files' contents, one after the other."""
+    digest = hashlib.sha256()
+    for path in paths:
+        with path.open("rb") as stream:
+            hashlib.file_digest(stream, lambda: digest)
+    return digest.hexdigest()
+
+
+def read_text(path: Path) -> str:
+    """A file that a person wrote."""
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
+
+
+def require_content(path: Path) -> None:
+    """Refuse a file that only stands in for the real one."""
+    if not path.is_file():
+        raise InputError(f"{path} does not exist. Check the path, or restore the file.")
+    with path.open("rb") as stream:
+        if stream.read(64).startswith(b"version https://git-lfs."):
+            raise InputError(f"{path} is a Git LFS pointer, not the file. Run `git lfs pull`.")
+
+
+def require_writable(*paths: Path | None) -> None:
+    """Refuse now what would otherwise fail after all the measuring."""
+    for path in filter(None, paths):
+        folder = next(parent for parent in path.absolute().parents if parent.exists())
+        if path.is_dir() or not (folder.is_dir() and os.access(folder, os.W_OK)):
+            raise InputError(f"Cannot write the file {path}. Choose another place.")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A path to write to, which takes the place of `path` in one step once it is whole."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".writing-") as folder:
+        draft = Path(folder, "draft")
+        yield draft
+        with draft.open("rb") as stream:
+            os.fsync(stream.fileno())
+        draft.replace(path)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as draft:
+        draft.write_text(text, encoding="utf-8")

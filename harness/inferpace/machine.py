@@ -1,0 +1,80 @@
+"""This machine: its name, its cores, and the right to measure on it."""
+
+import math
+import os
+import platform
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+from filelock import FileLock, Timeout
+
+_BUSY_PERCENT = 15
+
+
+def describe() -> dict[str, str]:
+    """The machine as asv knows it, so that both drivers file their results under one name."""
+    from asv.machine import Machine, MachineCollection
+    from asv.util import UserError
+
+    try:
+        known: dict[str, str] = MachineCollection.load(platform.node())
+    except UserError:
+        known = Machine.get_defaults()
+    return known
+
+
+def cpu_name() -> str:
+    from asv.util import get_cpu_info
+
+    return str(get_cpu_info() or platform.machine())
+
+
+def usable_cores() -> int:
+    """Physical cores, or fewer if this process is confined to fewer."""
+    limits = [psutil.cpu_count(logical=False) or os.cpu_count() or 1]
+    if hasattr(os, "sched_getaffinity"):
+        limits.append(len(os.sched_getaffinity(0)))
+    if quota := _cpu_quota():
+        limits.append(max(1, math.floor(quota)))
+    return min(limits)
+
+
+def disturbances() -> list[str]:
+    """What would make a measurement unsteady or untypical just now."""
+    found = []
+    if (busy := psutil.cpu_percent(interval=0.3)) > _BUSY_PERCENT:
+        found.append(f"other processes use {busy:.0f}% of the CPU")
+    governors = Path("/sys/devices/system/cpu").glob("cpu[0-9]*/cpufreq/scaling_governor")
+    if slow := {path.read_text().strip() for path in governors} - {"performance"}:
+        found.append(f"the CPU governor is {', '.join(sorted(slow))}, not performance")
+    if quota := _cpu_quota():
+        found.append(f"a quota throttles this process to {quota:g} CPUs")
+    with suppress(OSError):
+        if (battery := psutil.sensors_battery()) and battery.power_plugged is False:
+            found.append("the machine runs on its battery")
+    return found
+
+
+@contextmanager
+def exclusively(on_wait: Callable[[str], object]) -> Iterator[None]:
+    """Wait until nothing else measures here, and keep it so. The lock ends with the process."""
+    lock = FileLock(Path(tempfile.gettempdir(), "inferpace.lock"), mode=0o666)
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        on_wait("Waiting for another measurement on this machine to end")
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _cpu_quota() -> float | None:
+    with suppress(OSError, ValueError):
+        allowed, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        return int(allowed) / int(period)
+    return None

@@ -1,0 +1,1 @@
+"""Taking readings from a backend. Runs inside the worker, so it needs only NumPy."""

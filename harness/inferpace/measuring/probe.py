@@ -1,0 +1,104 @@
+"""Every reading that can be taken from one cell in one process. Both drivers use only these."""
+
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from itertools import cycle, islice, pairwise
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+from inferpace import metrics
+from inferpace.backends import load_backend
+from inferpace.backends.protocol import Job
+from inferpace.clock import stamp_calls
+from inferpace.measuring.memory import PeakMemory
+from inferpace.measuring.rates import WAVES, steady_state
+from inferpace.tensors import read_series, write_series
+
+_CALLS_IN_MEMORY = 3
+
+
+class Probe:
+    """Its public methods are the worker's commands: they take and return plain JSON values."""
+
+    def __init__(self, backend: str) -> None:
+        self._type = load_backend(backend)
+
+    def version(self) -> str:
+        return self._type.version()
+
+    def devices(self) -> dict[str, str]:
+        return self._type.devices()
+
+    def load(self, job: dict[str, Any], inputs: str) -> dict[str, float]:
+        """Go from the file to the first results, cold. It must come before all that follows."""
+        self._inputs = Path(inputs)
+        self._feed = next(read_series(self._inputs))
+        self._backend = backend = self._type(Job(**job))
+        values = {}
+        memory = PeakMemory()
+        start = perf_counter()
+        if backend.read():
+            values[metrics.READ.name] = perf_counter() - start
+        backend.compile()
+        values[metrics.COMPILE.name] = perf_counter() - start
+        call = backend.bind(self._feed)
+        call()
+        values[metrics.FIRST_RESULT.name] = perf_counter() - start
+        for _ in range(_CALLS_IN_MEMORY - 1):
+            call()
+        if (added := memory.added()) is not None:
+            values[metrics.MEMORY.name] = added
+        return values
+
+    def effective(self) -> dict[str, Any]:
+        return asdict(self._backend.effective())
+
+    def time_calls(self, seconds: float, at_least: int) -> list[int]:
+        """The nanoseconds of each of a run of calls, with the first left out as warm-up."""
+        call = self._backend.bind(self._feed)
+        with _no_collection():
+            call()
+            stamps = stamp_calls(call, seconds, at_least)
+        return [end - start for start, end in pairwise(stamps)]
+
+    def save_outputs(self, path: str) -> None:
+        write_series(Path(path), map(self._backend.infer, read_series(self._inputs)))
+
+    def time_cached_compile(self, folder: str) -> float | None:
+        try:
+            compile_cached = self._backend.cached_compile(Path(folder))
+            if compile_cached is None:
+                return None
+            start = perf_counter()
+            model = compile_cached()
+        except self._type.errors:
+            return None  # A model that runs well may still be one that cannot be cached.
+        return perf_counter() - start if model else None
+
+    def open_pipeline(self) -> dict[str, Any]:
+        """Switch to several requests in flight, for good."""
+        self._pipeline = self._backend.pipeline()
+        return asdict(self._pipeline.concurrency)
+
+    def time_pipeline(self, seconds: float) -> tuple[float, float]:
+        with _no_collection():
+            spans = self._pipeline.saturate(self._feed, seconds, WAVES)
+        return steady_state(spans, self._pipeline.concurrency.requests)
+
+    def save_loaded_outputs(self, path: str) -> None:
+        """Results of the samples in flight together, over and over until each request had two."""
+        feeds = list(read_series(self._inputs))
+        count = max(len(feeds), 2 * self._pipeline.concurrency.requests)
+        write_series(Path(path), self._pipeline.infer_all(list(islice(cycle(feeds), count))))
+
+
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()

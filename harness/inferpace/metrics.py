@@ -1,0 +1,63 @@
+"""Every metric, declared once. Tables, records and the asv classes all read these."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Part(StrEnum):
+    """A piece of the measuring that can be left out, as `--only` names it."""
+
+    COMPILE = "compile"
+    LATENCY = "latency"
+    THROUGHPUT = "throughput"
+    MEMORY = "memory"
+    DRIFT = "drift"
+
+
+@dataclass(frozen=True)
+class Metric:
+    """A figure of a cell. Lower is always better, since asv knows no other direction."""
+
+    name: str
+    title: str
+    unit: str
+    part: Part
+    version: int = 1
+    """Raised when the method changes, so that asv never compares across the change."""
+
+    @property
+    def is_timed(self) -> bool:
+        return self.unit == "seconds"
+
+
+READ = Metric("read", "Reading the file", "seconds", Part.COMPILE)
+COMPILE = Metric("compile", "From file to compiled model", "seconds", Part.COMPILE)
+FIRST_RESULT = Metric("first_result", "From file to first result", "seconds", Part.COMPILE)
+COMPILE_CACHED = Metric("compile_cached", "Compile from the cache", "seconds", Part.COMPILE)
+
+LATENCY = Metric("latency", "Median latency", "seconds", Part.LATENCY)
+LATENCY_P90 = Metric("latency_p90", "90th percentile of latency", "seconds", Part.LATENCY)
+LATENCY_P95 = Metric("latency_p95", "95th percentile of latency", "seconds", Part.LATENCY)
+LATENCY_P99 = Metric("latency_p99", "99th percentile of latency", "seconds", Part.LATENCY)
+
+THROUGHPUT_SYNC = Metric(
+    "throughput_sync", "Time per inference, one at a time", "seconds", Part.THROUGHPUT
+)
+THROUGHPUT_ASYNC = Metric(
+    "throughput_async", "Time per inference, several in flight", "seconds", Part.THROUGHPUT
+)
+LATENCY_LOADED = Metric(
+    "latency_loaded", "Median latency with several in flight", "seconds", Part.THROUGHPUT
+)
+
+MEMORY = Metric("memory", "Peak memory added", "bytes", Part.MEMORY)
+
+DRIFT_MAX_ABS = Metric("drift_max_abs", "Largest absolute error", "error", Part.DRIFT)
+DRIFT_MEAN_ABS = Metric("drift_mean_abs", "Mean absolute error", "error", Part.DRIFT)
+DRIFT_COSINE = Metric("drift_cosine", "1 - cosine of the worst item", "distance", Part.DRIFT)
+DRIFT_DISAGREEMENT = Metric(
+    "drift_disagreement", "Share of integer outputs that differ", "share", Part.DRIFT
+)
+BROKEN = Metric("broken", "1 if the cell did not run, or drifted", "flag", Part.DRIFT)
+
+METRICS = {metric.name: metric for metric in list(globals().values()) if isinstance(metric, Metric)}

@@ -1,0 +1,85 @@
+"""Settling the sizes that a model leaves open."""
+
+import re
+from collections.abc import Mapping
+
+from inferpace.errors import InputError, suggest
+from inferpace.models.graph import Port
+from inferpace.suite.shapes import EVERY_INPUT, format_shapes, parse_shapes
+
+Shape = tuple[int, ...]
+
+_BATCH = re.compile("batch", re.IGNORECASE)
+_NO_BATCH = re.compile("seq|len|time|frame|token|width|height|node|point|edge", re.IGNORECASE)
+
+
+def requested_shapes(ports: Mapping[str, Port], text: str | None) -> dict[str, Shape]:
+    """The shapes that the user typed, by input, checked against the model."""
+    shapes = parse_shapes(text) if text else {}
+    if EVERY_INPUT in shapes:
+        shapes = dict.fromkeys(ports, shapes[EVERY_INPUT])
+    for name, shape in shapes.items():
+        require_input(ports, name)
+        if not fits(ports[name], shape):
+            raise InputError(
+                f"The shape {list(shape)} does not fit the input {describe(ports[name])}. "
+                "Only its open dimensions can be chosen."
+            )
+    return shapes
+
+
+def require_input(ports: Mapping[str, Port], name: str) -> None:
+    if name not in ports:
+        raise InputError(f"The model has no input '{name}'. {suggest(name, ports)}")
+
+
+def fits(port: Port, shape: Shape) -> bool:
+    if port.shape is None:
+        return True
+    return len(shape) == len(port.shape) and all(
+        isinstance(wanted, str) or wanted == size
+        for wanted, size in zip(port.shape, shape, strict=True)
+    )
+
+
+def describe(port: Port) -> str:
+    return format_shapes({port.name: ("...",) if port.shape is None else port.shape})
+
+
+def complete_shapes(ports: Mapping[str, Port], known: Mapping[str, Shape]) -> dict[str, Shape]:
+    """Every input's shape. A named dimension has one size everywhere, and a batch defaults to 1."""
+    sizes = {
+        dimension: size
+        for name, shape in known.items()
+        for dimension, size in zip(ports[name].shape or (), shape, strict=False)
+        if isinstance(dimension, str) and dimension != "?"
+    }
+    shapes = {
+        name: known[name] if name in known else _filled(port, sizes) for name, port in ports.items()
+    }
+    if unknown := dict.fromkeys(
+        s for shape in shapes.values() for s in shape if isinstance(s, str)
+    ):
+        raise InputError(
+            f"The model leaves {', '.join(unknown)} open. Put in the size and give "
+            f"--shape '{format_shapes(shapes)}', or the same as `shape` in the suite."
+        )
+    return {name: tuple(map(int, shape)) for name, shape in shapes.items()}
+
+
+def _filled(port: Port, sizes: Mapping[str, int]) -> tuple[int | str, ...]:
+    if port.shape is None:
+        return (f"<shape of {port.name}>",)
+    named_batch = any(_BATCH.search(str(dimension)) for dimension in port.shape)
+
+    def size(axis: int, dimension: int | str) -> int | str:
+        if isinstance(dimension, int):
+            return dimension
+        if dimension in sizes:
+            return sizes[dimension]
+        leads = axis == 0 and not named_batch and not _NO_BATCH.search(dimension)
+        if leads or _BATCH.search(dimension):
+            return 1
+        return f"<axis {axis} of {port.name}>" if dimension == "?" else f"<{dimension}>"
+
+    return tuple(size(axis, dimension) for axis, dimension in enumerate(port.shape))

@@ -1,0 +1,123 @@
+"""Reading and rewriting OpenVINO IR, with the harness's own OpenVINO."""
+
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import openvino as ov
+
+from inferpace.cells import Precision
+from inferpace.errors import InputError, unsupported
+from inferpace.files import require_content
+from inferpace.models.graph import Graph, Port, Rewrite
+
+_PRODUCTS = {"Convolution", "GroupConvolution", "ConvolutionBackpropData", "MatMul"}
+_KEEPING_VALUES = {"Convert", "Reshape", "Transpose", "Squeeze", "Unsqueeze"}
+_PORT_TYPES = {"f32", "f64", "f16", "boolean"} | {f"{s}{n}" for s in "iu" for n in (8, 16, 32, 64)}
+
+
+def inspect(path: Path, preferred_names: Collection[str]) -> Graph:
+    """A port of an IR may have several names; one of `preferred_names` wins."""
+
+    def name_of(port: Any, fallback: Any) -> str:
+        names = sorted(port.get_names(), key=lambda name: (name not in preferred_names, name))
+        name = str(names[0] if names else fallback.get_friendly_name())
+        if (element := port.get_element_type().get_type_name()) not in _PORT_TYPES:
+            raise unsupported(f"inferpace cannot handle '{name}' of type {element}")
+        return name
+
+    model = _parse(path)
+    inputs = [
+        Port(
+            name_of(port, port.get_node()),
+            np.dtype(port.get_element_type().to_dtype()),
+            _shape(port),
+            min(_table_sizes(port), default=None),
+        )
+        for port in model.inputs
+    ]
+    outputs = {
+        name_of(port, port.get_node().input_value(0).get_node()): _rank(port)
+        for port in model.outputs
+    }
+    files = tuple(file for file in (path, path.with_suffix(".bin")) if file.is_file())
+    return Graph(files, {port.name: port for port in inputs}, outputs, _precision(model))
+
+
+def rewrite_weights(path: Path, rewrite: Rewrite, folder: Path) -> Path:
+    """A copy of the model with other weights in its convolutions and matrix products."""
+    model = _parse(path)
+    for constant in _weights(model):
+        if constant.get_element_type() == ov.Type.f32:
+            replacement = ov.op.Constant(rewrite(constant.get_data()))
+            constant.output(0).replace(replacement.output(0))
+    ov.save_model(model, folder / "model.xml", compress_to_fp16=False)
+    return folder / "model.xml"
+
+
+def _parse(path: Path) -> Any:
+    weights = path.with_suffix(".bin")
+    if weights.is_file():
+        require_content(weights)
+    try:
+        return ov.Core().read_model(path)
+    except RuntimeError:
+        state = "is truncated" if weights.is_file() else "is missing"
+        raise InputError(
+            f"{path} cannot be read as OpenVINO IR: it is damaged, or {weights.name} {state}. "
+            "Download or export both again."
+        ) from None
+
+
+def _weights(model: Any) -> list[Any]:
+    found = {}
+    for layer in model.get_ordered_ops():
+        if layer.get_type_name() in _PRODUCTS:
+            source = _origin(layer.input_value(1).get_node())
+            if source.get_type_name() == "Constant":
+                found[source.get_name()] = source
+    return list(found.values())
+
+
+def _origin(node: Any) -> Any:
+    while node.get_type_name() in _KEEPING_VALUES:
+        node = node.input_value(0).get_node()
+    return node
+
+
+def _table_sizes(port: Any) -> Iterator[int]:
+    for use in port.get_target_inputs():
+        node = use.get_node()
+        if node.get_type_name() in _KEEPING_VALUES and use.get_index() == 0:
+            yield from _table_sizes(node.output(0))
+        elif node.get_type_name() == "Gather" and use.get_index() == 1:
+            table, axis = node.input_value(0).get_partial_shape(), node.input_value(2).get_node()
+            if table.is_static and axis.get_type_name() == "Constant":
+                yield table.to_shape()[axis.get_data().item()]
+
+
+def _shape(port: Any) -> tuple[int | str, ...] | None:
+    shape = port.get_partial_shape()
+    if shape.rank.is_dynamic:
+        return None
+    return tuple(size.get_length() if size.is_static else "?" for size in shape)
+
+
+def _rank(port: Any) -> int | None:
+    shape = _shape(port)
+    return None if shape is None else len(shape)
+
+
+def _precision(model: Any) -> Precision:
+    layers = model.get_ordered_ops()
+    types = {port.get_element_type().get_type_name() for op in layers for port in op.outputs()}
+    compressed = any(
+        op.get_type_name() == "Constant"
+        and op.get_element_type().get_type_name() in ("i8", "u8", "i4", "u4", "nf4")
+        and len(op.get_output_shape(0)) > 1
+        for op in layers
+    )
+    if compressed or any(op.get_type_name() == "FakeQuantize" for op in layers):
+        return Precision.INT8
+    return Precision.coarsest(*(p for p in (Precision.F16, Precision.BF16) if p in types))

@@ -1,0 +1,58 @@
+"""One door to both model formats. Each format's library is imported only when it is met."""
+
+from collections.abc import Collection
+from pathlib import Path
+
+from inferpace.errors import InputError
+from inferpace.models import functions
+from inferpace.models.graph import Graph, Rewrite, is_ir
+from inferpace.models.sources import assemble, fetch
+from inferpace.suite.project import Project
+from inferpace.suite.schema import Function, Model
+
+
+def load_graph(
+    project: Project, model: Model, scratch: Path, preferred_names: Collection[str] = ()
+) -> Graph:
+    """Find, download or build the model's file, and check that it is whole."""
+    if model.build:
+        path = _build(project, model.build, scratch)
+    else:
+        path = fetch(project, model)
+        if model.beside:
+            weights = {name: fetch(project, source) for name, source in model.beside.items()}
+            path = assemble(scratch, path, weights)
+    if is_ir(path):
+        from inferpace.models import ir_format
+
+        graph = ir_format.inspect(path, preferred_names)
+    else:
+        from inferpace.models import onnx_format
+
+        graph = onnx_format.inspect(path)
+    project.consulted.update(graph.files)
+    return graph
+
+
+def rewrite_weights(graph: Graph, rewrite: Rewrite, folder: Path) -> Path:
+    if graph.is_ir:
+        from inferpace.models import ir_format
+
+        return ir_format.rewrite_weights(graph.path, rewrite, folder)
+    from inferpace.models import onnx_format
+
+    return onnx_format.rewrite_weights(graph.path, rewrite, folder)
+
+
+def _build(project: Project, spec: Function, scratch: Path) -> Path:
+    # Never cached: nothing tells which other files the function reads.
+    from onnx import ModelProto
+
+    from inferpace.models import onnx_format
+
+    built = functions.call(project, spec, lambda result: result)
+    if not isinstance(built, ModelProto):
+        raise InputError(
+            f"{spec.function} returned {type(built).__name__}. It must return an onnx.ModelProto."
+        )
+    return onnx_format.save(built, scratch)

@@ -1,0 +1,102 @@
+"""Finding and downloading the files that a suite names."""
+
+import logging
+import os
+import shutil
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from inferpace.errors import InputError, unavailable
+from inferpace.files import cache_folder, replacing, require_content, sha256
+from inferpace.suite.project import Project
+from inferpace.suite.schema import Source
+
+
+def fetch(project: Project, source: Source) -> Path:
+    """The file on this machine. One that cannot be had makes its model `unavailable`."""
+    if source.path:
+        path = _search(project, source.path)
+        require_content(path)
+    else:
+        path = _from_url(source) if source.url else _from_hugging_face(source)
+    if source.sha256 and (found := sha256(path)) != source.sha256:
+        raise _wrong_hash(source, found)
+    return path
+
+
+def assemble(folder: Path, model: Path, beside: dict[str, Path]) -> Path:
+    """Put a downloaded model and its weight files together, as the runtimes expect them."""
+    for name, path in {model.name: model, **beside}.items():
+        target = Path(os.path.normpath(folder / name))
+        if not target.is_relative_to(folder):
+            raise InputError(f"'{name}' leads out of the model's folder. Give a plain file name.")
+        target.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(path, target)  # The runtimes refuse links to weights.
+    return folder / model.name
+
+
+def _search(project: Project, written: str) -> Path:
+    folders = ["", *project.suite.search]
+    for folder in folders:
+        if (path := project.resolve(str(Path(folder, written)))).is_file():
+            return path
+    places = ["beside the suite"] + [
+        f"in {folder}" + (" (not set)" if "$" in os.path.expandvars(folder) else "")
+        for folder in folders[1:]
+    ]
+    raise unavailable(
+        f"there is no file {written} {' or '.join(places)}; mend `path`, or add its folder "
+        "to `search`"
+    )
+
+
+def _from_url(source: Source) -> Path:
+    import pooch
+
+    assert source.url and source.sha256
+    name = Path(unquote(urlsplit(source.url).path)).name or "download"
+    path = cache_folder() / "downloads" / source.sha256 / name
+    if not path.is_file() or sha256(path) != source.sha256:
+        with replacing(path) as draft:
+            try:
+                pooch.HTTPDownloader()(source.url, str(draft), None)
+            except OSError as error:
+                raise _not_downloaded(source, error) from None
+            if (found := sha256(draft)) != source.sha256:
+                raise _wrong_hash(source, found)
+    return path
+
+
+def _from_hugging_face(source: Source) -> Path:
+    from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import HFValidationError
+
+    assert source.huggingface and source.file
+    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+    try:
+        return Path(hf_hub_download(source.huggingface, source.file, revision=source.revision))
+    except HFValidationError:
+        raise InputError(
+            f"Write huggingface as 'OWNER/NAME', not '{source.huggingface}'."
+        ) from None
+    except Exception as error:  # noqa: BLE001 - its HTTP client, and so its errors, vary by release
+        raise _not_downloaded(source, error) from None
+
+
+def _origin(source: Source) -> str:
+    return source.path or source.url or f"{source.huggingface}/{source.file} on Hugging Face"
+
+
+def _not_downloaded(source: Source, error: Exception) -> Exception:
+    status = getattr(getattr(error, "response", None), "status_code", None)
+    cause = f"HTTP {status}" if status else type(error).__name__
+    return unavailable(
+        f"could not download {_origin(source)} ({cause}); check the address and the network"
+    )
+
+
+def _wrong_hash(source: Source, found: str) -> InputError:
+    return InputError(
+        f"{_origin(source)} does not have the sha256 that the suite gives: it has {found}. "
+        "If that is the file you want, put its hash in the suite."
+    )

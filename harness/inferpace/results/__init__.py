@@ -1,0 +1,1 @@
+"""What a measurement found, and the files in which it is kept."""

@@ -1,0 +1,32 @@
+"""An outcome in asv's terms. Both drivers hand asv exactly this."""
+
+import math
+from typing import TypedDict
+
+from inferpace.metrics import BROKEN, Metric
+from inferpace.results.outcome import Outcome
+
+SKIPPED = math.nan
+FAILED = None
+
+
+class Sampled(TypedDict):
+    samples: list[float]
+    number: int
+
+
+AsvValue = Sampled | float | None
+
+
+def asv_value(outcome: Outcome, metric: Metric) -> AsvValue:
+    if metric is BROKEN:
+        # asv lets a result pass that turns into a skip, so this is the gate.
+        return 0.0 if outcome.is_right else 1.0
+    if metric.name not in outcome.figures:
+        return FAILED if outcome.status.is_fault and not outcome.status.ran else SKIPPED
+    drift = outcome.trial.drift
+    if drift and (figure := drift.figures.get(metric.name)):
+        # asv has no absolute floor and would fail 1e-7 → 2e-7. It respects an error bar.
+        samples = [max(0.0, figure.value - figure.harmless), figure.value + figure.harmless]
+        return Sampled(samples=[samples[0], figure.value, samples[1]], number=1)
+    return Sampled(samples=list(outcome.figures[metric.name].samples), number=1)

@@ -1,0 +1,92 @@
+"""One cell's result, as tables show it and as `--json` and the records store it."""
+
+from dataclasses import asdict, dataclass
+from typing import Any, Self
+
+from inferpace import metrics
+from inferpace.cells import Cell
+from inferpace.errors import Status
+from inferpace.estimates import Estimate, estimate, tails
+from inferpace.metrics import METRICS
+from inferpace.workers.trial import Trial
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Outcome:
+    trial: Trial
+    status: Status
+    reason: str | None
+    figures: dict[str, Estimate]
+    """By metric name. A cell that did not run to the end has none."""
+    notes: tuple[str, ...]
+    fastest: bool = False
+    tied: bool = False
+    """Not shown to be slower than the fastest."""
+
+    @classmethod
+    def of(cls, trial: Trial) -> Self:
+        if trial.failure:
+            return cls(trial, trial.failure.status, trial.failure.reason, {}, ())
+        drift = trial.drift
+        status = Status.DRIFTED if drift and drift.fault else Status.OK
+        return cls(trial, status, drift.reason if drift else None, _figures(trial), _notes(trial))
+
+    @property
+    def cell(self) -> Cell:
+        return self.trial.cell
+
+    @property
+    def is_right(self) -> bool:
+        """Judged, and found within tolerance."""
+        return self.status is Status.OK and self.trial.drift is not None
+
+    def to_json(self, machine: str) -> dict[str, Any]:
+        trial, drift = self.trial, self.trial.drift if self.status.ran else None
+        expectation = trial.entry and trial.entry.expectation
+        return {
+            **asdict(self.cell),
+            "machine": machine,
+            "status": self.status,
+            "reason": self.reason,
+            "notes": self.notes,
+            "fastest": self.fastest,
+            "tied": self.tied,
+            "effective": self._effective(),
+            "metrics": {
+                name: {"unit": METRICS[name].unit}
+                | {key: value for key, value in asdict(figure).items() if value not in (None, ())}
+                for name, figure in self.figures.items()
+            },
+            "drift": drift and {"fault": drift.fault, "tolerance_used": drift.used},
+            "options": trial.entry and trial.entry.job.options,
+            "shapes": trial.entry and trial.entry.job.shapes,
+            "model_sha256": trial.entry and trial.entry.model_sha256,
+            "baseline": expectation and expectation.baseline.identity(),
+        }
+
+    def _effective(self) -> dict[str, Any]:
+        trial = self.trial
+        if not (self.status.ran and trial.effective):
+            return {"version": trial.version, "device": None, "precision": None, "threads": None}
+        return asdict(trial.effective) | {"async": trial.concurrency and asdict(trial.concurrency)}
+
+
+def _figures(trial: Trial) -> dict[str, Estimate]:
+    figures = {name: estimate(samples) for name in METRICS if (samples := trial.samples(name))}
+    if metrics.LATENCY.name in figures:
+        figures |= tails([call for readings in trial.rounds for call in readings.calls])
+    if trial.drift:
+        figures |= {name: Estimate(figure.value) for name, figure in trial.drift.figures.items()}
+    return figures
+
+
+def _notes(trial: Trial) -> tuple[str, ...]:
+    assert trial.entry and trial.effective
+    notes, asked, effective = list(trial.entry.notes), trial.entry.job.threads, trial.effective
+    if effective.threads not in (None, asked):
+        notes.append(f"ran on {effective.threads} threads, not the {asked} asked for")
+    if effective.emulated:
+        notes.append(f"{effective.precision} is emulated: this device has no instructions for it")
+    return tuple(notes)

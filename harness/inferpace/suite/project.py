@@ -1,0 +1,82 @@
+"""A suite together with the folder that it speaks of."""
+
+import os
+import tomllib
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+from pydantic import ValidationError
+
+from inferpace.errors import InputError
+from inferpace.files import read_text
+from inferpace.suite.schema import Suite
+
+SUITE_FILE = "inferpace.toml"
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A copy of a commit's files, which stands in for the repository's working tree."""
+
+    folder: Path
+    working_tree: Path
+
+
+@dataclass(frozen=True)
+class Project:
+    root: Path
+    suite: Suite
+    suite_file: Path | None = None
+    snapshot: Snapshot | None = None
+    consulted: set[Path] = field(default_factory=set, compare=False)
+    """Every path that `resolve` has given out: what a run must find committed."""
+
+    @classmethod
+    def load(cls, suite_file: Path, snapshot: Snapshot | None = None) -> Self:
+        if not suite_file.is_file():
+            raise InputError(f"There is no suite file {suite_file}. Check the path.")
+        suite_file = suite_file.resolve()
+        return cls(suite_file.parent, _read_suite(suite_file), suite_file, snapshot)
+
+    @classmethod
+    def find(cls, suite_file: Path | None = None) -> Self:
+        """The named suite, else the nearest one in this repository, else an empty one."""
+        if suite_file:
+            return cls.load(suite_file)
+        for folder in (Path.cwd(), *Path.cwd().parents):
+            if (folder / SUITE_FILE).is_file():
+                return cls.load(folder / SUITE_FILE)
+            if (folder / ".git").exists():
+                break
+        return cls(Path.cwd(), Suite())
+
+    @property
+    def results(self) -> Path:
+        return self.root / "results"
+
+    def resolve(self, written: str) -> Path:
+        """The file that a path in the suite means."""
+        expanded = Path(os.path.expandvars(written)).expanduser()
+        path = Path(os.path.normpath(self.root / expanded))
+        if self.snapshot and not path.is_relative_to(self.snapshot.folder):
+            # `../zoo` is beside the repository, not beside the copy.
+            home = self.snapshot.working_tree / self.root.relative_to(self.snapshot.folder)
+            path = Path(os.path.normpath(home / expanded))
+        self.consulted.add(path)
+        return path
+
+
+def _read_suite(path: Path) -> Suite:
+    try:
+        return Suite.model_validate(tomllib.loads(read_text(path)))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}. Mend that line.") from None
+    except ValidationError as error:
+        problems = {}
+        for problem in error.errors():
+            place = ".".join(key for key in problem["loc"] if isinstance(key, str))
+            message = problem["msg"].removeprefix("Value error, ")
+            problems[place.removesuffix(".[key]")] = message
+        lines = [f"{place}: {text}" if place else text for place, text in problems.items()]
+        raise InputError("\n  ".join([f"In {path}:", *lines[:5]])) from None

@@ -1,0 +1,40 @@
+"""Sets of named arrays, and the file in which a series of them travels and is stored.
+
+The file is an `.npz` whose members are called `INDEX/NAME`, with the length of the series as its
+zip comment. Equal contents give equal bytes, and reading holds one set in memory at a time.
+"""
+
+import zipfile
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Tensors = dict[str, Array]
+
+
+def write_series(path: Path, series: Iterable[Tensors], *, compress: bool = False) -> None:
+    with zipfile.ZipFile(path, "w") as archive:
+        count = 0
+        for tensors in series:
+            for name, array in tensors.items():
+                member = zipfile.ZipInfo(f"{count}/{name}.npy")
+                member.compress_type = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
+                with archive.open(member, "w", force_zip64=True) as stream:
+                    np.save(stream, np.asarray(array, order="C"), allow_pickle=False)
+            count += 1
+        archive.comment = str(count).encode()
+
+
+def read_series(path: Path) -> Iterator[Tensors]:
+    with np.load(path, allow_pickle=False) as archive:
+        names = defaultdict(list)
+        for member in archive.files:
+            index, _, name = member.partition("/")
+            names[int(index)].append(name)
+        for position in range(int(archive.zip.comment)):
+            yield {name: archive[f"{position}/{name}"] for name in names[position]}

@@ -1,0 +1,22 @@
+"""Figures as people read them."""
+
+
+def duration(seconds: float) -> str:
+    for unit, size in (("s", 1.0), ("ms", 1e-3)):
+        if seconds >= 0.9995 * size:
+            return f"{digits(seconds / size)} {unit}"
+    return f"{digits(seconds / 1e-6)} µs"
+
+
+def rate(seconds_each: float) -> str:
+    per_second = 1 / seconds_each
+    return f"{digits(per_second / 1000)}k" if per_second >= 9995 else digits(per_second)
+
+
+def megabytes(size: float) -> str:
+    return f"{size / 1e9:.1f} GB" if size >= 1e10 else f"{size / 1e6:.0f} MB"
+
+
+def digits(value: float) -> str:
+    """Three significant digits, or all those before the point."""
+    return f"{value:.0f}" if value >= 99.95 else f"{value:#.3g}"

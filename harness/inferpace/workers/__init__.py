@@ -1,0 +1,1 @@
+"""The processes in which cells live, and the interpreters that run them."""

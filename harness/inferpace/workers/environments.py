@@ -1,0 +1,108 @@
+"""An interpreter for a list of requirements: ours if it fits, else one made by uv and kept.
+
+Each runtime gets an environment of its own, so that an old release of one, with the NumPy that it
+needs, never conflicts with a new release of another.
+"""
+
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+from collections.abc import Callable
+from importlib import metadata
+from pathlib import Path
+
+from filelock import FileLock
+from packaging.version import Version
+from uv import find_uv_bin
+
+from inferpace.backends import BACKENDS
+from inferpace.errors import InputError
+from inferpace.files import cache_folder, sha256
+from inferpace.workers.requirements import Line, backend_of
+from inferpace.workers.worker import Interpreter
+
+
+def interpreter_for(lines: list[Line], announce: Callable[[str], object]) -> Interpreter:
+    if all(map(_is_installed, lines)):
+        return Interpreter()
+    folder = cache_folder() / "environments" / _key(lines)
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    python, ready = folder / "bin" / "python", folder / "ready"
+    with FileLock(folder.with_suffix(".lock")):
+        if not (ready.exists() and python.exists()):
+            announce(f"Installing {_named(lines)}")
+            try:
+                _build(folder, lines)
+                ready.touch()
+            finally:
+                if not ready.exists():
+                    shutil.rmtree(folder, ignore_errors=True)
+    return Interpreter(str(python), isolated=True)
+
+
+def _is_installed(line: Line) -> bool:
+    wanted = line.requirement
+    if wanted is None or wanted.url or wanted.extras:
+        return False
+    try:
+        return wanted.specifier.contains(metadata.version(wanted.name), prereleases=True)
+    except metadata.PackageNotFoundError:
+        return False
+
+
+def _key(lines: list[Line]) -> str:
+    contents = [
+        f"{line.package} {sha256(line.wheel)}" if line.wheel else line.text for line in lines
+    ]
+    identity = [sys.implementation.cache_tag, sysconfig.get_platform(), *sorted(contents)]
+    return hashlib.sha256("\n".join(identity).encode()).hexdigest()[:16]
+
+
+def _build(folder: Path, lines: list[Line]) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    python, wanted, lock = folder / "bin" / "python", folder / "wanted.txt", folder / "lock.txt"
+
+    def uv(*arguments: str | Path) -> None:
+        done = subprocess.run(
+            [find_uv_bin(), "--quiet", "--color=never", *arguments],
+            cwd=folder.parent,
+            env=os.environ | {"UV_NO_WRAP": "1"},
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+        if done.returncode:
+            raise InputError(
+                f"Cannot install {_named(lines)} for Python {sysconfig.get_python_version()}. "
+                f"Choose releases that exist and agree. uv says:\n{done.stderr.strip()}"
+            )
+
+    def resolve(*more: str) -> None:
+        wanted.write_text("\n".join([*(line.text for line in lines), *more]), encoding="utf-8")
+        lock.unlink(missing_ok=True)
+        uv(
+            *("pip", "compile", "--python", python, "--only-binary=:all:", "--no-annotate"),
+            *("--no-header", "--emit-index-url", "--emit-find-links", wanted, "-o", lock),
+        )
+
+    uv("venv", "--no-project", "--python", sys.executable, folder)
+    resolve("numpy")
+    if _needs_numpy1(lock):
+        resolve("numpy<2")
+    uv("pip", "sync", "--python", python, "--compile-bytecode", lock)
+
+
+def _needs_numpy1(lock: Path) -> bool:
+    pins = (line.partition("==") for line in lock.read_text(encoding="utf-8").splitlines())
+    return any(
+        Version(version) < Version(BACKENDS[backend].numpy2_since)
+        for package, _, version in pins
+        if (backend := backend_of(package))
+    )
+
+
+def _named(lines: list[Line]) -> str:
+    return ", ".join(line.text for line in lines if line.requirement)

@@ -1,0 +1,90 @@
+"""Reading `runtimes.txt`, and sorting its lines by the backend that they are for."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+from urllib.parse import unquote, urlsplit
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
+
+from inferpace.backends import BACKENDS
+from inferpace.errors import InputError
+from inferpace.files import read_text, require_content
+
+_INCLUDE = re.compile(r"(?:-r|--requirement)[\s=]*(.+)")
+_COMMENT = re.compile(r"(^|\s)#.*")
+
+
+@dataclass(frozen=True)
+class Line:
+    """A requirement, or one of pip's options."""
+
+    text: str
+    requirement: Requirement | None = None
+
+    @classmethod
+    def parse(cls, text: str, folder: Path) -> Self:
+        """A wheel's path counts from `folder`."""
+        if text.startswith("-"):
+            return cls(text)
+        try:
+            if text.endswith(".whl") and " @ " not in text:
+                url = text if "://" in text else (folder / text).resolve().as_uri()
+                text = f"{parse_wheel_filename(unquote(url.rpartition('/')[2]))[0]} @ {url}"
+            line = cls(text, Requirement(text.partition(" --hash")[0]))
+        except (InvalidRequirement, InvalidWheelFilename):
+            raise InputError(
+                f"'{text}' is no requirement. Write it as in onnxruntime==1.22.0, or name a wheel."
+            ) from None
+        if line.wheel:
+            require_content(line.wheel)
+        return line
+
+    @property
+    def package(self) -> str | None:
+        return canonicalize_name(self.requirement.name) if self.requirement else None
+
+    @property
+    def backend(self) -> str | None:
+        """The backend whose runtime this is."""
+        return backend_of(self.package or "")
+
+    @property
+    def wheel(self) -> Path | None:
+        """The local file that it installs."""
+        url = urlsplit((self.requirement and self.requirement.url) or "")
+        return Path(unquote(url.path)) if url.scheme == "file" else None
+
+
+def backend_of(package: str) -> str | None:
+    return next((n for n, b in BACKENDS.items() if re.fullmatch(b.distributions, package)), None)
+
+
+def read_requirements(path: Path, including: tuple[Path, ...] = ()) -> list[Line]:
+    require_content(path)
+    if path.resolve() in including:
+        raise InputError(f"{path} includes itself. Remove that -r line.")
+    lines = []
+    for raw in read_text(path).replace("\\\n", " ").splitlines():
+        text = _COMMENT.sub("", raw).strip()
+        if included := _INCLUDE.fullmatch(text):
+            lines += read_requirements(path.parent / included[1], (*including, path.resolve()))
+        elif text:
+            try:
+                lines.append(Line.parse(text, path.parent))
+            except InputError as error:
+                raise InputError(f"In {path}: {error}") from None
+    return [
+        line
+        for line in lines
+        if not (line.requirement and line.requirement.marker) or line.requirement.marker.evaluate()
+    ]
+
+
+def lines_for(backend: str, lines: list[Line]) -> list[Line]:
+    """Its runtime's lines and the common ones. Empty if its runtime is not named."""
+    if not any(line.backend == backend for line in lines):
+        return []
+    return [line for line in lines if line.backend in (backend, None)]

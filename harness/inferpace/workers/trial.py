@@ -1,0 +1,64 @@
+"""A cell that is ready to be measured, and the readings that pile up for it."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from inferpace.backends.protocol import Concurrency, Effective, Job
+from inferpace.cells import Cell
+from inferpace.drift.baseline import Expectation
+from inferpace.drift.judging import Drift
+from inferpace.errors import CellFailure
+from inferpace.estimates import log_ratio
+from inferpace.workers.worker import Interpreter
+
+
+@dataclass(frozen=True)
+class Entry:
+    cell: Cell
+    python: Interpreter
+    job: Job
+    inputs: Path
+    timeout: float
+    model_sha256: str
+    model_bytes: int
+    expectation: Expectation | None
+    notes: tuple[str, ...]
+
+
+@dataclass
+class Readings:
+    """What one process gave. A process is one sample: its calls are no independent evidence."""
+
+    values: dict[str, float] = field(default_factory=dict)
+    """By metric name."""
+    calls: list[float] = field(default_factory=list)
+    """The seconds of each call in the uninterrupted windows."""
+    turns: dict[str, list[float]] = field(default_factory=dict)
+    """By metric name, a value for each turn. The processes of one round have matching turns."""
+
+
+@dataclass
+class Trial:
+    cell: Cell
+    entry: Entry | None = None
+    """None if the cell failed before any process was started."""
+    failure: CellFailure | None = None
+    version: str | None = None
+    effective: Effective | None = None
+    concurrency: Concurrency | None = None
+    drift: Drift | None = None
+    rounds: list[Readings] = field(default_factory=list)
+
+    def samples(self, metric: str) -> list[float]:
+        return [readings.values[metric] for readings in self.rounds if metric in readings.values]
+
+    def log_ratios(self, other: "Trial", metric: str) -> list[float]:
+        """This ÷ other for each round: from the turns that they took, else from their values."""
+        ratios = []
+        for ours, theirs in zip(self.rounds, other.rounds, strict=True):
+            if metric in ours.values and metric in theirs.values:
+                a, b = ours.turns.get(metric, []), theirs.turns.get(metric, [])
+                if not a or len(a) != len(b):
+                    a, b = [ours.values[metric]], [theirs.values[metric]]
+                ratios.append(log_ratio(a, b))
+        return ratios

@@ -1,0 +1,21 @@
+"""What a call asked and did not get to know."""
+
+from collections.abc import Iterable, Sequence
+
+from inferpace.results.outcome import Outcome
+
+
+def unanswered(
+    outcomes: Sequence[Outcome], named_devices: Iterable[str], *, judged: bool
+) -> list[str]:
+    """The questions that the call asked and these outcomes leave open."""
+    ran = [outcome for outcome in outcomes if outcome.status.ran]
+    gaps = []
+    for model in dict.fromkeys(outcome.cell.model for outcome in outcomes):
+        own = [outcome for outcome in ran if outcome.cell.model == model]
+        if not own:
+            gaps.append(f"{model} ran on no backend")
+        elif judged and not any(outcome.trial.drift for outcome in own):
+            gaps.append(f"{model} has no baseline to judge its drift by")
+    used = {outcome.cell.device for outcome in ran}
+    return gaps + [f"nothing ran on {device}" for device in named_devices if device not in used]

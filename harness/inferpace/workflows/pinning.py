@@ -1,0 +1,141 @@
+"""`inferpace baseline pin` and `status`."""
+
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+
+import numpy as np
+
+from inferpace import machine
+from inferpace.cells import Precision
+from inferpace.drift.baseline import Baseline, Expectation
+from inferpace.drift.pins import Pin
+from inferpace.errors import CellFailure, Exit, InputError, suggest
+from inferpace.files import sha256
+from inferpace.metrics import DRIFT_MAX_ABS
+from inferpace.models.samples import Samples
+from inferpace.suite.project import SUITE_FILE, Project
+from inferpace.tensors import read_series
+from inferpace.workflows.baselining import compute_baseline
+from inferpace.workflows.preparing import Preparer, about
+from inferpace.workflows.progress import Progress
+
+
+class State(StrEnum):
+    PINNED = "pinned"
+    MODEL_CHANGED = "model changed"
+    MISSING = "not pinned"
+    INVALID = "invalid"
+    UNAVAILABLE = "unavailable"
+
+
+@dataclass(frozen=True)
+class PinReport:
+    model: str
+    state: State
+    details: list[str]
+
+
+def exit_code(reports: Sequence[PinReport]) -> Exit:
+    states = {report.state for report in reports}
+    if State.INVALID in states:
+        return Exit.MISTAKE
+    return Exit.NO_ANSWER if states & {State.MISSING, State.UNAVAILABLE} else Exit.OK
+
+
+def pin(project: Project, names: Sequence[str], progress: Progress) -> list[PinReport]:
+    reports: dict[str, PinReport] = {}
+    computed: dict[str, tuple[Baseline, Samples]] = {}
+    with machine.exclusively(progress.announce), tempfile.TemporaryDirectory() as scratch:
+        preparer = Preparer(project, Path(scratch), progress.announce)
+        originals = _originals(project, names)
+        progress.expect(len(originals))
+        for name in originals:
+            progress.announce(f"Computing the baseline of {name}")
+            try:
+                with about(name):
+                    graph, samples = preparer.read(name)
+                    folder, timeout = preparer.new_folder(), project.suite.timeout
+                    baseline = compute_baseline(graph, samples, folder, timeout)
+                    _refuse_nan(baseline)
+            except CellFailure as failure:
+                reports[name] = PinReport(name, State.UNAVAILABLE, [failure.reason])
+            else:
+                computed[name] = baseline, samples
+                details = [*_described(baseline), *_move(Pin(project, name), baseline)]
+                reports[name] = PinReport(name, State.PINNED, details)
+            progress.advance()
+        # Only now, so that a mistake in any model leaves every pin as it was.
+        for name, (baseline, samples) in computed.items():
+            Pin(project, name).write(baseline, samples, preparer.new_folder())
+    return list(reports.values())
+
+
+def status(project: Project, names: Sequence[str]) -> list[PinReport]:
+    with tempfile.TemporaryDirectory() as scratch:
+        preparer = Preparer(project, Path(scratch), announce=lambda _: None)
+        return [_status(preparer, name) for name in _originals(project, names)]
+
+
+def _status(preparer: Preparer, name: str) -> PinReport:
+    stored = Pin(preparer.project, name)
+    try:
+        if not (baseline := stored.read()):
+            return PinReport(name, State.MISSING, [f"run {stored.command}"])
+        graph, samples = preparer.read(name)
+        stored.pinned_samples(baseline, samples)
+    except InputError as error:
+        return PinReport(name, State.INVALID, [str(error)])
+    except CellFailure as failure:
+        return PinReport(name, State.UNAVAILABLE, [failure.reason])
+    if sha256(*graph.files) == baseline.manifest.model_sha256:
+        return PinReport(name, State.PINNED, _described(baseline))
+    note = "the pin is of an earlier file, and today's is judged by it"
+    return PinReport(name, State.MODEL_CHANGED, [*_described(baseline), note])
+
+
+def _originals(project: Project, names: Sequence[str]) -> list[str]:
+    models = project.suite.models
+    if not models:
+        raise InputError(f"Only a suite's models have pins. List them in {SUITE_FILE}.")
+    for name in names:
+        if name not in models:
+            raise InputError(f"The suite has no model '{name}'. {suggest(name, models)}")
+    return list(dict.fromkeys(map(project.suite.original_of, names or models)))
+
+
+def _refuse_nan(baseline: Baseline) -> None:
+    for sample in read_series(baseline.outputs):
+        for name, array in sample.items():
+            if np.isnan(array).any():
+                raise InputError(
+                    f"The output '{name}' holds NaN, so it cannot be a baseline. Give real "
+                    "inputs, or a `range` in which the model is defined."
+                )
+
+
+def _described(baseline: Baseline) -> list[str]:
+    manifest = baseline.manifest
+    return [
+        f"{manifest.samples} samples, by {manifest.runtime} on {manifest.cpu}",
+        *baseline.notes(),
+    ]
+
+
+def _move(stored: Pin, new: Baseline) -> list[str]:
+    """How far the new baseline is from the one that it replaces."""
+    try:
+        old = stored.read()
+    except InputError:
+        return ["replaces a damaged pin"]
+    if not old:
+        return []
+    if old.manifest.inputs_sha256 != new.manifest.inputs_sha256:
+        return ["replaces a pin for other inputs"]
+    drift = Expectation(old, Precision.F32, ()).judge([new.outputs], Precision.F32)
+    if figure := drift.figures.get(DRIFT_MAX_ABS.name):
+        side = "beyond" if drift.fault else "within"
+        return [f"moved by {figure.value:.2g}, {side} the old pin's tolerance"]
+    return [f"differs from the old pin: {drift.reason}"]

@@ -1,0 +1,119 @@
+"""What a call asks for, laid over the suite."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from inferpace.backends import backend_name
+from inferpace.cells import Device
+from inferpace.errors import InputError, suggest
+from inferpace.metrics import METRICS, Metric, Part
+from inferpace.suite.project import SUITE_FILE, Project
+from inferpace.suite.schema import Model
+from inferpace.suite.shapes import parse_shapes
+
+
+@dataclass(frozen=True)
+class Request:
+    """The command line's shared options, as typed."""
+
+    models: Sequence[str] = ()
+    suite: Path | None = None
+    backends: Sequence[str] = ()
+    devices: Sequence[str] = ()
+    shape: str | None = None
+    inputs: Path | None = None
+    threads: int | None = None
+    timeout: float | None = None
+    only: str | None = None
+    quick: bool = False
+
+    def wanted(self) -> list[Metric]:
+        typed = [word.strip().lower() for word in (self.only or ",".join(Part)).split(",")]
+        for word in typed:
+            if word not in list(Part):
+                raise InputError(f"--only does not know '{word}'. {suggest(word, Part)}")
+        return [metric for metric in METRICS.values() if metric.part in typed]
+
+
+@dataclass(frozen=True)
+class Selection:
+    project: Project
+    """With the request's files and overrides written into its suite."""
+    models: list[str]
+    backends: list[str]
+    devices: list[str]
+    off_suite: frozenset[str]
+    """Originals whose file or inputs come from the command line."""
+    departures: list[str]
+    """How the call differs from the suite, other than by leaving things out."""
+
+
+def select(project: Project, request: Request) -> Selection:
+    suite = project.suite
+    models = dict(suite.models)
+    names = [_admit(typed, models) for typed in dict.fromkeys(request.models)] or list(models)
+    if not names:
+        raise InputError(
+            f"Nothing to measure: name a model file, or list models in {SUITE_FILE} "
+            "under [models.NAME]."
+        )
+    off_suite = models.keys() - suite.models.keys()
+    departures = ["a file was named"] if off_suite else []
+    if request.shape or request.inputs:
+        for name in {models[name].variant_of or name for name in names}:
+            models[name] = _fed(models[name], request)
+            off_suite.add(name)
+    devices = list(dict.fromkeys(str(Device.parse(typed)) for typed in request.devices))
+    overrides = {
+        "--shape": request.shape,
+        "--inputs": request.inputs,
+        "--threads": request.threads not in (None, suite.threads),
+        "--device": set(devices) - set(suite.devices),
+        "--backend": set(map(backend_name, request.backends)) - set(suite.backends),
+        "--quick": request.quick,
+    }
+    departures += [f"{option} was given" for option, given in overrides.items() if given]
+    changes = {
+        "models": models,
+        "threads": request.threads or suite.threads,
+        "timeout": request.timeout or suite.timeout,
+    }
+    return Selection(
+        replace(project, suite=suite.model_copy(update=changes)),
+        names,
+        list(dict.fromkeys(map(backend_name, request.backends))) or suite.backends,
+        devices or suite.devices,
+        frozenset(off_suite),
+        departures,
+    )
+
+
+def _admit(typed: str, models: dict[str, Model]) -> str:
+    """The name of a model in the suite, or of a file, which this adds to `models`."""
+    if typed in models and not Path(typed).is_file():
+        return typed
+    path = Path(typed).expanduser()
+    if not path.is_file():
+        if path.suffix.lower() in (".onnx", ".xml") or not models:
+            raise InputError(f"There is no file {typed}. Check the path to the .onnx or .xml file.")
+        raise InputError(
+            f"'{typed}' is no file and no model of the suite. {suggest(typed, models)}"
+        )
+    name = next(n for n in (path.stem, typed, str(path.absolute())) if n not in models)
+    models[name] = Model(path=str(path.absolute()))
+    return name
+
+
+def _fed(model: Model, request: Request) -> Model:
+    """The model with the command line's inputs in place of its own. Constants and ranges stay."""
+    if request.shape:
+        parse_shapes(request.shape)
+    return model.model_copy(
+        update={
+            "shape": request.shape,
+            "data": [str(request.inputs.absolute())] if request.inputs else [],
+            "generate": None,
+            "inputs": {name: source for name, source in model.inputs.items() if not source.file},
+        }
+    )
