@@ -1,15 +1,15 @@
 """A model's reference outputs, and all that is needed to judge others by them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import cycle
 from pathlib import Path
 from typing import Literal
 
 from inferpace.cells import Precision
 from inferpace.drift.judging import Drift, judge
 from inferpace.drift.noise import OutputNoise
-from inferpace.drift.tolerance import tolerance_for, weakness
+from inferpace.drift.padding import without_padding
+from inferpace.drift.tolerance import Tolerance, tolerance_for, weakness
 from inferpace.errors import InputError, suggest
 from inferpace.suite.schema import ToleranceRule
 from inferpace.tensors import Tensors, read_series
@@ -47,6 +47,12 @@ class Baseline:
             "outputs_sha256": manifest.outputs_sha256,
         }
 
+    def tolerances(
+        self, precision: Precision, rules: Sequence[ToleranceRule] = ()
+    ) -> dict[str, Tolerance]:
+        outputs = self.manifest.outputs
+        return {name: tolerance_for(name, outputs[name], precision, rules) for name in outputs}
+
     def notes(self) -> list[str]:
         weak: dict[str, list[str]] = {}
         for name, output in self.manifest.outputs.items():
@@ -75,16 +81,20 @@ class Expectation:
                     f"{suggest(rule.output, outputs)}"
                 )
 
-    def judge(self, results: list[Path], computed_in: Precision) -> Drift:
+    def judge(self, results: list[Path], inputs: Path, computed_in: Precision) -> Drift:
         """Each file of `results` goes through the samples in order, once or several times."""
         precision = Precision.coarsest(self.precision, computed_in)
-        tolerances = {
-            name: tolerance_for(name, output, precision, self.rules)
-            for name, output in self.baseline.manifest.outputs.items()
-        }
-        return judge(
-            (pair for file in results for pair in self._pairs(file)), tolerances, precision
-        )
+        pairs = (pair for file in results for pair in self._pairs(file, inputs, precision))
+        return judge(pairs, self.baseline.tolerances(precision, self.rules), precision)
 
-    def _pairs(self, results: Path) -> Iterator[tuple[Tensors, Tensors]]:
-        return zip(cycle(read_series(self.baseline.outputs)), read_series(results))
+    def _pairs(
+        self, results: Path, inputs: Path, precision: Precision
+    ) -> Iterator[tuple[Tensors, Tensors]]:
+        pairs = zip(_endless(self.baseline.outputs), read_series(results), strict=False)
+        return pairs if precision is Precision.F32 else without_padding(pairs, _endless(inputs))
+
+
+def _endless(path: Path) -> Iterator[Tensors]:
+    """Unlike `itertools.cycle`, this keeps nothing in memory."""
+    while True:
+        yield from read_series(path)

@@ -115,7 +115,9 @@ class _Seat:
     def finish(self, wanted: Collection[Metric]) -> None:
         if self.results and self.entry.expectation and self.trial.effective:
             computed_in = Precision(self.trial.effective.precision or Precision.F32)
-            self.trial.drift = self.entry.expectation.judge(self.results, computed_in)
+            self.trial.drift = self.entry.expectation.judge(
+                self.results, self.entry.inputs, computed_in
+            )
         values = self.readings.values
         self.readings.values = {name: values[name] for name in values if METRICS[name] in wanted}
         self.trial.rounds.append(self.readings)

@@ -10,7 +10,8 @@ import numpy as np
 
 from inferpace import machine
 from inferpace.cells import Precision
-from inferpace.drift.baseline import Baseline, Expectation
+from inferpace.drift.baseline import Baseline
+from inferpace.drift.judging import judge
 from inferpace.drift.pins import Pin
 from inferpace.errors import CellFailure, Exit, InputError, suggest
 from inferpace.files import sha256
@@ -134,7 +135,8 @@ def _move(stored: Pin, new: Baseline) -> list[str]:
         return []
     if old.manifest.inputs_sha256 != new.manifest.inputs_sha256:
         return ["replaces a pin for other inputs"]
-    drift = Expectation(old, Precision.F32, ()).judge([new.outputs], Precision.F32)
+    pairs = zip(read_series(old.outputs), read_series(new.outputs), strict=True)
+    drift = judge(pairs, old.tolerances(Precision.F32), Precision.F32)
     if figure := drift.figures.get(DRIFT_MAX_ABS.name):
         side = "beyond" if drift.fault else "within"
         return [f"moved by {figure.value:.2g}, {side} the old pin's tolerance"]

@@ -1,5 +1,6 @@
 """What a call asks for, laid over the suite."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -52,7 +53,10 @@ class Selection:
 def select(project: Project, request: Request) -> Selection:
     suite = project.suite
     models = dict(suite.models)
-    names = [_admit(typed, models) for typed in dict.fromkeys(request.models)] or list(models)
+    stems = Counter(Path(typed).stem for typed in set(request.models))
+    names = [_admit(typed, models, stems) for typed in dict.fromkeys(request.models)] or list(
+        models
+    )
     if not names:
         raise InputError(
             f"Nothing to measure: name a model file, or list models in {SUITE_FILE} "
@@ -89,7 +93,7 @@ def select(project: Project, request: Request) -> Selection:
     )
 
 
-def _admit(typed: str, models: dict[str, Model]) -> str:
+def _admit(typed: str, models: dict[str, Model], stems: Counter[str]) -> str:
     """The name of a model in the suite, or of a file, which this adds to `models`."""
     if typed in models and not Path(typed).is_file():
         return typed
@@ -100,7 +104,8 @@ def _admit(typed: str, models: dict[str, Model]) -> str:
         raise InputError(
             f"'{typed}' is no file and no model of the suite. {suggest(typed, models)}"
         )
-    name = next(n for n in (path.stem, typed, str(path.absolute())) if n not in models)
+    choices = [path.stem] * (stems[path.stem] == 1) + [typed, str(path.absolute())]
+    name = next(n for n in choices if n not in models)
     models[name] = Model(path=str(path.absolute()))
     return name
 
