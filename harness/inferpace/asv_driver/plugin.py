@@ -45,7 +45,8 @@ class InferpaceEnvironment(Environment):  # type: ignore[misc]
         self._stages: dict[str, Stage] = {}
         self._held: ExitStack | None = None
         self._root = Path.cwd()
-        super().__init__(conf, python, {"driver": "asv"}, tagged_env_vars)
+        self._requirements = {"driver": "asv"}  # Keeps its graphs apart from the command line's.
+        super().__init__(conf, python, self._requirements, tagged_env_vars)
 
     def __getstate__(self) -> object:
         raise util.UserError("inferpace measures one thing at a time. Leave out --parallel.")

@@ -97,9 +97,7 @@ class OpenVino:
 
         if not any(folder.iterdir()):
             compile_with(self._core)
-        fresh = ov.Core()
-        fresh.get_property(self._target, "SUPPORTED_PROPERTIES")  # Loads the plug-in, untimed.
-        return partial(compile_with, fresh)
+        return partial(compile_with, self._fresh_core())
 
     def pipeline(self) -> Pipeline:
         del self._request, self._compiled
@@ -110,6 +108,11 @@ class OpenVino:
         self._compiled = self._core.compile_model(model, self._target, self._config(**config))
         self.effective()
         return _Queue(self._compiled, self._job)
+
+    def _fresh_core(self) -> Any:
+        core = ov.Core()
+        core.get_property(self._target, "SUPPORTED_PROPERTIES")  # Loads the device's plug-in.
+        return core
 
     def _read(self, core: Any) -> Any:
         model = core.read_model(self._job.model)
@@ -146,7 +149,7 @@ class OpenVino:
                     f"OpenVINO's {self._target} has no option '{key}'. {suggest(key, self._known)}"
                 )
             try:
-                ov.Core().set_property(self._target, {key: _as_text(value)})
+                self._fresh_core().set_property(self._target, {key: _as_text(value)})
             except RuntimeError:
                 raise InputError(
                     f"OpenVINO refuses {key} = {value!r}. Give a value from its documentation."

@@ -55,7 +55,7 @@ class Pipeline(Protocol):
     concurrency: Concurrency
 
     def saturate(self, feed: Tensors, seconds: float, waves: int) -> list[Span]:
-        """Keep every request busy for so long, and for at least so many calls each."""
+        """Keep every request busy for so long and for at least so many calls, then stop all."""
 
     def infer_all(self, feeds: Sequence[Tensors]) -> list[Tensors]:
         """The results of different inputs in flight together, in the order of the inputs."""

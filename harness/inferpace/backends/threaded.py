@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from threading import Barrier
+from time import perf_counter_ns
 from typing import Protocol, TypeVar
 
 from inferpace.backends.protocol import Call, Concurrency, Job, Span
@@ -36,8 +37,19 @@ class ThreadedPipeline:
         self.concurrency = Concurrency(method, len(lanes), threads=len(lanes) + pool - 1)
 
     def saturate(self, feed: Tensors, seconds: float, waves: int) -> list[Span]:
-        stamps = self._together(lambda _, lane: stamp_calls(lane.bind(feed), seconds, waves))
-        return [span for lane in stamps for span in pairwise(lane)]
+        unfinished = set(range(len(self._lanes)))
+
+        def keep_busy(number: int, lane: Lane) -> list[int]:
+            try:
+                stamps = stamp_calls(call := lane.bind(feed), seconds, waves)
+            finally:
+                unfinished.remove(number)
+            while unfinished:  # Or the slowest lane would have the machine to itself.
+                call()
+                stamps.append(perf_counter_ns())
+            return stamps
+
+        return [span for stamps in self._together(keep_busy) for span in pairwise(stamps)]
 
     def infer_all(self, feeds: Sequence[Tensors]) -> list[Tensors]:
         width = len(self._lanes)

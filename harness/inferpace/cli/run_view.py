@@ -26,11 +26,11 @@ _COLUMNS: list[tuple[str, Metric, Callable[[Estimate], str]]] = [
     ("drift", metrics.DRIFT_MAX_ABS, lambda e: f"{e.value:.1e}" if e.value else "0"),
 ]
 _LEGEND = {
-    "*": "* fastest right one",
-    "~": "~ too close to tell",
+    "*": "* fastest right",
+    "~": "~ tied with it",
     "±": "± 90% interval",
-    "first": "first: file to first result",
-    "drift": "drift: largest error",
+    "first": "first: cold start to result",
+    "drift": "drift: max abs",
 }
 
 
@@ -53,7 +53,7 @@ def show(run: Run) -> None:
     console().print(grid)
     if legend := [text for key, text in _LEGEND.items() if key in shown]:
         console().print()
-        console().print(Text("; ".join(legend), "dim"))
+        console().print(Text(", ".join(legend), "dim"))
     print()
     remarks = [(o.cell, f"{o.status}: {o.reason}") for o in outcomes if o.reason]
     remarks += [(o.cell, f"note: {note}") for o in outcomes for note in o.notes]

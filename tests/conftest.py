@@ -1,0 +1,139 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import onnx
+import pytest
+from hypothesis import settings
+
+import inferpace  # noqa: F401 - turns telemetry off before any test imports a runtime
+from inferpace.machine import describe
+from inferpace.suite.project import Project
+from inferpace.workflows import pinning
+from inferpace.workflows.run import run
+from inferpace.workflows.selecting import Request
+
+ROOT = Path(__file__).parents[1]
+BIN = Path(sys.executable).parent
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+class Silence:
+    def announce(self, activity): ...
+
+    def expect(self, steps): ...
+
+    def advance(self): ...
+
+
+class Workspace:
+    """A user's folder, and the current one."""
+
+    def __init__(self, root):
+        self.root = root
+
+    def write(self, name, content):
+        path = self.root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if isinstance(content, onnx.ModelProto):
+            onnx.save(content, path)
+        elif isinstance(content, bytes):
+            path.write_bytes(content)
+        else:
+            path.write_text(textwrap.dedent(content), encoding="utf-8")
+        return path
+
+    def suite(self, text):
+        return self.write("inferpace.toml", text)
+
+    def single(self, model, top="", keys=""):
+        """A suite with the one model `m`."""
+        self.write("m.onnx", model)
+        self.suite(f"{top}\n[models.m]\npath = 'm.onnx'\n{keys}")
+
+    def pin(self, *names):
+        return pinning.pin(Project.find(), names, Silence())
+
+    def run(self, *models, only="drift", **options):
+        return run(Request(models, only=only, **options), Silence())
+
+    def outcome(self, *models, backend="onnxruntime", **options):
+        (outcome,) = self.run(*models, backends=[backend], **options).outcomes
+        return outcome
+
+    def program(self, name, *arguments, **variables):
+        done = subprocess.run(
+            [BIN / name, *map(str, arguments)],
+            cwd=self.root,
+            env=os.environ | variables,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            check=False,
+        )
+        print(done.stdout)
+        return done
+
+    def cli(self, *arguments, **variables):
+        done = self.program("inferpace", *arguments, **variables)
+        assert "Traceback" not in done.stdout
+        return done
+
+    def asv(self, *arguments):
+        machine = self.root.parent / "home" / ".asv-machine.json"
+        if not machine.exists():
+            machine.parent.mkdir(exist_ok=True)
+            machine.write_text(json.dumps({"version": 1, "test": describe()}))
+        return self.program("asv", *arguments, HOME=str(machine.parent))
+
+    def git(self, *arguments):
+        identity = ["-c", "user.name=test", "-c", "user.email=test@example.org"]
+        command = ["git", *identity, "-c", "commit.gpgsign=false", *arguments]
+        return subprocess.check_output(command, cwd=self.root, text=True).strip()
+
+    def commit(self, message="change"):
+        self.git("add", "--all")
+        self.git("commit", "--quiet", "--allow-empty", "--message", message)
+        return self.git("rev-parse", "HEAD")
+
+    def track(self):
+        """Make it a repository with our asv set-up and pinned baselines, and commit."""
+        self.git("init", "--quiet")
+        shutil.copy(ROOT / "asv.conf.json", self.root)
+        shutil.copytree(ROOT / "benchmarks", self.root / "benchmarks")
+        self.write(".gitignore", "results/\n.asv/\n__pycache__/\n")
+        self.pin()
+        return self.commit("first")
+
+    def json(self, name):
+        return json.loads((self.root / name).read_text(encoding="utf-8"))
+
+    def contents(self):
+        files = (p for p in self.root.rglob("*") if p.is_file() and ".git" not in p.parts)
+        return {path: path.read_bytes() for path in files}
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    from uv import find_uv_bin
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("INFERPACE_CACHE", str(tmp_path_factory.mktemp("cache")))
+        # Some tests move HOME for asv's sake; the downloaded wheels should stay within reach.
+        wheels = subprocess.check_output([find_uv_bin(), "cache", "dir"], text=True).strip()
+        patch.setenv("UV_CACHE_DIR", wheels)
+        yield
+
+
+@pytest.fixture
+def work(tmp_path, monkeypatch):
+    (root := tmp_path.resolve() / "work space").mkdir()
+    monkeypatch.chdir(root)
+    return Workspace(root)

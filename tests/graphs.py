@@ -1,0 +1,187 @@
+"""Small ONNX models for the tests."""
+
+import numpy as np
+from onnx import helper, numpy_helper
+
+F32, F16, I64, U8 = np.float32, np.float16, np.int64, np.uint8
+
+
+def node(op, inputs, output, **attributes):
+    return helper.make_node(op, inputs.split(), output.split(), **attributes)
+
+
+def model(nodes, inputs, outputs, weights=None, opset=13):
+    """Ports are `name: shape` for floats, or `name: (dtype, shape)`."""
+
+    def port(name, spec):
+        dtype, shape = spec if isinstance(spec, tuple) else (F32, spec)
+        element = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+        return helper.make_tensor_value_info(name, element, shape)
+
+    graph = helper.make_graph(
+        nodes,
+        "test",
+        [port(*item) for item in inputs.items()],
+        [port(*item) for item in outputs.items()],
+        [numpy_helper.from_array(np.asarray(v), name) for name, v in (weights or {}).items()],
+    )
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=8)
+
+
+def weights(*shape, seed=0, dtype=F32):
+    values = np.random.RandomState(seed).uniform(-1, 1, shape) / np.sqrt(shape[0])
+    return values.astype(dtype)
+
+
+def scaled(source, factor):
+    """The same model with its first output multiplied."""
+    name = source.graph.output[0].name
+    for each in source.graph.node:
+        each.output[:] = ["unscaled" if output == name else output for output in each.output]
+    source.graph.initializer.append(numpy_helper.from_array(np.array(factor, F32), "factor"))
+    source.graph.node.append(node("Mul", "unscaled factor", name))
+    return source
+
+
+def dense(seed=0, batch=1, output="y", width=16, dtype=F32):
+    return model(
+        [node("MatMul", "x w1", "h"), node("Tanh", "h", "t"), node("MatMul", "t w2", output)],
+        {"x": (dtype, [batch, 32])},
+        {output: (dtype, [batch, width])},
+        {"w1": weights(32, 64, seed=seed, dtype=dtype), "w2": weights(64, width, dtype=dtype)},
+    )
+
+
+def residual(blocks, idle=0):
+    """`idle` further blocks have zero weights: they take the same time and change nothing."""
+    nodes, kernels, x = [], {}, "x"
+    for n in range(blocks + idle):
+        kernels[f"k{n}"] = weights(32, 32, 3, 3, seed=n) * F32(n < blocks) / 3
+        y = "y" if n == blocks + idle - 1 else f"s{n}"
+        nodes += [
+            node("Conv", f"{x} k{n}", f"c{n}", pads=[1] * 4, kernel_shape=[3, 3]),
+            node("Relu", f"c{n}", f"r{n}"),
+            node("Add", f"{x} r{n}", y),
+        ]
+        x = y
+    return model(nodes, {"x": [1, 32, 24, 24]}, {"y": [1, 32, 24, 24]}, kernels)
+
+
+def two_by_two():
+    """Two inputs, one of rank 3, and outputs whose order is not alphabetical."""
+    return model(
+        [node("Sub", "b a", "zeta"), node("Relu", "a", "alpha")],
+        {"b": [1, 4, 3], "a": [1, 4, 3]},
+        {"zeta": [1, 4, 3], "alpha": [1, 4, 3]},
+    )
+
+
+def embedding():
+    return model(
+        [
+            node("Gather", "table ids", "vectors"),
+            node("Cast", "attention_mask", "keep", to=1),
+            node("Unsqueeze", "keep last", "column"),
+            node("Mul", "vectors column", "y"),
+        ],
+        {"ids": (I64, ["batch", "tokens"]), "attention_mask": (I64, ["batch", "tokens"])},
+        {"y": ["batch", "tokens", 8]},
+        {"table": weights(50, 8), "last": np.array([2])},
+    )
+
+
+def attention(penalty=-10000.0):
+    """With a float mask, whose zeros become a huge bias. A `penalty` of 0 ignores the mask."""
+    return model(
+        [
+            node("MatMul", "x wq", "q"),
+            node("Transpose", "x", "xt", perm=[0, 2, 1]),
+            node("MatMul", "q xt", "scores"),
+            node("Sub", "one mask", "hidden"),
+            node("Mul", "hidden penalty", "bias"),
+            node("Add", "scores bias", "masked"),
+            node("Softmax", "masked", "share", axis=2),
+            node("MatMul", "share x", "y"),
+        ],
+        {"x": [1, 16, 32], "mask": [1, 1, 16]},
+        {"y": [1, 16, 32]},
+        {"wq": weights(32, 32), "one": F32(1), "penalty": F32(penalty)},
+    )
+
+
+def pixels():
+    return model(
+        [
+            node("Cast", "image", "levels", to=1),
+            node("Div", "levels top", "unit"),
+            node("Conv", "unit k", "c", kernel_shape=[3, 3]),
+            node("Relu", "c", "r"),
+            node("GlobalAveragePool", "r", "y"),
+        ],
+        {"image": (U8, [1, 3, 64, 64])},
+        {"y": [1, 16, 1, 1]},
+        {"top": F32(255), "k": weights(16, 3, 3, 3)},
+    )
+
+
+def classifier():
+    return model(
+        [node("MatMul", "x w", "scores"), node("ArgMax", "scores", "label", axis=1, keepdims=0)],
+        {"x": [8, 32]},
+        {"scores": [8, 10], "label": (I64, [8])},
+        {"w": weights(32, 10)},
+    )
+
+
+def layer_norm_lookalike():
+    """Its means drop their axis, so it is no layer normalisation; optimisers take it for one."""
+    return model(
+        [
+            node("ReduceMean", "x", "mean", axes=[-1], keepdims=0),
+            node("Sub", "x mean", "centred"),
+            node("Pow", "centred two", "square"),
+            node("ReduceMean", "square", "variance", axes=[-1], keepdims=0),
+            node("Add", "variance eps", "padded"),
+            node("Sqrt", "padded", "deviation"),
+            node("Div", "centred deviation", "normal"),
+            node("Mul", "normal gain", "stretched"),
+            node("Add", "stretched shift", "y"),
+        ],
+        {"x": [5, 5]},
+        {"y": [5, 5]},
+        {"two": F32(2), "eps": F32(1e-5), "gain": 1 + weights(5), "shift": weights(5, seed=1)},
+    )
+
+
+def antialiased_resize():
+    return model(
+        [helper.make_node("Resize", ["x", "", "scales"], ["y"], mode="cubic", antialias=1)],
+        {"x": [1, 1, 16, 16]},
+        {"y": [1, 1, 8, 8]},
+        {"scales": np.array([1, 1, 0.5, 0.5], F32)},
+        opset=18,
+    )
+
+
+def unary(op, **attributes):
+    return model([node(op, "x", "y", **attributes)], {"x": [1, 16]}, {"y": [1, 16]})
+
+
+def unknown_operator():
+    unknown = unary("Frobnicate", domain="example")
+    unknown.opset_import.append(helper.make_opsetid("example", 1))
+    return unknown
+
+
+def endless_loop():
+    body = model(
+        [node("Identity", "go", "again"), node("Sin", "v", "next")],
+        {"i": (I64, []), "go": (bool, []), "v": [1, 16]},
+        {"again": (bool, []), "next": [1, 16]},
+    ).graph
+    return model(
+        [node("Loop", "trips yes x", "y", body=body)],
+        {"x": [1, 16]},
+        {"y": [1, 16]},
+        {"trips": np.int64(2**62), "yes": np.array(True)},
+    )

@@ -1,0 +1,179 @@
+"""The three real runtimes, through their workers."""
+
+import numpy as np
+import onnx
+import openvino as ov
+import pytest
+
+import graphs
+from inferpace.backends import BACKENDS
+from inferpace.errors import Exit, InputError, Status
+from inferpace.machine import usable_cores
+
+
+def statuses(run):
+    return {outcome.cell.backend: outcome.status for outcome in run.outcomes}
+
+
+ALL_OK = dict.fromkeys(BACKENDS, Status.OK)
+
+
+@pytest.mark.parametrize("make", [graphs.two_by_two, graphs.classifier])
+def test_inputs_and_outputs_go_by_name(work, make):
+    work.single(make())
+    run = work.run()
+    assert statuses(run) == ALL_OK
+    assert all(outcome.is_right for outcome in run.outcomes)
+
+
+def test_samples_may_differ_in_shape(work):
+    work.single(graphs.embedding(), keys="data = 'samples'")
+    (work.root / "samples").mkdir()
+    for length in (5, 9):
+        np.savez(f"samples/{length}.npz", ids=np.arange(length)[None])
+    run = work.run()
+    assert statuses(run) == ALL_OK
+    assert run.outcomes[0].trial.entry.job.shapes["attention_mask"] == [1, -1]
+
+
+def test_external_weights_are_found(work):
+    onnx.save(graphs.dense(), "m.onnx", save_as_external_data=True, location="m.data")
+    assert statuses(work.run("m.onnx")) == ALL_OK
+
+
+def test_every_metric_is_measured_and_says_what_ran(work):
+    work.single(graphs.residual(2))
+    cells = {c["backend"]: c for c in work.run(only=None, quick=True).to_json()["cells"]}
+    for cell in cells.values():
+        figures = {name: figure["value"] for name, figure in cell["metrics"].items()}
+        assert 0 < figures["compile"] < figures["first_result"]
+        assert min(figures[k] for k in ("latency", "throughput_sync", "throughput_async")) > 0
+        assert figures["latency_loaded"] > 0
+        assert 1e5 < figures["memory"] < 1e9
+        assert cell["effective"]["device"] == "CPU"
+        assert cell["effective"]["async"]["requests"] == usable_cores()
+    assert {name: cell["effective"]["async"]["method"] for name, cell in cells.items()} == {
+        "openvino": "AsyncInferQueue",
+        "onnxruntime": "threads calling one session",
+        "opencv": "one Net per thread",
+    }
+    precisions = [cell["effective"]["precision"] for cell in cells.values()]
+    assert precisions == ["f32", None, None]
+    assert ["compile_cached" in cell["metrics"] for cell in cells.values()] == [True, True, False]
+    assert ["read" in cell["metrics"] for cell in cells.values()] == [True, False, True]
+
+
+def test_memory_grows_with_the_weights(work):
+    for name, width in (("small", 16), ("large", 200_000)):
+        work.write(f"{name}.onnx", graphs.dense(width=width))
+    small, large = work.run(
+        "small.onnx", "large.onnx", only="memory", quick=True, backends=["onnxruntime"]
+    ).outcomes
+    assert large.figures["memory"].value - small.figures["memory"].value > 64 * 200_000 * 4
+
+
+def test_ir_runs_on_openvino_alone_with_its_own_baseline(work):
+    work.write("m.onnx", graphs.dense(batch="n"))
+    ov.save_model(ov.Core().read_model("m.onnx"), "m.xml", compress_to_fp16=False)
+    run = work.run("m.xml")
+    assert list(statuses(run).values()) == [Status.OK, Status.UNSUPPORTED, Status.UNSUPPORTED]
+    assert run.to_json()["cells"][0]["baseline"]["runtime"].startswith("openvino")
+    assert run.exit is Exit.OK
+
+
+def test_a_rejected_model_is_unsupported_and_no_answer(work):
+    work.single(graphs.unknown_operator())
+    run = work.run()
+    assert set(statuses(run).values()) == {Status.UNSUPPORTED}
+    assert "Frobnicate" in run.outcomes[1].reason
+    assert run.exit is Exit.NO_ANSWER
+
+
+@pytest.mark.parametrize("device", ["cuda", "opencl", "GPU.7", "AUTO"])
+def test_an_absent_device_has_no_numbers(work, device):
+    work.single(graphs.dense())
+    run = work.run(devices=[device], only="latency", quick=True)
+    if any(outcome.status.ran for outcome in run.outcomes):
+        assert all(o.trial.effective.device != "CPU" for o in run.outcomes if o.status.ran)
+        pytest.skip(f"this machine has {device}")
+    for cell in run.to_json()["cells"]:
+        assert (cell["status"], cell["metrics"]) == ("unavailable", {})
+    assert run.exit is Exit.NO_ANSWER
+
+
+@pytest.mark.parametrize("precision", ["f16", "bf16"])
+def test_a_precision_is_used_or_unavailable(work, precision):
+    work.single(graphs.residual(2))
+    first, *others = work.run(devices=[f"CPU-{precision}"]).outcomes
+    assert all(o.status is Status.UNAVAILABLE and not o.figures for o in others)
+    if first.status is Status.OK:
+        assert first.trial.effective.precision == precision
+        assert first.figures["drift_max_abs"].value > 1e-4
+    else:
+        assert (first.status, first.figures) == (Status.UNAVAILABLE, {})
+
+
+def test_fewer_threads_than_asked_is_noted(work):
+    work.single(graphs.dense())
+    outcome = work.outcome(backend="openvino", threads=1000, only="latency", quick=True)
+    assert outcome.trial.effective.threads < 1000
+    assert "not the 1000 asked for" in outcome.notes[-1]
+
+
+def test_options_reach_the_runtimes(work):
+    options = """
+        [options.ONNXRuntime]
+        graph_optimization_level = "ORT_DISABLE_ALL"
+        session.intra_op.allow_spinning = false
+        [options.openvino]
+        inference_num_threads = 1
+        [options.opencv]
+        winograd = false
+    """
+    work.single(graphs.layer_norm_lookalike(), top=options)
+    openvino, onnxruntime, opencv = work.run().outcomes
+    assert openvino.trial.effective.threads == 1
+    assert onnxruntime.is_right, "without its optimiser, ONNX Runtime computes this graph rightly"
+    assert opencv.status.ran
+
+
+@pytest.mark.parametrize(
+    ("backend", "option", "mend"),
+    [
+        ("openvino", "NUM_STREAM = 1", "NUM_STREAMS"),
+        ("openvino", "PERFORMANCE_HINT = 'FAST'", "refuses"),
+        ("openvino", "CACHE_DIR = 'c'", "cold compile"),
+        ("onnxruntime", "enable_mem_patern = true", "enable_mem_pattern"),
+        ("onnxruntime", "execution_mode = 'PARALLEL'", "ORT_PARALLEL"),
+        ("opencv", "fuson = true", "fusion"),
+    ],
+)
+def test_a_wrong_option_is_a_mistake(work, backend, option, mend):
+    work.single(graphs.dense(), top=f"options.{backend}.{option}")
+    with pytest.raises(InputError, match=mend):
+        work.run(backends=[backend], only="latency", quick=True)
+
+
+def test_the_oldest_supported_releases_run_as_runtimes_txt_says(work):
+    oldest = {"openvino": "2024.2.0", "onnxruntime": "1.18.0", "opencv": "4.8.0"}
+    work.write(
+        "runtimes.txt", "openvino==2024.2.0\nonnxruntime==1.18.0\nopencv-python-headless==4.8.0.76"
+    )
+    work.write("pair.onnx", graphs.two_by_two())
+    work.write("net.onnx", graphs.residual(2))
+    try:
+        run = work.run("pair.onnx", "net.onnx", only=None, quick=True)
+    except InputError as error:
+        if "Cannot install" not in str(error):
+            raise
+        pytest.skip(f"the old releases cannot be had here: {error}")
+    assert {o.cell.backend: o.trial.effective.version for o in run.outcomes} == oldest
+    assert all(o.is_right and "throughput_async" in o.figures for o in run.outcomes)
+    assert run.to_json()["cells"][1]["baseline"]["runtime"] != "onnxruntime 1.18.0"
+
+
+def test_a_runtime_that_runtimes_txt_leaves_out_is_unavailable(work):
+    work.write("runtimes.txt", b"\xef\xbb\xbf# ours\r\nONNXRuntime >= 1.18  # any\r\n")
+    work.single(graphs.dense())
+    run = work.run(only="memory", quick=True)
+    assert list(statuses(run).values()) == [Status.UNAVAILABLE, Status.OK, Status.UNAVAILABLE]

@@ -1,0 +1,108 @@
+"""Verdicts on real runs."""
+
+import numpy as np
+import onnx
+import openvino as ov
+import pytest
+from onnxruntime.quantization import quantize_dynamic
+
+import graphs
+from inferpace.drift.judging import Fault
+from inferpace.errors import Exit, InputError, Status
+
+SCALES = [1e-6, 1, 1e6]
+
+
+@pytest.mark.parametrize("make", [graphs.pixels, graphs.attention])
+def test_correct_models_pass_on_every_backend(work, make):
+    work.single(make())
+    assert [outcome.is_right for outcome in work.run().outcomes] == [True] * 3
+
+
+@pytest.mark.parametrize("scale", SCALES)
+def test_verdicts_do_not_depend_on_the_scale_of_the_output(work, scale):
+    for make in (graphs.dense, graphs.layer_norm_lookalike, graphs.antialiased_resize):
+        work.write(f"{make.__name__}.onnx", graphs.scaled(make(), scale))
+    run = work.run(*map(str, work.root.glob("*.onnx")), backends=["openvino"])
+    assert {outcome.cell.model: outcome.status for outcome in run.outcomes} == {
+        "dense": Status.OK,
+        "layer_norm_lookalike": Status.DRIFTED,
+        "antialiased_resize": Status.DRIFTED,
+    }
+    assert run.exit is Exit.FAULT
+
+
+def test_ignoring_a_float_mask_is_drift(work):
+    work.single(graphs.attention())
+    work.pin()
+    work.write("m.onnx", graphs.attention(penalty=0))
+    assert work.outcome().status is Status.DRIFTED
+
+
+def test_a_replaced_model_is_judged_by_the_old_pin(work):
+    work.single(graphs.dense())
+    work.pin()
+    pinned = {p: content for p, content in work.contents().items() if "baselines" in p.parts}
+    for replacement, fault in [
+        (graphs.dense(), None),
+        (graphs.scaled(graphs.dense(), 1.0001), Fault.VALUES),
+        (graphs.scaled(graphs.dense(), np.nan), Fault.NOT_FINITE),
+        (graphs.dense(width=15), Fault.SHAPE),
+        (graphs.dense(output="renamed"), Fault.MISSING),
+    ]:
+        work.write("m.onnx", replacement)
+        outcome = work.outcome()
+        assert outcome.trial.drift.fault is fault
+        assert outcome.status is (Status.DRIFTED if fault else Status.OK)
+    assert pinned.items() <= work.contents().items()
+
+
+def test_the_tolerance_that_a_failure_prints_passes(work):
+    work.single(graphs.dense())
+    work.pin()
+    work.write("m.onnx", graphs.dense(seed=1))
+    advice = work.outcome().reason.partition("would pass with ")[2]
+    work.single(graphs.dense(seed=1), keys=advice)
+    assert work.outcome().is_right
+
+
+def test_variants_share_the_baseline_and_get_their_own_defaults(work):
+    work.write("m.onnx", graphs.dense())
+    work.write("half.onnx", graphs.dense(dtype=graphs.F16))
+    work.write("other.onnx", graphs.dense(seed=1))
+    quantize_dynamic("m.onnx", "int8.onnx")
+    quantize_dynamic("other.onnx", "wrong.onnx")
+    work.write("stretched.onnx", graphs.scaled(onnx.load("int8.onnx"), 2))
+    ov.save_model(ov.Core().read_model("m.onnx"), "ir.xml")
+    files = ["half.onnx", "int8.onnx", "ir.xml", "wrong.onnx", "stretched.onnx"]
+    variants = [f"[models.{f.split('.')[0]}]\npath = '{f}'\nvariant_of = 'm'\n" for f in files]
+    work.single(graphs.dense(), keys="".join(variants))
+    assert [report.model for report in work.pin("int8")] == ["m"]
+    outcomes = {o.cell.model: o for o in work.run(backends=["openvino"]).outcomes}
+    assert [name for name, o in outcomes.items() if not o.is_right] == ["wrong", "stretched"]
+    for name in ("half", "int8", "ir"):
+        assert outcomes[name].figures["drift_max_abs"].value > 1e-5
+
+
+def test_nan_in_the_baseline_never_passes_and_cannot_be_pinned(work):
+    work.single(graphs.unary("Log"))
+    assert work.outcome().status is Status.DRIFTED
+    with pytest.raises(InputError, match="range"):
+        work.pin()
+    work.single(graphs.unary("Log"), keys="inputs.x.range = [0.5, 2]")
+    assert work.outcome().is_right
+
+
+def test_a_constant_baseline_is_said_to_prove_little(work):
+    work.single(graphs.unary("Relu"), keys="inputs.x.range = [-2, -1]")
+    assert "is constant" in work.outcome().notes[0]
+
+
+def test_a_model_without_a_baseline_is_no_answer(work):
+    model = graphs.dense()
+    model.ir_version = 99  # ONNX Runtime refuses this, and OpenCV does not look at it.
+    work.single(model)
+    run = work.run(backends=["opencv"], only="latency,drift", quick=True)
+    assert run.outcomes[0].status is Status.OK
+    assert not run.outcomes[0].fastest
+    assert run.exit is Exit.NO_ANSWER

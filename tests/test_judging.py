@@ -1,0 +1,85 @@
+"""The pure side of drift: noise, tolerances and errors."""
+
+import numpy as np
+import pytest
+
+from inferpace.cells import Precision
+from inferpace.drift.judging import Fault, judge
+from inferpace.drift.noise import OutputNoise, nudged
+from inferpace.drift.padding import without_padding
+from inferpace.drift.tolerance import Tolerance, tolerance_for, weakness
+from inferpace.suite.schema import ToleranceRule
+
+
+def verdict(expected, actual, **bounds):
+    pair = {"y": np.array(expected)}, {"y": np.array(actual)}
+    return judge([pair], {"y": Tolerance(**bounds)}, Precision.F32)
+
+
+def bound(noise, low, high, precision=Precision.F32, rules=()):
+    return tolerance_for("y", OutputNoise("float32", noise, low, high), precision, rules)
+
+
+def test_figures_are_the_textbook_ones():
+    figures = verdict([3.0, 4.0], [4.0, 3.5], max_abs=2).figures
+    assert figures["drift_max_abs"].value == 1
+    assert figures["drift_mean_abs"].value == 0.75
+    assert figures["drift_cosine"].value == pytest.approx(1 - 26 / (5 * np.hypot(4, 3.5)))
+
+
+def test_one_wrong_item_is_not_hidden_by_its_batch():
+    expected = np.random.RandomState(0).normal(size=(200, 16))
+    actual = expected.copy()
+    actual[7] *= -1
+    assert verdict(expected, actual, cosine=0.05).fault is Fault.VALUES
+
+
+@pytest.mark.parametrize(
+    ("expected", "actual", "fault"),
+    [
+        ([1, -np.inf], [1, -np.inf], None),
+        ([1, -np.inf], [1, np.inf], Fault.NOT_FINITE),
+        ([1, 2.0], [1, np.inf], Fault.NOT_FINITE),
+        ([1, np.nan], [1, np.nan], Fault.NOT_FINITE),
+        ([[1.0, 2]], [1.0, 2], Fault.SHAPE),
+        ([], [], None),
+    ],
+)
+def test_shapes_and_finiteness_come_before_any_tolerance(expected, actual, fault):
+    assert verdict(expected, actual, max_abs=1e30).fault is fault
+
+
+def test_large_integers_must_be_equal():
+    assert verdict([2**60], [2**60 + 1], disagreement=0).fault is Fault.VALUES
+
+
+def test_the_tolerance_is_32_times_the_noise_and_at_least_32_units():
+    assert bound(1e-6, -1, 1).max_abs == 32e-6
+    assert bound(0, -1, 1).max_abs == 32 * 2**-23
+
+
+def test_a_tolerance_that_proves_little_is_capped_and_named():
+    assert bound(0.1, 0, 2).max_abs == 0.02
+    assert "capped" in weakness(OutputNoise("float32", 0.1, 0, 2))
+    assert weakness(OutputNoise("float32", 1e-6, 0, 1e-5)) is None
+
+
+def test_a_rule_for_one_precision_leaves_the_others_alone():
+    rules = [ToleranceRule(precision="bf16", max_abs=5)]
+    assert bound(1e-6, -1, 1, Precision.BF16, rules).max_abs == 5
+    assert bound(1e-6, -1, 1, Precision.F32, rules).max_abs == 32e-6
+
+
+def test_a_nudge_moves_fractions_by_two_units_and_spares_whole_numbers():
+    random = np.random.RandomState(0)
+    fractions = np.full(100, 1.5, np.float32)
+    assert set(nudged(fractions, 2, random) - fractions) == {-(2**-22), 2**-22}
+    whole = np.array([0, 1, -10000], np.float32)
+    assert np.array_equal(nudged(whole, 2, random), whole)
+
+
+@pytest.mark.parametrize(("mask", "left"), [("attention_mask", 0), ("padding_mask", 9)])
+def test_only_a_conventional_mask_hides_padding(mask, left):
+    outputs = {"y": np.array([[[1.0], [9.0]]])}
+    ((expected, _),) = without_padding([(outputs, outputs)], [{mask: np.array([[1, 0]])}])
+    assert expected["y"].ravel().tolist() == [1, left]

@@ -1,0 +1,89 @@
+import json
+
+import numpy as np
+import pytest
+
+import graphs
+from inferpace.errors import InputError
+from inferpace.suite.project import Project
+from inferpace.workflows.pinning import State, status
+
+GENERATOR = """
+    import numpy as np
+
+    def make():
+        yield {"x": np.linspace(-1, 1, 32)[None] + float(open("offset").read())}
+"""
+
+
+def state():
+    return status(Project.find(), [])[0].state
+
+
+def test_status_follows_the_model_and_its_inputs(work):
+    work.single(graphs.dense())
+    assert state() is State.MISSING
+    work.pin()
+    assert state() is State.PINNED
+    work.single(graphs.dense(seed=1))
+    assert state() is State.MODEL_CHANGED
+    assert "beyond the old pin's tolerance" in work.pin()[0].details[-1]
+    assert len(list(work.root.glob("baselines/m/*"))) == 2
+    work.single(graphs.dense(seed=1), keys="seed = 1")
+    assert state() is State.INVALID
+
+
+def test_pinning_again_changes_no_byte(work):
+    work.single(graphs.dense())
+    work.pin()
+    before = work.contents()
+    work.pin()
+    assert work.contents() == before
+
+
+def test_a_run_without_a_pin_says_so_and_writes_none(work):
+    work.single(graphs.dense())
+    assert "inferpace baseline pin m" in work.outcome().notes[0]
+    assert not (work.root / "baselines").exists()
+
+
+def test_stored_inputs_cover_another_machines_rounding_but_no_real_change(work):
+    work.write("inputs.py", GENERATOR)
+    work.write("offset", "0")
+    work.single(graphs.dense(), keys="generate = 'inputs.py:make'")
+    work.pin()
+    work.write("offset", "0.004")
+    assert work.outcome().is_right
+    work.write("offset", "0.5")
+    with pytest.raises(InputError, match="'x' no longer matches its pin"):
+        work.outcome()
+
+
+def test_other_inputs_on_the_command_line_get_a_baseline_of_their_own(work):
+    work.single(graphs.dense())
+    work.pin()
+    np.save("x.npy", np.full((1, 32), 0.5))
+    outcome = work.outcome("m", inputs=work.root / "x.npy")
+    assert outcome.is_right
+    assert not outcome.trial.entry.expectation.baseline.pinned
+
+
+def test_a_damaged_or_newer_pin_is_refused(work):
+    work.single(graphs.dense())
+    work.pin()
+    (outputs,) = work.root.glob("baselines/m/outputs-*")
+    outputs.write_bytes(outputs.read_bytes()[:-9])
+    with pytest.raises(InputError, match="damaged"):
+        work.outcome()
+    manifest = work.json("baselines/m/pin.json")
+    work.write("baselines/m/pin.json", json.dumps(manifest | {"format": 2}))
+    with pytest.raises(InputError, match="Upgrade inferpace"):
+        work.outcome()
+
+
+def test_a_mistake_in_one_model_pins_none(work):
+    work.write("cut.onnx", graphs.dense().SerializeToString()[:999])
+    work.single(graphs.dense(), keys="[models.cut]\npath = 'cut.onnx'")
+    with pytest.raises(InputError, match="truncated"):
+        work.pin()
+    assert not (work.root / "baselines").exists()

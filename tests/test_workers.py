@@ -1,0 +1,135 @@
+"""Crashes, hangs, turn-taking and the end of processes."""
+
+import os
+import signal
+import subprocess
+import time
+
+import psutil
+import pytest
+
+import graphs
+from conftest import BIN
+from inferpace.errors import Exit, Status
+from inferpace.workers.worker import Worker
+
+
+def wait_for(condition, seconds=60):
+    end = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < end, "waited in vain"
+        time.sleep(0.01)
+    return found
+
+
+def alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def spy(monkeypatch, before):
+    ask = Worker.ask
+
+    def asking(worker, command, *arguments):
+        before(psutil.Process(worker._process.pid), worker._process.args[3], command, arguments)
+        return ask(worker, command, *arguments)
+
+    monkeypatch.setattr(Worker, "ask", asking)
+
+
+def test_a_segfault_costs_one_cell(work, monkeypatch):
+    def strike(process, backend, command, _):
+        if (backend, command) == ("openvino", "time_calls"):
+            process.send_signal(signal.SIGSEGV)
+
+    spy(monkeypatch, strike)
+    work.single(graphs.dense())
+    run = work.run(only="latency,drift", quick=True)
+    crashed, *others = run.outcomes
+    assert (crashed.status, crashed.figures) == (Status.CRASHED, {})
+    assert "SIGSEGV" in crashed.reason
+    assert all(outcome.is_right and "latency" in outcome.figures for outcome in others)
+    assert run.exit is Exit.FAULT
+
+
+def test_a_hang_costs_one_cell(work):
+    work.write("hang.onnx", graphs.endless_loop())
+    work.write("fine.onnx", graphs.dense())
+    run = work.run(
+        "hang.onnx", "fine.onnx", backends=["onnxruntime"], only="latency", quick=True, timeout=4
+    )
+    assert [outcome.status for outcome in run.outcomes] == [Status.TIMEOUT, Status.OK]
+    assert run.exit is Exit.FAULT
+    assert not psutil.Process().children()
+
+
+def test_workers_take_turns_there_and_back_while_the_others_are_suspended(work, monkeypatch):
+    bursts = []
+
+    def watch(process, backend, command, arguments):
+        if (command, arguments[:1]) == ("time_calls", (0.02,)):
+            bursts.append(backend)
+            assert process.environ()["ORT_DISABLE_TELEMETRY"] == "1"
+            assert process.environ()["OPENVINO_TELEMETRY_OPTOUT"] == "1"
+            everyone = psutil.Process().children()
+            wait_for(lambda: {p.status() for p in everyone} == {psutil.STATUS_STOPPED})
+
+    spy(monkeypatch, watch)
+    work.single(graphs.dense())
+    work.run(only="latency", quick=True)
+    there = ["openvino", "onnxruntime", "opencv"]
+    assert bursts[:6] == there + there[::-1]
+
+
+def test_a_worker_imports_one_runtime_only(work, monkeypatch):
+    libraries = {}
+
+    def watch(process, backend, command, _):
+        if command == "effective":
+            libraries[backend] = " ".join(mapping.path for mapping in process.memory_maps())
+
+    spy(monkeypatch, watch)
+    work.single(graphs.dense())
+    work.run(only="memory", quick=True)
+    folders = {"openvino": "/openvino/", "onnxruntime": "/onnxruntime/", "opencv": "/cv2/"}
+    for backend, loaded in libraries.items():
+        found = [f for f in (*folders.values(), "/pydantic_core/", "/onnx/") if f in loaded]
+        assert found == [folders[backend]]
+    assert len(libraries) == 3
+
+
+@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGINT, signal.SIGTERM])
+def test_no_worker_outlives_the_command(work, ending):
+    work.single(graphs.dense())
+    command = [BIN / "inferpace", "run", "--only", "latency"]
+    variables = os.environ | {"TMPDIR": str(work.root)}
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=variables) as parent:
+
+        def suspended_workers():
+            workers = psutil.Process(parent.pid).children()
+            try:
+                stopped = sum(worker.status() == psutil.STATUS_STOPPED for worker in workers)
+            except psutil.NoSuchProcess:
+                return None
+            return workers if len(workers) == 3 and stopped >= 2 else None
+
+        workers = wait_for(suspended_workers)
+        parent.send_signal(ending)
+        assert "Traceback" not in parent.stderr.read()
+    assert parent.returncode != 0
+    wait_for(lambda: not any(map(alive, workers)), seconds=10)
+
+
+def test_a_second_measurement_waits_for_the_first(work):
+    from inferpace import machine
+
+    work.single(graphs.dense())
+    command = [BIN / "inferpace", "run", "--only", "memory", "--quick"]
+    with machine.exclusively(print):
+        second = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
+        assert "Waiting for another measurement" in second.stderr.readline()
+        assert second.poll() is None
+    second.communicate()
+    assert second.returncode == 0
