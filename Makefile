@@ -4,6 +4,8 @@ READY := .venv/.ready
 
 export OPENVINO_TELEMETRY_OPTOUT := 1
 export ORT_DISABLE_TELEMETRY := 1
+# Hundreds of short processes import the harness; each would compile it anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: bench test lint setup lock
 
