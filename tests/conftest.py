@@ -1,6 +1,5 @@
 import json
 import os
-import shutil
 import subprocess
 import sys
 import textwrap
@@ -11,10 +10,14 @@ import pytest
 from hypothesis import settings
 
 import inferpace  # noqa: F401 - turns telemetry off before any test imports a runtime
+from inferpace.errors import InputError
 from inferpace.machine import describe
 from inferpace.suite.project import Project
 from inferpace.workflows import pinning
+from inferpace.workflows.compare import compare, continuous
+from inferpace.workflows.init import initialise
 from inferpace.workflows.run import run
+from inferpace.workflows.runtimes import Runtimes
 from inferpace.workflows.selecting import Request
 
 ROOT = Path(__file__).parents[1]
@@ -29,7 +32,9 @@ class Silence:
 
     def expect(self, steps): ...
 
-    def advance(self): ...
+    def detail(self, remark): ...
+
+    def advance(self, steps=1): ...
 
 
 class Workspace:
@@ -62,6 +67,13 @@ class Workspace:
 
     def run(self, *models, only="drift", **options):
         return run(Request(models, only=only, **options), Silence())
+
+    def compare(self, *models, base=(), head=(), only="drift", **options):
+        return compare(Request(models, only=only, **options), list(base), list(head), Silence())
+
+    def continuous(self, base="HEAD~", head="HEAD", only="drift", accept=False, **options):
+        request = Request(only=only, **options)
+        return continuous(request, base, head, Silence(), accept_baseline=accept)
 
     def outcome(self, *models, backend="onnxruntime", **options):
         (outcome,) = self.run(*models, backends=[backend], **options).outcomes
@@ -104,12 +116,9 @@ class Workspace:
         return self.git("rev-parse", "HEAD")
 
     def track(self):
-        """Make it a repository with our asv set-up and pinned baselines, and commit."""
+        """Make it a repository that is ready for inferpace, and commit."""
         self.git("init", "--quiet")
-        shutil.copy(ROOT / "asv.conf.json", self.root)
-        shutil.copytree(ROOT / "benchmarks", self.root / "benchmarks")
-        self.write(".gitignore", "results/\n.asv/\n__pycache__/\n")
-        self.pin()
+        initialise(Request(), Silence())
         return self.commit("first")
 
     def json(self, name):
@@ -130,6 +139,15 @@ def private_cache(tmp_path_factory):
         wheels = subprocess.check_output([find_uv_bin(), "cache", "dir"], text=True).strip()
         patch.setenv("UV_CACHE_DIR", wheels)
         yield
+
+
+@pytest.fixture(scope="session")
+def old_python(private_cache):
+    """The interpreter of an environment with ONNX Runtime 1.18.0."""
+    try:
+        return Runtimes().with_side(["onnxruntime==1.18.0"]).interpreter("onnxruntime", print).path
+    except InputError as error:
+        pytest.skip(f"old releases cannot be had here: {error}")
 
 
 @pytest.fixture

@@ -163,6 +163,16 @@ def antialiased_resize():
     )
 
 
+def padded_max_pool():
+    """ONNX Runtime 1.20 to 1.23 merge the zero padding into the pooling, which ignores it."""
+    return model(
+        [node("Pad", "x margins", "p"), node("MaxPool", "p", "y", kernel_shape=[2, 2])],
+        {"x": [1, 4, 6, 6]},
+        {"y": [1, 4, 7, 7]},
+        {"margins": np.array([0, 0, 1, 1] * 2)},
+    )
+
+
 def unary(op, **attributes):
     return model([node(op, "x", "y", **attributes)], {"x": [1, 16]}, {"y": [1, 16]})
 

@@ -1,8 +1,12 @@
 """The real asv, with no wrapper, on one cell."""
 
+import subprocess
+
 import pytest
 
 import graphs
+from conftest import BIN
+from inferpace import machine
 
 TOP = "backends = ['onnxruntime']\nthreads = 1"
 
@@ -42,7 +46,7 @@ def test_check_run_and_publish(tracked):
 
 def test_continuous_passes_an_empty_commit(tracked):
     tracked.commit()
-    assert continuous(tracked, "latency|drift", "--factor", "1.3").returncode == 0
+    assert continuous(tracked, "latency|broken|max_abs", "--factor", "1.3").returncode == 0
 
 
 def test_continuous_fails_a_model_that_is_twice_as_slow(tracked):
@@ -74,3 +78,109 @@ def test_a_commit_without_a_pin_cannot_pass(tracked):
     done = continuous(tracked, "broken")
     assert done.returncode == 2
     assert "inferpace baseline pin" in done.stdout
+
+
+def test_drift_passes_a_change_of_runtime_that_only_changes_rounding(work, old_python):
+    work.single(graphs.attention(), top=TOP)
+    work.track()
+    work.write("runtimes.txt", "onnxruntime==1.18.0")
+    work.commit()
+    assert continuous(work, "max_abs|cosine|broken").returncode == 0
+    errors = {
+        work.json(file)["results"]["drift.Drift.track_max_abs"][0][0]
+        for file in work.root.glob("results/*/*-asv-*.json")
+    }
+    assert max(errors) > 1.1 * min(errors), "without an error bar, asv would have failed one way"
+    assert work.asv("continuous", "-b", "max_abs|cosine", "HEAD", "HEAD~").returncode == 0
+
+
+def test_infinite_outputs_fail_and_are_never_stored(tracked):
+    tracked.write("m.onnx", graphs.scaled(graphs.residual(8), float("inf")))
+    tracked.commit()
+    done = continuous(tracked, "broken|max_abs")
+    assert (done.returncode, flagged(done)) == (1, {"broken"})
+    assert not any("Infinity" in file.read_text() for file in tracked.root.glob("results/*/*"))
+
+
+def test_nan_outputs_fail(tracked):
+    tracked.write("m.onnx", graphs.scaled(graphs.residual(8), float("nan")))
+    tracked.commit()
+    assert flagged(continuous(tracked, "broken")) == {"broken"}
+
+
+def test_a_removed_runtime_is_gone_and_its_cell_fails(work):
+    work.single(graphs.dense(), top="backends = ['onnxruntime', 'opencv']")
+    work.track()
+    work.write("runtimes.txt", "onnxruntime")
+    work.commit()
+    done = continuous(work, "broken")
+    assert done.returncode == 1
+    assert [row for row in done.stdout.splitlines() if row.startswith("| +") and "opencv" in row]
+
+
+def test_models_keep_their_names_and_stale_cells_are_not_judged(work):
+    entry = "[models.{0}]\npath = '{0}.onnx'\n".format
+    for name in "ab":
+        work.write(f"{name}.onnx", graphs.dense())
+    work.suite(f"{TOP}\n{entry('a')}{entry('b')}")
+    work.track()
+    work.suite(f"{TOP}\n{entry('b')}{entry('a')}")
+    work.write("a.onnx", graphs.dense(seed=1))
+    work.commit()
+    (row,) = [r for r in continuous(work, "broken").stdout.splitlines() if r.startswith("| +")]
+    assert "track_broken('a'" in row
+    assert continuous(work, r"broken\('b'").returncode == 0
+
+
+def test_a_crash_in_one_round_is_not_forgotten_in_the_next(tracked, monkeypatch):
+    # Python imports this into every process. It kills the first worker only.
+    hit = repr(str(tracked.root / "hit"))
+    trap = f"""
+        import os, sys
+        if "child.py" in " ".join(sys.orig_argv) and not os.path.exists({hit}):
+            open({hit}, "w").close()
+            os.abort()
+    """
+    monkeypatch.setenv("PYTHONPATH", str(tracked.write("trap/sitecustomize.py", trap).parent))
+    tracked.suite("backends = ['onnxruntime', 'opencv']\n[models.m]\npath = 'm.onnx'")
+    tracked.commit()
+    tracked.asv("run", "-b", "latency", "-a", "rounds=2")
+    (file,) = tracked.root.glob("results/*/*-asv-*.json")
+    crashed, fine = tracked.json(file)["results"]["latency.Latency.track_latency"][0]
+    assert crashed is None and fine > 0
+
+
+def test_quick_leaves_real_results_alone(tracked):
+    tracked.asv("run", "-b", "memory")
+    (real,) = tracked.root.glob("results/*/*-asv-py*.json")
+    before = real.read_bytes()
+    assert tracked.asv("run", "--quick", "-b", "memory").returncode == 0
+    assert real.read_bytes() == before
+    assert list(tracked.root.glob("results/*/*-asv-quick-*.json"))
+
+
+def test_six_rounds_are_refused(tracked):
+    done = tracked.asv("run", "-a", "rounds=6")
+    assert done.returncode == 1
+    assert "exactly 6 rounds" in done.stdout
+
+
+def test_asv_waits_for_another_measurement(tracked):
+    with machine.exclusively(print):
+        waiting = subprocess.Popen([BIN / "asv", "check"], stdout=subprocess.PIPE, text=True)
+        assert any("Waiting for another measurement" in line for line in waiting.stdout)
+        assert waiting.poll() is None
+    waiting.communicate()
+    assert waiting.returncode == 0
+
+
+def test_a_comment_in_a_benchmark_keeps_its_history(tracked):
+    def versions():
+        tracked.asv("run", "-b", "just-discover")
+        listed = tracked.json("results/benchmarks.json")
+        return {name: b["version"] for name, b in listed.items() if name != "version"}
+
+    before = versions()
+    source = tracked.root / "benchmarks/latency.py"
+    source.write_text(source.read_text() + "    # A remark.\n")
+    assert versions() == before == dict.fromkeys(before, "1")

@@ -57,6 +57,15 @@ def test_a_replaced_model_is_judged_by_the_old_pin(work):
     assert pinned.items() <= work.contents().items()
 
 
+def test_swapping_in_a_quantised_file_does_not_widen_its_own_tolerance(work):
+    work.single(graphs.dense())
+    work.pin()
+    quantize_dynamic("m.onnx", "m.onnx")
+    assert work.outcome().status is Status.DRIFTED
+    work.suite("[models.m]\npath = 'm.onnx'\nprecision = 'int8'")
+    assert work.outcome().is_right
+
+
 def test_the_tolerance_that_a_failure_prints_passes(work):
     work.single(graphs.dense())
     work.pin()

@@ -1,9 +1,13 @@
-"""When and how `inferpace run` writes asv's files."""
+"""When and how `inferpace run` and `inferpace history` write asv's files."""
 
 import pytest
 from asv.results import iter_results
 
 import graphs
+from conftest import Silence
+from inferpace.errors import Exit
+from inferpace.workflows.history import fill_history
+from inferpace.workflows.selecting import Request
 
 TOP = "backends = ['onnxruntime', 'opencv']\nthreads = 1"
 
@@ -58,3 +62,52 @@ def test_changed_results_and_stray_files_do_not_count(tracked):
     tracked.write("results/note.txt", "b")
     tracked.write("scribble.py", "")
     assert tracked.run(backends=["opencv"]).commit == commit
+
+
+def fill(revisions, only="drift"):
+    return fill_history(Request(only=only), revisions, Silence())
+
+
+def test_history_measures_each_commit_as_it_was_and_resumes(work):
+    work.git("init", "--quiet")
+    work.commit("before the suite")
+    work.single(graphs.dense(), top=TOP)
+    good = work.track()
+    work.write("m.onnx", graphs.dense(seed=1))
+    bad = work.commit()
+    work.write("m.onnx", b"uncommitted")
+    assert fill(good).exit is Exit.OK
+    filled = fill("HEAD")
+    assert [(visit.remark, len(visit.outcomes)) for visit in filled.visits] == [
+        ("before the suite", 0),
+        (None, 0),
+        (None, 2),
+    ]
+    assert filled.exit is Exit.FAULT
+    params = work.json("results/benchmarks.json")["drift.Drift.track_broken"]["params"]
+    broken = {
+        results.commit_hash: results.get_result_value("drift.Drift.track_broken", params)
+        for results in iter_results("results")
+    }
+    assert broken == {good: [0, 0], bad: [1, 1]}
+    assert not any(visit.outcomes for visit in fill("HEAD").visits)
+
+
+def test_history_steps_over_a_broken_commit_and_keeps_a_removed_models_values(tracked):
+    first = tracked.git("rev-parse", "HEAD")
+    tracked.write("n.onnx", graphs.dense(seed=1))
+    both = f"{TOP}\n[models.m]\npath = 'm.onnx'\n[models.n]\npath = 'n.onnx'"
+    tracked.suite(both)
+    tracked.pin("n")
+    second = tracked.commit()
+    fill_history(Request(["m"], only="drift"), f"{first}..", Silence())
+    tracked.suite("not TOML")
+    tracked.commit()
+    tracked.suite(f"{TOP}\n[models.n]\npath = 'n.onnx'")
+    filled = fill(f"{first}..")
+    assert filled.exit is Exit.NO_ANSWER
+    assert "inferpace.toml is not valid TOML" in filled.visits[1].unanswered[0]
+    (results,) = iter_results("results")
+    params = results.get_result_params("drift.Drift.track_broken")
+    assert (results.commit_hash, params[0]) == (second, ["'n'", "'m'"])
+    assert results.get_result_value("drift.Drift.track_broken", params) == [0] * 4

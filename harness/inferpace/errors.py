@@ -1,6 +1,7 @@
 """The two ways in which work stops: the user must mend something, or one cell has no numbers."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 from enum import IntEnum, StrEnum
 
@@ -10,6 +11,10 @@ class Exit(IntEnum):
     FAULT = 1
     MISTAKE = 2
     NO_ANSWER = 3
+
+    @classmethod
+    def of(cls, fault: bool, unanswered: bool) -> "Exit":
+        return cls.FAULT if fault else cls.NO_ANSWER if unanswered else cls.OK
 
 
 class Status(StrEnum):
@@ -40,6 +45,15 @@ class CellFailure(Exception):
         super().__init__(reason)
         self.status = status
         self.reason = reason
+
+
+@contextmanager
+def about(model: str) -> Iterator[None]:
+    """Say which model a mistake is in."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{model}: {error}") from None
 
 
 def unavailable(reason: str) -> CellFailure:

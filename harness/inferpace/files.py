@@ -43,12 +43,11 @@ def require_content(path: Path) -> None:
             raise InputError(f"{path} is a Git LFS pointer, not the file. Run `git lfs pull`.")
 
 
-def require_writable(*paths: Path | None) -> None:
+def require_writable(path: Path) -> None:
     """Refuse now what would otherwise fail after all the measuring."""
-    for path in filter(None, paths):
-        folder = next(parent for parent in path.absolute().parents if parent.exists())
-        if path.is_dir() or not (folder.is_dir() and os.access(folder, os.W_OK)):
-            raise InputError(f"Cannot write the file {path}. Choose another place.")
+    nearest = next(place for place in (path, *path.absolute().parents) if place.exists())
+    if nearest.is_dir() == (nearest == path) or not os.access(nearest, os.W_OK):
+        raise InputError(f"Cannot write the file {path}. Choose another place.")
 
 
 @contextmanager

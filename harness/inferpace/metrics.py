@@ -15,6 +15,21 @@ class Part(StrEnum):
 
 
 @dataclass(frozen=True)
+class Gate:
+    """The change that a comparison lets pass by default: a share, and at least an amount."""
+
+    share: float
+    floor: float = 0
+    decisive: bool = False
+    """Whether a comparison goes on until this metric's verdict is known."""
+
+
+_SPEED = Gate(0.03, decisive=True)
+_START = Gate(0.2, floor=0.01)
+_SIZE = Gate(0.1, floor=5e6)
+
+
+@dataclass(frozen=True)
 class Metric:
     """A figure of a cell. Lower is always better, since asv knows no other direction."""
 
@@ -22,6 +37,8 @@ class Metric:
     title: str
     unit: str
     part: Part
+    gate: Gate | None = None
+    """None: shown, never gated."""
     version: int = 1
     """Raised when the method changes, so that asv never compares across the change."""
 
@@ -31,26 +48,26 @@ class Metric:
 
 
 READ = Metric("read", "Reading the file", "seconds", Part.COMPILE)
-COMPILE = Metric("compile", "From file to compiled model", "seconds", Part.COMPILE)
-FIRST_RESULT = Metric("first_result", "From file to first result", "seconds", Part.COMPILE)
+COMPILE = Metric("compile", "From file to compiled model", "seconds", Part.COMPILE, _START)
+FIRST_RESULT = Metric("first_result", "From file to first result", "seconds", Part.COMPILE, _START)
 COMPILE_CACHED = Metric("compile_cached", "Compile from the cache", "seconds", Part.COMPILE)
 
-LATENCY = Metric("latency", "Median latency", "seconds", Part.LATENCY)
+LATENCY = Metric("latency", "Median latency", "seconds", Part.LATENCY, _SPEED)
 LATENCY_P90 = Metric("latency_p90", "90th percentile of latency", "seconds", Part.LATENCY)
 LATENCY_P95 = Metric("latency_p95", "95th percentile of latency", "seconds", Part.LATENCY)
 LATENCY_P99 = Metric("latency_p99", "99th percentile of latency", "seconds", Part.LATENCY)
 
 THROUGHPUT_SYNC = Metric(
-    "throughput_sync", "Time per inference, one at a time", "seconds", Part.THROUGHPUT
+    "throughput_sync", "Time per inference, one at a time", "seconds", Part.THROUGHPUT, _SPEED
 )
 THROUGHPUT_ASYNC = Metric(
-    "throughput_async", "Time per inference, several in flight", "seconds", Part.THROUGHPUT
+    "throughput_async", "Time per inference, several in flight", "seconds", Part.THROUGHPUT, _SPEED
 )
 LATENCY_LOADED = Metric(
     "latency_loaded", "Median latency with several in flight", "seconds", Part.THROUGHPUT
 )
 
-MEMORY = Metric("memory", "Peak memory added", "bytes", Part.MEMORY)
+MEMORY = Metric("memory", "Peak memory added", "bytes", Part.MEMORY, _SIZE)
 
 DRIFT_MAX_ABS = Metric("drift_max_abs", "Largest absolute error", "error", Part.DRIFT)
 DRIFT_MEAN_ABS = Metric("drift_mean_abs", "Mean absolute error", "error", Part.DRIFT)

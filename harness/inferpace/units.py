@@ -17,6 +17,15 @@ def megabytes(size: float) -> str:
     return f"{size / 1e9:.1f} GB" if size >= 1e10 else f"{size / 1e6:.0f} MB"
 
 
+def percent(ratio: float) -> str:
+    change = 100 * (ratio - 1)
+    return f"{change:+.0f}%" if abs(change) >= 9.95 else f"{change:+.1f}%"
+
+
+def error(value: float) -> str:
+    return f"{value:.1e}" if value else "0"
+
+
 def digits(value: float) -> str:
     """Three significant digits, or all those before the point."""
     return f"{value:.0f}" if value >= 99.95 else f"{value:#.3g}"

@@ -20,14 +20,21 @@ from asv.console import log
 from asv.environment import Environment
 
 from inferpace import machine
+from inferpace.asv_driver import guards
 from inferpace.asv_driver.stage import STAGE_VARIABLE, Axes, Stage
 from inferpace.errors import InputError
-from inferpace.git import Repository
-from inferpace.suite.project import SUITE_FILE, Project
-from inferpace.workflows.commits import project_at
+from inferpace.suite.project import SUITE_FILE
+from inferpace.workflows.commits import Commits
 
 _STAGES_KEPT = 2
 """`asv continuous` goes back and forth between two commits."""
+
+
+def setup() -> None:
+    """asv calls this once it has imported the plug-in."""
+    arguments = guards.invocation()
+    guards.refuse_blind_rounds(arguments)
+    guards.judge_only_selected_cells(arguments)
 
 
 class InferpaceEnvironment(Environment):  # type: ignore[misc]
@@ -44,8 +51,10 @@ class InferpaceEnvironment(Environment):  # type: ignore[misc]
             )
         self._stages: dict[str, Stage] = {}
         self._held: ExitStack | None = None
-        self._root = Path.cwd()
-        self._requirements = {"driver": "asv"}  # Keeps its graphs apart from the command line's.
+        # The driver's name keeps its files and graphs apart from the command line's, and keeps
+        # `--quick` from overwriting real results.
+        quick = getattr(guards.invocation(), "quick", False)
+        self._requirements = {"driver": "asv-quick" if quick else "asv"}
         super().__init__(conf, python, self._requirements, tagged_env_vars)
 
     def __getstate__(self) -> object:
@@ -53,7 +62,9 @@ class InferpaceEnvironment(Environment):  # type: ignore[misc]
 
     @property
     def name(self) -> str:
-        return "-".join(["asv", f"py{self.python}", *map("".join, sorted(self.env_vars.items()))])
+        variables = map("".join, sorted(self.env_vars.items()))
+        words = [self._requirements["driver"], f"py{self.python}", *variables]
+        return str(util.sanitize_filename("-".join(words)))
 
     @property
     def installed_commit_hash(self) -> str | None:
@@ -67,7 +78,8 @@ class InferpaceEnvironment(Environment):  # type: ignore[misc]
         if self._held:
             return
         try:
-            self._axes = Axes.of(Project.load(self._root / SUITE_FILE))
+            self._commits = Commits.here(Path(SUITE_FILE))
+            self._axes = Axes.of(self._commits.working_tree)
         except InputError as error:
             raise util.UserError(str(error)) from None
         self._held = ExitStack()
@@ -91,8 +103,7 @@ class InferpaceEnvironment(Environment):  # type: ignore[misc]
         """A commit that cannot be prepared still gets a stage, whose benchmarks fail with why."""
         folder = Path(tempfile.mkdtemp(dir=self._scratch))
         try:
-            repository = Repository.required(self._root)
-            project = project_at(repository, commit, self._root / SUITE_FILE, folder / "tree")
+            project = self._commits.project(commit, folder / "tree")
             stage = Stage.prepare(project, self._axes, folder, log.info)
         except InputError as error:
             stage = Stage(folder, self._axes, mistakes=dict.fromkeys(self._axes.models, str(error)))

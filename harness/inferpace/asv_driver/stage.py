@@ -9,10 +9,11 @@ from pydantic import TypeAdapter
 
 from inferpace.cells import Cell
 from inferpace.errors import CellFailure, InputError, Status
-from inferpace.suite.project import Project
+from inferpace.suite.project import Project, require_models
 from inferpace.workers.trial import Entry, Trial
-from inferpace.workflows.preparing import Preparer
 from inferpace.workflows.runtimes import Announce
+from inferpace.workflows.selecting import Request, select
+from inferpace.workflows.sides import Side
 
 STAGE_VARIABLE = "INFERPACE_STAGE"
 _FILE = "stage.json"
@@ -29,8 +30,7 @@ class Axes:
     @classmethod
     def of(cls, project: Project) -> Self:
         suite = project.suite
-        if not suite.models:
-            raise InputError(f"{project.suite_file} lists no models. Add one under [models.NAME].")
+        require_models([], project)
         return cls(list(suite.models), suite.backends, suite.devices)
 
 
@@ -46,10 +46,12 @@ class Stage:
     @classmethod
     def prepare(cls, project: Project, axes: Axes, folder: Path, announce: Announce) -> Self:
         """Look each of the axes' models up by name in the commit's own suite."""
-        stage, preparer = cls(folder, axes), Preparer(project, folder, announce, judged=False)
-        for model in filter(project.suite.models.__contains__, axes.models):
+        models = [model for model in axes.models if model in project.suite.models]
+        selection = select(project, Request(backends=axes.backends, devices=axes.devices), models)
+        stage, side = cls(folder, axes), Side.of("", selection, folder, announce, judged=False)
+        for model in models:
             try:
-                trials = preparer.trials(model, axes.backends, axes.devices)
+                trials = side.trials(model)
             except InputError as error:
                 stage.mistakes[model] = str(error)
                 continue

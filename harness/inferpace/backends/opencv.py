@@ -91,8 +91,7 @@ class _Net:
                 getattr(self._net, method)(job.options[option])
 
     def bind(self, feed: Tensors) -> Call:
-        # Up to 4.10 a plain 3-D array is taken for an image with channels.
-        blobs = [(cv2.Mat(array, wrap_channels=False), name) for name, array in feed.items()]
+        blobs = [(_as_blob(array), name) for name, array in feed.items()]
         # Without names, 4.x returns the outputs in alphabetical order.
         net, names = self._net, list(self._ranks)
 
@@ -113,6 +112,11 @@ class _Net:
 
     def placements(self) -> set[str]:
         return set(re.findall(r"\b(?:OCV|CUDA)/[A-Z0-9_]+", self._net.dump()))
+
+
+def _as_blob(array: Array) -> Array:
+    """Up to 4.10, a plain 3-D array is taken for an image with channels."""
+    return cv2.Mat(array, wrap_channels=False) if array.ndim == 3 else array
 
 
 def _with_rank(array: Array, rank: int | None) -> Array:

@@ -2,11 +2,13 @@
 
 import signal
 import sys
+from functools import partial
 from typing import Annotated
 
 import typer
 
 from inferpace.cli import options
+from inferpace.cli.performing import gate, perform, request_from
 from inferpace.errors import Exit, InputError
 
 app = typer.Typer(
@@ -51,48 +53,163 @@ def run(
     threads: options.Threads = None,
     timeout: options.Timeout = None,
     only: options.Only = None,
+    runtimes: options.With = None,
     quick: options.Quick = False,
     json: options.Json = None,
 ) -> None:
     """Measure the speed and drift of models on every backend."""
-    from inferpace.cli import run_view, terminal
-    from inferpace.files import require_writable
+    from inferpace.cli import run_view
     from inferpace.workflows import run as workflow
-    from inferpace.workflows.selecting import Request
 
-    request = Request(
-        models or [],
-        suite,
-        backends or [],
-        devices or [],
-        shape,
-        inputs,
-        threads,
-        timeout,
-        only,
-        quick,
-    )
-    require_writable(json)
+    perform(partial(workflow.run, request_from(locals())), run_view.show, json)
+
+
+@app.command()
+def compare(
+    models: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[MODEL]...",
+            help="BASE and HEAD files; or, with --base or --head, the models to run under both.",
+        ),
+    ] = None,
+    base: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="SIDE", help="onnxruntime==1.20.1, a wheel, or an interpreter's path."
+        ),
+    ] = None,
+    head: Annotated[
+        list[str] | None,
+        typer.Option(metavar="SIDE", help="The same. Left out, either is the current runtimes."),
+    ] = None,
+    suite: options.Suite = None,
+    backends: options.Backends = None,
+    devices: options.Devices = None,
+    shape: options.Shape = None,
+    inputs: options.Inputs = None,
+    runtimes: options.With = None,
+    threads: options.Threads = None,
+    timeout: options.Timeout = None,
+    only: options.Only = None,
+    thresholds: options.Threshold = None,
+    budget: options.Budget = None,
+    json: options.Json = None,
+    markdown: options.Markdown = None,
+    junit: options.Junit = None,
+) -> None:
+    """Say whether one model file, or one runtime, is worse than another."""
+    from inferpace.workflows import compare as workflow
+
+    request = request_from(locals())
+    gate(partial(workflow.compare, request, base or [], head or []), json, markdown, junit)
+
+
+@app.command()
+def continuous(
+    base: Annotated[str, typer.Argument(help="The commit to compare against.")],
+    head: Annotated[
+        str | None, typer.Argument(help="Default: the working tree, committed or not.")
+    ] = None,
+    accept_baseline: Annotated[
+        bool, typer.Option("--accept-baseline", help="Judge the head by its own pins and limits.")
+    ] = False,
+    models: options.Named = None,
+    suite: options.Suite = None,
+    backends: options.Backends = None,
+    devices: options.Devices = None,
+    threads: options.Threads = None,
+    timeout: options.Timeout = None,
+    only: options.Only = None,
+    thresholds: options.Threshold = None,
+    budget: options.Budget = None,
+    json: options.Json = None,
+    markdown: options.Markdown = None,
+    junit: options.Junit = None,
+) -> None:
+    """Say whether a commit is worse than another: the gate for CI."""
+    from inferpace.workflows import compare as workflow
+
+    request = request_from(locals())
+    comparing = partial(workflow.continuous, request, base, head, accept_baseline=accept_baseline)
+    gate(comparing, json, markdown, junit)
+
+
+@app.command()
+def history(
+    revisions: Annotated[
+        str, typer.Argument(metavar="RANGE", help="v1.0..main, or HEAD for every commit.")
+    ],
+    models: options.Named = None,
+    suite: options.Suite = None,
+    backends: options.Backends = None,
+    devices: options.Devices = None,
+    timeout: options.Timeout = None,
+    only: options.Only = None,
+    json: options.Json = None,
+) -> None:
+    """Measure the commits that have no results yet."""
+    from inferpace.cli import history_view
+    from inferpace.workflows.history import fill_history
+
+    perform(partial(fill_history, request_from(locals()), revisions), history_view.show, json)
+
+
+@app.command()
+def bisect(
+    good: Annotated[str, typer.Argument(help="A commit, or a release: onnxruntime==1.18.0.")],
+    bad: Annotated[str, typer.Argument(help="A later commit, or another release.")],
+    models: options.Models = None,
+    suite: options.Suite = None,
+    backends: options.Backends = None,
+    devices: options.Devices = None,
+    shape: options.Shape = None,
+    inputs: options.Inputs = None,
+    threads: options.Threads = None,
+    timeout: options.Timeout = None,
+    only: options.Only = None,
+    thresholds: options.Threshold = None,
+    budget: options.Budget = None,
+    json: options.Json = None,
+) -> None:
+    """Find the first commit or release with a slowdown, drift or crash."""
+    from inferpace.cli import comparison_view
+    from inferpace.workflows import bisect as workflow
+
+    searching = partial(workflow.bisect, request_from(locals()), good, bad)
+    perform(searching, comparison_view.show_bisection, json)
+
+
+@app.command()
+def init(
+    models: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[MODEL]...", help="ONNX or IR files. None: all in the repository."),
+    ] = None,
+    backends: options.Backends = None,
+    devices: options.Devices = None,
+    shape: options.Shape = None,
+    inputs: options.Inputs = None,
+) -> None:
+    """Make this git repository ready, overwriting nothing."""
+    from inferpace.cli import pins_view, terminal
+    from inferpace.workflows.init import initialise
+
+    request = request_from(locals())
     with terminal.progress() as progress:
-        result = workflow.run(request, progress)
-    run_view.show(result)
-    if json:
-        terminal.write_json(json, result.to_json())
+        result = initialise(request, progress)
+    pins_view.show_initialised(result)
     raise typer.Exit(result.exit)
 
 
 @app.command("devices")
 def list_devices(suite: options.Suite = None, json: options.Json = None) -> None:
     """List what can run here, and what would disturb a measurement."""
-    from inferpace.cli import devices_view, terminal
+    from inferpace.cli import devices_view
     from inferpace.suite.project import Project
     from inferpace.workflows.devices import survey
 
-    with terminal.progress() as progress:
-        result = survey(Project.find(suite), progress)
-    devices_view.show(result)
-    if json:
-        terminal.write_json(json, result.to_json())
+    perform(partial(survey, Project.find(suite)), devices_view.show, json)
 
 
 @baseline.command()

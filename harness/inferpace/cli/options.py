@@ -51,3 +51,27 @@ Quick = Annotated[bool, Option("--quick", help="A first look, with no uncertaint
 Json = Annotated[
     Path | None, Option("--json", metavar="FILE", help="Also write the results to this file.")
 ]
+With = Annotated[
+    list[str] | None,
+    Option("--with", metavar="SIDE", help="Run under other requirements or another interpreter."),
+]
+Named = Annotated[
+    list[str] | None,
+    Option("--model", metavar="NAME", help="Only this model of the suite. Repeatable."),
+]
+Threshold = Annotated[
+    list[str] | None,
+    Option(
+        "--threshold",
+        metavar="SIZE",
+        help="The change that counts: 5%, or memory=20%. Default: 3%.",
+    ),
+]
+Budget = Annotated[
+    float | None,
+    Option("--budget", metavar="SECONDS", min=1, help="The time for one cell. Default: 120."),
+]
+Markdown = Annotated[
+    Path | None, Option("--markdown", metavar="FILE", help="Write a summary for a pull request.")
+]
+Junit = Annotated[Path | None, Option("--junit", metavar="FILE", help="Write a JUnit test report.")]

@@ -1,8 +1,9 @@
-"""The table of `inferpace baseline`."""
+"""What `inferpace baseline` and `inferpace init` print."""
 
 from collections.abc import Iterable
 
-from inferpace.cli.terminal import console, table
+from inferpace.cli.terminal import console, say, table
+from inferpace.workflows.init import Initialised
 from inferpace.workflows.pinning import PinReport
 
 
@@ -11,3 +12,16 @@ def show(reports: Iterable[PinReport]) -> None:
     for report in reports:
         grid.add_row(report.model, report.state, "\n".join(report.details))
     console().print(grid)
+
+
+def show_initialised(result: Initialised) -> None:
+    if result.pins:
+        show(result.pins)
+        print()
+    if result.written:
+        say(f"Wrote in {result.root}: {', '.join(result.written)}")
+    if result.kept:
+        say(f"Kept as they were: {', '.join(result.kept)}")
+    for advice in result.advice:
+        say(advice, "yellow")
+    say("Commit these files. `inferpace continuous HEAD` then judges what you change.")

@@ -2,14 +2,13 @@
 
 import math
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from itertools import groupby
 
 from rich.text import Text
 
 from inferpace import metrics, units
-from inferpace.cells import Cell
-from inferpace.cli.terminal import console, say, table
+from inferpace.cli.terminal import console, say, say_remarks, table
 from inferpace.errors import Status
 from inferpace.estimates import Estimate
 from inferpace.metrics import Metric
@@ -23,7 +22,7 @@ _COLUMNS: list[tuple[str, Metric, Callable[[Estimate], str]]] = [
     ("async/s", metrics.THROUGHPUT_ASYNC, lambda e: units.rate(e.value) + _spread(e)),
     ("first", metrics.FIRST_RESULT, lambda e: units.duration(e.value)),
     ("memory", metrics.MEMORY, lambda e: units.megabytes(e.value)),
-    ("drift", metrics.DRIFT_MAX_ABS, lambda e: f"{e.value:.1e}" if e.value else "0"),
+    ("drift", metrics.DRIFT_MAX_ABS, lambda e: units.error(e.value)),
 ]
 _LEGEND = {
     "*": "* fastest right",
@@ -48,7 +47,7 @@ def show(run: Run) -> None:
                 for _, metric, render in columns
             ]
             where = f"{mark} {outcome.cell.backend} {outcome.cell.device}"
-            grid.add_row(where, *figures, styled(outcome.status))
+            grid.add_row(where, *figures, _styled(outcome.status))
             shown |= {mark, *"".join(figures)}
     console().print(grid)
     if legend := [text for key, text in _LEGEND.items() if key in shown]:
@@ -65,19 +64,8 @@ def show(run: Run) -> None:
     say(f"Saved to {os.path.relpath(run.record)} ({kept})", "dim")
 
 
-def styled(status: Status) -> Text:
+def _styled(status: Status) -> Text:
     return Text(status, "green" if status is Status.OK else "red" if status.is_fault else "yellow")
-
-
-def say_remarks(remarks: Iterable[tuple[Cell, str]], cells: Sequence[Cell]) -> None:
-    """A line for each, or one for a model if it holds for all of that model's cells."""
-    alike: dict[tuple[str, str], list[Cell]] = {}
-    for cell, remark in remarks:
-        alike.setdefault((cell.model, remark), []).append(cell)
-    for (model, remark), concerned in alike.items():
-        whole = len(concerned) == sum(cell.model == model for cell in cells) > 1
-        for subject in [model] if whole else concerned:
-            say(f"{subject}: {remark}")
 
 
 def _spread(estimate: Estimate) -> str:

@@ -1,9 +1,7 @@
 """The consoles, the progress bar and the look of tables."""
 
-import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 
 from rich import box
 from rich import progress as bars
@@ -11,7 +9,7 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from inferpace.files import write_text
+from inferpace.cells import Cell
 from inferpace.workflows.progress import Progress
 
 WIDTH = 100
@@ -39,8 +37,15 @@ def say(text: str, style: str = "") -> None:
     console().print(Text(text, style), soft_wrap=True)
 
 
-def write_json(path: Path, content: Mapping[str, object]) -> None:
-    write_text(path, json.dumps(content, indent=2, allow_nan=False) + "\n")
+def say_remarks(remarks: Iterable[tuple[Cell, str]], cells: Sequence[Cell]) -> None:
+    """A line for each, or one for a model if it holds for all of that model's cells."""
+    alike: dict[tuple[str, str], list[Cell]] = {}
+    for cell, remark in remarks:
+        alike.setdefault((cell.model, remark), []).append(cell)
+    for (model, remark), concerned in alike.items():
+        whole = len(concerned) == sum(cell.model == model for cell in cells) > 1
+        for subject in [model] if whole else concerned:
+            say(f"{subject}: {remark}")
 
 
 class _Bar:
@@ -48,18 +53,21 @@ class _Bar:
 
     def __init__(self, bar: bars.Progress) -> None:
         self._bar = bar
-        self._task = bar.add_task("Starting", total=None)
+        self._task = bar.add_task("Starting", total=None, detail="")
 
     def announce(self, activity: str) -> None:
-        self._bar.update(self._task, description=activity, refresh=True)
+        self._bar.update(self._task, description=activity, detail="", refresh=True)
         if self._bar.disable:
             self._bar.console.print(activity, soft_wrap=True)
 
-    def expect(self, steps: int) -> None:
-        self._bar.update(self._task, total=steps, refresh=True)
+    def detail(self, remark: str) -> None:
+        self._bar.update(self._task, detail=remark, refresh=True)
 
-    def advance(self) -> None:
-        self._bar.update(self._task, advance=1, refresh=True)
+    def expect(self, steps: int) -> None:
+        self._bar.update(self._task, total=steps, completed=0, refresh=True)
+
+    def advance(self, steps: float = 1) -> None:
+        self._bar.update(self._task, advance=steps, refresh=True)
 
 
 @contextmanager
@@ -69,7 +77,7 @@ def progress() -> Iterator[Progress]:
         bars.TextColumn("{task.description}", markup=False),
         bars.BarColumn(),
         bars.TaskProgressColumn(),
-        bars.TimeElapsedColumn(),
+        bars.TextColumn("{task.fields[detail]}", markup=False),
         console=errors,
         auto_refresh=False,
         transient=True,

@@ -11,6 +11,7 @@ from inferpace.drift.noise import OutputNoise
 from inferpace.drift.padding import without_padding
 from inferpace.drift.tolerance import Tolerance, tolerance_for, weakness
 from inferpace.errors import InputError, suggest
+from inferpace.metrics import DRIFT_MAX_ABS
 from inferpace.suite.schema import ToleranceRule
 from inferpace.tensors import Tensors, read_series
 
@@ -21,6 +22,8 @@ class Manifest:
 
     format: Literal[1]
     model_sha256: str
+    precision: Precision
+    """As found in the model's graph."""
     runtime: str
     cpu: str
     samples: int
@@ -92,6 +95,18 @@ class Expectation:
     ) -> Iterator[tuple[Tensors, Tensors]]:
         pairs = zip(_endless(self.baseline.outputs), read_series(results), strict=False)
         return pairs if precision is Precision.F32 else without_padding(pairs, _endless(inputs))
+
+
+def compare_baselines(old: Baseline, new: Baseline) -> str:
+    """How far the new one is from the old, as the end of a sentence about the new one."""
+    if old.manifest.inputs_sha256 != new.manifest.inputs_sha256:
+        return "is for other inputs"
+    pairs = zip(read_series(old.outputs), read_series(new.outputs), strict=True)
+    drift = judge(pairs, old.tolerances(old.manifest.precision), old.manifest.precision)
+    if figure := drift.figures.get(DRIFT_MAX_ABS.name):
+        side = "beyond" if drift.fault else "within"
+        return f"moved by {figure.value:.2g}, {side} the old pin's tolerance"
+    return f"differs in that {drift.reason}"
 
 
 def _endless(path: Path) -> Iterator[Tensors]:

@@ -33,13 +33,53 @@ class Figure:
 
 
 @dataclass(frozen=True)
+class Flaw:
+    """One way in which one output is wrong."""
+
+    output: str
+    fault: Fault
+    aspect: str
+    """For wrong values, the figure that is beyond its bound. Otherwise, what is wrong in words."""
+    size: float = 0.0
+    bound: float = 0.0
+
+    @property
+    def gravity(self) -> tuple[bool, float]:
+        return self.fault is not Fault.VALUES, self.size / self.bound if self.bound else math.inf
+
+
+@dataclass(frozen=True)
 class Drift:
-    fault: Fault | None = None
-    reason: str | None = None
+    precision: Precision = Precision.F32
+    flaws: tuple[Flaw, ...] = ()
+    """The gravest first."""
     figures: dict[str, Figure] = field(default_factory=dict)
-    """By metric name. Empty if the outputs cannot be compared number by number."""
-    used: float | None = None
-    """The largest ratio of an error to its bound, where that bound is not zero."""
+    """By metric name. Empty if the outputs cannot all be compared number by number."""
+    used: dict[str, float] = field(default_factory=dict)
+    """For each output, the largest ratio of an error to a bound that is not zero."""
+
+    @property
+    def fault(self) -> Fault | None:
+        return self.flaws[0].fault if self.flaws else None
+
+    @property
+    def reason(self) -> str | None:
+        if not self.flaws:
+            return None
+        worst, others = self.flaws[0], len({flaw.output for flaw in self.flaws}) - 1
+        more = f" (and {others} more outputs are wrong)" if others else ""
+        if worst.fault is not Fault.VALUES:
+            return f"'{worst.output}' {worst.aspect}{more}"
+        # Raised by enough to stay above the error when rounded to two digits.
+        bounds = [
+            f"{f.aspect} = {f.size * 1.06:.2g}" for f in self.flaws if f.output == worst.output
+        ]
+        output = json.dumps(worst.output, ensure_ascii=False)
+        return (
+            f"'{worst.output}' has {worst.aspect} {worst.size:.2g}, beyond {worst.bound:.2g}"
+            f'{more}; it would pass with tolerance = {{ precision = "{self.precision}", '
+            f"output = {output}, {', '.join(bounds)} }}"
+        )
 
 
 @dataclass
@@ -94,49 +134,39 @@ def judge(
 ) -> Drift:
     """Judge (expected, actual) pairs: names, shapes and finiteness first, then every element."""
     errors = {name: Errors() for name in tolerances}
+    malformed: dict[str, Flaw] = {}
     for expected, actual in pairs:
-        for name, wanted in expected.items():
-            if malformed := _malformed(name, wanted, actual):
-                return malformed
-            errors[name].add(wanted, actual[name])
-    checks = [
-        (getattr(errors[name], figure), bound, name, figure)
-        for name, tolerance in tolerances.items()
-        for figure, bound in tolerance.bounds().items()
-    ]
-    used = max((value / bound for value, bound, *_ in checks if bound), default=None)
-    figures = _figures(errors, tolerances)
-    failed = [check for check in checks if check[0] > check[1]]
-    if not failed:
-        return Drift(figures=figures, used=used)
-    value, bound, name, figure = max(failed, key=lambda c: c[0] / c[1] if c[1] else math.inf)
-    passing = ", ".join(f"{f} = {_rounded_up(v)}" for v, _, n, f in failed if n == name)
-    others = len({check[2] for check in failed}) - 1
-    reason = (
-        f"'{name}' has {figure} {value:.2g}, beyond {bound:.2g}"
-        + (f" (and {others} more outputs)" if others else "")
-        + f'; it would pass with tolerance = {{ precision = "{precision}", '
-        + f"output = {json.dumps(name, ensure_ascii=False)}, {passing} }}"
-    )
-    return Drift(Fault.VALUES, reason, figures, used)
+        for name in expected.keys() - malformed.keys():
+            if flaw := _malformed(name, expected[name], actual):
+                malformed[name] = flaw
+            else:
+                errors[name].add(expected[name], actual[name])
+    flaws, used = [], {}
+    for name, tolerance in tolerances.items():
+        if name in malformed:
+            flaws.append(malformed[name])
+            continue
+        checks = [(key, getattr(errors[name], key), b) for key, b in tolerance.bounds().items()]
+        flaws += [Flaw(name, Fault.VALUES, key, size, b) for key, size, b in checks if size > b]
+        used[name] = max((size / bound for _, size, bound in checks if bound), default=0.0)
+    flaws.sort(key=lambda flaw: flaw.gravity, reverse=True)
+    return Drift(precision, tuple(flaws), {} if malformed else _figures(errors, tolerances), used)
 
 
-def _malformed(name: str, expected: Array, outputs: Tensors) -> Drift | None:
+def _malformed(name: str, expected: Array, outputs: Tensors) -> Flaw | None:
     if name not in outputs:
-        return Drift(Fault.MISSING, f"the output '{name}' is missing")
+        return Flaw(name, Fault.MISSING, "is missing from the outputs")
     actual = outputs[name]
     if actual.shape != expected.shape:
         shapes = f"{list(actual.shape)} instead of {list(expected.shape)}"
-        return Drift(Fault.SHAPE, f"'{name}' has the shape {shapes}")
+        return Flaw(name, Fault.SHAPE, f"has the shape {shapes}")
     if np.isnan(expected).any():
-        reason = f"'{name}' holds NaN even in the baseline; give inputs that suit the model"
-        return Drift(Fault.NOT_FINITE, reason)
+        words = "holds NaN even in the baseline; give inputs that suit the model"
+        return Flaw(name, Fault.NOT_FINITE, words)
     if np.isnan(actual).any():
-        return Drift(Fault.NOT_FINITE, f"'{name}' holds NaN")
+        return Flaw(name, Fault.NOT_FINITE, "holds NaN")
     if ((np.isinf(expected) | np.isinf(actual)) & (expected != actual)).any():
-        return Drift(
-            Fault.NOT_FINITE, f"'{name}' and its baseline are infinite in different places"
-        )
+        return Flaw(name, Fault.NOT_FINITE, "and its baseline are infinite in different places")
     return None
 
 
@@ -182,7 +212,3 @@ def _lengths(items: Array) -> Array:
     # Not a matrix product: that would wake BLAS threads, which spin beside the next measurement.
     lengths: Array = np.sqrt(np.square(items).sum(axis=1))
     return lengths
-
-
-def _rounded_up(value: float) -> str:
-    return f"{value * 1.06:.2g}"

@@ -33,9 +33,12 @@ class Pin:
         self._model = model
         self._folder = project.root / "baselines" / quote(model, safe="@")
 
+    def exists(self) -> bool:
+        return (self._folder / _MANIFEST).exists()
+
     def read(self) -> Baseline | None:
         path = self._folder / _MANIFEST
-        if not path.exists():
+        if not self.exists():
             return None
         self._project.consulted.add(path)
         require_content(path)

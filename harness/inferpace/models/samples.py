@@ -67,10 +67,12 @@ def adapt(samples: Iterable[Tensors], ports: Ports) -> list[Tensors]:
     for sample in samples:
         if missing := ports.keys() - sample.keys():
             raise InputError(
-                f"Its input '{min(missing)}' is not among its original's ({', '.join(sample)}). "
+                f"Its input '{min(missing)}' is not among the baseline's ({', '.join(sample)}). "
                 "Export it with the same names."
             )
-        adapted += _split({name: sample[name] for name in ports}, ports, {}, "The original's data")
+        adapted += _split(
+            {name: sample[name] for name in ports}, ports, {}, "The baseline's sample"
+        )
     return adapted
 
 

@@ -68,12 +68,16 @@ def _from_url(source: Source) -> Path:
 
 
 def _from_hugging_face(source: Source) -> Path:
-    from huggingface_hub import hf_hub_download
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
     from huggingface_hub.errors import HFValidationError
 
     assert source.huggingface and source.file
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     try:
+        # Asked for a cached file, the client would still make a request of its own.
+        cached = try_to_load_from_cache(source.huggingface, source.file, revision=source.revision)
+        if isinstance(cached, str):
+            return Path(cached)
         return Path(hf_hub_download(source.huggingface, source.file, revision=source.revision))
     except HFValidationError:
         raise InputError(

@@ -59,7 +59,8 @@ class Outcome:
                 | {key: value for key, value in asdict(figure).items() if value not in (None, ())}
                 for name, figure in self.figures.items()
             },
-            "drift": drift and {"fault": drift.fault, "tolerance_used": drift.used},
+            "drift": drift
+            and {"fault": drift.fault, "precision": drift.precision, "tolerance_used": drift.used},
             "options": trial.entry and trial.entry.job.options,
             "shapes": trial.entry and trial.entry.job.shapes,
             "model_sha256": trial.entry and trial.entry.model_sha256,

@@ -3,7 +3,7 @@
 import json
 import os
 import secrets
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
@@ -22,6 +22,7 @@ class Record:
         # Not `.json`: asv takes every such file under its folder for a result.
         self.path = results / "records" / f"{name}.jsonl"
         require_writable(self.path)
+        self._machine = machine["machine"]
         self._run = {
             "id": name,
             "started": started.isoformat(timespec="seconds"),
@@ -29,6 +30,12 @@ class Record:
             "machine": dict(machine),
             **about,
         }
+
+    def add_outcomes(self, outcomes: Iterable[Outcome], commit: str | None) -> None:
+        """`commit` is the one in whose history they stand, if any."""
+        for outcome in outcomes:
+            cell = outcome.to_json(self._machine)
+            self.append(cell | {"commit": commit, "processes": raw_readings(outcome)})
 
     def append(self, cell: Mapping[str, Any]) -> None:
         line = json.dumps({"format": FORMAT, "run": self._run, **cell}, allow_nan=False)
@@ -39,7 +46,7 @@ class Record:
             os.fsync(stream.fileno())
 
 
-def raw_readings(outcome: Outcome) -> list[dict[str, Any]]:
+def raw_readings(outcome: Outcome | None) -> list[dict[str, Any]]:
     """Each process's timings, to five digits. A long run of calls is thinned evenly."""
 
     def short(values: list[float]) -> list[float]:
@@ -52,6 +59,5 @@ def raw_readings(outcome: Outcome) -> list[dict[str, Any]]:
             "calls": short(readings.calls),
             "turns": {name: short(values) for name, values in readings.turns.items()},
         }
-        for readings in outcome.trial.rounds
-        if outcome.status.ran
+        for readings in (outcome.trial.rounds if outcome and outcome.status.ran else ())
     ]

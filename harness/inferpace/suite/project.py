@@ -2,13 +2,14 @@
 
 import os
 import tomllib
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
 from pydantic import ValidationError
 
-from inferpace.errors import InputError
+from inferpace.errors import InputError, suggest
 from inferpace.files import read_text
 from inferpace.suite.schema import Suite
 
@@ -37,7 +38,11 @@ class Project:
         if not suite_file.is_file():
             raise InputError(f"There is no suite file {suite_file}. Check the path.")
         suite_file = suite_file.resolve()
-        return cls(suite_file.parent, _read_suite(suite_file), suite_file, snapshot)
+        return cls.parse(read_text(suite_file), suite_file, snapshot)
+
+    @classmethod
+    def parse(cls, text: str, suite_file: Path, snapshot: Snapshot | None = None) -> Self:
+        return cls(suite_file.parent, _validated(text, suite_file), suite_file, snapshot)
 
     @classmethod
     def find(cls, suite_file: Path | None = None) -> Self:
@@ -67,9 +72,21 @@ class Project:
         return path
 
 
-def _read_suite(path: Path) -> Suite:
+def require_models(names: Iterable[str], *projects: Project) -> None:
+    """Refuse a name that none of the suites has, and suites that have none at all."""
+    known = {name: None for project in projects for name in project.suite.models}
+    if not known:
+        raise InputError(
+            f"There are no models. List them in {SUITE_FILE}, or run `inferpace init`."
+        )
+    for name in names:
+        if name not in known:
+            raise InputError(f"The suite has no model '{name}'. {suggest(name, known)}")
+
+
+def _validated(text: str, path: Path) -> Suite:
     try:
-        return Suite.model_validate(tomllib.loads(read_text(path)))
+        return Suite.model_validate(tomllib.loads(text))
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}. Mend that line.") from None
     except ValidationError as error:

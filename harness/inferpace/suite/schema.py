@@ -19,18 +19,28 @@ from inferpace.backends.protocol import Option
 from inferpace.cells import Device, Precision
 from inferpace.errors import InputError, suggest
 from inferpace.suite.shapes import parse_shapes
+from inferpace.suite.thresholds import GENERAL, parse_thresholds
 
 
-def _checked(check: Callable[[str], str]) -> AfterValidator:
+def _placed(check: Callable[[Any], object]) -> Callable[[Any], object]:
     """Reuse a check of the command line's, so that its message gains the place in the file."""
 
-    def validate(text: str) -> str:
+    def validate(value: object) -> object:
         try:
-            return check(text)
+            return check(value)
         except InputError as error:
             raise ValueError(str(error)) from None
 
-    return AfterValidator(validate)
+    return validate
+
+
+def _checked(check: Callable[[str], str]) -> AfterValidator:
+    return AfterValidator(_placed(check))
+
+
+def _thresholds(value: object) -> dict[str, float]:
+    table = value if isinstance(value, dict) else {GENERAL: value}
+    return parse_thresholds(f"{part}={size}" for part, size in table.items())
 
 
 def _shape_text(text: str) -> str:
@@ -70,6 +80,8 @@ DeviceName = Annotated[str, _checked(lambda text: str(Device.parse(text)))]
 Count = Annotated[StrictInt, Field(gt=0)]
 Bound = Annotated[FiniteFloat, Field(ge=0)]
 Options = dict[BackendName, Annotated[dict[str, Option], BeforeValidator(_flatten)]]
+Seconds = Annotated[FiniteFloat, Field(gt=0)]
+Thresholds = Annotated[dict[str, float], BeforeValidator(_placed(_thresholds))]
 _Listed = BeforeValidator(_as_list)
 _Distinct = AfterValidator(lambda names: list(dict.fromkeys(names)))
 
@@ -179,6 +191,8 @@ class Model(Source, Feeding):
     variant_of: str | None = None
     precision: Precision | None = None
     tolerance: Annotated[list[ToleranceRule], _Listed] = []
+    threshold: Thresholds = {}
+    budget: Seconds | None = None
     options: Options = {}
 
     def _origins(self) -> tuple[str, ...]:
@@ -206,7 +220,9 @@ class Suite(_Table):
     devices: Annotated[list[DeviceName], Field(min_length=1), _Listed, _Distinct] = ["CPU"]
     threads: Count | None = None
     requests: Count | None = None
-    timeout: Annotated[FiniteFloat, Field(gt=0)] = 120
+    timeout: Seconds = 120
+    threshold: Thresholds = {}
+    budget: Seconds = 120
     search: Annotated[list[str], _Listed] = []
     options: Options = {}
     models: dict[Annotated[str, _checked(_model_name)], Model] = {}

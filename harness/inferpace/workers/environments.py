@@ -43,6 +43,44 @@ def interpreter_for(lines: list[Line], announce: Callable[[str], object]) -> Int
     return Interpreter(str(python), isolated=True)
 
 
+def releases_between(
+    package: str, low: Version, high: Version, options: list[Line]
+) -> list[Version]:
+    """The releases strictly between two that have a wheel for this Python and machine.
+
+    uv cannot list them, but asking it for the lowest above the last keeps to the user's indexes.
+    """
+    found: list[Version] = []
+    while True:
+        wanted = [
+            *(line.text for line in options),
+            f"{package}>{found[-1] if found else low},<{high}",
+        ]
+        done = _uv(
+            *("pip", "compile", "-", "--python", sys.executable, "--resolution=lowest-direct"),
+            *("--no-deps", "--only-binary=:all:", "--no-annotate", "--no-header"),
+            stdin="\n".join(wanted),
+        )
+        if "No solution found" in done.stderr:
+            return found
+        if done.returncode:
+            raise InputError(f"Cannot list the releases of {package}:\n{done.stderr.strip()}")
+        found.append(Version(done.stdout.partition("==")[2].split()[0]))
+
+
+def _uv(*arguments: str | Path, stdin: str = "") -> subprocess.CompletedProcess[str]:
+    # Away from the user's project, whose pyproject.toml could override what is asked for.
+    return subprocess.run(
+        [find_uv_bin(), "--color=never", *arguments],
+        cwd=Path(sys.prefix).anchor,
+        env=os.environ | {"UV_NO_WRAP": "1"},
+        input=stdin,
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+
+
 def _is_installed(line: Line) -> bool:
     wanted = line.requirement
     if wanted is None or wanted.url or wanted.extras:
@@ -66,18 +104,10 @@ def _build(folder: Path, lines: list[Line]) -> None:
     python, wanted, lock = folder / "bin" / "python", folder / "wanted.txt", folder / "lock.txt"
 
     def uv(*arguments: str | Path) -> None:
-        done = subprocess.run(
-            [find_uv_bin(), "--quiet", "--color=never", *arguments],
-            cwd=folder.parent,
-            env=os.environ | {"UV_NO_WRAP": "1"},
-            capture_output=True,
-            text=True,
-            check=False,
-        )
-        if done.returncode:
+        if (done := _uv(*arguments)).returncode:
             raise InputError(
                 f"Cannot install {_named(lines)} for Python {sysconfig.get_python_version()}. "
-                f"Choose releases that exist and agree. uv says:\n{done.stderr.strip()}"
+                f"Choose releases that exist and agree.\n{done.stderr.strip()}"
             )
 
     def resolve(*more: str) -> None:

@@ -1,6 +1,7 @@
 """Reading `runtimes.txt`, and sorting its lines by the backend that they are for."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -14,6 +15,7 @@ from inferpace.errors import InputError
 from inferpace.files import read_text, require_content
 
 _INCLUDE = re.compile(r"(?:-r|--requirement)[\s=]*(.+)")
+_LINKS = re.compile(r"(?:-f|--find-links)[\s=]*(.+)")
 _COMMENT = re.compile(r"(^|\s)#.*")
 
 
@@ -26,7 +28,9 @@ class Line:
 
     @classmethod
     def parse(cls, text: str, folder: Path) -> Self:
-        """A wheel's path counts from `folder`."""
+        """A path counts from `folder`."""
+        if (links := _LINKS.fullmatch(text)) and "://" not in links[1]:
+            return cls(f"--find-links {(folder / links[1]).resolve().as_uri()}")
         if text.startswith("-"):
             return cls(text)
         try:
@@ -83,7 +87,7 @@ def read_requirements(path: Path, including: tuple[Path, ...] = ()) -> list[Line
     ]
 
 
-def lines_for(backend: str, lines: list[Line]) -> list[Line]:
+def lines_for(backend: str, lines: Sequence[Line]) -> list[Line]:
     """Its runtime's lines and the common ones. Empty if its runtime is not named."""
     if not any(line.backend == backend for line in lines):
         return []

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from statistics import fmean, median
+from statistics import fmean, harmonic_mean, median
 from time import monotonic
 
 import psutil
@@ -34,6 +34,8 @@ class Pace:
     """Each of two uninterrupted stretches, which give the absolute figures."""
     bursts: float
     """All the short turns together, which give the ratios between cells."""
+    loaded_bursts: float = 0
+    """The same with several requests in flight."""
 
 
 def play_round(
@@ -63,7 +65,7 @@ class _Seat:
         self.trial, self.entry, self.folder = trial, entry, folder
         self.readings = Readings()
         self.results: list[Path] = []
-        self.pipeline_latencies: list[float] = []
+        self._loaded: list[tuple[float, float]] = []
 
     def start(self) -> Worker:
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -101,11 +103,14 @@ class _Seat:
         self.trial.concurrency = Concurrency(**self.worker.ask("open_pipeline"))
 
     def pipeline_window(self, seconds: float) -> None:
-        each, latency = self.worker.ask("time_pipeline", seconds)
-        self.pipeline_latencies.append(latency)
-        turns = self._add_turn(metrics.THROUGHPUT_ASYNC, each)
-        self.readings.values[metrics.THROUGHPUT_ASYNC.name] = 1 / fmean(1 / t for t in turns)
-        self.readings.values[metrics.LATENCY_LOADED.name] = median(self.pipeline_latencies)
+        self._loaded.append(self.worker.ask("time_pipeline", seconds))
+        times, latencies = zip(*self._loaded, strict=True)
+        self.readings.values[metrics.THROUGHPUT_ASYNC.name] = harmonic_mean(times)
+        self.readings.values[metrics.LATENCY_LOADED.name] = median(latencies)
+
+    def pipeline_burst(self) -> None:
+        each, _ = self.worker.ask("time_pipeline", _BURST_SECONDS)
+        self._add_turn(metrics.THROUGHPUT_ASYNC, each)
 
     def save(self, command: str, scratch: Path) -> None:
         if self.entry.expectation:
@@ -122,10 +127,8 @@ class _Seat:
         self.readings.values = {name: values[name] for name in values if METRICS[name] in wanted}
         self.trial.rounds.append(self.readings)
 
-    def _add_turn(self, metric: Metric, value: float) -> list[float]:
-        turns = self.readings.turns.setdefault(metric.name, [])
-        turns.append(value)
-        return turns
+    def _add_turn(self, metric: Metric, value: float) -> None:
+        self.readings.turns.setdefault(metric.name, []).append(value)
 
 
 class _Round:
@@ -159,14 +162,18 @@ class _Round:
         pace = self._pace
         self._each(lambda seat: seat.time_calls(pace.warm_up))
         self._there_and_back(lambda seat: seat.window(pace.window))
-        end = monotonic() + pace.bursts * len(self._seats)
-        while monotonic() < end and sum(not seat.trial.failure for seat in self._seats) > 1:
-            self._there_and_back(_Seat.burst)
+        self._take_turns(_Seat.burst, pace.bursts)
 
     def _time_several_in_flight(self) -> None:
         pace = self._pace
         self._each(lambda seat: seat.worker.ask("time_pipeline", pace.warm_up))
         self._there_and_back(lambda seat: seat.pipeline_window(pace.window))
+        self._take_turns(_Seat.pipeline_burst, pace.loaded_bursts)
+
+    def _take_turns(self, burst: Callable[[_Seat], object], seconds_each: float) -> None:
+        end = monotonic() + seconds_each * len(self._seats)
+        while monotonic() < end and sum(not seat.trial.failure for seat in self._seats) > 1:
+            self._there_and_back(burst)
 
     def _there_and_back(self, step: Callable[[_Seat], object]) -> None:
         """A B B A, so that a steady change in the machine's speed falls on all alike."""

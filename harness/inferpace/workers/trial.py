@@ -56,7 +56,7 @@ class Trial:
         """This ÷ other for each round: from the turns that they took, else from their values."""
         ratios = []
         for ours, theirs in zip(self.rounds, other.rounds, strict=True):
-            if metric in ours.values and metric in theirs.values:
+            if ours.values.get(metric) and theirs.values.get(metric):
                 a, b = ours.turns.get(metric, []), theirs.turns.get(metric, [])
                 if not a or len(a) != len(b):
                     a, b = [ours.values[metric]], [theirs.values[metric]]

@@ -1,16 +1,63 @@
-"""A project as it was at a commit."""
+"""Sides that are commits, or the working tree, of the repository around the suite."""
 
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 
 from inferpace.errors import InputError
 from inferpace.git import Repository
-from inferpace.suite.project import Project, Snapshot
+from inferpace.suite.project import SUITE_FILE, Project, Snapshot
+from inferpace.workflows.runtimes import Announce
+from inferpace.workflows.selecting import Request, select
+from inferpace.workflows.sides import Side
 
 
-def project_at(repository: Repository, commit: str, suite_file: Path, folder: Path) -> Project:
-    """Export the commit into `folder`, and read its copy of the working tree's `suite_file`."""
-    relative = suite_file.resolve().relative_to(repository.top)
-    repository.export(commit, folder)
-    if not (folder / relative).is_file():
-        raise InputError(f"Commit {commit[:8]} has no {relative}. Choose a commit that has it.")
-    return Project.load(folder / relative, Snapshot(folder.resolve(), repository.top))
+class NoSuiteYet(InputError):
+    """A commit from before the suite was added."""
+
+
+@dataclass(frozen=True)
+class Commits:
+    repository: Repository
+    working_tree: Project
+
+    @classmethod
+    def here(cls, suite: Path | None) -> Self:
+        project = Project.find(suite)
+        repository = Repository.required(project.root)
+        if not project.suite_file:
+            raise InputError(f"There is no {SUITE_FILE} here. Run `inferpace init` and commit.")
+        return cls(repository, project)
+
+    def project(self, commit: str, folder: Path) -> Project:
+        """Export the commit into `folder`, and read its copy of the suite."""
+        assert self.working_tree.suite_file
+        relative = self.working_tree.suite_file.relative_to(self.repository.top)
+        if not self.repository.has_file(commit, relative):
+            raise NoSuiteYet(f"Commit {commit[:8]} has no {relative}. Choose a later commit.")
+        self.repository.export(commit, folder)
+        return Project.load(folder / relative, Snapshot(folder.resolve(), self.repository.top))
+
+    @contextmanager
+    def side(
+        self, commit: str | None, request: Request, announce: Announce, *, judged: bool
+    ) -> Iterator[Side]:
+        """The commit, or for None the working tree. It has those of the request's models that
+        its own suite lists."""
+        with tempfile.TemporaryDirectory() as name:
+            scratch, label = Path(name).resolve(), commit[:8] if commit else "working tree"
+            try:
+                project = self.project(commit, scratch / "tree") if commit else self.working_tree
+                names = [
+                    m for m in request.models or project.suite.models if m in project.suite.models
+                ]
+                selection = select(project, request, names)
+                side = Side.of(label, selection, scratch, announce, judged=judged)
+                yield replace(side, commit=commit)
+            except InputError as error:
+                # The copy will be gone by the time that the message is read.
+                error.args = (str(error).replace(f"{scratch}/tree/", f"{label}:"),)
+                raise

@@ -1,10 +1,11 @@
 """`inferpace devices`: what can run here."""
 
 from dataclasses import asdict, dataclass, field
+from typing import ClassVar
 
 from inferpace import machine
 from inferpace.backends import BACKENDS
-from inferpace.errors import CellFailure
+from inferpace.errors import CellFailure, Exit
 from inferpace.results.outcome import FORMAT
 from inferpace.suite.project import Project
 from inferpace.workers.worker import Worker
@@ -27,6 +28,8 @@ class Survey:
     usable_cores: int
     backends: list[Offer]
     disturbances: list[str]
+
+    exit: ClassVar[Exit] = Exit.OK
 
     def to_json(self) -> dict[str, object]:
         return {"format": FORMAT, **asdict(self)}

@@ -3,6 +3,15 @@
 from collections.abc import Iterable, Sequence
 
 from inferpace.results.outcome import Outcome
+from inferpace.workers.trial import Trial
+
+
+def unpinned(models: Iterable[Iterable[Trial]]) -> str | None:
+    """The first model whose drift would not be measured against a pin."""
+    for entry in (trial.entry for trials in models for trial in trials if trial.entry):
+        if not (entry.expectation and entry.expectation.baseline.pinned):
+            return entry.cell.model
+    return None
 
 
 def unanswered(

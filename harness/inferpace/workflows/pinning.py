@@ -9,19 +9,16 @@ from pathlib import Path
 import numpy as np
 
 from inferpace import machine
-from inferpace.cells import Precision
-from inferpace.drift.baseline import Baseline
-from inferpace.drift.judging import judge
+from inferpace.drift.baseline import Baseline, compare_baselines
 from inferpace.drift.pins import Pin
-from inferpace.errors import CellFailure, Exit, InputError, suggest
+from inferpace.errors import CellFailure, Exit, InputError, about
 from inferpace.files import sha256
-from inferpace.metrics import DRIFT_MAX_ABS
 from inferpace.models.samples import Samples
-from inferpace.suite.project import SUITE_FILE, Project
+from inferpace.suite.project import Project, require_models
 from inferpace.tensors import read_series
 from inferpace.workflows.baselining import compute_baseline
-from inferpace.workflows.preparing import Preparer, about
 from inferpace.workflows.progress import Progress
+from inferpace.workflows.subjects import Subjects
 
 
 class State(StrEnum):
@@ -50,15 +47,15 @@ def pin(project: Project, names: Sequence[str], progress: Progress) -> list[PinR
     reports: dict[str, PinReport] = {}
     computed: dict[str, tuple[Baseline, Samples]] = {}
     with machine.exclusively(progress.announce), tempfile.TemporaryDirectory() as scratch:
-        preparer = Preparer(project, Path(scratch), progress.announce)
+        subjects = Subjects(project, Path(scratch), progress.announce)
         originals = _originals(project, names)
         progress.expect(len(originals))
         for name in originals:
             progress.announce(f"Computing the baseline of {name}")
             try:
                 with about(name):
-                    graph, samples = preparer.read(name)
-                    folder, timeout = preparer.new_folder(), project.suite.timeout
+                    graph, samples = subjects.read(name)
+                    folder, timeout = subjects.new_folder(), project.suite.timeout
                     baseline = compute_baseline(graph, samples, folder, timeout)
                     _refuse_nan(baseline)
             except CellFailure as failure:
@@ -70,22 +67,22 @@ def pin(project: Project, names: Sequence[str], progress: Progress) -> list[PinR
             progress.advance()
         # Only now, so that a mistake in any model leaves every pin as it was.
         for name, (baseline, samples) in computed.items():
-            Pin(project, name).write(baseline, samples, preparer.new_folder())
+            Pin(project, name).write(baseline, samples, subjects.new_folder())
     return list(reports.values())
 
 
 def status(project: Project, names: Sequence[str]) -> list[PinReport]:
     with tempfile.TemporaryDirectory() as scratch:
-        preparer = Preparer(project, Path(scratch), announce=lambda _: None)
-        return [_status(preparer, name) for name in _originals(project, names)]
+        subjects = Subjects(project, Path(scratch), announce=lambda _: None)
+        return [_status(subjects, name) for name in _originals(project, names)]
 
 
-def _status(preparer: Preparer, name: str) -> PinReport:
-    stored = Pin(preparer.project, name)
+def _status(subjects: Subjects, name: str) -> PinReport:
+    stored = Pin(subjects.project, name)
     try:
         if not (baseline := stored.read()):
             return PinReport(name, State.MISSING, [f"run {stored.command}"])
-        graph, samples = preparer.read(name)
+        graph, samples = subjects.read(name)
         stored.pinned_samples(baseline, samples)
     except InputError as error:
         return PinReport(name, State.INVALID, [str(error)])
@@ -98,13 +95,8 @@ def _status(preparer: Preparer, name: str) -> PinReport:
 
 
 def _originals(project: Project, names: Sequence[str]) -> list[str]:
-    models = project.suite.models
-    if not models:
-        raise InputError(f"Only a suite's models have pins. List them in {SUITE_FILE}.")
-    for name in names:
-        if name not in models:
-            raise InputError(f"The suite has no model '{name}'. {suggest(name, models)}")
-    return list(dict.fromkeys(map(project.suite.original_of, names or models)))
+    require_models(names, project)
+    return list(dict.fromkeys(map(project.suite.original_of, names or project.suite.models)))
 
 
 def _refuse_nan(baseline: Baseline) -> None:
@@ -131,13 +123,4 @@ def _move(stored: Pin, new: Baseline) -> list[str]:
         old = stored.read()
     except InputError:
         return ["replaces a damaged pin"]
-    if not old:
-        return []
-    if old.manifest.inputs_sha256 != new.manifest.inputs_sha256:
-        return ["replaces a pin for other inputs"]
-    pairs = zip(read_series(old.outputs), read_series(new.outputs), strict=True)
-    drift = judge(pairs, old.tolerances(Precision.F32), Precision.F32)
-    if figure := drift.figures.get(DRIFT_MAX_ABS.name):
-        side = "beyond" if drift.fault else "within"
-        return [f"moved by {figure.value:.2g}, {side} the old pin's tolerance"]
-    return [f"differs from the old pin: {drift.reason}"]
+    return [f"the new pin {compare_baselines(old, new)}"] if old else []

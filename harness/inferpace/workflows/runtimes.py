@@ -1,32 +1,99 @@
 """Which interpreter runs each backend."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import os
+import re
+import subprocess
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from importlib import metadata
+from pathlib import Path
 from typing import Self
 
-from inferpace.errors import unavailable
+from inferpace.backends import BACKENDS
+from inferpace.errors import CellFailure, InputError, unavailable
 from inferpace.suite.project import Project
 from inferpace.workers.environments import interpreter_for
-from inferpace.workers.requirements import Line, lines_for, read_requirements
-from inferpace.workers.worker import Interpreter
+from inferpace.workers.requirements import Line, backend_of, lines_for, read_requirements
+from inferpace.workers.worker import Interpreter, Worker
 
 RUNTIMES_FILE = "runtimes.txt"
 Announce = Callable[[str], object]
 
+_PROBE = "import sys, numpy; sys.exit(sys.version_info < (3, 11))"
+_PROBE_SECONDS = 120
+
 
 @dataclass(frozen=True)
 class Runtimes:
-    lines: list[Line] | None
-    """None without a `runtimes.txt`: then the harness's own runtimes are under test."""
+    lines: Sequence[Line] | None = None
+    """None: whatever `python` has installed."""
+    python: Interpreter = Interpreter()  # noqa: RUF009 - it is frozen
+    named: frozenset[str] = frozenset()
+    """The backends that the command line's side is about."""
 
     @classmethod
     def of(cls, project: Project) -> Self:
         path = project.resolve(RUNTIMES_FILE)
         return cls(read_requirements(path) if path.exists() else None)
 
+    def with_side(self, side: Sequence[str]) -> "Runtimes":
+        """Under an interpreter, or with requirements in place of those for the same packages."""
+        if len(side) == 1 and (python := _interpreter(side[0])):
+            return Runtimes(None, python, frozenset(b for b in BACKENDS if _has(python, b)))
+        if not side:
+            return self
+        new = [line for text in side for line in _requirements(text)]
+        replaced = {line.backend or line.package for line in new} - {None}
+        old = installed_runtimes() if self.lines is None else self.lines
+        kept = [line for line in old if (line.backend or line.package) not in replaced]
+        named = frozenset(line.backend for line in new if line.backend)
+        return replace(self, lines=kept + new, named=named)
+
     def interpreter(self, backend: str, announce: Announce) -> Interpreter:
         if self.lines is None:
-            return Interpreter()
+            return self.python
         if lines := lines_for(backend, self.lines):
             return interpreter_for(lines, announce)
         raise unavailable(f"{RUNTIMES_FILE} names no release of {backend}; add one")
+
+
+def installed_runtimes() -> list[Line]:
+    """The harness's own releases, pinned."""
+    found = {dist.name.lower().replace("_", "-"): dist for dist in metadata.distributions()}
+    pins = [f"{name}=={found[name].version}" for name in sorted(found) if backend_of(name)]
+    return [Line.parse(pin, Path()) for pin in pins]
+
+
+def _requirements(text: str) -> list[Line]:
+    if text.endswith(".txt"):
+        return read_requirements(Path(text))
+    if text.lower() in BACKENDS:
+        raise InputError(f"Name a release of {text}, as in onnxruntime==1.22.0.")
+    # A space or comma between two requirements, unlike one within `a >= 1, < 2`, precedes a name.
+    parts = [text] if text.endswith(".whl") else re.split(r"(?<=[\w*])[\s,]+(?=[A-Za-z])", text)
+    return [Line.parse(part.strip(), Path()) for part in parts]
+
+
+def _interpreter(text: str) -> Interpreter | None:
+    """None if the text is no path. A folder stands for the environment in it."""
+    if os.sep not in text or text.endswith((".whl", ".txt")) or "://" in text:
+        return None
+    path = Path(text).expanduser().absolute()  # Not resolved: that would leave a venv.
+    path = path / "bin" / "python" if path.is_dir() else path
+    try:
+        subprocess.run([path, "-c", _PROBE], capture_output=True, check=True)
+    except (OSError, subprocess.CalledProcessError):
+        raise InputError(
+            f"{path} is no Python 3.11 or newer with NumPy. Name the interpreter of an "
+            "environment that has the runtime installed."
+        ) from None
+    return Interpreter(str(path))
+
+
+def _has(python: Interpreter, backend: str) -> bool:
+    try:
+        with Worker(python, backend, _PROBE_SECONDS) as worker:
+            worker.ask("version")
+    except CellFailure as failure:
+        return failure.status.is_fault  # A runtime that crashes on import is there, and broken.
+    return True

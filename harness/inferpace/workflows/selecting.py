@@ -2,16 +2,18 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from itertools import product
 from pathlib import Path
 
 from inferpace.backends import backend_name
-from inferpace.cells import Device
+from inferpace.cells import Cell, Device
 from inferpace.errors import InputError, suggest
-from inferpace.metrics import METRICS, Metric, Part
+from inferpace.metrics import BROKEN, METRICS, Metric, Part
 from inferpace.suite.project import SUITE_FILE, Project
 from inferpace.suite.schema import Model
 from inferpace.suite.shapes import parse_shapes
+from inferpace.suite.thresholds import Thresholds, parse_thresholds
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,13 @@ class Request:
     timeout: float | None = None
     only: str | None = None
     quick: bool = False
+    runtimes: Sequence[str] = ()
+    thresholds: Sequence[str] = ()
+    budget: float | None = None
+
+    @property
+    def judged(self) -> bool:
+        return BROKEN in self.wanted()
 
     def wanted(self) -> list[Metric]:
         typed = [word.strip().lower() for word in (self.only or ",".join(Part)).split(",")]
@@ -48,20 +57,26 @@ class Selection:
     """Originals whose file or inputs come from the command line."""
     departures: list[str]
     """How the call differs from the suite, other than by leaving things out."""
+    backends_named: bool = False
+    thresholds: Thresholds = field(default_factory=dict)
+    budget: float | None = None
+
+    def cells(self, model: str) -> list[Cell]:
+        return [Cell(model, *pair) for pair in product(self.backends, self.devices)]
 
 
-def select(project: Project, request: Request) -> Selection:
+def select(project: Project, request: Request, names: list[str] | None = None) -> Selection:
+    """`names`, from the suite, stand in for the request's models."""
     suite = project.suite
     models = dict(suite.models)
-    stems = Counter(Path(typed).stem for typed in set(request.models))
-    names = [_admit(typed, models, stems) for typed in dict.fromkeys(request.models)] or list(
-        models
-    )
-    if not names:
-        raise InputError(
-            f"Nothing to measure: name a model file, or list models in {SUITE_FILE} "
-            "under [models.NAME]."
-        )
+    if names is None:
+        stems = Counter(Path(typed).stem for typed in set(request.models))
+        names = [_admit(typed, models, stems) for typed in dict.fromkeys(request.models)]
+        if not (names := names or list(models)):
+            raise InputError(
+                f"Nothing to measure: name a model file, or list models in {SUITE_FILE} "
+                "under [models.NAME]."
+            )
     off_suite = models.keys() - suite.models.keys()
     departures = ["a file was named"] if off_suite else []
     if request.shape or request.inputs:
@@ -75,6 +90,7 @@ def select(project: Project, request: Request) -> Selection:
         "--threads": request.threads not in (None, suite.threads),
         "--device": set(devices) - set(suite.devices),
         "--backend": set(map(backend_name, request.backends)) - set(suite.backends),
+        "--with": request.runtimes,
         "--quick": request.quick,
     }
     departures += [f"{option} was given" for option, given in overrides.items() if given]
@@ -90,6 +106,9 @@ def select(project: Project, request: Request) -> Selection:
         devices or suite.devices,
         frozenset(off_suite),
         departures,
+        bool(request.backends),
+        parse_thresholds(request.thresholds),
+        request.budget,
     )
 
 

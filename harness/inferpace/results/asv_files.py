@@ -1,6 +1,7 @@
-"""Writing the command line's results into asv's files, under one commit."""
+"""The command line's results in asv's own files, commit by commit."""
 
 import json
+import math
 import subprocess
 import sys
 import sysconfig
@@ -18,24 +19,31 @@ from asv.results import Results, get_filename
 from asv.runner import BENCHMARK_RUN_SCRIPT, BenchmarkResult
 from asv.util import UserError
 
+from inferpace.cells import Cell
 from inferpace.errors import InputError
 from inferpace.files import write_text
-from inferpace.metrics import METRICS, Metric
+from inferpace.metrics import BROKEN, METRICS, Metric, Part
 from inferpace.results.asv_values import SKIPPED, asv_value
 from inferpace.results.outcome import Outcome
 
 ASV_CONFIG = "asv.conf.json"
 
 
-class History:
+class AsvFiles:
     def __init__(self, root: Path, machine: Mapping[str, str]) -> None:
-        try:
-            conf = Config.load(root / ASV_CONFIG)
-        except (UserError, ValueError) as error:
-            raise InputError(f"{root / ASV_CONFIG} cannot be read: {error} Mend it.") from None
+        conf = _config(root)
         self._folder = root / str(conf.results_dir)
         self._machine = dict(machine)
         self._benchmarks = _discover(root / conf.benchmark_dir)
+
+    @staticmethod
+    def absent(root: Path) -> str | None:
+        """Why this project has no asv results that are ours to write, if so."""
+        if not (root / ASV_CONFIG).is_file():
+            return f"there is no {ASV_CONFIG} beside the suite"
+        if _config(root).environment_type != "inferpace":
+            return f"{ASV_CONFIG} is for other benchmarks (its environment_type is not inferpace)"
+        return None
 
     def load(self, commit: str, date: int) -> Any:
         """The commit's results so far."""
@@ -49,13 +57,37 @@ class History:
             raise InputError(f"{error}. Restore that file from git, or delete it.") from None
         return results
 
+    def covers(self, results: Any, cells: Iterable[Cell], wanted: Collection[Metric]) -> bool:
+        """Whether measuring these cells of one model would add nothing.
+
+        A cell that cannot run is settled too, unless none can: then a file may have been missing.
+        """
+        values = {
+            metric: dict(
+                zip(
+                    product(*b["params"]),
+                    results.get_result_value(b["name"], b["params"]),
+                    strict=True,
+                )
+            )
+            for b, metric in self._tracking(METRICS.values())
+            if b["name"] in results.get_result_keys({b["name"]: b})
+        }
+
+        def value(metric: Metric, cell: Cell) -> float | None:
+            found: float | None = values.get(metric, {}).get(_params(cell))
+            return None if found is None or math.isnan(found) else found
+
+        # Of the drift figures, only this one is sure to exist.
+        needed = [m for _, m in self._tracking(wanted) if m.part is not Part.DRIFT or m is BROKEN]
+        whole = {cell: all(value(m, cell) is not None for m in needed) for cell in cells}
+        return any(whole.values()) and all(whole[c] or value(BROKEN, c) == 1 for c in whole)
+
     def add(self, results: Any, outcomes: Iterable[Outcome], wanted: Collection[Metric]) -> None:
         """Replace these cells' values, keep all others, and save."""
-        by_params = {tuple(map(repr, astuple(outcome.cell))): outcome for outcome in outcomes}
-        for benchmark in self._benchmarks:
-            if (metric := METRICS.get(benchmark.get("metric", ""))) in wanted:
-                assert metric
-                _add(results, benchmark, metric, by_params)
+        by_params = {_params(outcome.cell): outcome for outcome in outcomes}
+        for benchmark, metric in self._tracking(wanted):
+            _add(results, benchmark, metric, by_params)
         name = self._machine["machine"]
         listed = {benchmark["name"]: benchmark for benchmark in self._benchmarks}
         _write_json(self._folder / "benchmarks.json", listed, Benchmarks.api_version)
@@ -65,6 +97,22 @@ class History:
             results.save(draft)  # asv writes in place, which an interruption would leave truncated.
             write_text(self._folder / file, Path(draft, file).read_text(encoding="utf-8"))
 
+    def _tracking(self, wanted: Collection[Metric]) -> list[tuple[dict[str, Any], Metric]]:
+        """The benchmarks of these metrics. The user may have others."""
+        names = {metric.name for metric in wanted}
+        return [(b, METRICS[b["metric"]]) for b in self._benchmarks if b.get("metric") in names]
+
+
+def _config(root: Path) -> Any:
+    try:
+        return Config.load(root / ASV_CONFIG)
+    except (UserError, ValueError) as error:
+        raise InputError(f"{root / ASV_CONFIG} cannot be read: {error} Mend it.") from None
+
+
+def _params(cell: Cell) -> tuple[str, ...]:
+    return tuple(map(repr, astuple(cell)))
+
 
 def _add(
     results: Any,
@@ -72,6 +120,10 @@ def _add(
     metric: Metric,
     by_params: Mapping[tuple[str, ...], Outcome],
 ) -> None:
+    if benchmark["name"] in results.get_all_result_keys():
+        # asv would drop the cells of a model that has left the suite since they were measured.
+        axes = zip(benchmark["params"], results.get_result_params(benchmark["name"]), strict=True)
+        benchmark = benchmark | {"params": [list(dict.fromkeys(new + old)) for new, old in axes]}
     cells = list(product(*benchmark["params"]))
     values = [asv_value(by_params[c], metric) if c in by_params else SKIPPED for c in cells]
     sampled = [value if isinstance(value, dict) else None for value in values]

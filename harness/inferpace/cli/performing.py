@@ -1,0 +1,73 @@
+"""What every command does around its workflow: show progress, print, write files and exit."""
+
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeVar
+
+import typer
+
+from inferpace.errors import Exit
+from inferpace.files import require_writable
+from inferpace.workflows.progress import Progress
+
+if TYPE_CHECKING:
+    from inferpace.results.comparison import Comparison
+    from inferpace.workflows.selecting import Request
+
+
+class Result(Protocol):
+    @property
+    def exit(self) -> Exit: ...
+
+    def to_json(self) -> dict[str, object]: ...
+
+
+R = TypeVar("R", bound=Result)
+
+
+def request_from(arguments: Mapping[str, Any]) -> "Request":
+    """A command's parameters are named after the fields of the request."""
+    from inferpace.workflows.selecting import Request
+
+    names = [item.name for item in fields(Request)]
+    return Request(**{name: arguments[name] for name in names if arguments.get(name) is not None})
+
+
+def perform(
+    workflow: Callable[[Progress], R],
+    show: Callable[[R], None],
+    json_file: Path | None,
+    *reports: tuple[Path | None, Callable[[R], str]],
+) -> NoReturn:
+    from inferpace.cli import terminal
+
+    files = [(path, render) for path, render in [(json_file, _to_json), *reports] if path]
+    for path, _ in files:
+        require_writable(path)
+    with terminal.progress() as progress:
+        result = workflow(progress)
+    for path, render in files:
+        # In place, since this may be /dev/stdout or a file that CI holds open.
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(render(result), encoding="utf-8")
+    show(result)
+    raise typer.Exit(result.exit)
+
+
+def gate(
+    workflow: Callable[[Progress], "Comparison"],
+    json_file: Path | None,
+    markdown: Path | None,
+    junit: Path | None,
+) -> NoReturn:
+    from inferpace.cli import comparison_view
+    from inferpace.reports.junit import to_junit
+    from inferpace.reports.markdown import to_markdown
+
+    perform(workflow, comparison_view.show, json_file, (markdown, to_markdown), (junit, to_junit))
+
+
+def _to_json(result: Result) -> str:
+    return json.dumps(result.to_json(), indent=2, allow_nan=False) + "\n"

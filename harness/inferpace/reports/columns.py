@@ -1,0 +1,40 @@
+"""A comparison as rows of text, for the terminal and for Markdown alike."""
+
+from collections.abc import Sequence
+
+from inferpace import metrics, units
+from inferpace.results.pairing import Pair, interval, is_open
+from inferpace.verdicts import Verdict
+
+LEGEND = "Changes in time or memory: + is worse. [90% interval], ! worse, * better, ? unsure"
+
+_TITLES = {
+    metrics.LATENCY.name: "latency",
+    metrics.THROUGHPUT_SYNC.name: "sync",
+    metrics.THROUGHPUT_ASYNC.name: "async",
+    metrics.FIRST_RESULT.name: "first",
+    metrics.MEMORY.name: "memory",
+}
+_MARKS = {Verdict.WORSE: "!", Verdict.BETTER: "*"}
+
+
+def figures(pairs: Sequence[Pair]) -> tuple[list[str], list[list[str]]]:
+    """The titles of the columns that have anything to show, and a row for each pair."""
+    shown = [name for name in _TITLES if any(name in pair.changes for pair in pairs)]
+    titles = [_TITLES[name] for name in shown]
+    rows = [
+        [_change(pair, name, with_interval=name == shown[0]) for name in shown] for pair in pairs
+    ]
+    drifts = [p.head.figures.get(metrics.DRIFT_MAX_ABS.name) if p.head else None for p in pairs]
+    if any(drifts):
+        titles.append("drift")
+        for row, drift in zip(rows, drifts, strict=True):
+            row.append(units.error(drift.value) if drift else "")
+    return titles, rows
+
+
+def _change(pair: Pair, name: str, *, with_interval: bool) -> str:
+    if not (change := pair.changes.get(name)):
+        return ""
+    mark = "?" if is_open(name, change) else _MARKS.get(change.verdict, " ")
+    return units.percent(change.ratio) + (interval(change) if with_interval else "") + mark

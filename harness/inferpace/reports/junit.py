@@ -1,0 +1,34 @@
+"""A comparison as a JUnit test report, with one test case for each cell."""
+
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from inferpace.results.comparison import Comparison
+from inferpace.results.pairing import Finding
+
+
+def to_junit(comparison: Comparison) -> str:
+    """What fails the gate is a failure, and what leaves it without an answer is an error."""
+    root = Element("testsuites")
+    suite = SubElement(root, "testsuite", name=_text(f"{comparison.base} → {comparison.head}"))
+    for pair in comparison.pairs:
+        cell, details = pair.cell, "\n".join(map(_text, pair.remarks()))
+        name = f"{cell.backend} {cell.device}"
+        case = SubElement(suite, "testcase", classname=_text(cell.model), name=name)
+        if pair.failed:
+            SubElement(case, "failure", message=pair.summary).text = details
+        elif pair.open_questions or pair.finding in (Finding.NOT_RUN, Finding.REMOVED):
+            SubElement(case, "skipped", message=pair.summary).text = details
+        elif details:
+            SubElement(case, "system-out").text = details
+    for gap in map(_text, comparison.unanswered):
+        SubElement(SubElement(suite, "testcase", classname="no answer", name=gap), "error")
+    counts = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
+    for attribute, tag in counts.items():
+        suite.set(attribute, str(len(suite.findall(f".//{tag}"))))
+    indent(root)
+    return tostring(root, encoding="unicode") + "\n"
+
+
+def _text(words: str) -> str:
+    """XML cannot hold control characters, such as the colour codes in a runtime's message."""
+    return "".join(filter(str.isprintable, words))

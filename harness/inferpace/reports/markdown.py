@@ -1,0 +1,38 @@
+"""A comparison as a summary for a pull request."""
+
+import re
+from collections.abc import Iterable
+
+from inferpace.reports.columns import LEGEND, figures
+from inferpace.results.comparison import Comparison
+
+
+def to_markdown(comparison: Comparison) -> str:
+    pairs = sorted(comparison.pairs, key=lambda p: (not p.failed, not p.open_questions))
+    titles, rows = figures(pairs)
+    lines = [
+        f"### inferpace: {comparison.headline}",
+        "",
+        f"{_text(comparison.base)} → {_text(comparison.head)} on {_text(comparison.machine)}",
+        "",
+        _row(["model", "backend", "device", *titles, "verdict"]),
+        _row(["---"] * 3 + ["---:"] * len(titles) + ["---"]),
+    ]
+    for pair, row in zip(pairs, rows, strict=True):
+        words = [pair.cell.model, pair.cell.backend, pair.cell.device, *row]
+        verdict = f"**{pair.summary}**" if pair.failed else pair.summary
+        lines.append(_row([*(_text(word.strip()) for word in words), verdict]))
+    lines += ["", _text(LEGEND), ""]
+    lines += [f"- {_text(f'{p.cell}: {remark}')}" for p in pairs for remark in p.remarks()]
+    lines += [f"- No answer: {_text(gap)}" for gap in comparison.unanswered]
+    return "\n".join(lines).rstrip() + "\n"
+
+
+def _row(cells: Iterable[str]) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+def _text(words: str) -> str:
+    """Names and reasons come from users and runtimes, and must not become markup."""
+    escaped = re.sub(r"[\\`*_\[\]|#~$!]", r"\\\g<0>", " ".join(words.split()))
+    return escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")

@@ -1,0 +1,81 @@
+"""Whether a figure changed, from one log ratio for each pair of processes: pure functions.
+
+Only the side on which a ratio falls is used, never its size, so no outlier can decide a verdict
+and nothing is assumed about the shape of the noise.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
+from inferpace.estimates import estimate
+
+FALSE_ALARMS = 0.01
+"""The chance that a report on equal sides says `worse` or `better` anywhere, at most."""
+FEWEST_PAIRS = 6
+
+# A gambler bets a share of their wealth that each ratio will fall above a line. If that is a fair
+# coin, the wealth reaches W at any time with a chance of at most 1/W (Ville's inequality), so
+# looking after every pair costs nothing. Bold stakes find a plain change soon, timid ones survive
+# outliers; the wealth is split among them with these weights.
+_STAKES = {0.98: 0.4, 0.8: 0.25, 0.6: 0.2, 0.35: 0.15}
+
+
+class Verdict(StrEnum):
+    WORSE = "worse"
+    BETTER = "better"
+    SAME = "same"
+    UNSURE = "unsure"
+
+
+@dataclass(frozen=True)
+class Change:
+    """Head ÷ base, with its 90% interval once there are pairs enough for one."""
+
+    ratio: float
+    low: float | None
+    high: float | None
+    verdict: Verdict
+    threshold: float
+    pairs: int
+
+    @property
+    def looks_worse(self) -> bool:
+        return self.ratio > 1 + self.threshold
+
+
+def judge_change(log_ratios: Sequence[float], threshold: float, tests: int) -> Change:
+    """`tests` is the number of verdicts in the whole report, which share FALSE_ALARMS."""
+    typical = estimate(log_ratios)
+    low, high = typical.low, typical.high
+    limit, line = math.log1p(threshold), math.log1p(threshold / 2)
+    needed = 2 * tests / FALSE_ALARMS  # Each test can err in two directions.
+    count = len(log_ratios)
+    if count < FEWEST_PAIRS or low is None or high is None:
+        verdict = Verdict.UNSURE
+    elif -limit <= low and high <= limit:
+        verdict = Verdict.SAME
+    elif _wealth(sum(ratio > line for ratio in log_ratios), count) >= math.log(needed):
+        verdict = Verdict.WORSE
+    elif _wealth(sum(ratio < -line for ratio in log_ratios), count) >= math.log(needed):
+        verdict = Verdict.BETTER
+    else:
+        verdict = Verdict.UNSURE
+    return Change(
+        math.exp(typical.value),
+        None if low is None else math.exp(low),
+        None if high is None else math.exp(high),
+        verdict,
+        threshold,
+        count,
+    )
+
+
+def _wealth(wins: int, bets: int) -> float:
+    """Its logarithm, starting from a wealth of 1."""
+    parts = [
+        math.log(weight) + wins * math.log1p(stake) + (bets - wins) * math.log1p(-stake)
+        for stake, weight in _STAKES.items()
+    ]
+    return max(parts) + math.log(sum(math.exp(part - max(parts)) for part in parts))

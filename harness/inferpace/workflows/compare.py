@@ -1,0 +1,131 @@
+"""`inferpace compare` and `inferpace continuous`."""
+
+import tempfile
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from inferpace import machine
+from inferpace.errors import InputError, Status, about
+from inferpace.metrics import BROKEN, Metric
+from inferpace.results.comparison import Comparison
+from inferpace.results.pairing import Pair
+from inferpace.results.records import Record, raw_readings
+from inferpace.suite.project import Project, require_models
+from inferpace.workflows.commits import Commits
+from inferpace.workflows.duel import duel
+from inferpace.workflows.gaps import unanswered
+from inferpace.workflows.matching import Match, match_models, match_sides
+from inferpace.workflows.progress import Progress
+from inferpace.workflows.selecting import Request, Selection, select
+from inferpace.workflows.sides import Side
+
+
+def compare(request: Request, base: list[str], head: list[str], progress: Progress) -> Comparison:
+    """Two sets of runtimes on the same models or, without any, two models."""
+    project = Project.find(request.suite)
+    if not (base or head) and len(request.models) != 2:
+        raise InputError("Give two models to compare, or two runtimes with --base and --head.")
+    with machine.exclusively(progress.announce), tempfile.TemporaryDirectory() as scratch:
+        selection = select(project, request)
+        if not (base or head):
+            selection = _sharing_a_baseline(selection)
+        side = Side.of(
+            "current runtimes", selection, Path(scratch), progress.announce, judged=request.judged
+        )
+        side = side.under(list(request.runtimes))
+        if base or head:
+            before, after = runtime_sides(side, base, head)
+            matches = match_sides(before, after, judge=before)
+        else:
+            side = side.on(side.runtimes.named)
+            before, after = (replace(side, label=typed) for typed in request.models)
+            matches = match_models(side, selection.models[0], selection.models[-1])
+        return Referee(request, project, progress).compare(before, after, matches)
+
+
+def continuous(
+    request: Request, base: str, head: str | None, progress: Progress, *, accept_baseline: bool
+) -> Comparison:
+    """Two commits. Without a head, the working tree as it is."""
+    commits = Commits.here(request.suite)
+    first, last = commits.repository.resolve(base), head and commits.repository.resolve(head)
+    announce, judged = progress.announce, request.judged
+    with (
+        machine.exclusively(announce),
+        commits.side(first, request, announce, judged=judged) as before,
+        commits.side(last, request, announce, judged=judged) as after,
+    ):
+        require_models(request.models, before.selection.project, after.selection.project)
+        matches = match_sides(before, after, judge=None if accept_baseline else before)
+        return Referee(request, commits.working_tree, progress).compare(before, after, matches)
+
+
+def runtime_sides(side: Side, base: list[str], head: list[str]) -> tuple[Side, Side]:
+    before, after = side.under(base), side.under(head)
+    first, second = before.runtimes.named, after.runtimes.named
+    backends = first & second or first | second
+    return before.on(backends), after.on(backends)
+
+
+class Referee:
+    """Plays matches and records them."""
+
+    def __init__(self, request: Request, project: Project, progress: Progress) -> None:
+        self._request, self._progress = request, progress
+        self._machine = machine.describe()
+        self._record = Record(project.results, self._machine, command="compare")
+
+    def compare(
+        self,
+        base: Side,
+        head: Side,
+        matches: Sequence[Match],
+        wanted: Collection[Metric] | None = None,
+    ) -> Comparison:
+        wanted = wanted or self._request.wanted()
+        contested = [m for m in matches if sum(not trial.failure for trial in m.trials) == 2]
+        tests = len(contested) * sum(metric.gate is not None for metric in wanted)
+        sides = {
+            role: {"label": side.label, "commit": side.commit}
+            for role, side in (("base", base), ("head", head))
+        }
+        name, pairs = self._machine["machine"], []
+        self._progress.expect(len(matches))
+        for match in matches:
+            self._progress.announce(f"Comparing {match.cell}")
+            with about(match.cell.model):
+                pair = duel(match, wanted, tests, lambda n: self._progress.detail(f"pair {n}"))
+            raw = {"processes": raw_readings(pair.head), "base_processes": raw_readings(pair.base)}
+            self._record.append(pair.to_json(name) | {"sides": sides} | raw)
+            pairs.append(pair)
+            self._progress.advance()
+        named = head.selection.devices if self._request.devices else []
+        gaps = _unanswered(pairs, named, judged=BROKEN in wanted)
+        return Comparison(base.label, head.label, pairs, gaps, name, self._record.path)
+
+
+def _sharing_a_baseline(selection: Selection) -> Selection:
+    """Make the last model a variant of the first."""
+    suite = selection.project.suite
+    original, head = suite.original_of(selection.models[0]), selection.models[-1]
+    if head == original:
+        return selection
+    models = suite.models | {head: suite.models[head].model_copy(update={"variant_of": original})}
+    project = replace(selection.project, suite=suite.model_copy(update={"models": models}))
+    return replace(selection, project=project)
+
+
+def _unanswered(pairs: list[Pair], named_devices: list[str], *, judged: bool) -> list[str]:
+    gaps = unanswered([pair.head for pair in pairs if pair.head], named_devices, judged=judged)
+    for model in dict.fromkeys(pair.cell.model for pair in pairs):
+        bases = [p.base for p in pairs if p.cell.model == model and p.base and p.head]
+        if bases and all(base.status is Status.UNAVAILABLE for base in bases):
+            gaps.append(f"{model} is unavailable at the base, so nothing was compared")
+    gaps += [
+        f"{pair.cell} stayed unsure of {', '.join(pair.open_questions)}; raise --budget or "
+        "--threshold, or use a quieter machine"
+        for pair in pairs
+        if pair.open_questions and not pair.failed
+    ]
+    return gaps

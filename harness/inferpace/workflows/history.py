@@ -1,0 +1,93 @@
+"""`inferpace history`: measure the commits of a range that have no results yet."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+from inferpace import machine
+from inferpace.errors import Exit, InputError
+from inferpace.results.asv_files import AsvFiles
+from inferpace.results.outcome import FORMAT, Outcome
+from inferpace.results.records import Record
+from inferpace.suite.project import require_models
+from inferpace.workflows.commits import Commits, NoSuiteYet
+from inferpace.workflows.gaps import unanswered, unpinned
+from inferpace.workflows.measuring import measure
+from inferpace.workflows.progress import Progress
+from inferpace.workflows.selecting import Request, select
+
+
+@dataclass
+class Visit:
+    """What became of one commit."""
+
+    commit: str
+    subject: str
+    outcomes: list[Outcome] = field(default_factory=list)
+    """Only those measured now."""
+    remark: str | None = None
+    unanswered: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Filled:
+    visits: list[Visit]
+    machine: str
+
+    @property
+    def exit(self) -> Exit:
+        faults = any(o.status.is_fault for visit in self.visits for o in visit.outcomes)
+        return Exit.of(faults, any(visit.unanswered for visit in self.visits))
+
+    def to_json(self) -> dict[str, object]:
+        cells = [
+            outcome.to_json(self.machine) | {"commit": visit.commit}
+            for visit in self.visits
+            for outcome in visit.outcomes
+        ]
+        return {"format": FORMAT, "cells": cells}
+
+
+def fill_history(request: Request, revisions: str, progress: Progress) -> Filled:
+    commits = Commits.here(request.suite)
+    require_models(request.models, commits.working_tree)
+    # The history's axes are today's, so today's suite says which cells to look for.
+    today = select(commits.working_tree, request)
+    if today.departures:
+        raise InputError(f"The history holds the suite's own cells, but {today.departures[0]}.")
+    if why := AsvFiles.absent(today.project.root):
+        raise InputError(f"There can be no history, as {why}. Run `inferpace init`.")
+    listed = commits.repository.commits(revisions)
+    here, wanted = machine.describe(), request.wanted()
+    files = AsvFiles(today.project.root, here)
+    record = Record(today.project.results, here, command="history")
+
+    def measured(commit: str) -> Iterator[list[Outcome]]:
+        stored = files.load(commit, commits.repository.date(commit))
+        missing = [m for m in today.models if not files.covers(stored, today.cells(m), wanted)]
+        if not missing:
+            return
+        progress.announce(f"Commit {commit[:8]}, {listed.index(commit) + 1} of {len(listed)}")
+        asked = replace(request, models=missing)
+        with commits.side(commit, asked, progress.announce, judged=False) as side:
+            models = [[side.trial(cell) for cell in today.cells(m)] for m in side.selection.models]
+            if request.judged and (model := unpinned(models)):
+                raise InputError(f"{model} has no pinned baseline; measure it without drift.")
+            progress.expect(len(models))
+            for trials in models:
+                outcomes = measure(trials, wanted, progress)
+                record.add_outcomes(outcomes, commit)
+                files.add(stored, outcomes, wanted)
+                yield outcomes
+
+    visits = [Visit(commit, commits.repository.subject(commit)) for commit in listed]
+    with machine.exclusively(progress.announce):
+        for visit in visits:
+            try:
+                for outcomes in measured(visit.commit):
+                    visit.outcomes += outcomes
+                visit.unanswered = unanswered(visit.outcomes, [], judged=request.judged)
+            except NoSuiteYet:
+                visit.remark = "before the suite"
+            except InputError as error:
+                visit.unanswered = [str(error)]
+    return Filled(visits, here["machine"])

@@ -1,0 +1,117 @@
+"""Two files, or two runtimes, for real."""
+
+import os
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+from onnxruntime.quantization import quantize_dynamic
+
+import graphs
+from conftest import BIN
+from inferpace.errors import Exit, InputError, Status
+from inferpace.results.pairing import Finding
+from inferpace.workflows.runtimes import Runtimes
+
+ORT = ["onnxruntime"]
+
+
+def test_a_slower_file_fails_with_every_report(work):
+    work.write("base.onnx", graphs.residual(2))
+    work.write("head.onnx", graphs.residual(2, idle=10))
+    done = work.cli(
+        *("compare", "base.onnx", "head.onnx", "--backend", "onnxruntime", "--threads", "1"),
+        *("--only", "latency,drift", "--json", "c.json", "--markdown", "c.md", "--junit", "c.xml"),
+    )
+    assert done.returncode == 1
+    assert "latency is worse" in done.stdout
+    (cell,) = work.json("c.json")["cells"]
+    change = cell["changes"]["latency"]
+    assert (cell["status"], cell["base_status"], change["verdict"]) == ("ok", "ok", "worse")
+    assert 1.5 < change["low"] <= change["ratio"] <= change["high"]
+    assert "**worse**" in Path("c.md").read_text() and "<failure" in Path("c.xml").read_text()
+
+
+def test_a_budget_too_short_gives_no_answer(work):
+    work.write("m.onnx", graphs.dense())
+    result = work.compare("m.onnx", "m.onnx", backends=ORT, only=None, budget=1)
+    assert result.exit is Exit.NO_ANSWER
+    assert set(result.pairs[0].changes) == {
+        *("compile", "first_result", "latency", "throughput_sync", "throughput_async", "memory")
+    }
+    assert "--budget" in result.unanswered[0]
+
+
+def test_the_head_file_is_judged_by_the_bases_baseline_at_its_own_precision(work):
+    work.write("a/m.onnx", graphs.dense())
+    work.write("b/m.onnx", graphs.dense(seed=1))
+    quantize_dynamic("a/m.onnx", "int8.onnx")
+    assert work.compare("a/m.onnx", "b/m.onnx", backends=ORT).pairs[0].finding is Finding.NEW_FAULT
+    (pair,) = work.compare("a/m.onnx", "int8.onnx", backends=ORT).pairs
+    assert (pair.head.status, pair.failed) == (Status.OK, False)
+
+
+def test_a_fault_of_a_release_is_found_in_both_directions(work, old_python):
+    work.write("m.onnx", graphs.padded_max_pool())
+    good, bad = ["onnxruntime==1.18.0"], ["onnxruntime==1.20.1"]
+    (pair,) = work.compare("m.onnx", base=good, head=bad).pairs
+    assert (pair.base.trial.version, pair.head.trial.version) == ("1.18.0", "1.20.1")
+    assert (pair.finding, pair.failed) == (Finding.NEW_FAULT, True)
+    assert work.compare("m.onnx", base=bad).pairs[0].finding is Finding.MENDED
+
+
+def test_an_existing_interpreter_runs_the_backends_that_it_has(work, old_python):
+    work.single(graphs.dense())
+    work.track()
+    run = work.run(runtimes=[str(Path(old_python).parents[1])])
+    assert [(o.cell.backend, o.trial.version) for o in run.outcomes] == [("onnxruntime", "1.18.0")]
+    assert run.kept_out == "--with was given"
+
+
+def test_an_environment_is_locked_and_made_once(old_python):
+    announced = []
+    again = (
+        Runtimes().with_side(["onnxruntime==1.18.0"]).interpreter("onnxruntime", announced.append)
+    )
+    assert (again.path, announced) == (old_python, [])
+    assert "numpy==1." in (Path(old_python).parents[1] / "lock.txt").read_text()
+
+
+@pytest.mark.parametrize(
+    ("side", "message"),
+    [
+        ("onnxruntime==1.18.99", "(?s)Cannot install onnxruntime==1.18.99.*no version"),
+        ("openvino==2024.2.0 numpy>=2", "(?s)Cannot install.*depends on numpy"),
+        ("/no/such/python", "no Python 3.11 or newer"),
+        ("onnxruntime=1.18", "no requirement"),
+        ("onnxruntime", "Name a release"),
+    ],
+)
+def test_a_side_that_cannot_be_had_is_explained_and_leaves_nothing(work, old_python, side, message):
+    environments = Path(old_python).parents[2]
+    before = set(environments.glob("*/"))
+    work.write("m.onnx", graphs.dense())
+    with pytest.raises(InputError, match=message):
+        work.compare("m.onnx", head=[side], only="memory")
+    assert set(environments.glob("*/")) == before
+
+
+def test_ctrl_c_keeps_finished_cells_and_leaves_no_checkout(work, tmp_path):
+    work.single(graphs.dense())
+    work.track()
+    (scratch := tmp_path / "scratch").mkdir()
+    with subprocess.Popen(
+        [BIN / "inferpace", "continuous", "HEAD", "--only", "latency", "--budget", "2"],
+        stderr=subprocess.PIPE,
+        text=True,
+        env=os.environ | {"TMPDIR": str(scratch)},
+    ) as process:
+        assert any("Comparing m / onnxruntime" in line for line in process.stderr)
+        process.send_signal(signal.SIGINT)
+        message = process.stderr.read()
+    assert process.returncode == 130
+    assert "Interrupted" in message and "Traceback" not in message
+    (record,) = work.root.glob("results/records/*")
+    assert '"backend": "openvino"' in record.read_text()
+    assert not list(scratch.glob("tmp*/*"))

@@ -1,0 +1,77 @@
+import zipfile
+
+import pytest
+
+import graphs
+from conftest import ROOT, Silence
+from inferpace.errors import InputError
+from inferpace.suite.project import Project
+from inferpace.workflows.init import initialise
+from inferpace.workflows.selecting import Request
+
+
+@pytest.fixture
+def empty(work):
+    work.git("init", "--quiet")
+    return work
+
+
+def init(*models, **options):
+    return initialise(Request(models, **options), Silence())
+
+
+def test_it_finds_the_models_and_a_second_call_changes_nothing(empty):
+    empty.write('net "ü".onnx', graphs.dense())
+    empty.write("a/same.onnx", graphs.dense())
+    empty.write("b/same.onnx", graphs.dense())
+    empty.write("pom.xml", "<project/>")
+    empty.write(".gitignore", "*.log")
+    init()
+    assert list(Project.find().suite.models) == ["a-same.onnx", "b-same.onnx", 'net "ü"']
+    assert len(list(empty.root.glob("baselines/*/pin.json"))) == 3
+    assert empty.git("check-ignore", "a.log", "results/x", ".asv/x").count("\n") == 2
+    for ours in (ROOT / "benchmarks").glob("*.py"):
+        assert (empty.root / "benchmarks" / ours.name).read_text() == ours.read_text()
+    empty.write("a/same.onnx", graphs.dense(seed=1))
+    before = empty.contents()
+    assert init().written == []
+    assert empty.contents() == before
+
+
+def test_a_mistake_writes_nothing(empty):
+    empty.write("m.onnx", graphs.embedding())
+    before = empty.contents()
+    with pytest.raises(InputError, match="--shape"):
+        init("m.onnx")
+    assert empty.contents() == before
+    init("m.onnx", shape="[1,8]")
+    assert empty.outcome().is_right
+
+
+def test_the_users_own_benchmarks_are_left_alone(empty):
+    empty.write("benchmarks/__init__.py", "# mine")
+    init()
+    assert [path.name for path in (empty.root / "benchmarks").iterdir()] == ["__init__.py"]
+    assert empty.json("asv.conf.json")["benchmark_dir"] == "inferpace_benchmarks"
+
+
+def test_another_asv_set_up_keeps_its_results(empty):
+    empty.write("m.onnx", graphs.dense())
+    empty.write("asv.conf.json", '{"version": 1, "repo": ".", "environment_type": "conda"}')
+    assert "no asv history" in init().advice[0]
+    empty.commit()
+    assert "other benchmarks" in empty.run(backends=["opencv"]).kept_out
+
+
+def test_it_works_from_a_wheel(empty, tmp_path):
+    assert empty.program("uv", "build", "--quiet", ROOT, "--out-dir", tmp_path).returncode == 0
+    (wheel,) = tmp_path.glob("*.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        archive.extractall(tmp_path / "site")
+    first = {"PYTHONPATH": str(tmp_path / "site")}
+    where = empty.program("python", "-c", "import inferpace; print(inferpace.__file__)", **first)
+    assert str(tmp_path) in where.stdout
+    empty.write("m.onnx", graphs.dense())
+    assert empty.cli("init", **first).returncode == 0
+    empty.commit()
+    assert empty.program("asv", "check", **first).returncode == 0
