@@ -113,9 +113,8 @@ def test_a_removed_runtime_is_gone_and_its_cell_fails(work):
     work.track()
     work.write("runtimes.txt", "onnxruntime")
     work.commit()
-    done = continuous(work, "broken")
-    assert done.returncode == 1
-    assert [row for row in done.stdout.splitlines() if row.startswith("| +") and "opencv" in row]
+    done = continuous(work, "(broken|memory).*opencv")
+    assert (done.returncode, flagged(done)) == (1, {"broken", "memory"})
 
 
 def test_models_keep_their_names_and_stale_cells_are_not_judged(work):

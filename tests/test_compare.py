@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -69,6 +70,28 @@ def test_an_existing_interpreter_runs_the_backends_that_it_has(work, old_python)
     assert run.kept_out == "--with was given"
 
 
+def test_a_runtime_that_no_longer_imports_fails(work):
+    work.write("m.onnx", graphs.dense())
+    work.write("broken/onnxruntime/__init__.py", "raise ImportError('undefined symbol')")
+    script = f'#!/bin/sh\nPYTHONPATH="{work.root}/broken" exec "{sys.executable}" "$@"'
+    work.write("head/bin/python", script).chmod(0o755)
+    result = work.compare("m.onnx", base=[sys.executable], head=["head"])
+    assert [pair.finding for pair in result.pairs] == [None, Finding.STOPPED, None]
+
+
+def test_a_baseline_with_nan_passes_nothing(work):
+    work.write("a.onnx", graphs.unary("Log"))
+    work.write("b.onnx", graphs.unary("Sqrt"))
+    assert work.compare("a.onnx", "b.onnx", backends=ORT).exit is Exit.NO_ANSWER
+
+
+def test_a_file_is_measured_as_the_suites_model_is(work):
+    work.single(graphs.dense(), keys="tolerance.max_abs = 9\noptions.opencv.fusion = false")
+    work.write("new.onnx", graphs.dense(seed=1))
+    (pair,) = work.compare("m", "new.onnx", backends=["opencv"]).pairs
+    assert (pair.failed, pair.head.trial.entry.job.options) == (False, {"fusion": False})
+
+
 def test_an_environment_is_locked_and_made_once(old_python):
     announced = []
     again = (
@@ -86,6 +109,7 @@ def test_an_environment_is_locked_and_made_once(old_python):
         ("/no/such/python", "no Python 3.11 or newer"),
         ("onnxruntime=1.18", "no requirement"),
         ("onnxruntime", "Name a release"),
+        ("main", "for commits `continuous`"),
     ],
 )
 def test_a_side_that_cannot_be_had_is_explained_and_leaves_nothing(work, old_python, side, message):

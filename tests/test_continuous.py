@@ -119,3 +119,34 @@ def test_a_mistake_names_the_commit_and_not_its_copy(tracked):
     commit = tracked.commit()
     with pytest.raises(InputError, match=f"m: {commit[:8]}:m.onnx is truncated"):
         tracked.continuous()
+
+
+def test_sides_with_nothing_in_common_are_no_pass(tracked):
+    tracked.suite(TOP + "[models.renamed]\npath = 'm.onnx'")
+    assert tracked.continuous("HEAD", None).exit is Exit.NO_ANSWER
+
+
+def test_an_absolute_path_into_the_repository_means_the_commits_file(work, monkeypatch):
+    monkeypatch.setenv("WORKSPACE", str(work.root))
+    work.write("m.onnx", graphs.dense())
+    work.suite(TOP + "[models.m]\npath = '$WORKSPACE/m.onnx'")
+    work.track()
+    work.write("m.onnx", graphs.dense(seed=1))
+    assert findings(work.continuous("HEAD", None)) == {"m": Finding.NEW_FAULT}
+
+
+def test_a_function_imports_the_commits_own_package(work, monkeypatch):
+    work.write("package/__init__.py", "SEED = 0")
+    work.write(
+        "models/net.py", "import graphs, package\nbuild = lambda: graphs.dense(package.SEED)"
+    )
+    work.suite(TOP + "[models.m]\nbuild = 'models/net.py:build'")
+    work.track()
+    work.write("package/__init__.py", "SEED = 1")
+    assert findings(work.continuous("HEAD", None)) == {"m": Finding.NEW_FAULT}
+    (work.root / "src").mkdir()
+    work.git("mv", "package", "src")
+    work.commit()
+    monkeypatch.syspath_prepend(work.root / "src")  # As `pip install -e` would.
+    with pytest.raises(InputError, match="'package' came from the working tree"):
+        work.continuous()

@@ -93,6 +93,19 @@ def test_variants_share_the_baseline_and_get_their_own_defaults(work):
         assert outcomes[name].figures["drift_max_abs"].value > 1e-5
 
 
+def test_an_ir_that_only_stores_fp16_is_held_to_fp32(work):
+    def export(factor):
+        work.write("m.onnx", graphs.scaled(graphs.dense(), factor))
+        ov.save_model(ov.Core().read_model("m.onnx"), "m.xml", compress_to_fp16=True)
+
+    export(1)
+    work.suite("[models.m]\npath = 'm.xml'")
+    work.pin()
+    assert work.outcome(backend="openvino").is_right
+    export(1.002)
+    assert work.outcome(backend="openvino").status is Status.DRIFTED
+
+
 def test_nan_in_the_baseline_never_passes_and_cannot_be_pinned(work):
     work.single(graphs.unary("Log"))
     assert work.outcome().status is Status.DRIFTED

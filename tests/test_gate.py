@@ -86,6 +86,10 @@ def test_memory_that_looks_worse_is_followed_to_a_verdict(monkeypatch):
     assert list(played[-1]) == ["memory"]
 
 
+def test_memory_that_looks_better_is_not_called_the_same(monkeypatch):
+    assert scripted_duel(monkeypatch, {"memory": [0.5]})[0].summary == "better"
+
+
 def test_the_budget_ends_a_comparison_that_stays_unsure(monkeypatch):
     pair, played = scripted_duel(monkeypatch, {"latency": [0.8, 1.25]}, budget=30)
     assert (len(played), pair.open_questions, pair.failed) == (30, ["latency"], False)

@@ -111,3 +111,19 @@ def test_history_steps_over_a_broken_commit_and_keeps_a_removed_models_values(tr
     params = results.get_result_params("drift.Drift.track_broken")
     assert (results.commit_hash, params[0]) == (second, ["'n'", "'m'"])
     assert results.get_result_value("drift.Drift.track_broken", params) == [0] * 4
+
+
+def test_a_run_that_lacks_the_file_keeps_what_was_measured(work):
+    zoo = work.write("../zoo/m.onnx", graphs.dense())
+    work.suite("backends = ['opencv']\nsearch = '../zoo'\n[models.m]\npath = 'm.onnx'")
+    work.track()
+    work.run()
+    zoo.unlink()
+    assert work.run().commit
+    assert stored(work, "drift.Drift.track_broken") == [0]
+
+
+def test_history_does_not_retry_a_cell_that_cannot_run(work):
+    work.single(graphs.dense(), top="backends = ['opencv']\ndevices = ['CPU', 'CPU-bf16']")
+    work.track()
+    assert [len(fill("HEAD", "memory").visits[0].outcomes) for _ in range(2)] == [2, 0]

@@ -25,11 +25,12 @@ def test_it_finds_the_models_and_a_second_call_changes_nothing(empty):
     empty.write("a/same.onnx", graphs.dense())
     empty.write("b/same.onnx", graphs.dense())
     empty.write("pom.xml", "<project/>")
-    empty.write(".gitignore", "*.log")
+    empty.write(".gitignore", "*.log\n*.npz")
     init()
     assert list(Project.find().suite.models) == ["a-same.onnx", "b-same.onnx", 'net "ü"']
     assert len(list(empty.root.glob("baselines/*/pin.json"))) == 3
     assert empty.git("check-ignore", "a.log", "results/x", ".asv/x").count("\n") == 2
+    assert empty.git("status", "--porcelain", "-uall").count(".npz") == 3
     for ours in (ROOT / "benchmarks").glob("*.py"):
         assert (empty.root / "benchmarks" / ours.name).read_text() == ours.read_text()
     empty.write("a/same.onnx", graphs.dense(seed=1))
@@ -48,11 +49,13 @@ def test_a_mistake_writes_nothing(empty):
     assert empty.outcome().is_right
 
 
-def test_the_users_own_benchmarks_are_left_alone(empty):
+def test_the_users_own_benchmarks_and_results_are_left_alone(empty):
     empty.write("benchmarks/__init__.py", "# mine")
+    empty.write("results/benchmarks.json", "{}")
     init()
     assert [path.name for path in (empty.root / "benchmarks").iterdir()] == ["__init__.py"]
     assert empty.json("asv.conf.json")["benchmark_dir"] == "inferpace_benchmarks"
+    assert empty.json("asv.conf.json")["results_dir"] == Project.find().results.name != "results"
 
 
 def test_another_asv_set_up_keeps_its_results(empty):

@@ -102,6 +102,7 @@ def test_thresholds_have_defaults_floors_and_an_order():
     assert threshold_for(metrics.LATENCY, 1, [memory, general]) == 0.05
     assert threshold_for(metrics.MEMORY, 1e9, [general]) == 0.1
     assert threshold_for(metrics.MEMORY, 1e9, [memory, general]) == 0.02
+    assert threshold_for(metrics.MEMORY, 1e9, [general, {"memory": 0.5}]) == 0.5
     assert threshold_for(metrics.MEMORY, 1e7, []) == 0.5
     assert threshold_for(metrics.COMPILE, 0.005, []) == 2
 

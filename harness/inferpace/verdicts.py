@@ -41,6 +41,10 @@ class Change:
     pairs: int
 
     @property
+    def looks_better(self) -> bool:
+        return self.ratio < 1 / (1 + self.threshold)
+
+    @property
     def looks_worse(self) -> bool:
         return self.ratio > 1 + self.threshold
 

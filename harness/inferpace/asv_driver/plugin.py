@@ -109,8 +109,9 @@ class InferpaceEnvironment(Environment):  # type: ignore[misc]
             stage = Stage(folder, self._axes, mistakes=dict.fromkeys(self._axes.models, str(error)))
         for cell, _, reason in stage.failures:
             log.warning(f"{cell} cannot be measured: {reason}")
-        if stage.failures and not stage.entries:
-            # Nothing on both sides would look like no change.
-            stage.mistakes |= {cell.model: reason for cell, _, reason in stage.failures}
+            if all(entry.cell.model != cell.model for entry in stage.entries):
+                stage.mistakes[cell.model] = (
+                    reason  # Nothing on both sides would pass as no change.
+                )
         stage.save()
         return stage

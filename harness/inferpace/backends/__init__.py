@@ -1,10 +1,11 @@
 """The list of backends. Naming one imports nothing; `load_backend` imports that runtime alone."""
 
+import sys
 from dataclasses import dataclass
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from inferpace.errors import InputError, suggest, unavailable
+from inferpace.errors import CellFailure, InputError, Status, suggest, unavailable
 
 if TYPE_CHECKING:
     from inferpace.backends.protocol import Backend
@@ -13,6 +14,8 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class Registration:
     implementation: str
+    module: str
+    """What the runtime is imported as."""
     distributions: str
     """A regular expression for the names under which the runtime is published."""
     numpy2_since: str = "0"
@@ -20,11 +23,16 @@ class Registration:
 
 
 BACKENDS = {
-    "openvino": Registration("openvino:OpenVino", "openvino"),
+    "openvino": Registration("openvino:OpenVino", "openvino", "openvino"),
     "onnxruntime": Registration(
-        "onnxruntime:OnnxRuntime", "onnxruntime(-(gpu|directml|openvino|qnn))?", "1.19"
+        "onnxruntime:OnnxRuntime",
+        "onnxruntime",
+        "onnxruntime(-(gpu|directml|openvino|qnn))?",
+        "1.19",
     ),
-    "opencv": Registration("opencv:OpenCv", "opencv(-contrib)?-python(-headless)?", "4.10.0.84"),
+    "opencv": Registration(
+        "opencv:OpenCv", "cv2", "opencv(-contrib)?-python(-headless)?", "4.10.0.84"
+    ),
 }
 
 
@@ -40,5 +48,7 @@ def load_backend(name: str) -> "type[Backend]":
     try:
         backend: type[Backend] = getattr(import_module(f"{__name__}.{module}"), attribute)
     except ImportError as error:
-        raise unavailable(f"{name} cannot be imported: {error}") from None
+        if isinstance(error, ModuleNotFoundError) and error.name == BACKENDS[name].module:
+            raise unavailable(f"{name} is not installed for {sys.executable}") from None
+        raise CellFailure(Status.CRASHED, f"{name} cannot be imported: {error}") from None
     return backend

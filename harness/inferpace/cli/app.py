@@ -2,6 +2,7 @@
 
 import signal
 import sys
+import traceback
 from functools import partial
 from typing import Annotated
 
@@ -248,6 +249,9 @@ def main() -> None:
         _refuse(str(error))
     except OSError as error:
         _refuse(f"{error}. Check that place's permissions and free space.")
+    except Exception:  # noqa: BLE001 - Python's own exit code, 1, would read as a regression
+        traceback.print_exc()
+        sys.exit(Exit.NO_ANSWER)
 
 
 def _refuse(message: str) -> None:

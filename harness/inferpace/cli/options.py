@@ -41,7 +41,13 @@ Threads = Annotated[
 ]
 Timeout = Annotated[
     float | None,
-    Option("--timeout", metavar="SECONDS", min=0.1, help="When a silent runtime counts as hung."),
+    Option(
+        "--timeout",
+        metavar="SECONDS",
+        min=0.1,
+        max=1e6,
+        help="When a silent runtime counts as hung.",
+    ),
 ]
 Only = Annotated[
     str | None,

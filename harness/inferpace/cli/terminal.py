@@ -87,5 +87,5 @@ def progress() -> Iterator[Progress]:
         with bar:
             yield _Bar(bar)
     except KeyboardInterrupt:
-        errors.print("Interrupted. Any finished cells are kept in results/records/.")
+        errors.print("Interrupted. Any finished cells are kept in the records.")
         raise

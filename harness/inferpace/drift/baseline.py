@@ -23,7 +23,7 @@ class Manifest:
     format: Literal[1]
     model_sha256: str
     precision: Precision
-    """As found in the model's graph."""
+    """That of the graph's arithmetic."""
     runtime: str
     cpu: str
     samples: int

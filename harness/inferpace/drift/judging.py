@@ -22,6 +22,7 @@ class Fault(StrEnum):
     MISSING = "missing output"
     SHAPE = "wrong shape"
     NOT_FINITE = "not finite"
+    NAN_BASELINE = "NaN in the baseline"
     VALUES = "wrong values"
 
 
@@ -162,7 +163,7 @@ def _malformed(name: str, expected: Array, outputs: Tensors) -> Flaw | None:
         return Flaw(name, Fault.SHAPE, f"has the shape {shapes}")
     if np.isnan(expected).any():
         words = "holds NaN even in the baseline; give inputs that suit the model"
-        return Flaw(name, Fault.NOT_FINITE, words)
+        return Flaw(name, Fault.NAN_BASELINE, words)
     if np.isnan(actual).any():
         return Flaw(name, Fault.NOT_FINITE, "holds NaN")
     if ((np.isinf(expected) | np.isinf(actual)) & (expected != actual)).any():

@@ -1,6 +1,7 @@
 """Calling the Python functions that a suite names."""
 
 import runpy
+import site
 import sys
 import traceback
 from collections.abc import Callable, Iterator
@@ -27,7 +28,11 @@ def call(project: Project, spec: Function, collect: Callable[[Any], T]) -> T:
     require_content(script)
     files = {key: fetch(project, source) for key, source in spec.files.items()}
     try:
-        with _importing_from(script.parent), chdir(project.root), redirect_stdout(sys.stderr):
+        with (
+            _importing_from(project, script.parent),
+            chdir(project.root),
+            redirect_stdout(sys.stderr),
+        ):
             defined = runpy.run_path(str(script))
             if not callable(defined.get(name)):
                 functions = [k for k, v in defined.items() if callable(v) and k[0] != "_"]
@@ -49,17 +54,42 @@ def call(project: Project, spec: Function, collect: Callable[[Any], T]) -> T:
 
 
 @contextmanager
-def _importing_from(folder: Path) -> Iterator[None]:
-    """Let a script import its neighbours, and forget them: another commit has its own."""
-    known, wrote_bytecode = set(sys.modules), sys.dont_write_bytecode
-    sys.path.insert(0, str(folder))
-    sys.dont_write_bytecode = True
+def _importing_from(project: Project, folder: Path) -> Iterator[None]:
+    """Let a script import the project's modules, and forget them: another commit has its own."""
+    search_path, wrote_bytecode, known = sys.path, sys.dont_write_bytecode, set(sys.modules)
+    sys.path, sys.dont_write_bytecode = [str(folder), str(project.root), *search_path], True
+    snapshot = project.snapshot
     try:
         yield
+        if snapshot and (strays := _modules_in(snapshot.working_tree)):
+            raise InputError(
+                f"The module '{min(strays)}' came from the working tree, not from the commit. "
+                "In the function's file, put its folder on sys.path relative to __file__."
+            )
     finally:
-        sys.path.remove(str(folder))
-        sys.dont_write_bytecode = wrote_bytecode
-        for name in set(sys.modules) - known:
-            top = name.partition(".")[0]
-            if top not in known and ((folder / top).is_dir() or (folder / f"{top}.py").is_file()):
-                del sys.modules[name]
+        sys.path, sys.dont_write_bytecode = search_path, wrote_bytecode
+        homes = [
+            folder,
+            project.root,
+            *([snapshot.folder, snapshot.working_tree] if snapshot else []),
+        ]
+        for name in _modules_in(*homes) - known:
+            del sys.modules[name]
+
+
+def _modules_in(*folders: Path) -> set[str]:
+    """Installed packages and the harness do not count, though they may live there too."""
+
+    def is_there(module: object) -> bool:
+        attributes = getattr(module, "__dict__", {})
+        place = attributes.get("__file__") or next(iter(attributes.get("__path__") or ()), "")
+        inside = any(Path(place).is_relative_to(folder) for folder in folders)
+        installed = (
+            sys.prefix,
+            sys.base_prefix,
+            site.getusersitepackages(),
+            Path(__file__).parents[1],
+        )
+        return inside and not any(map(Path(place).is_relative_to, installed))
+
+    return {name for name, module in list(sys.modules.items()) if is_there(module)}

@@ -37,6 +37,9 @@ class Graph:
     outputs: dict[str, int | None]
     """The declared rank of each output."""
     precision: Precision
+    """The coarsest format in the graph: what sets it apart from an FP32 original."""
+    arithmetic: Precision
+    """The same, but for weights that are only stored in 16 bits and computed with in 32."""
 
     @property
     def path(self) -> Path:

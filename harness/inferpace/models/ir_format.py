@@ -42,15 +42,26 @@ def inspect(path: Path, preferred_names: Collection[str]) -> Graph:
         for port in model.outputs
     }
     files = tuple(file for file in (path, path.with_suffix(".bin")) if file.is_file())
-    return Graph(files, {port.name: port for port in inputs}, outputs, _precision(model))
+    layers = model.get_ordered_ops()
+    computing = [layer for layer in layers if layer.get_type_name() != "Constant"]
+    quantised = [Precision.INT8] if any(map(_is_quantised, layers)) else []
+    return Graph(
+        files,
+        {port.name: port for port in inputs},
+        outputs,
+        precision=Precision.coarsest(*quantised, *_half_types(layers)),
+        arithmetic=Precision.coarsest(*quantised, *_half_types(computing)),
+    )
 
 
 def rewrite_weights(path: Path, rewrite: Rewrite, folder: Path) -> Path:
     """A copy of the model with other weights in its convolutions and matrix products."""
     model = _parse(path)
     for constant in _weights(model):
-        if constant.get_element_type() == ov.Type.f32:
-            replacement = ov.op.Constant(rewrite(constant.get_data()))
+        users = {use.get_node().get_type_name() for use in constant.output(0).get_target_inputs()}
+        compressed = constant.get_element_type() == ov.Type.f16 and users == {"Convert"}
+        if compressed or constant.get_element_type() == ov.Type.f32:
+            replacement = ov.op.Constant(rewrite(constant.get_data().astype(np.float32)))
             constant.output(0).replace(replacement.output(0))
     ov.save_model(model, folder / "model.xml", compress_to_fp16=False)
     return folder / "model.xml"
@@ -109,15 +120,14 @@ def _rank(port: Any) -> int | None:
     return None if shape is None else len(shape)
 
 
-def _precision(model: Any) -> Precision:
-    layers = model.get_ordered_ops()
+def _half_types(layers: list[Any]) -> list[Precision]:
     types = {port.get_element_type().get_type_name() for op in layers for port in op.outputs()}
-    compressed = any(
-        op.get_type_name() == "Constant"
-        and op.get_element_type().get_type_name() in ("i8", "u8", "i4", "u4", "nf4")
-        and len(op.get_output_shape(0)) > 1
-        for op in layers
+    return [precision for precision in (Precision.F16, Precision.BF16) if precision in types]
+
+
+def _is_quantised(layer: Any) -> bool:
+    return layer.get_type_name() == "FakeQuantize" or (
+        layer.get_type_name() == "Constant"
+        and layer.get_element_type().get_type_name() in ("i8", "u8", "i4", "u4", "nf4")
+        and len(layer.get_output_shape(0)) > 1
     )
-    if compressed or any(op.get_type_name() == "FakeQuantize" for op in layers):
-        return Precision.INT8
-    return Precision.coarsest(*(p for p in (Precision.F16, Precision.BF16) if p in types))

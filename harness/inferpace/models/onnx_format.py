@@ -28,11 +28,13 @@ def inspect(path: Path) -> Graph:
     stored = _stored_tensors(model.graph)
     for port in model.graph.output:
         _element_type(port)
+    precision = _precision(model.graph, [tensor for _, tensor in stored])
     return Graph(
         files=(path, *_weight_files(path, (tensor for _, tensor in stored))),
         inputs=_inputs(model.graph, dict(stored)),
         outputs={port.name: _rank(port) for port in model.graph.output},
-        precision=_precision(model.graph, [tensor for _, tensor in stored]),
+        precision=precision,
+        arithmetic=precision,
     )
 
 

@@ -17,13 +17,13 @@ from asv.config import Config
 from asv.machine import Machine
 from asv.results import Results, get_filename
 from asv.runner import BENCHMARK_RUN_SCRIPT, BenchmarkResult
-from asv.util import UserError
+from asv.util import UserError, is_na
 
 from inferpace.cells import Cell
-from inferpace.errors import InputError
+from inferpace.errors import InputError, Status
 from inferpace.files import write_text
 from inferpace.metrics import BROKEN, METRICS, Metric, Part
-from inferpace.results.asv_values import SKIPPED, asv_value
+from inferpace.results.asv_values import FAILED, SKIPPED, asv_value
 from inferpace.results.outcome import Outcome
 
 ASV_CONFIG = "asv.conf.json"
@@ -62,26 +62,15 @@ class AsvFiles:
 
         A cell that cannot run is settled too, unless none can: then a file may have been missing.
         """
-        values = {
-            metric: dict(
-                zip(
-                    product(*b["params"]),
-                    results.get_result_value(b["name"], b["params"]),
-                    strict=True,
-                )
-            )
-            for b, metric in self._tracking(METRICS.values())
-            if b["name"] in results.get_result_keys({b["name"]: b})
-        }
-
-        def value(metric: Metric, cell: Cell) -> float | None:
-            found: float | None = values.get(metric, {}).get(_params(cell))
-            return None if found is None or math.isnan(found) else found
-
-        # Of the drift figures, only this one is sure to exist.
-        needed = [m for _, m in self._tracking(wanted) if m.part is not Part.DRIFT or m is BROKEN]
-        whole = {cell: all(value(m, cell) is not None for m in needed) for cell in cells}
-        return any(whole.values()) and all(whole[c] or value(BROKEN, c) == 1 for c in whole)
+        # Of the drift figures, only `broken` is sure to exist.
+        tables = [
+            _stored(results, benchmark)
+            for benchmark, metric in self._tracking(wanted)
+            if metric.part is not Part.DRIFT or metric is BROKEN
+        ]
+        rows = [[table.get(_params(cell), SKIPPED) for table in tables] for cell in cells]
+        tried = all(value is None or not math.isnan(value) for row in rows for value in row)
+        return tried and any(FAILED not in row for row in rows)
 
     def add(self, results: Any, outcomes: Iterable[Outcome], wanted: Collection[Metric]) -> None:
         """Replace these cells' values, keep all others, and save."""
@@ -114,18 +103,35 @@ def _params(cell: Cell) -> tuple[str, ...]:
     return tuple(map(repr, astuple(cell)))
 
 
+def _stored(results: Any, benchmark: dict[str, Any]) -> dict[tuple[str, ...], float | None]:
+    """The benchmark's values by cell, if they are of today's method."""
+    name = benchmark["name"]
+    if name not in results.get_result_keys({name: benchmark}):
+        return {}
+    params = results.get_result_params(name)
+    return dict(zip(product(*params), results.get_result_value(name, params), strict=True))
+
+
 def _add(
     results: Any,
     benchmark: dict[str, Any],
     metric: Metric,
     by_params: Mapping[tuple[str, ...], Outcome],
 ) -> None:
-    if benchmark["name"] in results.get_all_result_keys():
-        # asv would drop the cells of a model that has left the suite since they were measured.
-        axes = zip(benchmark["params"], results.get_result_params(benchmark["name"]), strict=True)
-        benchmark = benchmark | {"params": [list(dict.fromkeys(new + old)) for new, old in axes]}
-    cells = list(product(*benchmark["params"]))
-    values = [asv_value(by_params[c], metric) if c in by_params else SKIPPED for c in cells]
+    stored = _stored(results, benchmark)
+    # asv would drop the cells of a model that has left the suite since they were measured.
+    axes = [
+        list(dict.fromkeys([*axis, *(cell[place] for cell in stored)]))
+        for place, axis in enumerate(benchmark["params"])
+    ]
+    cells = list(product(*axes))
+    # That a file or device is missing today says nothing against what was measured before.
+    fresh = {
+        cell: asv_value(outcome, metric)
+        for cell, outcome in by_params.items()
+        if outcome.status is not Status.UNAVAILABLE or is_na(stored.get(cell))
+    }
+    values = [fresh.get(cell, SKIPPED) for cell in cells]
     sampled = [value if isinstance(value, dict) else None for value in values]
     result = BenchmarkResult(
         result=[True if s else value for value, s in zip(values, sampled, strict=True)],
@@ -135,8 +141,10 @@ def _add(
         stderr="",
         profile=None,
     )
-    measured = {index for index, cell in enumerate(cells) if cell in by_params}
-    results.add_result(benchmark, result, record_samples=True, selected_idx=measured)
+    measured = {index for index, cell in enumerate(cells) if cell in fresh or cell not in stored}
+    results.add_result(
+        benchmark | {"params": axes}, result, record_samples=True, selected_idx=measured
+    )
 
 
 def _discover(folder: Path) -> list[dict[str, Any]]:

@@ -20,10 +20,10 @@ AsvValue = Sampled | float | None
 
 def asv_value(outcome: Outcome, metric: Metric) -> AsvValue:
     if metric is BROKEN:
-        # asv lets a result pass that turns into a skip, so this is the gate.
         return 0.0 if outcome.is_right else 1.0
     if metric.name not in outcome.figures:
-        return FAILED if outcome.status.is_fault and not outcome.status.ran else SKIPPED
+        # asv lets a result pass that turns into a skip, but not one that turns into a failure.
+        return SKIPPED if outcome.status.ran else FAILED
     drift = outcome.trial.drift
     if drift and (figure := drift.figures.get(metric.name)):
         # asv has no absolute floor and would fail 1e-7 → 2e-7. It respects an error bar.

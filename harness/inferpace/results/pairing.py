@@ -66,7 +66,7 @@ class Pair:
     @property
     def open_questions(self) -> list[str]:
         """The metrics whose being `unsure` leaves the gate without an answer."""
-        return [name for name, change in self.changes.items() if is_open(name, change)]
+        return [n for n, change in self.changes.items() if is_open(n, change) and not self.failed]
 
     @property
     def summary(self) -> str:
@@ -79,7 +79,10 @@ class Pair:
             return Verdict.UNSURE
         if self.finding not in (None, Finding.MOVED):
             return str(self.finding)
-        return Verdict.BETTER if self.metrics_that_are(Verdict.BETTER) else Verdict.SAME
+        known = (
+            v for v in (Verdict.BETTER, Verdict.SAME, Verdict.UNSURE) if self.metrics_that_are(v)
+        )
+        return next(known, Verdict.SAME)
 
     def metrics_that_are(self, verdict: Verdict) -> list[str]:
         return [name for name, change in self.changes.items() if change.verdict is verdict]
@@ -89,7 +92,7 @@ class Pair:
         if finding := self.finding:
             yield f"{finding}: {self._story(finding)}"
         for name, change in self.changes.items():
-            if change.verdict in (Verdict.WORSE, Verdict.BETTER) or is_open(name, change):
+            if change.verdict in (Verdict.WORSE, Verdict.BETTER) or name in self.open_questions:
                 yield (
                     f"{name} is {change.verdict}: {units.percent(change.ratio)}"
                     f"{interval(change)} over {change.pairs} pairs, "
@@ -126,7 +129,7 @@ class Pair:
 
 
 def is_open(metric: str, change: Change) -> bool:
-    """Whether more pairs are needed. Compile and memory ask for them only when they look bad."""
+    """Whether the gate needs a verdict that it lacks. Compile and memory only if they look bad."""
     gate = METRICS[metric].gate
     return change.verdict is Verdict.UNSURE and bool((gate and gate.decisive) or change.looks_worse)
 

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from statistics import median
 
 from inferpace.metrics import LATENCY
 from inferpace.results.outcome import Outcome
@@ -12,17 +13,18 @@ _PLAIN_LEAD = math.log(1.3)
 
 
 def ranked(outcomes: list[Outcome]) -> list[Outcome]:
-    """Mark the lowest latency among the right cells, and those that it did not beat every time."""
+    """Mark the right cell that was fastest in the turns, and those that it did not always beat."""
     rivals = [o for o in outcomes if o.is_right and LATENCY.name in o.figures]
     if not rivals:
         return outcomes
-    leader = min(rivals, key=lambda outcome: outcome.figures[LATENCY.name].value)
+    leader = min(rivals, key=lambda o: median(o.trial.log_ratios(rivals[0].trial, LATENCY.name)))
 
     def marked(outcome: Outcome) -> Outcome:
         if outcome is leader:
             return replace(outcome, fastest=True)
         lags = outcome.trial.log_ratios(leader.trial, LATENCY.name)
         needed = 0 if len(lags) >= _CONVINCING_ROUNDS else _PLAIN_LEAD
-        return replace(outcome, tied=min(lags) <= needed)
+        looks_faster = outcome.figures[LATENCY.name].value < leader.figures[LATENCY.name].value
+        return replace(outcome, tied=looks_faster or min(lags) <= needed)
 
     return [marked(outcome) if outcome in rivals else outcome for outcome in outcomes]

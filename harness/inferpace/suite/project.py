@@ -58,16 +58,19 @@ class Project:
 
     @property
     def results(self) -> Path:
-        return self.root / "results"
+        return self.root / self.suite.results
 
     def resolve(self, written: str) -> Path:
         """The file that a path in the suite means."""
         expanded = Path(os.path.expandvars(written)).expanduser()
         path = Path(os.path.normpath(self.root / expanded))
-        if self.snapshot and not path.is_relative_to(self.snapshot.folder):
-            # `../zoo` is beside the repository, not beside the copy.
-            home = self.snapshot.working_tree / self.root.relative_to(self.snapshot.folder)
-            path = Path(os.path.normpath(home / expanded))
+        if self.snapshot and not path.is_relative_to(copy := self.snapshot.folder):
+            # `../zoo` is beside the repository, not beside the copy. And a way that leads back
+            # into the repository means the commit's file, not today's.
+            top = self.snapshot.working_tree
+            path = Path(os.path.normpath(top / self.root.relative_to(copy) / expanded))
+            if (real := path.resolve()).is_relative_to(top):
+                path = copy / real.relative_to(top)
         self.consulted.add(path)
         return path
 

@@ -80,7 +80,7 @@ DeviceName = Annotated[str, _checked(lambda text: str(Device.parse(text)))]
 Count = Annotated[StrictInt, Field(gt=0)]
 Bound = Annotated[FiniteFloat, Field(ge=0)]
 Options = dict[BackendName, Annotated[dict[str, Option], BeforeValidator(_flatten)]]
-Seconds = Annotated[FiniteFloat, Field(gt=0)]
+Seconds = Annotated[FiniteFloat, Field(gt=0, le=1e6)]
 Thresholds = Annotated[dict[str, float], BeforeValidator(_placed(_thresholds))]
 _Listed = BeforeValidator(_as_list)
 _Distinct = AfterValidator(lambda names: list(dict.fromkeys(names)))
@@ -223,6 +223,7 @@ class Suite(_Table):
     timeout: Seconds = 120
     threshold: Thresholds = {}
     budget: Seconds = 120
+    results: str = "results"
     search: Annotated[list[str], _Listed] = []
     options: Options = {}
     models: dict[Annotated[str, _checked(_model_name)], Model] = {}

@@ -27,15 +27,14 @@ def threshold_for(metric: Metric, base_value: float, layers: Iterable[Thresholds
     """The first layer that speaks of the metric wins. A general threshold is one for speed; it
     may raise the coarser ones of compile and memory, but never lowers them."""
     assert metric.gate
-    share = metric.gate.share
+    least = metric.gate.floor / base_value
     for layer in layers:
         if metric.part in layer:
-            share = layer[metric.part]
-            break
-        if GENERAL in layer:
-            share = layer[GENERAL] if metric.gate.decisive else max(share, layer[GENERAL])
-            break
-    return max(share, metric.gate.floor / base_value)
+            return max(layer[metric.part], least)
+        if GENERAL in layer and metric.gate.decisive:
+            return max(layer[GENERAL], least)
+        least = max(least, layer.get(GENERAL, 0))
+    return max(metric.gate.share, least)
 
 
 def _share(text: str) -> float:

@@ -50,22 +50,21 @@ def releases_between(
 
     uv cannot list them, but asking it for the lowest above the last keeps to the user's indexes.
     """
-    found: list[Version] = []
-    while True:
-        wanted = [
-            *(line.text for line in options),
-            f"{package}>{found[-1] if found else low},<{high}",
-        ]
+    found = [low]
+    while found[-1] < high:
         done = _uv(
             *("pip", "compile", "-", "--python", sys.executable, "--resolution=lowest-direct"),
             *("--no-deps", "--only-binary=:all:", "--no-annotate", "--no-header"),
-            stdin="\n".join(wanted),
+            stdin="\n".join([*(line.text for line in options), f"{package}>{found[-1]},<={high}"]),
         )
-        if "No solution found" in done.stderr:
-            return found
+        # Going on up to `high` itself tells an index that is out of reach from an empty range.
         if done.returncode:
-            raise InputError(f"Cannot list the releases of {package}:\n{done.stderr.strip()}")
+            raise InputError(
+                f"Cannot find {package}=={high} for this Python. Check the release and the "
+                f"network.\n{done.stderr.strip()}"
+            )
         found.append(Version(done.stdout.partition("==")[2].split()[0]))
+    return found[1:-1]
 
 
 def _uv(*arguments: str | Path, stdin: str = "") -> subprocess.CompletedProcess[str]:

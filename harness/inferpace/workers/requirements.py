@@ -31,6 +31,8 @@ class Line:
         """A path counts from `folder`."""
         if (links := _LINKS.fullmatch(text)) and "://" not in links[1]:
             return cls(f"--find-links {(folder / links[1]).resolve().as_uri()}")
+        if text.startswith(("-c", "--constraint", "-e", "--editable")):
+            raise InputError(f"'{text}' is not supported. Name the releases or wheels themselves.")
         if text.startswith("-"):
             return cls(text)
         try:

@@ -14,7 +14,7 @@ from inferpace import metrics
 from inferpace.backends.protocol import Concurrency, Effective
 from inferpace.cells import Device, Precision
 from inferpace.errors import CellFailure
-from inferpace.metrics import METRICS, Metric, Part
+from inferpace.metrics import METRICS, Metric
 from inferpace.workers.trial import Entry, Readings, Trial
 from inferpace.workers.worker import Worker
 
@@ -137,7 +137,7 @@ class _Round:
 
     def play(self) -> None:
         wanted = self._wanted
-        judging = not self._seats[0].trial.rounds and any(m.part is Part.DRIFT for m in wanted)
+        judging = not self._seats[0].trial.rounds and metrics.BROKEN in wanted
         with tempfile.TemporaryDirectory(dir=self._seats[0].folder.parent) as name:
             with ExitStack() as workers:
                 for seat in self._seats:

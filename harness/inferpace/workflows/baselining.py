@@ -60,7 +60,7 @@ def compute_baseline(graph: Graph, samples: Samples, folder: Path, timeout: floa
     manifest = Manifest(
         format=1,
         model_sha256=sha256(*graph.files),
-        precision=graph.precision,
+        precision=graph.arithmetic,
         runtime=f"{backend} {version}",
         cpu=machine.cpu_name(),
         samples=len(samples.values),

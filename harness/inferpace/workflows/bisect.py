@@ -93,7 +93,7 @@ class _Search:
     ) -> None:
         self._wanted, self._among, self._start = request.wanted(), among, start
         self._progress = progress
-        self._referee = Referee(request, among.project, progress)
+        self._referee = Referee(request, among.project, progress, "bisect")
         self._steps: list[Step] = []
 
     def run(self) -> Bisection:

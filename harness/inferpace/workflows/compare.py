@@ -6,15 +6,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from inferpace import machine
-from inferpace.errors import InputError, Status, about
-from inferpace.metrics import BROKEN, Metric
+from inferpace.errors import InputError, about
+from inferpace.metrics import Metric
 from inferpace.results.comparison import Comparison
-from inferpace.results.pairing import Pair
 from inferpace.results.records import Record, raw_readings
 from inferpace.suite.project import Project, require_models
 from inferpace.workflows.commits import Commits
 from inferpace.workflows.duel import duel
-from inferpace.workflows.gaps import unanswered
+from inferpace.workflows.gaps import uncompared
 from inferpace.workflows.matching import Match, match_models, match_sides
 from inferpace.workflows.progress import Progress
 from inferpace.workflows.selecting import Request, Selection, select
@@ -41,7 +40,7 @@ def compare(request: Request, base: list[str], head: list[str], progress: Progre
             side = side.on(side.runtimes.named)
             before, after = (replace(side, label=typed) for typed in request.models)
             matches = match_models(side, selection.models[0], selection.models[-1])
-        return Referee(request, project, progress).compare(before, after, matches)
+        return Referee(request, project, progress, "compare").compare(before, after, matches)
 
 
 def continuous(
@@ -58,7 +57,9 @@ def continuous(
     ):
         require_models(request.models, before.selection.project, after.selection.project)
         matches = match_sides(before, after, judge=None if accept_baseline else before)
-        return Referee(request, commits.working_tree, progress).compare(before, after, matches)
+        return Referee(request, commits.working_tree, progress, "continuous").compare(
+            before, after, matches
+        )
 
 
 def runtime_sides(side: Side, base: list[str], head: list[str]) -> tuple[Side, Side]:
@@ -71,10 +72,12 @@ def runtime_sides(side: Side, base: list[str], head: list[str]) -> tuple[Side, S
 class Referee:
     """Plays matches and records them."""
 
-    def __init__(self, request: Request, project: Project, progress: Progress) -> None:
+    def __init__(
+        self, request: Request, project: Project, progress: Progress, command: str
+    ) -> None:
         self._request, self._progress = request, progress
         self._machine = machine.describe()
-        self._record = Record(project.results, self._machine, command="compare")
+        self._record = Record(project.results, self._machine, command=command)
 
     def compare(
         self,
@@ -101,7 +104,7 @@ class Referee:
             pairs.append(pair)
             self._progress.advance()
         named = head.selection.devices if self._request.devices else []
-        gaps = _unanswered(pairs, named, judged=BROKEN in wanted)
+        gaps = uncompared(pairs, named, wanted)
         return Comparison(base.label, head.label, pairs, gaps, name, self._record.path)
 
 
@@ -111,21 +114,11 @@ def _sharing_a_baseline(selection: Selection) -> Selection:
     original, head = suite.original_of(selection.models[0]), selection.models[-1]
     if head == original:
         return selection
-    models = suite.models | {head: suite.models[head].model_copy(update={"variant_of": original})}
+    changes: dict[str, object] = {"variant_of": original}
+    if head in selection.off_suite:
+        # A file has no settings of its own, and any difference would show as a change.
+        base = suite.models[selection.models[0]]
+        changes |= {"options": base.options, "tolerance": base.tolerance}
+    models = suite.models | {head: suite.models[head].model_copy(update=changes)}
     project = replace(selection.project, suite=suite.model_copy(update={"models": models}))
     return replace(selection, project=project)
-
-
-def _unanswered(pairs: list[Pair], named_devices: list[str], *, judged: bool) -> list[str]:
-    gaps = unanswered([pair.head for pair in pairs if pair.head], named_devices, judged=judged)
-    for model in dict.fromkeys(pair.cell.model for pair in pairs):
-        bases = [p.base for p in pairs if p.cell.model == model and p.base and p.head]
-        if bases and all(base.status is Status.UNAVAILABLE for base in bases):
-            gaps.append(f"{model} is unavailable at the base, so nothing was compared")
-    gaps += [
-        f"{pair.cell} stayed unsure of {', '.join(pair.open_questions)}; raise --budget or "
-        "--threshold, or use a quieter machine"
-        for pair in pairs
-        if pair.open_questions and not pair.failed
-    ]
-    return gaps

@@ -6,7 +6,7 @@ from pathlib import Path
 from statistics import median
 from time import monotonic
 
-from inferpace.metrics import Metric
+from inferpace.metrics import LATENCY, THROUGHPUT_ASYNC, Metric
 from inferpace.results.outcome import Outcome
 from inferpace.results.pairing import Pair, is_open
 from inferpace.suite.thresholds import threshold_for
@@ -63,10 +63,11 @@ def _changes(match: Match, gated: list[Metric], tests: int) -> dict[str, Change]
 
 def _still_wanted(gated: list[Metric], changes: dict[str, Change], pairs: int) -> list[Metric]:
     """What the next round must measure. A verdict, once reached, gets no more samples."""
-    unsure = [m for m in gated if m.name in changes and changes[m.name].verdict is Verdict.UNSURE]
-    failed = any(change.verdict is Verdict.WORSE for change in changes.values())
-    if pairs < FEWEST_PAIRS or (
-        not failed and any(is_open(m.name, changes[m.name]) for m in unsure)
-    ):
-        return unsure
-    return []
+    unsure = {m: c for m in gated if (c := changes.get(m.name)) and c.verdict is Verdict.UNSURE}
+    if any(change.verdict is Verdict.WORSE for change in changes.values()):
+        return []
+    if (latency := unsure.get(LATENCY)) and latency.ratio > _PLAIN_CHANGE:
+        # This will fail the cell, and a slow model needs the whole budget to show it.
+        return [metric for metric in unsure if metric is not THROUGHPUT_ASYNC]
+    worth_it = any(is_open(m.name, change) or change.looks_better for m, change in unsure.items())
+    return list(unsure) if pairs < FEWEST_PAIRS or worth_it else []

@@ -1,9 +1,17 @@
 """What a call asked and did not get to know."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
+from inferpace.drift.judging import Fault
+from inferpace.errors import Status
+from inferpace.metrics import BROKEN, Metric
 from inferpace.results.outcome import Outcome
+from inferpace.results.pairing import Pair
 from inferpace.workers.trial import Trial
+
+_AMPLE_PAIRS = 20
+_MORE_TIME = "raise --budget, or measure less with --only"
+_LESS_NOISE = "raise --budget or --threshold, or use a quieter machine"
 
 
 def unpinned(models: Iterable[Iterable[Trial]]) -> str | None:
@@ -26,5 +34,35 @@ def unanswered(
             gaps.append(f"{model} ran on no backend")
         elif judged and not any(outcome.trial.drift for outcome in own):
             gaps.append(f"{model} has no baseline to judge its drift by")
+        elif any(map(_has_nan_baseline, own)):
+            gaps.append(f"{model} cannot be judged while its baseline holds NaN")
     used = {outcome.cell.device for outcome in ran}
     return gaps + [f"nothing ran on {device}" for device in named_devices if device not in used]
+
+
+def uncompared(
+    pairs: Sequence[Pair], named_devices: Iterable[str], wanted: Collection[Metric]
+) -> list[str]:
+    """The same for a comparison, which must not pass for want of anything to compare."""
+    heads = [pair.head for pair in pairs if pair.head]
+    gaps = unanswered(heads, named_devices, judged=BROKEN in wanted)
+    common = [(pair, pair.base, pair.head) for pair in pairs if pair.base and pair.head]
+    if not common:
+        gaps.append("the two sides have no cell in common")
+    for model in dict.fromkeys(pair.cell.model for pair, _, _ in common):
+        statuses = {base.status for pair, base, _ in common if pair.cell.model == model}
+        if statuses == {Status.UNAVAILABLE}:
+            gaps.append(f"{model} is unavailable at the base, so nothing was compared")
+    for pair, base, head in common:
+        if names := pair.open_questions:
+            count = pair.changes[names[0]].pairs
+            mend = _MORE_TIME if count < _AMPLE_PAIRS else _LESS_NOISE
+            gaps.append(f"{pair.cell} is unsure of {', '.join(names)} after {count} pairs; {mend}")
+        elif base.status.ran and head.status.ran and not (pair.changes or head.trial.drift):
+            gaps.append(f"{pair.cell} gave no figure to compare")
+    return gaps
+
+
+def _has_nan_baseline(outcome: Outcome) -> bool:
+    drift = outcome.trial.drift
+    return bool(drift and any(flaw.fault is Fault.NAN_BASELINE for flaw in drift.flaws))

@@ -19,7 +19,6 @@ from inferpace.workflows.runtimes import RUNTIMES_FILE, installed_runtimes
 from inferpace.workflows.selecting import Request
 
 _TEMPLATE = Path(__file__).parents[1] / "template"
-_IGNORED = ["/.asv/", "/results/", "__pycache__/"]
 _SUITE_HEAD = """\
 # What inferpace measures. After changing a model or its inputs: inferpace baseline pin NAME
 format = 1
@@ -50,7 +49,7 @@ class Initialised:
 def initialise(request: Request, progress: Progress) -> Initialised:
     repository = Repository.required(Path.cwd())
     root, result = repository.top, Initialised(repository.top)
-    files = {RUNTIMES_FILE: _runtimes(), **_asv_files(root)}
+    files = {RUNTIMES_FILE: _runtimes()}
     if (root / SUITE_FILE).exists():
         project = Project.load(root / SUITE_FILE)
         result.kept.append(SUITE_FILE)
@@ -63,9 +62,10 @@ def initialise(request: Request, progress: Progress) -> Initialised:
         result.advice += [
             f"Git does not hold {path}, so commits cannot be compared on it. Commit it, or "
             "give it a `url` in the suite."
-            for path in models
+            for path in models + ([request.inputs.absolute()] if request.inputs else [])
             if path.is_relative_to(root) and repository.ignores(path)
         ]
+    files |= _asv_files(root, project.suite.results)
     # Pinning comes first: it is what finds a mistake, and then nothing has been written.
     originals = dict.fromkeys(map(project.suite.original_of, project.suite.models))
     if unpinned := [name for name in originals if not Pin(project, name).exists()]:
@@ -76,7 +76,7 @@ def initialise(request: Request, progress: Progress) -> Initialised:
         else:
             write_text(root / name, text)
             result.written.append(name)
-    if _ignore(root / ".gitignore"):
+    if _ignore(root / ".gitignore", project.suite.results):
         result.written.append(".gitignore")
     if not project.suite.models:
         result.advice.append(f"List your models in {SUITE_FILE}; then `inferpace baseline pin`.")
@@ -101,6 +101,8 @@ def _suite(root: Path, models: list[Path], request: Request) -> str:
         backends=quoted(list(request.backends or BACKENDS)),
         devices=quoted(list(request.devices or ["CPU"])),
     )
+    if {path.name for path in root.glob("results/*")} - {"records"}:
+        text += 'results = "inferpace_results"  # results/ was taken\n'
     stems = Counter(path.stem for path in set(models))
     for path in dict.fromkeys(models):
         if not path.is_file():
@@ -119,23 +121,25 @@ def _runtimes() -> str:
     return "\n".join(lines) + "\n"
 
 
-def _asv_files(root: Path) -> dict[str, str]:
+def _asv_files(root: Path, results: str) -> dict[str, str]:
     """Our own configuration and classes. Benchmarks that the user has already are left alone."""
     conf = json.loads((_TEMPLATE / ASV_CONFIG).read_text(encoding="utf-8"))
     if (root / ASV_CONFIG).exists():
         return {ASV_CONFIG: ""}
     folder = "inferpace_benchmarks" if (root / "benchmarks").exists() else "benchmarks"
-    conf |= {"project": root.name, "benchmark_dir": folder}
+    conf |= {"project": root.name, "benchmark_dir": folder, "results_dir": results}
     classes = sorted((_TEMPLATE / "benchmarks").glob("*.py"))
     return {ASV_CONFIG: json.dumps(conf, indent=4) + "\n"} | {
         f"{folder}/{file.name}": file.read_text(encoding="utf-8") for file in classes
     }
 
 
-def _ignore(path: Path) -> bool:
+def _ignore(path: Path, results: str) -> bool:
     """Append the rules that the file lacks, and say whether there were any."""
     present = path.read_bytes() if path.exists() else b""
-    missing = [rule for rule in _IGNORED if rule.encode() not in present.split()]
+    # Many repositories ignore *.npz, which would leave the pins without their arrays.
+    rules = ["/.asv/", f"/{results}/", "__pycache__/", "!/baselines/*/*.npz"]
+    missing = [rule for rule in rules if rule.encode() not in present.split()]
     if missing:
         with path.open("a", encoding="utf-8") as stream:
             stream.write("\n" * bool(present) + "\n".join(["# inferpace", *missing]) + "\n")

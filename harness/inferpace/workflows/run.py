@@ -78,8 +78,6 @@ def _kept_out(
     project = selection.project
     if selection.departures:
         return selection.departures[0]
-    if project.suite_file != project.root / SUITE_FILE:
-        return "--suite was given"
     if why := AsvFiles.absent(project.root):
         return why
     if not (repository and repository.head()):

@@ -9,6 +9,8 @@ from importlib import metadata
 from pathlib import Path
 from typing import Self
 
+from packaging.utils import canonicalize_name
+
 from inferpace.backends import BACKENDS
 from inferpace.errors import CellFailure, InputError, unavailable
 from inferpace.suite.project import Project
@@ -59,7 +61,7 @@ class Runtimes:
 
 def installed_runtimes() -> list[Line]:
     """The harness's own releases, pinned."""
-    found = {dist.name.lower().replace("_", "-"): dist for dist in metadata.distributions()}
+    found = {canonicalize_name(dist.name): dist for dist in metadata.distributions()}
     pins = [f"{name}=={found[name].version}" for name in sorted(found) if backend_of(name)]
     return [Line.parse(pin, Path()) for pin in pins]
 
@@ -67,16 +69,26 @@ def installed_runtimes() -> list[Line]:
 def _requirements(text: str) -> list[Line]:
     if text.endswith(".txt"):
         return read_requirements(Path(text))
-    if text.lower() in BACKENDS:
-        raise InputError(f"Name a release of {text}, as in onnxruntime==1.22.0.")
-    # A space or comma between two requirements, unlike one within `a >= 1, < 2`, precedes a name.
-    parts = [text] if text.endswith(".whl") else re.split(r"(?<=[\w*])[\s,]+(?=[A-Za-z])", text)
-    return [Line.parse(part.strip(), Path()) for part in parts]
+    try:
+        lines = [Line.parse(text, Path())]
+    except InputError:
+        # A space or comma between requirements, unlike one within `a >= 1, < 2`, precedes a name.
+        parts = re.split(r"(?<=[\w*])[\s,]+(?=[A-Za-z])(?![^\[]*\])", text)
+        lines = [Line.parse(part.strip(), Path()) for part in parts]
+    # Any word may be some package's name, and installing that would leave the sides equal.
+    if not any(r.specifier or r.url for line in lines if (r := line.requirement)):
+        raise InputError(
+            f"'{text}' is no side. Name a release, as in onnxruntime==1.22.0, or an interpreter's "
+            "path. For two files use `compare BASE HEAD`, and for commits `continuous`."
+        )
+    return lines
 
 
 def _interpreter(text: str) -> Interpreter | None:
     """None if the text is no path. A folder stands for the environment in it."""
-    if os.sep not in text or text.endswith((".whl", ".txt")) or "://" in text:
+    if text.endswith((".whl", ".txt")) or "://" in text:
+        return None
+    if os.sep not in text and not Path(text, "bin").is_dir():
         return None
     path = Path(text).expanduser().absolute()  # Not resolved: that would leave a venv.
     path = path / "bin" / "python" if path.is_dir() else path

@@ -85,11 +85,13 @@ def select(project: Project, request: Request, names: list[str] | None = None) -
             off_suite.add(name)
     devices = list(dict.fromkeys(str(Device.parse(typed)) for typed in request.devices))
     overrides = {
+        "--suite": project.suite_file and project.suite_file.name != SUITE_FILE,
         "--shape": request.shape,
         "--inputs": request.inputs,
         "--threads": request.threads not in (None, suite.threads),
         "--device": set(devices) - set(suite.devices),
         "--backend": set(map(backend_name, request.backends)) - set(suite.backends),
+        "a shorter --timeout": (request.timeout or suite.timeout) < suite.timeout,
         "--with": request.runtimes,
         "--quick": request.quick,
     }
