@@ -7,7 +7,7 @@ export ORT_DISABLE_TELEMETRY := 1
 # Hundreds of short processes import the harness; each would compile it anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: bench test lint setup lock
+.PHONY: bench test test-conda lint setup lock
 
 # The report is published even when a cell fails; the exit code stays the measurement's.
 bench: $(READY)
@@ -22,6 +22,15 @@ bench: $(READY)
 
 test: $(READY)
 	$(BIN)/pytest
+
+# The backends that only conda-forge's OpenCV has. Needs micromamba, and 2 GB of disk.
+CONDA ?= micromamba
+test-conda: $(READY) .conda/bin/python
+	INFERPACE_TEST_CONDA=$(CURDIR)/.conda/bin/python $(BIN)/pytest tests/test_parity.py
+
+.conda/bin/python:
+	$(CONDA) create --quiet --yes --prefix $(CURDIR)/.conda --override-channels --channel conda-forge \
+		python=3.12 opencv=5
 
 lint: $(READY)
 	$(BIN)/ruff check .

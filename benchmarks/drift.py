@@ -12,3 +12,6 @@ class Drift(SuiteCells):
     track_mean_abs = track(metrics.DRIFT_MEAN_ABS)
     track_cosine = track(metrics.DRIFT_COSINE)
     track_disagreement = track(metrics.DRIFT_DISAGREEMENT)
+    track_score = track(metrics.DRIFT_SCORE)
+    track_box = track(metrics.DRIFT_BOX)
+    track_parity = track(metrics.DRIFT_PARITY)

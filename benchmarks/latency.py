@@ -8,3 +8,14 @@ from . import SuiteCells
 
 class Latency(SuiteCells):
     track_latency = track(metrics.LATENCY)
+
+
+class EndToEnd(SuiteCells):
+    """With the preprocessing of pictures, for the models that ask for it."""
+
+    end_to_end_only = True
+    track_end_to_end = track(metrics.END_TO_END)
+
+
+if not EndToEnd().params[0]:
+    del EndToEnd  # asv cannot take an empty axis.

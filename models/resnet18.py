@@ -1,19 +1,12 @@
-"""ResNet-18 with timm's ImageNet weights (Apache-2.0), and photographs to show it."""
+"""ResNet-18 with timm's ImageNet weights (Apache-2.0)."""
 
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
 from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
-from PIL import Image
 from safetensors.numpy import load_file
-from skimage import data
 
 SIZE = 224
-MEAN = np.array([0.485, 0.456, 0.406], np.float32)
-STD = np.array([0.229, 0.224, 0.225], np.float32)
 
 
 def build(weights: Path) -> ModelProto:
@@ -55,15 +48,3 @@ def build(weights: Path) -> ModelProto:
         [numpy_helper.from_array(stored[name], name) for name in sorted(used & stored.keys())],
     )
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=8)
-
-
-def photographs() -> Iterator[dict[str, NDArray[Any]]]:
-    """From scikit-image: a cat (Stefan van der Walt, CC0), a cup of coffee (Rachel Michetti, CC0)
-    and the astronaut Eileen Collins (NASA, public domain)."""
-    for pixels in (data.chelsea(), data.coffee(), data.astronaut()):
-        height, width, _ = pixels.shape
-        side = min(height, width)
-        top, left = (height - side) // 2, (width - side) // 2
-        square = Image.fromarray(pixels[top : top + side, left : left + side])
-        scaled = np.asarray(square.resize((SIZE, SIZE), Image.Resampling.BICUBIC), np.float32) / 255
-        yield {"image": ((scaled - MEAN) / STD).transpose(2, 0, 1)[np.newaxis]}

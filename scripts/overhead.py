@@ -18,7 +18,7 @@ import numpy as np
 import onnx
 
 from inferpace import machine
-from inferpace.backends import BACKENDS
+from inferpace.backends import RUNTIMES
 from inferpace.backends.protocol import Job
 from inferpace.clock import stamp_calls
 from inferpace.measuring.probe import Probe
@@ -83,7 +83,7 @@ def main() -> bool:
     met = added < 2e-6
     with tempfile.TemporaryDirectory() as folder:
         for name, shape in MODELS.items():
-            for backend in BACKENDS:
+            for backend in RUNTIMES:
                 bare, ratio = compare(backend, shape, Path(folder))
                 print(f"{name:8}{backend:12} bare {duration(bare):>8}   reported {ratio - 1:+.1%}")
                 met &= abs(ratio - 1) <= 0.02

@@ -173,6 +173,49 @@ def padded_max_pool():
     )
 
 
+def picture_net(shape=(1, 3, 8, 8), fixed_flatten=False):
+    """With `fixed_flatten` it has its input's size built in, as many exports do."""
+    flatten = (
+        node("Reshape", "c flat", "f") if fixed_flatten else node("GlobalAveragePool", "c", "f")
+    )
+    return model(
+        [node("Conv", "x k", "c", kernel_shape=[1, 1]), flatten, node("Flatten", "f", "y")],
+        {"x": list(shape)},
+        {"y": [shape[0], 640 if fixed_flatten else 10]},
+        {"k": weights(10, 3, 1, 1)} | ({"flat": np.array([1, 640])} if fixed_flatten else {}),
+    )
+
+
+def leaky():
+    """Each item gets a little of the batch's mean."""
+    return model(
+        [
+            node("ReduceMean", "x", "m", axes=[0]),
+            node("Mul", "m bit", "b"),
+            node("Add", "x b", "y"),
+        ],
+        {"x": ["batch", 16]},
+        {"y": ["batch", 16]},
+        {"bit": F32(0.01)},
+    )
+
+
+def reciting(inputs, outputs):
+    """Gives the arrays in `outputs`, the floats among them barely touched by the first input."""
+    nodes = [
+        node("Cast", next(iter(inputs)), "fed", to=1),
+        node("ReduceMean", "fed", "m", keepdims=0),
+    ]
+    nodes.append(node("Mul", "m faint", "zero"))
+    stored = {"faint": F32(1e-12)}
+    for n, (name, values) in enumerate(outputs.items()):
+        stored[f"v{n}"] = values
+        kind = helper.np_dtype_to_tensor_dtype(values.dtype)
+        nodes += [node("Cast", "zero", f"z{n}", to=kind), node("Add", f"v{n} z{n}", name)]
+    ports = {name: (values.dtype, list(values.shape)) for name, values in outputs.items()}
+    return model(nodes, inputs, ports, stored)
+
+
 def unary(op, **attributes):
     return model([node(op, "x", "y", **attributes)], {"x": [1, 16]}, {"y": [1, 16]})
 

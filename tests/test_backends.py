@@ -6,7 +6,7 @@ import openvino as ov
 import pytest
 
 import graphs
-from inferpace.backends import BACKENDS
+from inferpace.backends import RUNTIMES
 from inferpace.errors import Exit, InputError, Status
 from inferpace.machine import usable_cores
 
@@ -15,7 +15,7 @@ def statuses(run):
     return {outcome.cell.backend: outcome.status for outcome in run.outcomes}
 
 
-ALL_OK = dict.fromkeys(BACKENDS, Status.OK)
+ALL_OK = dict.fromkeys(RUNTIMES, Status.OK)
 
 
 @pytest.mark.parametrize("make", [graphs.two_by_two, graphs.classifier])
@@ -93,8 +93,8 @@ def test_a_rejected_model_is_unsupported_and_no_answer(work):
 def test_an_absent_device_has_no_numbers(work, device):
     work.single(graphs.dense())
     run = work.run(devices=[device], only="latency", quick=True)
-    if any(outcome.status.ran for outcome in run.outcomes):
-        assert all(o.trial.effective.device != "CPU" for o in run.outcomes if o.status.ran)
+    if any(outcome.ran for outcome in run.outcomes):
+        assert all(o.trial.effective.device != "CPU" for o in run.outcomes if o.ran)
         pytest.skip(f"this machine has {device}")
     for cell in run.to_json()["cells"]:
         assert (cell["status"], cell["metrics"]) == ("unavailable", {})
@@ -134,7 +134,7 @@ def test_options_reach_the_runtimes(work):
     openvino, onnxruntime, opencv = work.run().outcomes
     assert openvino.trial.effective.threads == 1
     assert onnxruntime.is_right, "without its optimiser, ONNX Runtime computes this graph rightly"
-    assert opencv.status.ran
+    assert opencv.ran
 
 
 @pytest.mark.parametrize(

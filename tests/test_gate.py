@@ -7,7 +7,7 @@ import pytest
 
 from inferpace.cells import Cell
 from inferpace.drift.judging import Drift, Fault, Flaw
-from inferpace.errors import Exit, Status
+from inferpace.errors import CellFailure, Exit, Status
 from inferpace.estimates import Estimate
 from inferpace.metrics import METRICS
 from inferpace.reports.junit import to_junit
@@ -26,6 +26,8 @@ CELL = Cell("<img src=x>|*m*\x1b", "opencv", "CPU")
 def side(status="ok", used=0.0, **sizes):
     flaws = tuple(Flaw(name, Fault.VALUES, "max_abs", size, 1e-5) for name, size in sizes.items())
     trial = Trial(CELL, drift=Drift(flaws=flaws, used={"y": used}))
+    if status not in ("ok", "drifted"):
+        trial.failure = CellFailure(Status(status), "why")
     reason = None if status == "ok" else "why"
     return Outcome(trial, Status(status), reason, {"drift_max_abs": Estimate(used)}, ())
 
@@ -46,6 +48,7 @@ def side(status="ok", used=0.0, **sizes):
         (side("drifted", y=1), side("unavailable"), Finding.STOPPED, True),
         (side("unsupported"), side("unsupported"), Finding.NOT_RUN, False),
         (side("unsupported"), side(), Finding.STARTED, False),
+        (side(), side("known"), Finding.KNOWN, False),
         (None, side(), Finding.ADDED, False),
         (None, side("timeout"), Finding.NEW_FAULT, True),
         (side(), None, Finding.REMOVED, False),

@@ -1,5 +1,6 @@
 """Shapes and samples."""
 
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -12,8 +13,9 @@ from inferpace.errors import InputError
 from inferpace.models.graph import Port
 from inferpace.models.loading import load_graph
 from inferpace.models.samples import make_samples
+from inferpace.suite.feeding import Feeding
 from inferpace.suite.project import Project
-from inferpace.suite.schema import Feeding, Suite
+from inferpace.suite.schema import Suite
 from inferpace.suite.shapes import format_shapes, parse_shapes
 from inferpace.tensors import read_series, write_series
 
@@ -22,7 +24,9 @@ PAIR = X | {"k": Port("k", np.dtype("uint8"), ("N", 2))}
 
 
 def samples(ports=X, **keys):
-    return make_samples(Project(Path.cwd(), Suite()), Feeding(**keys), ports).values
+    with tempfile.TemporaryDirectory() as folder:
+        project = Project(Path.cwd(), Suite())
+        return list(make_samples(project, Feeding(**keys), ports, Path(folder, "samples.npz")))
 
 
 @given(
@@ -95,7 +99,7 @@ def test_files_give_one_sample_or_a_stack_and_constants_win(work):
         ({"k": np.full((1, 2), 0.5)}, "cannot hold"),
         ({"x": np.array([{}], object)}, "no .npy or .npz file of numbers"),
         ({"arr_0": np.ones((1, 4))}, "which input"),
-        ({"x": np.ones((2, 1, 4)), "k": np.ones((3, 1, 2))}, "2 and 3 samples"),
+        ({"x": np.ones((2, 1, 4)), "k": np.ones((3, 1, 2))}, "number of samples"),
     ],
 )
 def test_arrays_that_do_not_suit_are_refused(work, arrays, message):

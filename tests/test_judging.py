@@ -7,8 +7,8 @@ from inferpace.cells import Precision
 from inferpace.drift.judging import Fault, judge
 from inferpace.drift.noise import OutputNoise, nudged
 from inferpace.drift.padding import without_padding
-from inferpace.drift.tolerance import Tolerance, tolerance_for, weakness
-from inferpace.suite.schema import ToleranceRule
+from inferpace.drift.tolerance import Tolerance, overridden, tolerance_for, weakness
+from inferpace.suite.checks import ToleranceRule
 
 
 def verdict(expected, actual, **bounds):
@@ -17,7 +17,9 @@ def verdict(expected, actual, **bounds):
 
 
 def bound(noise, low, high, precision=Precision.F32, rules=()):
-    return tolerance_for("y", OutputNoise("float32", noise, low, high), precision, rules)
+    return overridden(
+        tolerance_for(OutputNoise("float32", noise, low, high), precision), "y", precision, rules
+    )
 
 
 def test_figures_are_the_textbook_ones():
@@ -40,7 +42,7 @@ def test_one_wrong_item_is_not_hidden_by_its_batch():
         ([1, -np.inf], [1, -np.inf], None),
         ([1, -np.inf], [1, np.inf], Fault.NOT_FINITE),
         ([1, 2.0], [1, np.inf], Fault.NOT_FINITE),
-        ([1, np.nan], [1, np.nan], Fault.NOT_FINITE),
+        ([1, np.nan], [1, np.nan], Fault.NAN_BASELINE),
         ([[1.0, 2]], [1.0, 2], Fault.SHAPE),
         ([], [], None),
     ],

@@ -52,6 +52,9 @@ def server(work):
         (MODEL + "[models.v]\npath = 'v'\nvariant_of = 'm'\nseed = 1", "move seed to [models.m]"),
         ("[models.'..']\npath = 'm.onnx'", "must not start with a dot"),
         ("[models.m]\nbuild = 'make'", "FILE.py:NAME"),
+        (MODEL + "parity = { base = 'opencv', head = 'opencv-gapi' }", "add opencv-gapi to"),
+        (MODEL + "[[known]]\nmodel = 'n'\nreason = 'why'", "matches no model"),
+        (MODEL + "preprocess.crop = 0.9", 'crop needs fit = "crop"'),
         ("threads = ", "not valid TOML"),
     ],
 )

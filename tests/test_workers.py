@@ -32,9 +32,9 @@ def alive(process):
 def spy(monkeypatch, before):
     ask = Worker.ask
 
-    def asking(worker, command, *arguments):
+    def asking(worker, command, *arguments, **options):
         before(psutil.Process(worker._process.pid), worker._process.args[3], command, arguments)
-        return ask(worker, command, *arguments)
+        return ask(worker, command, *arguments, **options)
 
     monkeypatch.setattr(Worker, "ask", asking)
 

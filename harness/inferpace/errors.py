@@ -20,14 +20,11 @@ class Exit(IntEnum):
 class Status(StrEnum):
     OK = "ok"
     DRIFTED = "drifted"
+    KNOWN = "known"
     UNSUPPORTED = "unsupported"
     UNAVAILABLE = "unavailable"
     CRASHED = "crashed"
     TIMEOUT = "timeout"
-
-    @property
-    def ran(self) -> bool:
-        return self in (Status.OK, Status.DRIFTED)
 
     @property
     def is_fault(self) -> bool:

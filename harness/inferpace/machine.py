@@ -3,9 +3,11 @@
 import math
 import os
 import platform
+import re
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 import psutil
@@ -30,6 +32,14 @@ def cpu_name() -> str:
     from asv.util import get_cpu_info
 
     return str(get_cpu_info() or platform.machine())
+
+
+@cache
+def cpu_features() -> frozenset[str]:
+    """As Linux names them. Empty elsewhere."""
+    info = Path("/proc/cpuinfo")
+    listed = info.exists() and re.search(r"^(?:flags|Features)\s*:(.*)", info.read_text(), re.M)
+    return frozenset(listed[1].split() if listed else ())
 
 
 def usable_cores() -> int:

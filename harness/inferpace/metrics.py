@@ -12,6 +12,7 @@ class Part(StrEnum):
     THROUGHPUT = "throughput"
     MEMORY = "memory"
     DRIFT = "drift"
+    END_TO_END = "end_to_end"
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,7 @@ class Metric:
 
 
 READ = Metric("read", "Reading the file", "seconds", Part.COMPILE)
+RESHAPE = Metric("reshape", "Fixing the open shapes", "seconds", Part.COMPILE)
 COMPILE = Metric("compile", "From file to compiled model", "seconds", Part.COMPILE, _START)
 FIRST_RESULT = Metric("first_result", "From file to first result", "seconds", Part.COMPILE, _START)
 COMPILE_CACHED = Metric("compile_cached", "Compile from the cache", "seconds", Part.COMPILE)
@@ -67,14 +69,23 @@ LATENCY_LOADED = Metric(
     "latency_loaded", "Median latency with several in flight", "seconds", Part.THROUGHPUT
 )
 
+END_TO_END = Metric(
+    "end_to_end", "Median of preprocessing and inference", "seconds", Part.END_TO_END, _SPEED
+)
+
 MEMORY = Metric("memory", "Peak memory added", "bytes", Part.MEMORY, _SIZE)
 
 DRIFT_MAX_ABS = Metric("drift_max_abs", "Largest absolute error", "error", Part.DRIFT)
 DRIFT_MEAN_ABS = Metric("drift_mean_abs", "Mean absolute error", "error", Part.DRIFT)
 DRIFT_COSINE = Metric("drift_cosine", "1 - cosine of the worst item", "distance", Part.DRIFT)
 DRIFT_DISAGREEMENT = Metric(
-    "drift_disagreement", "Share of integer outputs that differ", "share", Part.DRIFT
+    "drift_disagreement", "Share of labels or detections that differ", "share", Part.DRIFT
 )
+DRIFT_SCORE = Metric("drift_score", "Largest error of a task's score", "error", Part.DRIFT)
+DRIFT_BOX = Metric("drift_box", "1 - IoU of the worst box", "distance", Part.DRIFT)
+DRIFT_MISSED = Metric("drift_missed", "Missed detections", "count", Part.DRIFT)
+DRIFT_EXTRA = Metric("drift_extra", "Extra detections", "count", Part.DRIFT)
+DRIFT_PARITY = Metric("drift_parity", "Largest distance from a peer backend", "error", Part.DRIFT)
 BROKEN = Metric("broken", "1 if the cell did not run, or drifted", "flag", Part.DRIFT)
 
 METRICS = {metric.name: metric for metric in list(globals().values()) if isinstance(metric, Metric)}

@@ -38,3 +38,14 @@ def read_series(path: Path) -> Iterator[Tensors]:
             names[int(index)].append(name)
         for position in range(int(archive.zip.comment)):
             yield {name: archive[f"{position}/{name}"] for name in names[position]}
+
+
+def series_length(path: Path) -> int:
+    with zipfile.ZipFile(path) as archive:
+        return int(archive.comment)
+
+
+def endless_series(path: Path) -> Iterator[Tensors]:
+    """Unlike `itertools.cycle`, this keeps nothing in memory."""
+    while True:
+        yield from read_series(path)

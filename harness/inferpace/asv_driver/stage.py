@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Self
 
@@ -26,12 +27,15 @@ class Axes:
     models: list[str]
     backends: list[str]
     devices: list[str]
+    end_to_end: list[str] = field(default_factory=list)
+    """Those of the models that ask for that metric."""
 
     @classmethod
     def of(cls, project: Project) -> Self:
         suite = project.suite
         require_models([], project)
-        return cls(list(suite.models), suite.backends, suite.devices)
+        asking = [name for name, model in suite.models.items() if model.end_to_end]
+        return cls(list(suite.models), suite.backends, suite.devices, asking)
 
 
 @dataclass
@@ -62,6 +66,7 @@ class Stage:
         return stage
 
     @classmethod
+    @cache
     def current(cls) -> Self | None:
         """The stage that the plug-in set for this process. None with `--python=same`."""
         folder = os.environ.get(STAGE_VARIABLE)

@@ -5,7 +5,6 @@ import json
 import sys
 import tempfile
 from collections.abc import Callable
-from dataclasses import astuple
 from pathlib import Path
 
 from inferpace import machine, metrics
@@ -37,13 +36,16 @@ class Cells:
     """Parameters over the cells of the suite in the folder `root`."""
 
     root: Path
+    end_to_end_only = False
     param_names = ("model", "backend", "device")
     timeout = _NO_TIMEOUT
 
     @property
     def params(self) -> list[list[str]]:
         stage = Stage.current()
-        return list(astuple(stage.axes if stage else Axes.of(self._working_tree())))
+        axes = stage.axes if stage else Axes.of(self._working_tree())
+        models = axes.end_to_end if self.end_to_end_only else axes.models
+        return [models, axes.backends, axes.devices]
 
     def measure(self, metric: Metric, cell: Cell) -> AsvValue:
         if stage := Stage.current():
@@ -89,7 +91,7 @@ def _value(stage: Stage, metric: Metric, cell: Cell) -> AsvValue:
     failed, left_over = memory / "failed.json", memory / f"{metric.name}.json"
     if failed.exists():
         # asv would forget a crash in an early round as soon as a later one succeeds.
-        status, reason = json.loads(failed.read_text())
+        status, reason, trial.version = json.loads(failed.read_text())
         trial.failure = CellFailure(Status(status), reason)
     elif left_over.exists():
         value: AsvValue = json.loads(left_over.read_text())
@@ -98,10 +100,12 @@ def _value(stage: Stage, metric: Metric, cell: Cell) -> AsvValue:
     together = next((group for group in _TAKEN_TOGETHER if metric in group), (metric,))
     play_round([trial], together, _PACE, memory)
     outcome = Outcome.of(trial)
+    if trial.drift and trial.drift.unchecked:
+        raise InputError(f"{cell}: {trial.drift.unchecked[0]}")
     if outcome.reason:
         print(f"{outcome.status}: {outcome.reason}", file=sys.stderr)
     if trial.failure:
-        write_text(failed, json.dumps([outcome.status, outcome.reason]))
+        write_text(failed, json.dumps([trial.failure.status, trial.failure.reason, trial.version]))
     for other in set(together) - {metric}:
         write_text(memory / f"{other.name}.json", json.dumps(asv_value(outcome, other)))
     return asv_value(outcome, metric)

@@ -12,28 +12,33 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Registration:
-    implementation: str
+class Runtime:
     module: str
-    """What the runtime is imported as."""
+    """What it is imported as."""
     distributions: str
-    """A regular expression for the names under which the runtime is published."""
+    """A regular expression for the names under which it is published."""
     numpy2_since: str = "0"
     """Older releases fail to import under NumPy 2, and their metadata does not say so."""
 
 
-BACKENDS = {
-    "openvino": Registration("openvino:OpenVino", "openvino", "openvino"),
-    "onnxruntime": Registration(
-        "onnxruntime:OnnxRuntime",
-        "onnxruntime",
-        "onnxruntime(-(gpu|directml|openvino|qnn))?",
-        "1.19",
-    ),
-    "opencv": Registration(
-        "opencv:OpenCv", "cv2", "opencv(-contrib)?-python(-headless)?", "4.10.0.84"
-    ),
+RUNTIMES = {
+    "openvino": Runtime("openvino", "openvino"),
+    "onnxruntime": Runtime("onnxruntime", "onnxruntime(-(gpu|directml|openvino|qnn))?", "1.19"),
+    "opencv": Runtime("cv2", "opencv(-contrib)?-python(-headless)?", "4.10.0.84"),
 }
+"""Each is a backend too, and these are the default ones."""
+
+BACKENDS = {
+    "openvino": "openvino:OpenVino",
+    "onnxruntime": "onnxruntime:OnnxRuntime",
+    "opencv": "opencv:OpenCv",
+    "opencv-openvino": "opencv_openvino:OpenCvOpenVino",
+    "opencv-gapi": "opencv_gapi:OpenCvGapi",
+}
+
+
+def runtime_of(backend: str) -> str:
+    return backend.partition("-")[0]
 
 
 def backend_name(typed: str) -> str:
@@ -44,11 +49,14 @@ def backend_name(typed: str) -> str:
 
 
 def load_backend(name: str) -> "type[Backend]":
-    module, _, attribute = BACKENDS[name].implementation.partition(":")
+    module, _, attribute = BACKENDS[name].partition(":")
     try:
         backend: type[Backend] = getattr(import_module(f"{__name__}.{module}"), attribute)
     except ImportError as error:
-        if isinstance(error, ModuleNotFoundError) and error.name == BACKENDS[name].module:
+        if (
+            isinstance(error, ModuleNotFoundError)
+            and error.name == RUNTIMES[runtime_of(name)].module
+        ):
             raise unavailable(f"{name} is not installed for {sys.executable}") from None
         raise CellFailure(Status.CRASHED, f"{name} cannot be imported: {error}") from None
     return backend

@@ -1,5 +1,7 @@
 """ONNX Runtime."""
 
+import json
+import tempfile
 from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
@@ -51,10 +53,14 @@ class OnnxRuntime:
     def read(self) -> bool:
         return False
 
+    def reshape(self) -> bool:
+        return False
+
     def compile(self) -> None:
         self._session = self._open(self._job.model, self._settings)
 
     def bind(self, feed: Tensors) -> Call:
+        self._feed = feed
         return partial(self._session.run, list(self._job.outputs), feed)
 
     def infer(self, feed: Tensors) -> Tensors:
@@ -68,6 +74,17 @@ class OnnxRuntime:
         index = self._session.get_provider_options()[provider].get("device_id")
         device = kind if index is None else f"{kind}.{index}"
         return Effective(self.version(), device, precision=None, threads=threads or None)
+
+    def kernels(self) -> list[str] | None:
+        settings = self._session_options(self._job.threads)
+        with tempfile.TemporaryDirectory() as folder:
+            settings.enable_profiling, settings.profile_file_prefix = True, f"{folder}/profile"
+            session = self._open(self._job.model, settings)
+            session.run(None, self._feed)
+            events = json.loads(Path(session.end_profiling()).read_bytes())
+        return [
+            event["args"]["op_name"] for event in events if event["name"].endswith("_kernel_time")
+        ]
 
     def cached_compile(self, folder: Path) -> Call | None:
         if not self._device.is_cpu:

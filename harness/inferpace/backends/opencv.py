@@ -1,6 +1,7 @@
 """OpenCV's DNN module, running its own kernels."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -49,8 +50,11 @@ class OpenCv:
         cv2.setNumThreads(job.threads)
 
     def read(self) -> bool:
-        self._net = _Net(self._job, self._name)
+        self._net = self._new_net()
         return True
+
+    def reshape(self) -> bool:
+        return False
 
     def compile(self) -> None:
         """OpenCV compiles during its first call."""
@@ -67,6 +71,9 @@ class OpenCv:
             raise unavailable(f"OpenCV does not show that every layer ran on {self._name}")
         return Effective(self.version(), self._name, precision=None, threads=cv2.getNumThreads())
 
+    def kernels(self) -> list[str] | None:
+        return None
+
     def cached_compile(self, folder: Path) -> Call | None:
         return None
 
@@ -74,24 +81,28 @@ class OpenCv:
         del self._net
         cv2.setNumThreads(pool_threads(self._job))
         # A Net that threads share gives wrong results without any error.
-        nets = [_Net(self._job, self._name) for _ in range(self._job.requests)]
+        nets = [self._new_net() for _ in range(self._job.requests)]
         return ThreadedPipeline(nets, "one Net per thread", pool=cv2.getNumThreads())
 
-
-class _Net:
-    def __init__(self, job: Job, device: str) -> None:
-        self._ranks = job.outputs
-        engine = [_engines()[str(job.options["engine"])]] if "engine" in job.options else []
-        self._net = cv2.dnn.readNetFromONNX(job.model, *engine)
-        backend, target, _ = _TARGETS[device]
-        self._net.setPreferableBackend(_constant("BACKEND", backend))
-        self._net.setPreferableTarget(_constant("TARGET", target))
+    def _new_net(self) -> "Net":
+        options = self._job.options
+        engine = [engines()[str(options["engine"])]] if "engine" in options else []
+        native = cv2.dnn.readNetFromONNX(self._job.model, *engine)
+        backend, target, _ = _TARGETS[self._name]
+        native.setPreferableBackend(_constant("BACKEND", backend))
+        native.setPreferableTarget(_constant("TARGET", target))
         for option, method in _SWITCHES.items():
-            if option in job.options:
-                getattr(self._net, method)(job.options[option])
+            if option in options:
+                getattr(native, method)(options[option])
+        return Net(native, self._job.outputs)
+
+
+class Net:
+    def __init__(self, native: Any, ranks: dict[str, int | None]) -> None:
+        self._net, self._ranks = native, ranks
 
     def bind(self, feed: Tensors) -> Call:
-        blobs = [(_as_blob(array), name) for name, array in feed.items()]
+        blobs = [(as_blob(array), name) for name, array in feed.items()]
         # Without names, 4.x returns the outputs in alphabetical order.
         net, names = self._net, list(self._ranks)
 
@@ -103,20 +114,32 @@ class _Net:
         return call
 
     def infer(self, feed: Tensors) -> Tensors:
-        results: Any = self.bind(feed)()
-        return {
-            name: _with_rank(array.copy(), rank)
-            for (name, rank), array in zip(self._ranks.items(), results, strict=True)
-            if array is not None
-        }
+        return self.named(self.bind(feed)())
+
+    def start(self, feed: Tensors) -> Any:
+        """A future of the only output."""
+        for name, array in feed.items():
+            self._net.setInput(as_blob(array), name)
+        return self._net.forwardAsync(*self._ranks)
+
+    def named(self, results: Any) -> Tensors:
+        return named_outputs(self._ranks, results)
 
     def placements(self) -> set[str]:
-        return set(re.findall(r"\b(?:OCV|CUDA)/[A-Z0-9_]+", self._net.dump()))
+        return set(re.findall(r"(?:OCV|CUDA|OpenVINO)/[A-Z0-9_]+", self._net.dump()))
 
 
-def _as_blob(array: Array) -> Array:
+def as_blob(array: Array) -> Array:
     """Up to 4.10, a plain 3-D array is taken for an image with channels."""
     return cv2.Mat(array, wrap_channels=False) if array.ndim == 3 else array
+
+
+def named_outputs(ranks: dict[str, int | None], results: Sequence[Any]) -> Tensors:
+    return {
+        name: _with_rank(array.copy(), rank)
+        for (name, rank), array in zip(ranks.items(), results, strict=True)
+        if array is not None
+    }
 
 
 def _with_rank(array: Array, rank: int | None) -> Array:
@@ -132,7 +155,7 @@ def _constant(kind: str, name: str) -> int:
     return int(getattr(cv2.dnn, f"DNN_{kind}_{name}"))
 
 
-def _engines() -> dict[str, int]:
+def engines() -> dict[str, int]:
     """By name, since both the names and their numbers differ between releases."""
     return {
         name.removeprefix("ENGINE_").lower(): value
@@ -144,8 +167,8 @@ def _engines() -> dict[str, int]:
 def _check_options(job: Job) -> None:
     for key, value in job.options.items():
         if key == "engine":
-            if value not in _engines():
-                mend = suggest(str(value), _engines()) if _engines() else "Remove the option."
+            if value not in engines():
+                mend = suggest(str(value), engines()) if engines() else "Remove the option."
                 raise InputError(f"OpenCV {cv2.__version__} has no engine '{value}'. {mend}")
         elif key not in _SWITCHES:
             raise InputError(

@@ -54,8 +54,12 @@ class OpenVino:
         self._check_options()
 
     def read(self) -> bool:
-        self._model = self._read(self._core)
+        self._model = self._core.read_model(self._job.model)
         return True
+
+    def reshape(self) -> bool:
+        self._reshaped = self._fix_shapes(self._model)
+        return self._reshaped
 
     def compile(self) -> None:
         self._compiled = self._core.compile_model(self._model, self._target, self._config())
@@ -85,6 +89,14 @@ class OpenVino:
         emulated = precision in _CAPABILITIES and _CAPABILITIES[precision] not in native
         threads = _number(self._compiled, "INFERENCE_NUM_THREADS")
         return Effective(self.version(), device, precision, threads, emulated)
+
+    def kernels(self) -> list[str] | None:
+        layers = [op.get_rt_info() for op in self._compiled.get_runtime_model().get_ordered_ops()]
+        return [
+            f"{kind} {layer['primitiveType'].astype(str)}"
+            for layer in layers
+            if (kind := layer["layerType"].astype(str)) not in ("Input", "Output", "Const")
+        ]
 
     def cached_compile(self, folder: Path) -> Call | None:
         def compile_with(core: Any) -> Any:
@@ -116,16 +128,18 @@ class OpenVino:
 
     def _read(self, core: Any) -> Any:
         model = core.read_model(self._job.model)
-        shapes = _keyed(model, self._job.shapes)
+        self._fix_shapes(model)
+        return model
+
+    def _fix_shapes(self, model: Any) -> bool:
         open_ports = {
             index: ov.PartialShape(shape)
-            for index, shape in shapes.items()
+            for index, shape in _keyed(model, self._job.shapes).items()
             if model.input(index).get_partial_shape().is_dynamic
         }
-        self._reshaped = bool(open_ports)
         if open_ports:
             model.reshape(open_ports)
-        return model
+        return bool(open_ports)
 
     def _config(self, **tuning: str) -> dict[str, str]:
         config = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": str(self._job.threads)}

@@ -80,6 +80,9 @@ class Backend(Protocol):
     def read(self) -> bool:
         """Parse the file, or return False if the runtime does that while compiling."""
 
+    def reshape(self) -> bool:
+        """Fix the model's open shapes, or return False if there is no such step."""
+
     def compile(self) -> None: ...
 
     def bind(self, feed: Tensors) -> Call:
@@ -89,6 +92,9 @@ class Backend(Protocol):
 
     def effective(self) -> Effective:
         """Read back what ran. Refuse if that is not the device and precision asked for."""
+
+    def kernels(self) -> list[str] | None:
+        """The nodes that the runtime executes, each with its implementation if that is known."""
 
     def cached_compile(self, folder: Path) -> Call | None:
         """Fill the runtime's cache in `folder` if need be, and return a compile that uses it.

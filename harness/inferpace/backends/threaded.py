@@ -31,10 +31,10 @@ def pool_threads(job: Job) -> int:
 class ThreadedPipeline:
     """One thread for each lane, which no other thread touches meanwhile."""
 
-    def __init__(self, lanes: Sequence[Lane], method: str, pool: int) -> None:
+    def __init__(self, lanes: Sequence[Lane], method: str, pool: int | None) -> None:
         self._lanes = lanes
         self._executor = ThreadPoolExecutor(len(lanes))
-        self.concurrency = Concurrency(method, len(lanes), threads=len(lanes) + pool - 1)
+        self.concurrency = Concurrency(method, len(lanes), threads=pool and len(lanes) + pool - 1)
 
     def saturate(self, feed: Tensors, seconds: float, waves: int) -> list[Span]:
         unfinished = set(range(len(self._lanes)))

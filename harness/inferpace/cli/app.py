@@ -77,12 +77,16 @@ def compare(
     base: Annotated[
         list[str] | None,
         typer.Option(
-            metavar="SIDE", help="onnxruntime==1.20.1, a wheel, or an interpreter's path."
+            metavar="SIDE", help="onnxruntime==1.20.1, a wheel, an interpreter or a backend."
         ),
     ] = None,
     head: Annotated[
         list[str] | None,
         typer.Option(metavar="SIDE", help="The same. Left out, either is the current runtimes."),
+    ] = None,
+    bounds: Annotated[
+        list[str] | None,
+        typer.Option("--bound", metavar="[OUTPUT=]SIZE", help="How far two backends may differ."),
     ] = None,
     suite: options.Suite = None,
     backends: options.Backends = None,

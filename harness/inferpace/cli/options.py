@@ -9,7 +9,7 @@ Models = Annotated[
     list[str] | None,
     Argument(
         metavar="[MODEL]...",
-        help="ONNX or IR files, or names from the suite. None: the whole suite.",
+        help="ONNX or IR files, names from the suite, or ops:NAME. None: the whole suite.",
         show_default=False,
     ),
 ]
@@ -22,7 +22,7 @@ Suite = Annotated[
 ]
 Backends = Annotated[
     list[str] | None,
-    Option("--backend", metavar="NAME", help="openvino, onnxruntime or opencv. Repeatable."),
+    Option("--backend", metavar="NAME", help="openvino, onnxruntime, opencv... Repeatable."),
 ]
 Devices = Annotated[
     list[str] | None,
@@ -34,7 +34,7 @@ Shape = Annotated[
 ]
 Inputs = Annotated[
     Path | None,
-    Option("--inputs", metavar="PATH", help="An .npy or .npz file, or a folder of them."),
+    Option("--inputs", metavar="PATH", help="A picture, .npy or .npz file, or a folder."),
 ]
 Threads = Annotated[
     int | None, Option("--threads", metavar="N", min=1, help="Default: the usable cores.")
@@ -51,7 +51,9 @@ Timeout = Annotated[
 ]
 Only = Annotated[
     str | None,
-    Option("--only", metavar="LIST", help="Some of compile,latency,throughput,memory,drift."),
+    Option(
+        "--only", metavar="LIST", help="Some of compile,latency,throughput,memory,drift,end_to_end."
+    ),
 ]
 Quick = Annotated[bool, Option("--quick", help="A first look, with no uncertainty.")]
 Json = Annotated[

@@ -18,6 +18,7 @@ from inferpace.workflows.run import Run
 _COLUMNS: list[tuple[str, Metric, Callable[[Estimate], str]]] = [
     ("latency", metrics.LATENCY, lambda e: units.duration(e.value) + _spread(e)),
     ("p95", metrics.LATENCY_P95, lambda e: units.duration(e.value)),
+    ("e2e", metrics.END_TO_END, lambda e: units.duration(e.value)),
     ("sync/s", metrics.THROUGHPUT_SYNC, lambda e: units.rate(e.value)),
     ("async/s", metrics.THROUGHPUT_ASYNC, lambda e: units.rate(e.value) + _spread(e)),
     ("first", metrics.FIRST_RESULT, lambda e: units.duration(e.value)),
@@ -36,6 +37,8 @@ _LEGEND = {
 def show(run: Run) -> None:
     outcomes = run.outcomes
     columns = [c for c in _COLUMNS if any(c[1].name in outcome.figures for outcome in outcomes)]
+    if any(metric is metrics.END_TO_END for _, metric, _ in columns):
+        columns = [c for c in columns if c[1] is not metrics.LATENCY_P95]  # There is room for one.
     grid = table(["model"], [title for title, _, _ in columns], ["status"])
     shown = {title for title, _, _ in columns}
     for model, group in groupby(outcomes, key=lambda outcome: outcome.cell.model):

@@ -1,19 +1,15 @@
-"""A model's reference outputs, and all that is needed to judge others by them."""
+"""A model's reference outputs, and where they came from."""
 
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from inferpace.cells import Precision
-from inferpace.drift.judging import Drift, judge
+from inferpace.drift.judging import judge
 from inferpace.drift.noise import OutputNoise
-from inferpace.drift.padding import without_padding
-from inferpace.drift.tolerance import Tolerance, tolerance_for, weakness
-from inferpace.errors import InputError, suggest
+from inferpace.drift.tolerance import tolerance_for
 from inferpace.metrics import DRIFT_MAX_ABS
-from inferpace.suite.schema import ToleranceRule
-from inferpace.tensors import Tensors, read_series
+from inferpace.tensors import read_series
 
 
 @dataclass(frozen=True)
@@ -50,66 +46,16 @@ class Baseline:
             "outputs_sha256": manifest.outputs_sha256,
         }
 
-    def tolerances(
-        self, precision: Precision, rules: Sequence[ToleranceRule] = ()
-    ) -> dict[str, Tolerance]:
-        outputs = self.manifest.outputs
-        return {name: tolerance_for(name, outputs[name], precision, rules) for name in outputs}
-
-    def notes(self) -> list[str]:
-        weak: dict[str, list[str]] = {}
-        for name, output in self.manifest.outputs.items():
-            if why := weakness(output):
-                weak.setdefault(why, []).append(f"'{name}'")
-        return [
-            f"the baseline of {', '.join(names)} {why}, which proves little; give real inputs"
-            for why, names in weak.items()
-        ]
-
-
-@dataclass(frozen=True)
-class Expectation:
-    """What the outputs of one model, an original or a variant, are held to."""
-
-    baseline: Baseline
-    precision: Precision
-    rules: tuple[ToleranceRule, ...]
-
-    def __post_init__(self) -> None:
-        outputs = self.baseline.manifest.outputs
-        for rule in self.rules:
-            if rule.output and rule.output not in outputs:
-                raise InputError(
-                    f"A tolerance names the output '{rule.output}', which the baseline lacks. "
-                    f"{suggest(rule.output, outputs)}"
-                )
-
-    def judge(self, results: list[Path], inputs: Path, computed_in: Precision) -> Drift:
-        """Each file of `results` goes through the samples in order, once or several times."""
-        precision = Precision.coarsest(self.precision, computed_in)
-        pairs = (pair for file in results for pair in self._pairs(file, inputs, precision))
-        return judge(pairs, self.baseline.tolerances(precision, self.rules), precision)
-
-    def _pairs(
-        self, results: Path, inputs: Path, precision: Precision
-    ) -> Iterator[tuple[Tensors, Tensors]]:
-        pairs = zip(_endless(self.baseline.outputs), read_series(results), strict=False)
-        return pairs if precision is Precision.F32 else without_padding(pairs, _endless(inputs))
-
 
 def compare_baselines(old: Baseline, new: Baseline) -> str:
     """How far the new one is from the old, as the end of a sentence about the new one."""
     if old.manifest.inputs_sha256 != new.manifest.inputs_sha256:
         return "is for other inputs"
     pairs = zip(read_series(old.outputs), read_series(new.outputs), strict=True)
-    drift = judge(pairs, old.tolerances(old.manifest.precision), old.manifest.precision)
+    precision = old.manifest.precision
+    tolerances = {n: tolerance_for(output, precision) for n, output in old.manifest.outputs.items()}
+    drift = judge(pairs, tolerances, precision)
     if figure := drift.figures.get(DRIFT_MAX_ABS.name):
         side = "beyond" if drift.fault else "within"
         return f"moved by {figure.value:.2g}, {side} the old pin's tolerance"
     return f"differs in that {drift.reason}"
-
-
-def _endless(path: Path) -> Iterator[Tensors]:
-    """Unlike `itertools.cycle`, this keeps nothing in memory."""
-    while True:
-        yield from read_series(path)

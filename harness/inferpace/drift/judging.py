@@ -3,8 +3,9 @@
 import json
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from typing import Protocol
 
 import numpy as np
 
@@ -13,6 +14,11 @@ from inferpace.cells import Precision
 from inferpace.drift.noise import is_discrete
 from inferpace.drift.tolerance import Tolerance
 from inferpace.tensors import Array, Tensors
+
+TASK = "(task)"
+"""The name under which a task's errors stand beside the outputs'."""
+Pairs = Iterable[tuple[Tensors, Tensors]]
+"""What was expected and what came, for each sample."""
 
 _SMALLEST_ITEM = 8
 """Below so many elements, an item's direction says too little; the output counts as one item."""
@@ -24,6 +30,8 @@ class Fault(StrEnum):
     NOT_FINITE = "not finite"
     NAN_BASELINE = "NaN in the baseline"
     VALUES = "wrong values"
+    LEAK = "leak between batch items"
+    PARITY = "differs from another backend"
 
 
 @dataclass(frozen=True)
@@ -31,6 +39,10 @@ class Figure:
     value: float
     harmless: float
     """How far the value may move without any output leaving its tolerance."""
+
+    @classmethod
+    def within(cls, share: float, bound: float | None) -> "Figure":
+        return cls(share, _or(bound, 1.0))
 
 
 @dataclass(frozen=True)
@@ -43,6 +55,14 @@ class Flaw:
     """For wrong values, the figure that is beyond its bound. Otherwise, what is wrong in words."""
     size: float = 0.0
     bound: float = 0.0
+    detail: str = ""
+
+    @property
+    def words(self) -> str:
+        if self.fault is Fault.VALUES:
+            detail = f" ({self.detail})" if self.detail else ""
+            return f"has {self.aspect} {self.size:.2g}, beyond {self.bound:.2g}{detail}"
+        return self.detail or self.aspect
 
     @property
     def gravity(self) -> tuple[bool, float]:
@@ -58,6 +78,29 @@ class Drift:
     """By metric name. Empty if the outputs cannot all be compared number by number."""
     used: dict[str, float] = field(default_factory=dict)
     """For each output, the largest ratio of an error to a bound that is not zero."""
+    unchecked: tuple[str, ...] = ()
+    """Which of the checks asked for could not be made, and why."""
+    notes: tuple[str, ...] = ()
+
+    @property
+    def is_malformed(self) -> bool:
+        return any(flaw.fault is not Fault.VALUES for flaw in self.flaws)
+
+    def flaws_as(self, fault: Fault, reference: str) -> tuple[Flaw, ...]:
+        """The flaws, as ones against another reference than the baseline."""
+        return tuple(
+            replace(flaw, fault=fault, detail=f"{flaw.words}, against {reference}")
+            for flaw in self.flaws
+        )
+
+    def joined(self, other: "Drift") -> "Drift":
+        return replace(
+            self,
+            flaws=self.flaws + other.flaws,
+            figures=_larger(self.figures, other.figures),
+            unchecked=self.unchecked + other.unchecked,
+            notes=self.notes + other.notes,
+        )
 
     @property
     def fault(self) -> Fault | None:
@@ -70,14 +113,16 @@ class Drift:
         worst, others = self.flaws[0], len({flaw.output for flaw in self.flaws}) - 1
         more = f" (and {others} more outputs are wrong)" if others else ""
         if worst.fault is not Fault.VALUES:
-            return f"'{worst.output}' {worst.aspect}{more}"
+            return f"'{worst.output}' {worst.words}{more}"
         # Raised by enough to stay above the error when rounded to two digits.
         bounds = [
-            f"{f.aspect} = {f.size * 1.06:.2g}" for f in self.flaws if f.output == worst.output
+            f"{f.aspect} = {f.size * 1.06:.2g}"
+            for f in self.flaws
+            if (f.output, f.fault) == (worst.output, Fault.VALUES)
         ]
         output = json.dumps(worst.output, ensure_ascii=False)
         return (
-            f"'{worst.output}' has {worst.aspect} {worst.size:.2g}, beyond {worst.bound:.2g}"
+            f"'{worst.output}' {worst.words}"
             f'{more}; it would pass with tolerance = {{ precision = "{self.precision}", '
             f"output = {output}, {', '.join(bounds)} }}"
         )
@@ -128,30 +173,69 @@ class Errors:
                 self.faintest = min(self.faintest, float(length_a) / math.sqrt(a.size))
 
 
+class TaskErrors(Protocol):
+    """A task's errors, gathered over the samples, under the names of a `Tolerance`'s bounds."""
+
+    @property
+    def detail(self) -> str: ...
+
+    def unordered(self, expected: Tensors) -> Iterable[str]:
+        """The outputs that the task judges instead of their elements being compared."""
+
+    def add(self, expected: Tensors, actual: Tensors) -> None:
+        """Raises ValueError or LookupError if `actual` makes no sense."""
+
+    def figures(self, tolerance: Tolerance) -> dict[str, Figure]: ...
+
+    def weakness(self, baseline: Iterable[Tensors]) -> str | None: ...
+
+
 def judge(
-    pairs: Iterable[tuple[Tensors, Tensors]],
+    pairs: Pairs,
     tolerances: Mapping[str, Tolerance],
     precision: Precision,
+    task: TaskErrors | None = None,
 ) -> Drift:
-    """Judge (expected, actual) pairs: names, shapes and finiteness first, then every element."""
-    errors = {name: Errors() for name in tolerances}
+    """Names, shapes and finiteness first, then every element, then the task."""
+    errors: dict[str, Errors] = {}
     malformed: dict[str, Flaw] = {}
     for expected, actual in pairs:
-        for name in expected.keys() - malformed.keys():
+        unordered = set(task.unordered(expected) if task else ()) & actual.keys()
+        for name in (tolerances.keys() & expected.keys()) - malformed.keys() - unordered:
             if flaw := _malformed(name, expected[name], actual):
                 malformed[name] = flaw
             else:
-                errors[name].add(expected[name], actual[name])
+                errors.setdefault(name, Errors()).add(expected[name], actual[name])
+        if task and not malformed:
+            try:
+                task.add(expected, actual)
+            except (ValueError, LookupError) as error:
+                malformed[TASK] = Flaw(TASK, Fault.SHAPE, f"cannot read the outputs: {error}")
     flaws, used = [], {}
     for name, tolerance in tolerances.items():
         if name in malformed:
             flaws.append(malformed[name])
-            continue
-        checks = [(key, getattr(errors[name], key), b) for key, b in tolerance.bounds().items()]
-        flaws += [Flaw(name, Fault.VALUES, key, size, b) for key, size, b in checks if size > b]
-        used[name] = max((size / bound for _, size, bound in checks if bound), default=0.0)
+        elif found := task if name == TASK else errors.get(name):
+            bounds = tolerance.bounds().items()
+            checks = [(key, getattr(found, key), b) for key, b in bounds if hasattr(found, key)]
+            detail = getattr(found, "detail", "")
+            flaws += [
+                Flaw(name, Fault.VALUES, k, size, b, detail) for k, size, b in checks if size > b
+            ]
+            used[name] = max((size / bound for _, size, bound in checks if bound), default=0.0)
     flaws.sort(key=lambda flaw: flaw.gravity, reverse=True)
-    return Drift(precision, tuple(flaws), {} if malformed else _figures(errors, tolerances), used)
+    figures = _larger(
+        _figures(errors, tolerances) if errors else {},
+        task.figures(tolerances[TASK]) if task else {},
+    )
+    return Drift(precision, tuple(flaws), {} if malformed else figures, used)
+
+
+def _larger(ours: dict[str, Figure], theirs: dict[str, Figure]) -> dict[str, Figure]:
+    return ours | {
+        name: max(figure, ours.get(name, figure), key=lambda one: one.value)
+        for name, figure in theirs.items()
+    }
 
 
 def _malformed(name: str, expected: Array, outputs: Tensors) -> Flaw | None:

@@ -9,6 +9,7 @@ from inferpace.tensors import Array, Tensors
 
 NUDGE_ULPS = 2
 NUDGES = 3
+_FEWEST_TO_SATURATE = 4
 MARGIN = 32
 """Correct runtimes stay within 3 times the noise; the subtlest known fault lies at 124 times."""
 
@@ -22,6 +23,8 @@ class OutputNoise:
     """For floats, the largest move. For integers, the share of elements at a near tie."""
     low: float
     high: float
+    saturated: bool = False
+    """Nearly all its values sit at the ends of their range."""
 
     @property
     def discrete(self) -> bool:
@@ -77,19 +80,23 @@ def summarise(
 ) -> dict[str, OutputNoise]:
     """`moves` are the movements under each nudge, `ties` those under a far larger one."""
     extremes: dict[str, list[float]] = {}
-    dtypes = {}
+    dtypes, saturated = {}, dict[str, bool]()
     for sample in baseline:
         for name, array in sample.items():
             dtypes[name] = array.dtype
             finite = array[np.isfinite(array)]
             ends = [float(finite.min()), float(finite.max())] if finite.size else []
-            extremes.setdefault(name, []).extend(ends)
+            extremes[name] = sorted([*extremes.get(name, []), *ends])
+            del extremes[name][1:-1]
+            pinned = finite.size > _FEWEST_TO_SATURATE and np.isin(finite, ends).mean() > 0.99
+            saturated[name] = saturated.get(name, True) and bool(pinned) and not is_discrete(array)
     return {
         name: OutputNoise(
             dtypes[name].name,
             float(np.median([m[name] for m in moves])) if dtypes[name].kind == "f" else ties[name],
             min(values, default=0.0),
             max(values, default=0.0),
+            saturated[name],
         )
         for name, values in extremes.items()
     }

@@ -19,7 +19,7 @@ from inferpace.errors import InputError
 from inferpace.files import replacing, require_content, sha256, write_text
 from inferpace.models.samples import Samples
 from inferpace.suite.project import Project
-from inferpace.tensors import Array, read_series, write_series
+from inferpace.tensors import Array, read_series, series_length, write_series
 
 LARGEST_STORED_INPUTS = 16 * 2**20
 _MACHINE_DIFFERENCE = 0.02
@@ -52,17 +52,17 @@ class Pin:
 
     def pinned_samples(self, baseline: Baseline, remade: Samples) -> Samples:
         """The samples for which the baseline holds. Refuse if the suite now makes others."""
-        manifest, hashes = baseline.manifest, remade.hashes()
-        changed = {name for name, _ in hashes.items() ^ manifest.inputs_sha256.items()}
+        manifest = baseline.manifest
+        changed = {name for name, _ in remade.hashes.items() ^ manifest.inputs_sha256.items()}
         if not changed:
             return remade
         if manifest.stored_inputs_sha256 and manifest.recipe_sha256 == remade.recipe:
-            stored = list(read_series(self._intact("inputs", manifest.stored_inputs_sha256)))
-            if len(stored) == len(remade.values) and all(
+            stored = self._intact("inputs", manifest.stored_inputs_sha256)
+            if manifest.samples == series_length(remade.path) and all(
                 old.keys() == new.keys() and all(_nearly_equal(old[n], new[n]) for n in old)
-                for old, new in zip(stored, remade.values, strict=True)
+                for old, new in zip(read_series(stored), remade, strict=True)
             ):
-                return replace(remade, values=stored)
+                return replace(remade, path=stored, hashes=manifest.inputs_sha256)
         raise InputError(
             f"The input '{min(changed)}' no longer matches its pin: its values, type or shape "
             f"changed. Restore it, or accept the change with {self.command}."
@@ -71,10 +71,9 @@ class Pin:
     def write(self, baseline: Baseline, samples: Samples, scratch: Path) -> None:
         manifest = baseline.manifest
         files = {self._file("outputs", manifest.outputs_sha256): baseline.outputs}
-        size = sum(array.nbytes for sample in samples.values for array in sample.values())
-        if not samples.reproducible and size <= LARGEST_STORED_INPUTS:
+        if not samples.reproducible and samples.path.stat().st_size <= LARGEST_STORED_INPUTS:
             inputs = scratch / "stored-inputs.npz"
-            write_series(inputs, samples.values, compress=True)
+            write_series(inputs, samples, compress=True)
             digest = sha256(inputs)
             manifest = replace(manifest, stored_inputs_sha256=digest)
             files[self._file("inputs", digest)] = inputs

@@ -5,20 +5,25 @@ from dataclasses import asdict, dataclass, replace
 
 from inferpace.cells import Precision
 from inferpace.drift.noise import MARGIN, OutputNoise
-from inferpace.suite.schema import ToleranceRule
+from inferpace.suite.checks import ToleranceRule
 
 
 @dataclass(frozen=True)
 class Tolerance:
-    """Bounds on the figures of the same names in `judging.Errors`. None: shown, not gated."""
+    """Bounds on an output's or a task's errors of the same names. None: shown, not gated."""
 
     max_abs: float | None = None
     cosine: float | None = None
     length: float | None = None
     disagreement: float | None = None
+    score: float | None = None
+    box: float | None = None
 
     def bounds(self) -> dict[str, float]:
         return {name: bound for name, bound in asdict(self).items() if bound is not None}
+
+    def times(self, factor: float) -> "Tolerance":
+        return Tolerance(**{name: factor * bound for name, bound in self.bounds().items()})
 
 
 @dataclass(frozen=True)
@@ -41,15 +46,34 @@ _INT8 = Tolerance(cosine=0.05, length=0.25)
 """A cosine cannot see a wrong scale, so the length of each item is held too."""
 _LABELS_THAT_MAY_DIFFER = {Precision.F16: 0.01, Precision.BF16: 0.05, Precision.INT8: 0.1}
 _NEGLIGIBLE = 1e-4
+# For each task: at f32, f16, bf16 and int8.
+_TASKS = {
+    "classification": [
+        Tolerance(score=0.005, disagreement=0),
+        Tolerance(score=0.05, disagreement=0),
+        Tolerance(score=0.25, disagreement=0),
+        Tolerance(disagreement=0.1),
+    ],
+    "detection": [
+        Tolerance(score=1e-3, box=0.01, disagreement=0),
+        Tolerance(score=0.02, box=0.05, disagreement=0.01),
+        Tolerance(score=0.1, box=0.15, disagreement=0.05),
+        Tolerance(score=0.25, box=0.35, disagreement=0.1),
+    ],
+    "embedding": [Tolerance(cosine=bound) for bound in (1e-6, 1e-3, 1e-2, 0.05)],
+}
 
 
-def tolerance_for(
-    name: str, output: OutputNoise, precision: Precision, rules: Iterable[ToleranceRule]
+def task_tolerance(kind: str, precision: Precision) -> Tolerance:
+    return _TASKS[kind][list(Precision).index(precision)]
+
+
+def overridden(
+    tolerance: Tolerance, output: str, precision: Precision, rules: Iterable[ToleranceRule]
 ) -> Tolerance:
-    tolerance = _default(output, precision)
     for rule in rules:
-        if rule.precision in (None, precision) and rule.output in (None, name):
-            given = rule.model_dump(exclude={"precision", "output"}, exclude_none=True)
+        if rule.precision in (None, precision) and rule.output in (None, output):
+            given = rule.model_dump(include=set(asdict(tolerance)), exclude_none=True)
             tolerance = replace(tolerance, **given)
     return tolerance
 
@@ -59,12 +83,14 @@ def weakness(output: OutputNoise) -> str | None:
     full = _FORMATS[Precision.F32]
     if output.span == 0:
         return "is constant"
+    if output.saturated:
+        return "is saturated"
     if not output.discrete and _uncapped(output, full) > _cap(output, full):
         return "is so sensitive to rounding that its tolerance was capped"
     return None
 
 
-def _default(output: OutputNoise, precision: Precision) -> Tolerance:
+def tolerance_for(output: OutputNoise, precision: Precision) -> Tolerance:
     if precision is Precision.INT8 and (output.quantised or not output.discrete):
         return _INT8
     if output.discrete:

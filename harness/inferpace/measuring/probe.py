@@ -1,21 +1,22 @@
 """Every reading that can be taken from one cell in one process. Both drivers use only these."""
 
 import gc
+import importlib.util
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
-from itertools import cycle, islice, pairwise
+from itertools import islice, pairwise
 from pathlib import Path
 from time import perf_counter
 from typing import Any
 
 from inferpace import metrics
 from inferpace.backends import load_backend
-from inferpace.backends.protocol import Job
+from inferpace.backends.protocol import Call, Job
 from inferpace.clock import stamp_calls
 from inferpace.measuring.memory import PeakMemory
 from inferpace.measuring.rates import WAVES, steady_state
-from inferpace.tensors import read_series, write_series
+from inferpace.tensors import endless_series, read_series, series_length, write_series
 
 _CALLS_IN_MEMORY = 3
 
@@ -25,6 +26,7 @@ class Probe:
 
     def __init__(self, backend: str) -> None:
         self._type = load_backend(backend)
+        self._end_to_end: Call | None = None
 
     def version(self) -> str:
         return self._type.version()
@@ -42,6 +44,9 @@ class Probe:
         start = perf_counter()
         if backend.read():
             values[metrics.READ.name] = perf_counter() - start
+        read = perf_counter()
+        if backend.reshape():
+            values[metrics.RESHAPE.name] = perf_counter() - read
         backend.compile()
         values[metrics.COMPILE.name] = perf_counter() - start
         call = backend.bind(self._feed)
@@ -56,9 +61,21 @@ class Probe:
     def effective(self) -> dict[str, Any]:
         return asdict(self._backend.effective())
 
+    def kernels(self) -> list[str] | None:
+        return self._backend.kernels()
+
+    def stage_end_to_end(self, folder: str) -> bool:
+        """Make `time_calls` include preprocessing from now on. False if Pillow is missing."""
+        if not importlib.util.find_spec("PIL"):
+            return False
+        from inferpace.measuring.end_to_end import end_to_end_call
+
+        self._end_to_end = end_to_end_call(self._backend, self._feed, Path(folder))
+        return True
+
     def time_calls(self, seconds: float, at_least: int) -> list[int]:
         """The nanoseconds of each of a run of calls, with the first left out as warm-up."""
-        call = self._backend.bind(self._feed)
+        call = self._end_to_end or self._backend.bind(self._feed)
         with _no_collection():
             call()
             stamps = stamp_calls(call, seconds, at_least)
@@ -80,6 +97,7 @@ class Probe:
 
     def open_pipeline(self) -> dict[str, Any]:
         """Switch to several requests in flight, for good."""
+        self._end_to_end = None
         self._pipeline = self._backend.pipeline()
         return asdict(self._pipeline.concurrency)
 
@@ -90,9 +108,10 @@ class Probe:
 
     def save_loaded_outputs(self, path: str) -> None:
         """Results of the samples in flight together, over and over until each request had two."""
-        feeds = list(read_series(self._inputs))
-        count = max(len(feeds), 2 * self._pipeline.concurrency.requests)
-        write_series(Path(path), self._pipeline.infer_all(list(islice(cycle(feeds), count))))
+        at_once = 2 * self._pipeline.concurrency.requests
+        feeds = islice(endless_series(self._inputs), max(series_length(self._inputs), at_once))
+        groups = iter(lambda: list(islice(feeds, at_once)), [])
+        write_series(Path(path), (r for group in groups for r in self._pipeline.infer_all(group)))
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """Settling the sizes that a model leaves open."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from inferpace.errors import InputError, suggest
 from inferpace.models.graph import Port
@@ -14,17 +14,12 @@ _NO_BATCH = re.compile("seq|len|time|frame|token|width|height|node|point|edge", 
 
 
 def requested_shapes(ports: Mapping[str, Port], text: str | None) -> dict[str, Shape]:
-    """The shapes that the user typed, by input, checked against the model."""
+    """The shapes that the user typed, by input."""
     shapes = parse_shapes(text) if text else {}
     if EVERY_INPUT in shapes:
         shapes = dict.fromkeys(ports, shapes[EVERY_INPUT])
-    for name, shape in shapes.items():
+    for name in shapes:
         require_input(ports, name)
-        if not fits(ports[name], shape):
-            raise InputError(
-                f"The shape {list(shape)} does not fit the input {describe(ports[name])}. "
-                "Only its open dimensions can be chosen."
-            )
     return shapes
 
 
@@ -33,13 +28,37 @@ def require_input(ports: Mapping[str, Port], name: str) -> None:
         raise InputError(f"The model has no input '{name}'. {suggest(name, ports)}")
 
 
-def fits(port: Port, shape: Shape) -> bool:
-    if port.shape is None:
-        return True
-    return len(shape) == len(port.shape) and all(
+def fits(port: Port, shape: Sequence[int]) -> bool:
+    return port.shape is None or agrees(port.shape, shape)
+
+
+def agrees(declared: Sequence[int | str], shape: Sequence[int]) -> bool:
+    return len(shape) == len(declared) and all(
         isinstance(wanted, str) or wanted == size
-        for wanted, size in zip(port.shape, shape, strict=True)
+        for wanted, size in zip(declared, shape, strict=True)
     )
+
+
+def shapes_to_open(
+    ports: Mapping[str, Port], text: str | None, batch: int | None
+) -> dict[str, Shape]:
+    """The shapes that the model must be able to take. A built-in batch of 1 becomes `batch`."""
+    shapes = requested_shapes(ports, text)
+    for name, port in ports.items():
+        if batch and port.shape and port.shape[0] == 1:
+            known = {name: shapes[name]} if name in shapes else {}
+            shapes[name] = (batch, *complete_shapes({name: port}, known)[name][1:])
+    return shapes
+
+
+def batch_inputs(ports: Mapping[str, Port], *, by_name: bool = False) -> list[str]:
+    """The inputs whose first axis is open or, `by_name`, is called a batch too."""
+    leading = {name: port.shape[0] for name, port in ports.items() if port.shape}
+    return [
+        name
+        for name, axis in leading.items()
+        if isinstance(axis, str) and (not by_name or _BATCH.search(axis) or axis == "N")
+    ]
 
 
 def describe(port: Port) -> str:

@@ -6,62 +6,74 @@ import sys
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import chdir, contextmanager, redirect_stdout
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Self
 
-from inferpace.errors import InputError, suggest, unavailable
+from inferpace.errors import CellFailure, InputError, suggest, unavailable
 from inferpace.files import require_content
 from inferpace.models.sources import fetch
-from inferpace.suite.project import Project
-from inferpace.suite.schema import Function
+from inferpace.suite.project import Project, Snapshot
+from inferpace.suite.sources import Function
 
-T = TypeVar("T")
-
-
-def script_of(project: Project, spec: Function) -> Path:
-    return project.resolve(spec.function.rpartition(":")[0])
+_HARNESS = Path(__file__).parents[1]
 
 
-def call(project: Project, spec: Function, collect: Callable[[Any], T]) -> T:
-    """Call the function in the suite's folder. `collect` runs there too, to drain a generator."""
-    script, name = script_of(project, spec), spec.function.rpartition(":")[2]
-    require_content(script)
-    files = {key: fetch(project, source) for key, source in spec.files.items()}
-    try:
-        with (
-            _importing_from(project, script.parent),
-            chdir(project.root),
-            redirect_stdout(sys.stderr),
-        ):
-            defined = runpy.run_path(str(script))
-            if not callable(defined.get(name)):
-                functions = [k for k, v in defined.items() if callable(v) and k[0] != "_"]
-                raise InputError(f"{script} has no function '{name}'. {suggest(name, functions)}")
-            return collect(defined[name](**spec.args, **files))
-    except InputError:
-        raise
-    except ModuleNotFoundError as error:
-        raise unavailable(
-            f"{spec.function} needs the module '{error.name}'; install it beside inferpace"
-        ) from None
-    except (Exception, SystemExit) as error:  # noqa: BLE001 - it is the user's code
-        frames = traceback.extract_tb(error.__traceback__)
-        lines = [f" in line {frame.lineno}" for frame in frames if frame.filename == str(script)]
-        raise InputError(
-            f"{spec.function} failed{''.join(lines[-1:])} with {type(error).__name__}: {error}. "
-            "Mend the function or its args."
-        ) from None
+@dataclass(frozen=True)
+class Script:
+    """A function with all that it needs found, so that another process can call it too."""
+
+    spec: Function
+    path: Path
+    files: dict[str, Path]
+    root: Path
+    snapshot: Snapshot | None
+
+    @classmethod
+    def of(cls, project: Project, spec: Function) -> Self:
+        require_content(path := project.resolve(spec.function.rpartition(":")[0]))
+        files = {key: fetch(project, source) for key, source in spec.files.items()}
+        return cls(spec, path, files, project.root, project.snapshot)
+
+    @contextmanager
+    def loaded(self) -> Iterator[Callable[..., Any]]:
+        """The function with its keywords. The block runs in the suite's folder, and what the
+        function raises in it becomes an InputError."""
+        name, script = self.spec.function.rpartition(":")[2], self.path
+        try:
+            with _importing_from(self), chdir(self.root), redirect_stdout(sys.stderr):
+                defined = runpy.run_path(str(script))
+                if not callable(defined.get(name)):
+                    names = [k for k, v in defined.items() if callable(v) and k[0] != "_"]
+                    raise InputError(f"{script} has no function '{name}'. {suggest(name, names)}")
+                yield partial(defined[name], **self.spec.args, **self.files)
+        except (InputError, CellFailure):
+            raise
+        except ModuleNotFoundError as error:
+            raise unavailable(
+                f"{self.spec.function} needs the module '{error.name}'; install it beside inferpace"
+            ) from None
+        except (Exception, SystemExit) as error:  # noqa: BLE001 - it is the user's code
+            frames = traceback.extract_tb(error.__traceback__)
+            lines = [
+                f" in line {frame.lineno}" for frame in frames if frame.filename == str(script)
+            ]
+            raise InputError(
+                f"{self.spec.function} failed{''.join(lines[-1:])} with {type(error).__name__}: "
+                f"{error}. Mend the function or its args."
+            ) from None
 
 
 @contextmanager
-def _importing_from(project: Project, folder: Path) -> Iterator[None]:
+def _importing_from(script: Script) -> Iterator[None]:
     """Let a script import the project's modules, and forget them: another commit has its own."""
+    folder, root, snapshot = script.path.parent, script.root, script.snapshot
     search_path, wrote_bytecode, known = sys.path, sys.dont_write_bytecode, set(sys.modules)
-    sys.path, sys.dont_write_bytecode = [str(folder), str(project.root), *search_path], True
-    snapshot = project.snapshot
+    sys.path, sys.dont_write_bytecode = [str(folder), str(root), *search_path], True
     try:
         yield
-        if snapshot and (strays := _modules_in(snapshot.working_tree)):
+        if snapshot and (strays := _modules_in(snapshot.working_tree) - known):
             raise InputError(
                 f"The module '{min(strays)}' came from the working tree, not from the commit. "
                 "In the function's file, put its folder on sys.path relative to __file__."
@@ -70,7 +82,7 @@ def _importing_from(project: Project, folder: Path) -> Iterator[None]:
         sys.path, sys.dont_write_bytecode = search_path, wrote_bytecode
         homes = [
             folder,
-            project.root,
+            root,
             *([snapshot.folder, snapshot.working_tree] if snapshot else []),
         ]
         for name in _modules_in(*homes) - known:
@@ -79,17 +91,12 @@ def _importing_from(project: Project, folder: Path) -> Iterator[None]:
 
 def _modules_in(*folders: Path) -> set[str]:
     """Installed packages and the harness do not count, though they may live there too."""
+    installed = [sys.prefix, sys.base_prefix, site.getusersitepackages(), str(_HARNESS)]
 
     def is_there(module: object) -> bool:
         attributes = getattr(module, "__dict__", {})
-        place = attributes.get("__file__") or next(iter(attributes.get("__path__") or ()), "")
-        inside = any(Path(place).is_relative_to(folder) for folder in folders)
-        installed = (
-            sys.prefix,
-            sys.base_prefix,
-            site.getusersitepackages(),
-            Path(__file__).parents[1],
-        )
-        return inside and not any(map(Path(place).is_relative_to, installed))
+        place = Path(attributes.get("__file__") or next(iter(attributes.get("__path__") or ()), ""))
+        inside = any(place.is_relative_to(folder) for folder in folders)
+        return inside and not any(place.is_relative_to(folder) for folder in installed)
 
     return {name for name, module in list(sys.modules.items()) if is_there(module)}

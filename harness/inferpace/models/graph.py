@@ -1,7 +1,7 @@
 """What the harness needs to know of a model file, whatever its format."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,10 @@ from inferpace.cells import Precision
 from inferpace.tensors import Array
 
 Rewrite = Callable[[Array], Array]
+
+
+class NotReshapable(Exception):
+    """A model depends on the sizes that it was exported with."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,8 @@ class Graph:
     """The coarsest format in the graph: what sets it apart from an FP32 original."""
     arithmetic: Precision
     """The same, but for weights that are only stored in 16 bits and computed with in 32."""
+    inferred: dict[str, tuple[int | str, ...]] = field(default_factory=dict)
+    """After a reshape, the shapes that shape inference promises for the outputs."""
 
     @property
     def path(self) -> Path:

@@ -1,6 +1,7 @@
 """Reading and rewriting OpenVINO IR, with the harness's own OpenVINO."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ import openvino as ov
 from inferpace.cells import Precision
 from inferpace.errors import InputError, unsupported
 from inferpace.files import require_content
-from inferpace.models.graph import Graph, Port, Rewrite
+from inferpace.models.graph import Graph, NotReshapable, Port, Rewrite
 
 _PRODUCTS = {"Convolution", "GroupConvolution", "ConvolutionBackpropData", "MatMul"}
 _KEEPING_VALUES = {"Convert", "Reshape", "Transpose", "Squeeze", "Unsqueeze"}
@@ -65,6 +66,27 @@ def rewrite_weights(path: Path, rewrite: Rewrite, folder: Path) -> Path:
             constant.output(0).replace(replacement.output(0))
     ov.save_model(model, folder / "model.xml", compress_to_fp16=False)
     return folder / "model.xml"
+
+
+def open_up(graph: Graph, shapes: Mapping[str, Sequence[int]], folder: Path) -> Graph:
+    """Open just those dimensions that differ, if OpenVINO accepts the new sizes."""
+    model, places = _parse(graph.path), {name: place for place, name in enumerate(graph.inputs)}
+    opened = {
+        name: [
+            size if size == old else -1
+            for size, old in zip(shape, graph.inputs[name].shape or (), strict=True)
+        ]
+        for name, shape in shapes.items()
+    }
+    try:
+        model.reshape({places[name]: ov.PartialShape(list(s)) for name, s in shapes.items()})
+        inferred = dict(zip(graph.outputs, map(_shape, model.outputs), strict=True))
+        model.reshape({places[name]: ov.PartialShape(s) for name, s in opened.items()})
+    except RuntimeError as error:
+        raise NotReshapable(str(error).strip().rpartition("\n")[2].strip(" .")) from None
+    ov.save_model(model, folder / "model.xml", compress_to_fp16=False)
+    copy = inspect(folder / "model.xml", {*graph.inputs, *graph.outputs})
+    return replace(copy, inferred={name: s for name, s in inferred.items() if s is not None})
 
 
 def _parse(path: Path) -> Any:

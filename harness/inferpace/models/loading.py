@@ -1,14 +1,16 @@
 """One door to both model formats. Each format's library is imported only when it is met."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from inferpace.errors import InputError
-from inferpace.models import functions
-from inferpace.models.graph import Graph, Rewrite, is_ir
+from inferpace.models import dimensions
+from inferpace.models.functions import Script
+from inferpace.models.graph import Graph, NotReshapable, Rewrite, is_ir
 from inferpace.models.sources import assemble, fetch
 from inferpace.suite.project import Project
-from inferpace.suite.schema import Function, Model
+from inferpace.suite.schema import Model
+from inferpace.suite.sources import Function
 
 
 def load_graph(
@@ -34,6 +36,34 @@ def load_graph(
     return graph
 
 
+def opened_for(graph: Graph, shapes: Mapping[str, Sequence[int]], folder: Path) -> Graph:
+    """The graph, or if it has other sizes built in, a copy in which those are open."""
+    misfits = {
+        n: s
+        for n, s in shapes.items()
+        if n in graph.inputs and not dimensions.fits(graph.inputs[n], s)
+    }
+    if not misfits:
+        return graph
+    name = min(misfits)
+    port = dimensions.describe(graph.inputs[name])
+    refusal = f"The shape {list(misfits[name])} does not fit the input {port}"
+    if any(len(shape) != len(graph.inputs[n].shape or ()) for n, shape in misfits.items()):
+        raise InputError(f"{refusal}. Give it as many axes.")
+    try:
+        if graph.is_ir:
+            from inferpace.models import ir_format
+
+            return ir_format.open_up(graph, misfits, folder)
+        from inferpace.models import onnx_reshaping
+
+        return onnx_reshaping.open_up(graph, misfits, folder)
+    except NotReshapable as error:
+        raise InputError(
+            f"{refusal}, and the model cannot be reshaped: {error}. Export it with open dimensions."
+        ) from None
+
+
 def rewrite_weights(graph: Graph, rewrite: Rewrite, folder: Path) -> Path:
     if graph.is_ir:
         from inferpace.models import ir_format
@@ -50,7 +80,8 @@ def _build(project: Project, spec: Function, scratch: Path) -> Path:
 
     from inferpace.models import onnx_format
 
-    built = functions.call(project, spec, lambda result: result)
+    with Script.of(project, spec).loaded() as function:
+        built = function()
     if not isinstance(built, ModelProto):
         raise InputError(
             f"{spec.function} returned {type(built).__name__}. It must return an onnx.ModelProto."

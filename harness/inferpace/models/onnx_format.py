@@ -124,7 +124,7 @@ def _inputs(graph: onnx.GraphProto, stored: dict[str, TensorProto]) -> dict[str,
         port.name: Port(
             port.name,
             helper.tensor_dtype_to_np_dtype(_element_type(port)),
-            _shape(port),
+            port_shape(port),
             rows.get(port.name),
         )
         for port in graph.input
@@ -141,7 +141,7 @@ def _element_type(port: onnx.ValueInfoProto) -> int:
     return element
 
 
-def _shape(port: onnx.ValueInfoProto) -> tuple[int | str, ...] | None:
+def port_shape(port: onnx.ValueInfoProto) -> tuple[int | str, ...] | None:
     if not port.type.tensor_type.HasField("shape"):
         return None
     return tuple(
@@ -151,7 +151,7 @@ def _shape(port: onnx.ValueInfoProto) -> tuple[int | str, ...] | None:
 
 
 def _rank(port: onnx.ValueInfoProto) -> int | None:
-    shape = _shape(port)
+    shape = port_shape(port)
     return None if shape is None else len(shape)
 
 

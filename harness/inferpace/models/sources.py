@@ -1,5 +1,6 @@
 """Finding and downloading the files that a suite names."""
 
+import importlib.util
 import logging
 import os
 import shutil
@@ -9,13 +10,28 @@ from urllib.parse import unquote, urlsplit
 from inferpace.errors import InputError, unavailable
 from inferpace.files import cache_folder, replacing, require_content, sha256
 from inferpace.suite.project import Project
-from inferpace.suite.schema import Source
+from inferpace.suite.sources import Source
+
+
+def fetch_all(project: Project, source: Source) -> list[Path]:
+    """The file, or those in the folder. Unlike a model's, these paths are not searched for."""
+    if not source.path or source.package or source.sha256:
+        return [fetch(project, source)]
+    path = project.resolve(source.path)
+    if not path.is_dir():
+        require_content(path)
+        return [path]
+    return sorted(file for file in path.iterdir() if file.is_file() and file.name[0] != ".")
 
 
 def fetch(project: Project, source: Source) -> Path:
     """The file on this machine. One that cannot be had makes its model `unavailable`."""
     if source.path:
-        path = _search(project, source.path)
+        path = (
+            _in_package(source.package, source.path)
+            if source.package
+            else _search(project, source.path)
+        )
         require_content(path)
     else:
         path = _from_url(source) if source.url else _from_hugging_face(source)
@@ -48,6 +64,13 @@ def _search(project: Project, written: str) -> Path:
         f"there is no file {written} {' or '.join(places)}; mend `path`, or add its folder "
         "to `search`"
     )
+
+
+def _in_package(package: str, written: str) -> Path:
+    found = importlib.util.find_spec(package.partition(".")[0])
+    if not (found and found.submodule_search_locations):
+        raise unavailable(f"{written} is in the package '{package}'; install it beside inferpace")
+    return Path(next(iter(found.submodule_search_locations)), written)
 
 
 def _from_url(source: Source) -> Path:

@@ -10,6 +10,7 @@ LEGEND = "Changes in time or memory: + is worse. [90% interval], ! worse, * bett
 
 _TITLES = {
     metrics.LATENCY.name: "latency",
+    metrics.END_TO_END.name: "e2e",
     metrics.THROUGHPUT_SYNC.name: "sync",
     metrics.THROUGHPUT_ASYNC.name: "async",
     metrics.FIRST_RESULT.name: "first",
@@ -25,11 +26,12 @@ def figures(pairs: Sequence[Pair]) -> tuple[list[str], list[list[str]]]:
     rows = [
         [_change(pair, name, with_interval=name == shown[0]) for name in shown] for pair in pairs
     ]
-    drifts = [p.head.figures.get(metrics.DRIFT_MAX_ABS.name) if p.head else None for p in pairs]
-    if any(drifts):
-        titles.append("drift")
-        for row, drift in zip(rows, drifts, strict=True):
-            row.append(units.error(drift.value) if drift else "")
+    for title, metric in (("drift", metrics.DRIFT_MAX_ABS), ("parity", metrics.DRIFT_PARITY)):
+        errors = [pair.head.figures.get(metric.name) if pair.head else None for pair in pairs]
+        if any(errors):
+            titles.append(title)
+            for row, error in zip(rows, errors, strict=True):
+                row.append(units.error(error.value) if error else "")
     return titles, rows
 
 

@@ -16,7 +16,11 @@ def to_junit(comparison: Comparison) -> str:
         case = SubElement(suite, "testcase", classname=_text(cell.model), name=name)
         if pair.failed:
             SubElement(case, "failure", message=pair.summary).text = details
-        elif pair.open_questions or pair.finding in (Finding.NOT_RUN, Finding.REMOVED):
+        elif pair.open_questions or pair.finding in (
+            Finding.NOT_RUN,
+            Finding.REMOVED,
+            Finding.KNOWN,
+        ):
             SubElement(case, "skipped", message=pair.summary).text = details
         elif details:
             SubElement(case, "system-out").text = details

@@ -6,7 +6,7 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import astuple
 from itertools import product
 from pathlib import Path
@@ -57,7 +57,7 @@ class AsvFiles:
             raise InputError(f"{error}. Restore that file from git, or delete it.") from None
         return results
 
-    def covers(self, results: Any, cells: Iterable[Cell], wanted: Collection[Metric]) -> bool:
+    def covers(self, results: Any, cells: Sequence[Cell], wanted: Collection[Metric]) -> bool:
         """Whether measuring these cells of one model would add nothing.
 
         A cell that cannot run is settled too, unless none can: then a file may have been missing.
@@ -66,7 +66,8 @@ class AsvFiles:
         tables = [
             _stored(results, benchmark)
             for benchmark, metric in self._tracking(wanted)
-            if metric.part is not Part.DRIFT or metric is BROKEN
+            if (metric.part is not Part.DRIFT or metric is BROKEN)
+            and repr(cells[0].model) in benchmark["params"][0]
         ]
         rows = [[table.get(_params(cell), SKIPPED) for table in tables] for cell in cells]
         tried = all(value is None or not math.isnan(value) for row in rows for value in row)

@@ -3,6 +3,7 @@
 import math
 from typing import TypedDict
 
+from inferpace.errors import Status
 from inferpace.metrics import BROKEN, Metric
 from inferpace.results.outcome import Outcome
 
@@ -19,11 +20,12 @@ AsvValue = Sampled | float | None
 
 
 def asv_value(outcome: Outcome, metric: Metric) -> AsvValue:
+    known = outcome.status is Status.KNOWN
     if metric is BROKEN:
-        return 0.0 if outcome.is_right else 1.0
+        return 0.0 if outcome.is_right or known else 1.0
     if metric.name not in outcome.figures:
         # asv lets a result pass that turns into a skip, but not one that turns into a failure.
-        return SKIPPED if outcome.status.ran else FAILED
+        return SKIPPED if outcome.ran or known else FAILED
     drift = outcome.trial.drift
     if drift and (figure := drift.figures.get(metric.name)):
         # asv has no absolute floor and would fail 1e-7 → 2e-7. It respects an error bar.

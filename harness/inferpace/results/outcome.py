@@ -1,13 +1,15 @@
 """One cell's result, as tables show it and as `--json` and the records store it."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
 from inferpace import metrics
 from inferpace.cells import Cell
+from inferpace.drift.judging import TASK, Fault
 from inferpace.errors import Status
 from inferpace.estimates import Estimate, estimate, tails
 from inferpace.metrics import METRICS
+from inferpace.suite.checks import KnownIssue
 from inferpace.workers.trial import Trial
 
 FORMAT = 1
@@ -27,11 +29,27 @@ class Outcome:
 
     @classmethod
     def of(cls, trial: Trial) -> Self:
+        drift, issues = trial.drift, trial.known_issues()
         if trial.failure:
-            return cls(trial, trial.failure.status, trial.failure.reason, {}, ())
-        drift = trial.drift
-        status = Status.DRIFTED if drift and drift.fault else Status.OK
-        return cls(trial, status, drift.reason if drift else None, _figures(trial), _notes(trial))
+            plain = cls(trial, trial.failure.status, trial.failure.reason, {}, ())
+        else:
+            status = Status.DRIFTED if drift and drift.fault else Status.OK
+            plain = cls(
+                trial, status, drift.reason if drift else None, _figures(trial), _notes(trial)
+            )
+        if plain.is_right:
+            stale = [f"the known issue '{issue.reason}' no longer shows" for issue in issues]
+            return replace(plain, notes=(*plain.notes, *stale))
+        for issue in filter(plain._is_explained_by, issues):
+            seen = str(plain.reason).partition("; it would pass")[0]
+            return replace(
+                plain, status=Status.KNOWN, reason=f"{issue.reason} ({plain.status}: {seen})"
+            )
+        return plain
+
+    @property
+    def ran(self) -> bool:
+        return not self.trial.failure
 
     @property
     def cell(self) -> Cell:
@@ -43,7 +61,7 @@ class Outcome:
         return self.status is Status.OK and self.trial.drift is not None
 
     def to_json(self, machine: str) -> dict[str, Any]:
-        trial, drift = self.trial, self.trial.drift if self.status.ran else None
+        trial, drift = self.trial, self.trial.drift if self.ran else None
         expectation = trial.entry and trial.entry.expectation
         return {
             **asdict(self.cell),
@@ -61,17 +79,34 @@ class Outcome:
             },
             "drift": drift
             and {"fault": drift.fault, "precision": drift.precision, "tolerance_used": drift.used},
+            "execution": execution(trial),
             "options": trial.entry and trial.entry.job.options,
             "shapes": trial.entry and trial.entry.job.shapes,
             "model_sha256": trial.entry and trial.entry.model_sha256,
             "baseline": expectation and expectation.baseline.identity(),
         }
 
+    def _is_explained_by(self, issue: KnownIssue) -> bool:
+        if issue.max_abs is None:
+            return self.status.is_fault or self.status is Status.UNSUPPORTED
+        flaws = self.trial.drift.flaws if self.trial.drift else ()
+        elementwise = all(flaw.fault is Fault.VALUES and flaw.output != TASK for flaw in flaws)
+        size = self.figures.get(metrics.DRIFT_MAX_ABS.name)
+        return bool(flaws and elementwise and size and size.value <= issue.max_abs)
+
     def _effective(self) -> dict[str, Any]:
         trial = self.trial
-        if not (self.status.ran and trial.effective):
+        if not (self.ran and trial.effective):
             return {"version": trial.version, "device": None, "precision": None, "threads": None}
         return asdict(trial.effective) | {"async": trial.concurrency and asdict(trial.concurrency)}
+
+
+def execution(trial: Trial) -> dict[str, Any] | None:
+    """What the runtime made of an operator case."""
+    if trial.kernels is None:
+        return None
+    reorders = sum("reorder" in kernel.partition(" ")[0].lower() for kernel in trial.kernels)
+    return {"kernels": trial.kernels, "nodes": len(trial.kernels), "reorders": reorders}
 
 
 def _figures(trial: Trial) -> dict[str, Estimate]:
@@ -85,7 +120,12 @@ def _figures(trial: Trial) -> dict[str, Estimate]:
 
 def _notes(trial: Trial) -> tuple[str, ...]:
     assert trial.entry and trial.effective
-    notes, asked, effective = list(trial.entry.notes), trial.entry.job.threads, trial.effective
+    notes, asked, effective = (
+        [*trial.entry.notes, *trial.notes],
+        trial.entry.job.threads,
+        trial.effective,
+    )
+    notes += trial.drift.notes if trial.drift else ()
     if effective.threads not in (None, asked):
         notes.append(f"ran on {effective.threads} threads, not the {asked} asked for")
     if effective.emulated:

@@ -9,8 +9,8 @@ from inferpace import units
 from inferpace.cells import Cell
 from inferpace.drift.shifts import has_moved, is_shared
 from inferpace.errors import Status
-from inferpace.metrics import DRIFT_MAX_ABS, METRICS
-from inferpace.results.outcome import Outcome
+from inferpace.metrics import DRIFT_MAX_ABS, DRIFT_SCORE, METRICS
+from inferpace.results.outcome import Outcome, execution
 from inferpace.verdicts import Change, Verdict
 
 
@@ -20,6 +20,7 @@ class Finding(StrEnum):
     STOPPED = "stopped running"
     NEW_FAULT = "new fault"
     SHARED_FAULT = "shared fault"
+    KNOWN = "known issue"
     MENDED = "mended"
     STARTED = "started running"
     MOVED = "drift moved"
@@ -42,16 +43,18 @@ class Pair:
         base, head = self.base, self.head
         if head is None:
             return Finding.REMOVED
+        if head.status is Status.KNOWN:
+            return Finding.KNOWN
         if base is None:
             return Finding.NEW_FAULT if head.status.is_fault else Finding.ADDED
-        if base.status.ran and not head.status.ran:
+        if base.ran and not head.ran and base.cell.backend == head.cell.backend:
             return Finding.STOPPED
         if head.status.is_fault:
             return Finding.SHARED_FAULT if _share_fault(base, head) else Finding.NEW_FAULT
-        if not head.status.ran:
+        if not head.ran:
             return Finding.NOT_RUN
         if base.status is not Status.OK:
-            return Finding.MENDED if base.status.is_fault else Finding.STARTED
+            return Finding.MENDED if base.ran or base.status.is_fault else Finding.STARTED
         before, after = base.trial.drift, head.trial.drift
         return Finding.MOVED if before and after and has_moved(before, after) else None
 
@@ -98,6 +101,9 @@ class Pair:
                     f"{interval(change)} over {change.pairs} pairs, "
                     f"against a threshold of {100 * change.threshold:.3g}%"
                 )
+        before, after = (execution(side.trial) if side else None for side in (self.base, self.head))
+        if before and after and before != after:
+            yield f"execution changed: {_executed(before)} → {_executed(after)}"
         sides = [note for side in (self.base, self.head) if side for note in side.notes]
         yield from (f"note: {note}" for note in dict.fromkeys([*self.notes, *sides]))
 
@@ -120,8 +126,11 @@ class Pair:
         base, head = self.base, self.head
         if head is None:
             return "it is not in the head's suite"
+        if finding is Finding.KNOWN:
+            return str(head.reason)
         if finding is Finding.MOVED and base:
-            before, after = (side.figures[DRIFT_MAX_ABS.name].value for side in (base, head))
+            name = next(m.name for m in (DRIFT_MAX_ABS, DRIFT_SCORE) if m.name in head.figures)
+            before, after = (side.figures[name].value for side in (base, head))
             return f"the largest error went from {before:.2g} to {after:.2g}, within tolerance"
         if base and finding in (Finding.MENDED, Finding.STARTED):
             return f"the base is {base.status}: {base.reason}"
@@ -140,8 +149,12 @@ def interval(change: Change) -> str:
     return f" [{units.percent(change.low)}, {units.percent(change.high)}]"
 
 
+def _executed(found: dict[str, Any]) -> str:
+    return f"{found['nodes']} nodes, {found['reorders']} reorders ({', '.join(found['kernels'])})"
+
+
 def _share_fault(base: Outcome, head: Outcome) -> bool:
     before, after = base.trial.drift, head.trial.drift
-    if base.status is head.status is Status.DRIFTED and before and after:
+    if base.ran and head.ran and before and after:
         return is_shared(before, after)
     return base.status is head.status

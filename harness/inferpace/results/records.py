@@ -59,5 +59,5 @@ def raw_readings(outcome: Outcome | None) -> list[dict[str, Any]]:
             "calls": short(readings.calls),
             "turns": {name: short(values) for name, values in readings.turns.items()},
         }
-        for readings in (outcome.trial.rounds if outcome and outcome.status.ran else ())
+        for readings in (outcome.trial.rounds if outcome and outcome.ran else ())
     ]

@@ -83,7 +83,7 @@ def require_models(names: Iterable[str], *projects: Project) -> None:
             f"There are no models. List them in {SUITE_FILE}, or run `inferpace init`."
         )
     for name in names:
-        if name not in known:
+        if not any(project.suite.named(name) for project in projects):
             raise InputError(f"The suite has no model '{name}'. {suggest(name, known)}")
 
 

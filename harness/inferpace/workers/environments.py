@@ -18,11 +18,14 @@ from filelock import FileLock
 from packaging.version import Version
 from uv import find_uv_bin
 
-from inferpace.backends import BACKENDS
+from inferpace.backends import RUNTIMES
 from inferpace.errors import InputError
 from inferpace.files import cache_folder, sha256
 from inferpace.workers.requirements import Line, backend_of
 from inferpace.workers.worker import Interpreter
+
+_PILLOW = f"pillow=={metadata.version('pillow')}"
+"""Ours, so that preprocessing takes the same time on both sides of a comparison."""
 
 
 def interpreter_for(lines: list[Line], announce: Callable[[str], object]) -> Interpreter:
@@ -94,7 +97,7 @@ def _key(lines: list[Line]) -> str:
     contents = [
         f"{line.package} {sha256(line.wheel)}" if line.wheel else line.text for line in lines
     ]
-    identity = [sys.implementation.cache_tag, sysconfig.get_platform(), *sorted(contents)]
+    identity = [sys.implementation.cache_tag, sysconfig.get_platform(), _PILLOW, *sorted(contents)]
     return hashlib.sha256("\n".join(identity).encode()).hexdigest()[:16]
 
 
@@ -118,16 +121,16 @@ def _build(folder: Path, lines: list[Line]) -> None:
         )
 
     uv("venv", "--no-project", "--python", sys.executable, folder)
-    resolve("numpy")
+    resolve("numpy", _PILLOW)
     if _needs_numpy1(lock):
-        resolve("numpy<2")
+        resolve("numpy<2", _PILLOW)
     uv("pip", "sync", "--python", python, "--compile-bytecode", lock)
 
 
 def _needs_numpy1(lock: Path) -> bool:
     pins = (line.partition("==") for line in lock.read_text(encoding="utf-8").splitlines())
     return any(
-        Version(version) < Version(BACKENDS[backend].numpy2_since)
+        Version(version) < Version(RUNTIMES[backend].numpy2_since)
         for package, _, version in pins
         if (backend := backend_of(package))
     )

@@ -10,7 +10,7 @@ from urllib.parse import unquote, urlsplit
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 
-from inferpace.backends import BACKENDS
+from inferpace.backends import RUNTIMES
 from inferpace.errors import InputError
 from inferpace.files import read_text, require_content
 
@@ -65,7 +65,7 @@ class Line:
 
 
 def backend_of(package: str) -> str | None:
-    return next((n for n, b in BACKENDS.items() if re.fullmatch(b.distributions, package)), None)
+    return next((n for n, b in RUNTIMES.items() if re.fullmatch(b.distributions, package)), None)
 
 
 def read_requirements(path: Path, including: tuple[Path, ...] = ()) -> list[Line]:

@@ -5,10 +5,11 @@ from pathlib import Path
 
 from inferpace.backends.protocol import Concurrency, Effective, Job
 from inferpace.cells import Cell
-from inferpace.drift.baseline import Expectation
+from inferpace.drift.expectation import Expectation
 from inferpace.drift.judging import Drift
 from inferpace.errors import CellFailure
 from inferpace.estimates import log_ratio
+from inferpace.suite.checks import KnownIssue, Parity
 from inferpace.workers.worker import Interpreter
 
 
@@ -23,6 +24,24 @@ class Entry:
     model_bytes: int
     expectation: Expectation | None
     notes: tuple[str, ...]
+    known: tuple[KnownIssue, ...] = ()
+    """The model's issues. Which of them holds depends on the runtime's version."""
+    batched: tuple[str, ...] = ()
+    """The inputs that hold a batch whose items must be independent."""
+    peers: tuple["Peer", ...] = ()
+    pictures: Path | None = None
+    """Staged for timing end to end."""
+    inspected: bool = False
+    """Whether to record the kernels."""
+
+
+@dataclass(frozen=True)
+class Peer:
+    """Another backend, to whose outputs a cell is held."""
+
+    parity: Parity
+    entry: Entry | None
+    absence: str | None
 
 
 @dataclass
@@ -47,7 +66,13 @@ class Trial:
     effective: Effective | None = None
     concurrency: Concurrency | None = None
     drift: Drift | None = None
+    kernels: list[str] | None = None
     rounds: list[Readings] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def known_issues(self) -> list[KnownIssue]:
+        issues, version = self.entry.known if self.entry else (), self.version
+        return [issue for issue in issues if version and issue.holds(self.cell, version)]
 
     def samples(self, metric: str) -> list[float]:
         return [readings.values[metric] for readings in self.rounds if metric in readings.values]

@@ -50,19 +50,19 @@ class Worker:
         with suppress(BrokenPipeError), self._process, self._log:
             pass
 
-    def ask(self, command: str, *arguments: object) -> Any:
-        """Run a method of the worker's `Probe`."""
+    def ask(self, command: str, *arguments: object, patience: float = 1) -> Any:
+        """Run a method of the worker's `Probe`, which may take `patience` times the timeout."""
         stdin, stdout = self._process.stdin, self._process.stdout
         assert stdin and stdout
         self._signal(signal.SIGCONT)
         with suppress(BrokenPipeError):
             stdin.write(json.dumps([command, arguments]).encode() + b"\n")
             stdin.flush()
-        if not select.select([stdout], [], [], self._timeout)[0]:
+        if not select.select([stdout], [], [], timeout := self._timeout * patience)[0]:
             self._signal(signal.SIGKILL)
             raise CellFailure(
                 Status.TIMEOUT,
-                f"no answer to '{command}' in {self._timeout:g} s; "
+                f"no answer to '{command}' in {timeout:g} s; "
                 "if the model is that slow, raise `timeout` in the suite or --timeout",
             )
         line = stdout.readline()

@@ -70,7 +70,7 @@ class _Symptom:
             return Mark.BAD
         # A cell that stops running says nothing of a drift, but one that drifts does run.
         drifts = self.seen.head.status is Status.DRIFTED
-        return Mark.GOOD if not pair.is_broken or (head.status.ran and not drifts) else Mark.SKIPPED
+        return Mark.GOOD if not pair.is_broken or (head.ran and not drifts) else Mark.SKIPPED
 
     def is_confirmed_by(self, pair: Pair) -> bool:
         return pair.failed and self.mark(pair) is Mark.BAD

@@ -51,9 +51,8 @@ class Commits:
             scratch, label = Path(name).resolve(), commit[:8] if commit else "working tree"
             try:
                 project = self.project(commit, scratch / "tree") if commit else self.working_tree
-                names = [
-                    m for m in request.models or project.suite.models if m in project.suite.models
-                ]
+                typed = request.models or project.suite.models
+                names = list(dict.fromkeys(n for one in typed for n in project.suite.named(one)))
                 selection = select(project, request, names)
                 side = Side.of(label, selection, scratch, announce, judged=judged)
                 yield replace(side, commit=commit)

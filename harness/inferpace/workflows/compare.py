@@ -6,25 +6,30 @@ from dataclasses import replace
 from pathlib import Path
 
 from inferpace import machine
+from inferpace.backends import BACKENDS
 from inferpace.errors import InputError, about
-from inferpace.metrics import Metric
+from inferpace.metrics import END_TO_END, Metric
 from inferpace.results.comparison import Comparison
 from inferpace.results.records import Record, raw_readings
+from inferpace.suite.checks import Parity
 from inferpace.suite.project import Project, require_models
 from inferpace.workflows.commits import Commits
 from inferpace.workflows.duel import duel
 from inferpace.workflows.gaps import uncompared
-from inferpace.workflows.matching import Match, match_models, match_sides
+from inferpace.workflows.matching import Match, match_backends, match_models, match_sides
 from inferpace.workflows.progress import Progress
 from inferpace.workflows.selecting import Request, Selection, select
 from inferpace.workflows.sides import Side
 
 
 def compare(request: Request, base: list[str], head: list[str], progress: Progress) -> Comparison:
-    """Two sets of runtimes on the same models or, without any, two models."""
+    """Two sets of runtimes or two backends on the same models or, without any, two models."""
     project = Project.find(request.suite)
     if not (base or head) and len(request.models) != 2:
         raise InputError("Give two models to compare, or two runtimes with --base and --head.")
+    parity = _parity(base, head, request.bounds)
+    if request.bounds and not request.judged:
+        raise InputError("--bound is about outputs. Add drift to --only.")
     with machine.exclusively(progress.announce), tempfile.TemporaryDirectory() as scratch:
         selection = select(project, request)
         if not (base or head):
@@ -33,7 +38,10 @@ def compare(request: Request, base: list[str], head: list[str], progress: Progre
             "current runtimes", selection, Path(scratch), progress.announce, judged=request.judged
         )
         side = side.under(list(request.runtimes))
-        if base or head:
+        if parity:
+            before, after = replace(side, label=parity.base), replace(side, label=parity.head)
+            matches = match_backends(side, parity)
+        elif base or head:
             before, after = runtime_sides(side, base, head)
             matches = match_sides(before, after, judge=before)
         else:
@@ -88,7 +96,9 @@ class Referee:
     ) -> Comparison:
         wanted = wanted or self._request.wanted()
         contested = [m for m in matches if sum(not trial.failure for trial in m.trials) == 2]
-        tests = len(contested) * sum(metric.gate is not None for metric in wanted)
+        staged = any(trial.entry and trial.entry.pictures for m in contested for trial in m.trials)
+        gated = [m for m in wanted if m.gate and (staged or m is not END_TO_END)]
+        tests = len(contested) * len(gated)
         sides = {
             role: {"label": side.label, "commit": side.commit}
             for role, side in (("base", base), ("head", head))
@@ -108,17 +118,41 @@ class Referee:
         return Comparison(base.label, head.label, pairs, gaps, name, self._record.path)
 
 
+def _parity(base: list[str], head: list[str], bounds: Sequence[str]) -> Parity | None:
+    """None unless the two sides are backends."""
+    names = [text.lower() for text in (*base, *head)]
+    if not (len(base) == len(head) == 1 and set(names) <= set(BACKENDS)):
+        if bounds:
+            raise InputError("--bound is for two backends, as in --base openvino --head opencv.")
+        return None
+    try:
+        sizes = {name: float(size) for name, _, size in (text.rpartition("=") for text in bounds)}
+        return Parity(
+            base=names[0],
+            head=names[1],
+            max_abs=sizes[""] if list(sizes) == [""] else sizes or None,
+        )
+    except ValueError:
+        raise InputError("Write --bound as 1e-6, or once for each output as NAME=1e-6.") from None
+
+
 def _sharing_a_baseline(selection: Selection) -> Selection:
     """Make the last model a variant of the first."""
     suite = selection.project.suite
     original, head = suite.original_of(selection.models[0]), selection.models[-1]
+    if len(selection.models) > 2:
+        raise InputError(f"Name just two of {', '.join(selection.models)}.")
     if head == original:
         return selection
     changes: dict[str, object] = {"variant_of": original}
     if head in selection.off_suite:
         # A file has no settings of its own, and any difference would show as a change.
         base = suite.models[selection.models[0]]
-        changes |= {"options": base.options, "tolerance": base.tolerance}
+        changes |= {
+            "options": base.options,
+            "tolerance": base.tolerance,
+            "end_to_end": base.end_to_end,
+        }
     models = suite.models | {head: suite.models[head].model_copy(update=changes)}
     project = replace(selection.project, suite=suite.model_copy(update={"models": models}))
     return replace(selection, project=project)

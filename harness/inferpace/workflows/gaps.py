@@ -26,16 +26,23 @@ def unanswered(
     outcomes: Sequence[Outcome], named_devices: Iterable[str], *, judged: bool
 ) -> list[str]:
     """The questions that the call asked and these outcomes leave open."""
-    ran = [outcome for outcome in outcomes if outcome.status.ran]
+    ran = [outcome for outcome in outcomes if outcome.ran]
     gaps = []
     for model in dict.fromkeys(outcome.cell.model for outcome in outcomes):
         own = [outcome for outcome in ran if outcome.cell.model == model]
         if not own:
+            if any(o.status is Status.KNOWN for o in outcomes if o.cell.model == model):
+                continue
             gaps.append(f"{model} ran on no backend")
         elif judged and not any(outcome.trial.drift for outcome in own):
             gaps.append(f"{model} has no baseline to judge its drift by")
+        elif not any(outcome.figures or outcome.trial.drift for outcome in own):
+            gaps.append(f"{model} gave none of the figures that --only asks for")
         elif any(map(_has_nan_baseline, own)):
             gaps.append(f"{model} cannot be judged while its baseline holds NaN")
+    for outcome in ran:
+        unchecked = outcome.trial.drift.unchecked if outcome.trial.drift else ()
+        gaps += [f"{outcome.cell}: {reason}" for reason in unchecked]
     used = {outcome.cell.device for outcome in ran}
     return gaps + [f"nothing ran on {device}" for device in named_devices if device not in used]
 
@@ -58,7 +65,7 @@ def uncompared(
             count = pair.changes[names[0]].pairs
             mend = _MORE_TIME if count < _AMPLE_PAIRS else _LESS_NOISE
             gaps.append(f"{pair.cell} is unsure of {', '.join(names)} after {count} pairs; {mend}")
-        elif base.status.ran and head.status.ran and not (pair.changes or head.trial.drift):
+        elif base.ran and head.ran and not (pair.changes or head.trial.drift):
             gaps.append(f"{pair.cell} gave no figure to compare")
     return gaps
 

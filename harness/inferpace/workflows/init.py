@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from inferpace.backends import BACKENDS
+from inferpace.backends import RUNTIMES
 from inferpace.drift.pins import Pin
 from inferpace.errors import Exit, InputError
 from inferpace.files import write_text
@@ -67,7 +67,7 @@ def initialise(request: Request, progress: Progress) -> Initialised:
         ]
     files |= _asv_files(root, project.suite.results)
     # Pinning comes first: it is what finds a mistake, and then nothing has been written.
-    originals = dict.fromkeys(map(project.suite.original_of, project.suite.models))
+    originals = project.suite.pinnable(project.suite.models)
     if unpinned := [name for name in originals if not Pin(project, name).exists()]:
         result.pins = pinning.pin(project, unpinned, progress)
     for name, text in files.items():
@@ -98,7 +98,7 @@ def _suite(root: Path, models: list[Path], request: Request) -> str:
         return Path(os.path.relpath(path, root)).as_posix()
 
     text = _SUITE_HEAD.format(
-        backends=quoted(list(request.backends or BACKENDS)),
+        backends=quoted(list(request.backends or RUNTIMES)),
         devices=quoted(list(request.devices or ["CPU"])),
     )
     if {path.name for path in root.glob("results/*")} - {"records"}:

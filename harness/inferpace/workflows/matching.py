@@ -1,10 +1,11 @@
 """Pairing the cells of two sides by name, and deciding whose pins judge them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from inferpace.cells import Cell
 from inferpace.drift.baseline import compare_baselines
 from inferpace.errors import CellFailure, InputError
+from inferpace.suite.checks import Parity
 from inferpace.suite.thresholds import Thresholds
 from inferpace.workers.trial import Trial
 from inferpace.workflows.sides import Side
@@ -50,6 +51,29 @@ def match_models(side: Side, base: str, head: str) -> list[Match]:
     ]
 
 
+def match_backends(side: Side, parity: Parity) -> list[Match]:
+    """Each model on two backends, the head held to the base's outputs.
+
+    Without a bound of its own, `parity` gives way to the suite's for the same two backends.
+    """
+    matches = []
+    for model in side.selection.models:
+        if subject := _own(side, model):
+            same = [p for p in subject.parity if (p.base, p.head) == (parity.base, parity.head)]
+            if subject.expectation and isinstance(parity.max_abs, dict):
+                subject.expectation.require_outputs(parity.max_abs)
+            subject = replace(
+                subject, parity=(same[0] if same and parity.max_abs is None else parity,)
+            )
+        for device in side.selection.devices:
+            base, head = (
+                side.having(b).trial(Cell(model, b, device), subject)
+                for b in (parity.base, parity.head)
+            )
+            matches.append(Match(head.cell, base, head, *_limits(side, model)))
+    return matches
+
+
 def _limits(side: Side, model: str) -> tuple[tuple[Thresholds, ...], float]:
     selection = side.selection
     suite = selection.project.suite
@@ -92,7 +116,13 @@ def _repinning(base: Subject | None, head: Subject | None, *, accepted: bool) ->
         old, new = before.baseline, after.baseline
         if old.manifest.outputs_sha256 != new.manifest.outputs_sha256:
             changes.append(f"has a new pin, which {compare_baselines(old, new)}")
-        if (before.rules, before.precision) != (after.rules, after.precision):
+        if (before.rules, before.precision, before.task) != (
+            after.rules,
+            after.precision,
+            after.task,
+        ):
             changes.append("has other tolerances")
+    if (base.known, base.parity) != (head.known, head.parity):
+        changes.append("has other known issues or parity")
     ending = "accepted" if accepted else "judged by the base's; --accept-baseline takes the head's"
     return (f"the head {' and '.join(changes)} ({ending})",) if changes else ()

@@ -62,7 +62,12 @@ def pin(project: Project, names: Sequence[str], progress: Progress) -> list[PinR
                 reports[name] = PinReport(name, State.UNAVAILABLE, [failure.reason])
             else:
                 computed[name] = baseline, samples
-                details = [*_described(baseline), *_move(Pin(project, name), baseline)]
+                details = [
+                    *_described(baseline),
+                    *subjects.weaknesses(name, baseline),
+                    *samples.notes,
+                    *_move(Pin(project, name), baseline),
+                ]
                 reports[name] = PinReport(name, State.PINNED, details)
             progress.advance()
         # Only now, so that a mistake in any model leaves every pin as it was.
@@ -96,7 +101,7 @@ def _status(subjects: Subjects, name: str) -> PinReport:
 
 def _originals(project: Project, names: Sequence[str]) -> list[str]:
     require_models(names, project)
-    return list(dict.fromkeys(map(project.suite.original_of, names or project.suite.models)))
+    return project.suite.pinnable(names or project.suite.models)
 
 
 def _refuse_nan(baseline: Baseline) -> None:
@@ -113,7 +118,6 @@ def _described(baseline: Baseline) -> list[str]:
     manifest = baseline.manifest
     return [
         f"{manifest.samples} samples, by {manifest.runtime} on {manifest.cpu}",
-        *baseline.notes(),
     ]
 
 

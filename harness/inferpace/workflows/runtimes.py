@@ -11,7 +11,7 @@ from typing import Self
 
 from packaging.utils import canonicalize_name
 
-from inferpace.backends import BACKENDS
+from inferpace.backends import RUNTIMES, runtime_of
 from inferpace.errors import CellFailure, InputError, unavailable
 from inferpace.suite.project import Project
 from inferpace.workers.environments import interpreter_for
@@ -41,7 +41,7 @@ class Runtimes:
     def with_side(self, side: Sequence[str]) -> "Runtimes":
         """Under an interpreter, or with requirements in place of those for the same packages."""
         if len(side) == 1 and (python := _interpreter(side[0])):
-            return Runtimes(None, python, frozenset(b for b in BACKENDS if _has(python, b)))
+            return Runtimes(None, python, frozenset(b for b in RUNTIMES if _has(python, b)))
         if not side:
             return self
         new = [line for text in side for line in _requirements(text)]
@@ -54,9 +54,9 @@ class Runtimes:
     def interpreter(self, backend: str, announce: Announce) -> Interpreter:
         if self.lines is None:
             return self.python
-        if lines := lines_for(backend, self.lines):
+        if lines := lines_for(runtime_of(backend), self.lines):
             return interpreter_for(lines, announce)
-        raise unavailable(f"{RUNTIMES_FILE} names no release of {backend}; add one")
+        raise unavailable(f"{RUNTIMES_FILE} names no release of {runtime_of(backend)}; add one")
 
 
 def installed_runtimes() -> list[Line]:

@@ -9,10 +9,13 @@ from pathlib import Path
 from inferpace.backends import backend_name
 from inferpace.cells import Cell, Device
 from inferpace.errors import InputError, suggest
-from inferpace.metrics import BROKEN, METRICS, Metric, Part
+from inferpace.metrics import BROKEN, END_TO_END, METRICS, Metric, Part
+from inferpace.operators import PREFIX
+from inferpace.suite.expansion import operator_tables
 from inferpace.suite.project import SUITE_FILE, Project
-from inferpace.suite.schema import Model
+from inferpace.suite.schema import Model, Suite
 from inferpace.suite.shapes import parse_shapes
+from inferpace.suite.sources import Source
 from inferpace.suite.thresholds import Thresholds, parse_thresholds
 
 
@@ -33,6 +36,7 @@ class Request:
     runtimes: Sequence[str] = ()
     thresholds: Sequence[str] = ()
     budget: float | None = None
+    bounds: Sequence[str] = ()
 
     @property
     def judged(self) -> bool:
@@ -71,18 +75,28 @@ def select(project: Project, request: Request, names: list[str] | None = None) -
     models = dict(suite.models)
     if names is None:
         stems = Counter(Path(typed).stem for typed in set(request.models))
-        names = [_admit(typed, models, stems) for typed in dict.fromkeys(request.models)]
+        names = list(
+            dict.fromkeys(
+                n for typed in request.models for n in _admit(typed, suite, models, stems)
+            )
+        )
         if not (names := names or list(models)):
             raise InputError(
                 f"Nothing to measure: name a model file, or list models in {SUITE_FILE} "
                 "under [models.NAME]."
             )
     off_suite = models.keys() - suite.models.keys()
-    departures = ["a file was named"] if off_suite else []
+    departures = ["a model from outside the suite was named"] if off_suite else []
     if request.shape or request.inputs:
         for name in {models[name].variant_of or name for name in names}:
+            if models[name].operator:
+                raise InputError(f"{name} has its own inputs. Leave out --shape and --inputs.")
+            if request.shape and models[name].shape and "@" in name:
+                raise InputError(f"{name} is named after its shape. List the new one in the suite.")
             models[name] = _fed(models[name], request)
             off_suite.add(name)
+    if request.only and END_TO_END in request.wanted():
+        models |= {name: models[name].model_copy(update={"end_to_end": True}) for name in names}
     devices = list(dict.fromkeys(str(Device.parse(typed)) for typed in request.devices))
     overrides = {
         "--suite": project.suite_file and project.suite_file.name != SUITE_FILE,
@@ -114,10 +128,14 @@ def select(project: Project, request: Request, names: list[str] | None = None) -
     )
 
 
-def _admit(typed: str, models: dict[str, Model], stems: Counter[str]) -> str:
-    """The name of a model in the suite, or of a file, which this adds to `models`."""
-    if typed in models and not Path(typed).is_file():
-        return typed
+def _admit(typed: str, suite: Suite, models: dict[str, Model], stems: Counter[str]) -> list[str]:
+    """The models that a word means. Operator cases and files are added to `models`."""
+    if typed.startswith(PREFIX):
+        cases = operator_tables([typed.removeprefix(PREFIX)])
+        models.update({name: Model(**cases[name]) for name in cases if name not in models})
+        return list(cases)
+    if not Path(typed).is_file() and (names := suite.named(typed)):
+        return names
     path = Path(typed).expanduser()
     if not path.is_file():
         if path.suffix.lower() in (".onnx", ".xml") or not models:
@@ -126,20 +144,27 @@ def _admit(typed: str, models: dict[str, Model], stems: Counter[str]) -> str:
             f"'{typed}' is no file and no model of the suite. {suggest(typed, models)}"
         )
     choices = [path.stem] * (stems[path.stem] == 1) + [typed, str(path.absolute())]
-    name = next(n for n in choices if n not in models)
-    models[name] = Model(path=str(path.absolute()))
-    return name
+    file = Model(path=str(path.absolute()))
+    name = next(n for n in choices if models.get(n, file) == file)
+    models[name] = file
+    return [name]
 
 
 def _fed(model: Model, request: Request) -> Model:
-    """The model with the command line's inputs in place of its own. Constants and ranges stay."""
+    """The model with the command line's inputs in place of its own. The other keys stay."""
     if request.shape:
         parse_shapes(request.shape)
+    if not request.inputs and (
+        model.preprocess or any(i.preprocess for i in model.inputs.values())
+    ):
+        return model.model_copy(update={"shape": request.shape})  # Pictures fit any shape.
     return model.model_copy(
         update={
-            "shape": request.shape,
-            "data": [str(request.inputs.absolute())] if request.inputs else [],
+            "shape": request.shape or model.shape,
+            "data": [Source(path=str(request.inputs.absolute()))] if request.inputs else [],
             "generate": None,
-            "inputs": {name: source for name, source in model.inputs.items() if not source.file},
+            "inputs": {
+                name: s.model_copy(update={"file": None}) for name, s in model.inputs.items()
+            },
         }
     )

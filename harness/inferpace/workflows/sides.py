@@ -5,11 +5,12 @@ from pathlib import Path
 from typing import Self
 
 from inferpace import machine
-from inferpace.backends import BACKENDS
+from inferpace.backends import RUNTIMES, runtime_of
 from inferpace.backends.protocol import Job
 from inferpace.cells import Cell
 from inferpace.errors import CellFailure
-from inferpace.workers.trial import Entry, Trial
+from inferpace.suite.checks import Parity
+from inferpace.workers.trial import Entry, Peer, Trial
 from inferpace.workflows.runtimes import Announce, Runtimes
 from inferpace.workflows.selecting import Selection
 from inferpace.workflows.subjects import Subject, Subjects
@@ -41,9 +42,15 @@ class Side:
         """Narrowed to the backends that a side is about, unless the call chose its own."""
         if not backends or self.selection.backends_named:
             return self
-        return replace(
-            self, selection=replace(self.selection, backends=[b for b in BACKENDS if b in backends])
-        )
+        listed = [b for b in self.selection.backends if runtime_of(b) in backends]
+        chosen = listed or [runtime for runtime in RUNTIMES if runtime in backends]
+        return replace(self, selection=replace(self.selection, backends=chosen))
+
+    def having(self, backend: str) -> Self:
+        """For parity: a runtime that the side's interpreter lacks is the project's."""
+        if self.runtimes.lines is not None or runtime_of(backend) in self.runtimes.named:
+            return self
+        return replace(self, runtimes=Runtimes.of(self.selection.project))
 
     def only(self, cell: Cell) -> Self:
         models = [model for model in self.selection.models if model == cell.model]
@@ -64,8 +71,8 @@ class Side:
         threads = suite.threads or machine.usable_cores()
         job = Job(
             cell.device,
-            str(subject.graph.path),
-            subject.shapes,
+            str((cell.backend == "openvino" and subject.native) or subject.graph.path),
+            subject.samples.shapes,
             subject.graph.outputs,
             threads,
             suite.requests or threads,
@@ -75,14 +82,25 @@ class Side:
             cell,
             python,
             job,
-            subject.inputs,
+            subject.samples.path,
             suite.timeout,
             subject.sha256,
             sum(file.stat().st_size for file in subject.graph.files),
             subject.expectation,
             subject.notes,
+            subject.known,
+            subject.batched,
+            tuple(self._peer(cell, subject, p) for p in subject.parity if p.head == cell.backend),
+            subject.pictures,
+            inspected=suite.models[cell.model].operator is not None,
         )
         return Trial(cell, entry)
+
+    def _peer(self, cell: Cell, subject: Subject, parity: Parity) -> Peer:
+        other = self.having(parity.base).trial(
+            replace(cell, backend=parity.base), replace(subject, parity=())
+        )
+        return Peer(parity, other.entry, other.failure.reason if other.failure else None)
 
     def trials(self, model: str) -> list[Trial]:
         return [self.trial(cell) for cell in self.selection.cells(model)]

@@ -1,31 +1,46 @@
 """A suite's models made ready: their files, their samples and what their outputs are held to."""
 
 import tempfile
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from inferpace.drift.baseline import Baseline, Expectation
+from inferpace.cells import Precision
+from inferpace.drift.baseline import Baseline
+from inferpace.drift.expectation import Expectation
 from inferpace.drift.pins import Pin
-from inferpace.errors import CellFailure, about
+from inferpace.errors import CellFailure, InputError, about
 from inferpace.files import sha256
+from inferpace.models import dimensions
+from inferpace.models.functions import Script
 from inferpace.models.graph import Graph
-from inferpace.models.loading import load_graph
-from inferpace.models.samples import Samples, adapt, common_shapes, make_samples
+from inferpace.models.loading import load_graph, opened_for
+from inferpace.models.pictures import PictureFeed, stage_pictures
+from inferpace.models.samples import Samples, adapt, make_samples
+from inferpace.operators import get_case
+from inferpace.suite.checks import KnownIssue, Parity, ToleranceRule
 from inferpace.suite.project import Project
-from inferpace.tensors import read_series, write_series
+from inferpace.suite.schema import Model
+from inferpace.suite.sources import Function
 from inferpace.workflows.baselining import compute_baseline
 from inferpace.workflows.runtimes import Announce
 
 
 @dataclass(frozen=True)
 class Subject:
+    """The first four say what runs. The rest says how it is judged, and may be another side's."""
+
     graph: Graph
     sha256: str
-    inputs: Path
-    shapes: dict[str, list[int]]
+    samples: Samples
+    native: Path | None
+    """The file that OpenVINO gets in place of the graph's."""
     expectation: Expectation | None
-    notes: tuple[str, ...]
+    notes: tuple[str, ...] = ()
+    known: tuple[KnownIssue, ...] = ()
+    parity: tuple[Parity, ...] = ()
+    batched: tuple[str, ...] = ()
+    pictures: Path | None = None
 
 
 class Subjects:
@@ -49,11 +64,8 @@ class Subjects:
     def get(self, name: str) -> Subject:
         """Raises CellFailure for a model that cannot be had here."""
         if name not in self._known:
-            original = self.project.suite.models[name].variant_of
             try:
-                self._known[name] = (
-                    self._variant(name, original) if original else self._original(name)
-                )
+                self._known[name] = self._prepared(name)
             except CellFailure as failure:
                 self._known[name] = failure
         found = self._known[name]
@@ -63,73 +75,128 @@ class Subjects:
 
     def held_to(self, name: str, other: Subject) -> Subject:
         """The model on the other's inputs, to be judged exactly as the other is."""
-        graph = self.get(name).graph
+        own = self.get(name)
         with about(name):
-            return self._fed_like(other, graph)
+            samples = self._adapted(other.samples, own.graph)
+        return replace(
+            other, graph=own.graph, sha256=own.sha256, native=own.native, samples=samples
+        )
 
     def read(self, name: str) -> tuple[Graph, Samples]:
         """An original's file and samples as the suite gives them today."""
         spec = self.project.suite.models[name]
         graph = load_graph(self.project, spec, self.new_folder())
-        return graph, make_samples(self.project, spec, graph.inputs)
+        shapes = dimensions.shapes_to_open(graph.inputs, spec.shape, spec.batch)
+        graph = opened_for(graph, shapes, folder := self.new_folder())
+        return graph, make_samples(self.project, spec, graph.inputs, folder / "inputs.npz")
+
+    def weaknesses(self, name: str, baseline: Baseline) -> list[str]:
+        return self._expectation(name, baseline).notes()
 
     def new_folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self._scratch))
 
-    def _original(self, name: str) -> Subject:
+    def _prepared(self, name: str) -> Subject:
+        suite = self.project.suite
+        spec, original = suite.models[name], self._original_of(name)
         self._announce(f"Preparing {name}")
         with about(name):
-            graph, samples = self.read(name)
-            pin = Pin(self.project, name)
-            baseline, notes = None if name in self._off_suite else pin.read(), []
-            if baseline:
-                samples = pin.pinned_samples(baseline, samples)
-            elif self._judged:
-                try:
-                    timeout = self.project.suite.timeout
-                    baseline = compute_baseline(graph, samples, self.new_folder(), timeout)
-                except CellFailure as failure:
-                    notes = [f"drift was not judged, as the baseline run failed: {failure.reason}"]
-                if baseline and name not in self._off_suite:
-                    notes = [f"no pin, so a changed model file would go unseen; run {pin.command}"]
-            write_series(inputs := self.new_folder() / "inputs.npz", samples.values)
-            return Subject(
-                graph,
-                sha256(*graph.files),
-                inputs,
-                common_shapes(samples.values),
-                self._expectation(name, baseline, None),
-                (*(baseline.notes() if baseline else ()), *notes),
+            if original:
+                subject = self._variant(spec, original)
+            else:
+                subject = self._case(spec) if spec.operator else self._original(name)
+            for parity in spec.parity:
+                if subject.expectation and isinstance(parity.max_abs, dict):
+                    subject.expectation.require_outputs(parity.max_abs)
+            feeds = (original or subject).samples.pictures
+            return replace(
+                self._staged(subject, feeds) if spec.end_to_end else subject,
+                known=tuple(issue for issue in suite.known if issue.concerns(name)),
+                parity=tuple(spec.parity),
+                batched=_batched(subject, spec, suite.models[suite.original_of(name)]),
             )
 
-    def _variant(self, name: str, original_name: str) -> Subject:
+    def _original_of(self, name: str) -> Subject | None:
+        original = self.project.suite.models[name].variant_of
         try:
-            original = self.get(original_name)
+            return self.get(original) if original else None
         except CellFailure as failure:
-            reason = f"it needs its original {original_name}, and {failure.reason}"
+            reason = f"it needs its original {original}, and {failure.reason}"
             raise CellFailure(failure.status, reason) from None
-        self._announce(f"Preparing {name}")
-        with about(name):
-            names = {*original.graph.inputs, *original.graph.outputs}
-            spec = self.project.suite.models[name]
-            graph = load_graph(self.project, spec, self.new_folder(), names)
-            baseline = original.expectation.baseline if original.expectation else None
-            expectation = self._expectation(name, baseline, graph)
-            return replace(self._fed_like(original, graph), expectation=expectation)
 
-    def _fed_like(self, other: Subject, graph: Graph) -> Subject:
-        samples = adapt(read_series(other.inputs), graph.inputs)
-        write_series(inputs := self.new_folder() / "inputs.npz", samples)
-        digest, shapes = sha256(*graph.files), common_shapes(samples)
-        return replace(other, graph=graph, sha256=digest, inputs=inputs, shapes=shapes)
+    def _original(self, name: str) -> Subject:
+        (graph, samples), pin = self.read(name), Pin(self.project, name)
+        baseline, notes = None if name in self._off_suite else pin.read(), list(samples.notes)
+        if baseline:
+            samples = pin.pinned_samples(baseline, samples)
+        elif self._judged:
+            try:
+                timeout = self.project.suite.timeout
+                baseline = compute_baseline(graph, samples, self.new_folder(), timeout)
+            except CellFailure as failure:
+                notes.append(f"drift was not judged, as the baseline run failed: {failure.reason}")
+            if baseline and name not in self._off_suite:
+                notes.append(f"no pin, so a changed model file would go unseen; run {pin.command}")
+        expectation = self._expectation(name, baseline) if baseline else None
+        notes += expectation.notes() if expectation else []
+        return Subject(graph, sha256(*graph.files), samples, None, expectation, tuple(notes))
 
-    def _expectation(
-        self, name: str, baseline: Baseline | None, variant: Graph | None
-    ) -> Expectation | None:
-        if not baseline:
-            return None
-        spec = self.project.suite.models[name]
+    def _variant(self, spec: Model, original: Subject) -> Subject:
+        names = {*original.graph.inputs, *original.graph.outputs}
+        graph = load_graph(self.project, spec, self.new_folder(), names)
+        feeding = self.project.suite.models[str(spec.variant_of)]
+        if feeding.shape or feeding.batch:
+            graph = opened_for(graph, original.samples.shapes, self.new_folder())
+        expectation = original.expectation and self._as_stated(
+            replace(original.expectation, precision=graph.precision, rules=()), spec
+        )
+        samples = self._adapted(original.samples, graph)
+        return Subject(graph, sha256(*graph.files), samples, None, expectation, original.notes)
+
+    def _case(self, spec: Model) -> Subject:
+        from inferpace.workflows.operator_cases import build_case
+
+        built = build_case(case := get_case(str(spec.operator)), self.new_folder())
+        rule = ToleranceRule(precision=Precision.F32, max_abs=case.max_abs)
+        expectation = self._as_stated(Expectation(built.baseline, Precision.F32, (rule,)), spec)
+        digest = built.baseline.manifest.model_sha256
+        return Subject(built.graph, digest, built.samples, built.native, expectation)
+
+    def _expectation(self, name: str, baseline: Baseline) -> Expectation:
         # An original keeps the precision of the file that was pinned. Otherwise, swapping in a
         # quantised file would widen its own tolerance.
-        found = variant.precision if variant else baseline.manifest.precision
-        return Expectation(baseline, spec.precision or found, tuple(spec.tolerance))
+        plain = Expectation(baseline, baseline.manifest.precision)
+        return self._as_stated(plain, self.project.suite.models[name])
+
+    def _as_stated(self, plain: Expectation, spec: Model) -> Expectation:
+        """With the model's own precision, tolerances and task."""
+        rules, precision = (*plain.rules, *spec.tolerance), spec.precision or plain.precision
+        if not spec.task:
+            return replace(plain, precision=precision, rules=rules)
+        decoder = spec.task.decoder
+        script = Script.of(self.project, decoder) if isinstance(decoder, Function) else None
+        return Expectation(plain.baseline, precision, rules, spec.task, script)
+
+    def _adapted(self, samples: Samples, graph: Graph) -> Samples:
+        return adapt(samples, graph.inputs, self.new_folder() / "inputs.npz")
+
+    def _staged(self, subject: Subject, feeds: Sequence[PictureFeed]) -> Subject:
+        if not feeds:
+            return replace(subject, notes=(*subject.notes, "end_to_end needs pictures as inputs"))
+        stage_pictures(feeds, subject.samples.shapes, folder := self.new_folder())
+        return replace(subject, pictures=folder)
+
+
+def _batched(subject: Subject, spec: Model, feeding: Model) -> tuple[str, ...]:
+    """The inputs with a batch of independent items. An open first axis alone need not be one."""
+    independent = feeding.independent if spec.independent is None else spec.independent
+    names = dimensions.batch_inputs(
+        subject.graph.inputs, by_name=not (independent or feeding.batch)
+    )
+    sizes = {subject.samples.shapes[name][0] for name in names}
+    if independent and (len(sizes) != 1 or -1 in sizes):
+        raise InputError(
+            "To check `independent`, the inputs need an open first axis of one size in all "
+            "samples, or a first axis of 1 and `batch`."
+        )
+    return tuple(names) if independent is not False and len(sizes) == 1 and min(sizes) > 1 else ()

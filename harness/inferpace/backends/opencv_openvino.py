@@ -1,0 +1,90 @@
+"""OpenCV's DNN module handing the whole model to the OpenVINO that it was built with."""
+
+import os
+from collections import deque
+from collections.abc import Sequence
+from pathlib import Path
+from time import perf_counter_ns
+from typing import Any
+
+import cv2
+
+from inferpace.backends.opencv import Net, OpenCv, engines
+from inferpace.backends.protocol import Concurrency, Effective, Job, Pipeline, Span
+from inferpace.backends.threaded import ThreadedPipeline
+from inferpace.cells import Device
+from inferpace.errors import unavailable
+from inferpace.tensors import Tensors
+
+WHICH_BUILD = "conda-forge's opencv has it, so give that environment's python to --with"
+
+
+class OpenCvOpenVino(OpenCv):
+    @staticmethod
+    def devices() -> dict[str, str]:
+        if cv2.dnn.DNN_TARGET_CPU not in cv2.dnn.getAvailableTargets(
+            cv2.dnn.DNN_BACKEND_INFERENCE_ENGINE
+        ):
+            raise unavailable(f"this OpenCV was built without OpenVINO; {WHICH_BUILD}")
+        return {"CPU": "DNN_BACKEND_INFERENCE_ENGINE"}
+
+    def __init__(self, job: Job) -> None:
+        # OpenCV has no way to ask OpenVINO for FP32, and OpenVINO takes bf16 wherever the CPU has
+        # it. So hide those instructions, before it looks.
+        os.environ["ONEDNN_MAX_CPU_ISA"] = "AVX512_CORE_VNNI"
+        if str(Device.parse(job.device)) not in self.devices():
+            raise unavailable("inferpace runs OpenCV's OpenVINO backend on the CPU in FP32 only")
+        self._job = job
+
+    def effective(self) -> Effective:
+        if {place.partition("/")[0] for place in self._net.placements()} != {"OpenVINO"}:
+            raise unavailable("OpenCV ran some layers with its own code instead of OpenVINO")
+        return Effective(self.version(), "CPU", precision=None, threads=None)
+
+    def pipeline(self) -> Pipeline:
+        del self._net  # On a Net that has run `forward`, a future never completes.
+        if len(self._job.outputs) == 1:
+            return _Futures(self._new_net(), self._job)
+        # forwardAsync returns one output only.
+        nets = [self._new_net() for _ in range(self._job.requests)]
+        return ThreadedPipeline(nets, "one Net per thread", pool=None)
+
+    def _new_net(self) -> Net:
+        path = Path(self._job.model)
+        if path.suffix.lower() == ".xml":
+            native = cv2.dnn.readNetFromModelOptimizer(str(path), str(path.with_suffix(".bin")))
+        else:
+            # The newer engine ignores the choice of backend.
+            classic = [engines()["classic"]] if "classic" in engines() else []
+            native = cv2.dnn.readNetFromONNX(str(path), *classic)
+        native.setPreferableBackend(cv2.dnn.DNN_BACKEND_INFERENCE_ENGINE)
+        native.setPreferableTarget(cv2.dnn.DNN_TARGET_CPU)
+        return Net(native, self._job.outputs)
+
+
+class _Futures:
+    def __init__(self, net: Net, job: Job) -> None:
+        self._net, self._requests = net, job.requests
+        self.concurrency = Concurrency("forwardAsync", job.requests, threads=None)
+
+    def saturate(self, feed: Tensors, seconds: float, waves: int) -> list[Span]:
+        flying: deque[tuple[int, Any]] = deque()
+        spans: list[Span] = []
+
+        def land() -> None:
+            start, future = flying.popleft()
+            future.get()
+            spans.append((start, perf_counter_ns()))
+
+        deadline = perf_counter_ns() + seconds * 1e9
+        while len(spans) < waves * self._requests or perf_counter_ns() < deadline:
+            flying.append((perf_counter_ns(), self._net.start(feed)))
+            if len(flying) == self._requests:
+                land()
+        while flying:
+            land()
+        return spans
+
+    def infer_all(self, feeds: Sequence[Tensors]) -> list[Tensors]:
+        futures = [self._net.start(feed) for feed in feeds]
+        return [self._net.named([future.get()]) for future in futures]

@@ -1,0 +1,82 @@
+"""Holding a classifier's best labels and their scores to the baseline's."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from inferpace import metrics
+from inferpace.drift.decoders import softmax
+from inferpace.drift.judging import Figure
+from inferpace.drift.tolerance import Tolerance
+from inferpace.errors import InputError
+from inferpace.tensors import Array, Tensors
+
+_SATURATED = 0.9999
+
+
+@dataclass
+class Labels:
+    """The errors of a classifier, gathered over the items of all samples."""
+
+    output: str
+    top: int
+    near: float
+    """Two scores within this share of each other may swap places."""
+    floor: float
+    """Scores are compared relative to themselves, or to this share of the item's best if larger."""
+    score: float = 0.0
+    items: int = 0
+    wrong: int = 0
+
+    @property
+    def disagreement(self) -> float:
+        return self.wrong / self.items if self.items else 0.0
+
+    @property
+    def detail(self) -> str:
+        return f"{self.wrong} of {self.items} items have other top labels"
+
+    def unordered(self, expected: Tensors) -> Iterable[str]:
+        return ()
+
+    def add(self, expected: Tensors, actual: Tensors) -> None:
+        reference = expected[self.output]
+        for wanted, got in zip(
+            _scores(reference, reference), _scores(actual[self.output], reference), strict=True
+        ):
+            best, chosen = (np.argsort(-s, kind="stable")[: self.top] for s in (wanted, got))
+            scale = np.maximum(wanted, max(self.floor * wanted.max(), 1e-30))
+            self.score = max(self.score, float((np.abs(got - wanted) / scale)[best].max()))
+            # At each rank, the chosen label must be one that the baseline scores about as high.
+            self.wrong += bool(
+                (np.abs(wanted[chosen] - wanted[best]) > self.near * scale[best]).any()
+            )
+            self.items += 1
+
+    def figures(self, tolerance: Tolerance) -> dict[str, Figure]:
+        return {
+            metrics.DRIFT_DISAGREEMENT.name: Figure.within(
+                self.disagreement, tolerance.disagreement
+            ),
+            metrics.DRIFT_SCORE.name: Figure.within(self.score, tolerance.score),
+        }
+
+    def weakness(self, baseline: Iterable[Tensors]) -> str | None:
+        outputs = (sample[self.output] for sample in baseline)
+        certain = all((_scores(a, a).max(axis=1) > _SATURATED).all() for a in outputs)
+        return "gives every item one label with a score of 1" if certain else None
+
+
+def _scores(output: Array, reference: Array) -> Array:
+    """One row of probabilities for each item. The reference shows whether they are that already."""
+    rows = output.astype(np.float64).reshape(len(output) if output.ndim > 1 else 1, -1)
+    if reference.dtype.name in ("int8", "uint8"):
+        above_the_least: Array = (rows - rows.min(axis=1, keepdims=True)) / 255
+        return above_the_least
+    if reference.dtype.kind != "f":
+        raise InputError("A classification task needs scores, not labels. Set `task.output`.")
+    are_shares = reference.min() >= 0 and reference.max() <= 1 + 1e-6
+    if rows.shape[1] == 1:  # A yes or no.
+        rows = np.hstack([1 - rows if are_shares else np.zeros_like(rows), rows])
+    return rows if are_shares else softmax(rows)

@@ -1,0 +1,100 @@
+"""Reading users' arrays, and checking them against a model's inputs."""
+
+import zipfile
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain, islice, zip_longest
+from pathlib import Path
+
+import numpy as np
+
+from inferpace.errors import InputError
+from inferpace.files import require_content
+from inferpace.models import dimensions
+from inferpace.models.dimensions import Shape
+from inferpace.models.graph import Port
+from inferpace.tensors import Array, Tensors
+
+_SUFFIXES = (".npy", ".npz")
+
+
+def is_array_file(path: Path) -> bool:
+    return path.suffix.lower() in _SUFFIXES
+
+
+def read_arrays(path: Path, ports: Mapping[str, Port]) -> Tensors:
+    """The file's arrays by input. A lone array without a name goes to the only input."""
+    require_content(path)
+    try:
+        with path.open("rb") as stream:
+            loaded = np.load(stream, allow_pickle=False)
+            arrays = {"arr_0": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
+    except (ValueError, EOFError, zipfile.BadZipFile):
+        raise InputError(
+            f"{path} is truncated, or is no .npy or .npz file of numbers. "
+            "Save it again with numpy.save or numpy.savez."
+        ) from None
+    if list(arrays) != ["arr_0"] or "arr_0" in ports:
+        return arrays
+    if len(ports) != 1:
+        raise InputError(
+            f"{path} does not say which input it is for. Save an .npz with the names "
+            f"{', '.join(ports)}, or give it as `inputs.NAME.file` in the suite."
+        )
+    return dict.fromkeys(ports, arrays["arr_0"])
+
+
+def zipped(sources: Iterable[Iterable[Tensors]]) -> Iterator[Tensors]:
+    """Join the sources sample by sample. One with a single sample goes with all the others'."""
+    shared: Tensors = {}
+    longer = []
+    for source in map(iter, sources):
+        if len(start := list(islice(source, 2))) == 1:
+            shared |= start[0]
+        else:
+            longer.append(chain(start, source))
+    for parts in zip_longest(*longer) if longer else [()]:
+        if any(part is None for part in parts):
+            raise InputError(
+                "The inputs differ in their number of samples. Give each the same, or one."
+            )
+        yield shared | {name: array for part in parts for name, array in (part or {}).items()}
+
+
+def split(
+    arrays: Tensors, ports: Mapping[str, Port], shapes: dict[str, Shape], origin: str
+) -> Iterator[Tensors]:
+    """Check arrays against their inputs. One axis more than its input has counts samples."""
+    series = []
+    for name, array in arrays.items():
+        try:
+            dimensions.require_input(ports, name)
+        except InputError as error:
+            raise InputError(f"{origin}: {error}") from None
+        port = ports[name]
+        stacked = port.shape is not None and array.ndim == len(port.shape) + 1
+        shape = array.shape[1:] if stacked else array.shape
+        if not dimensions.fits(port, shape) or shapes.get(name, shape) != shape or not array.size:
+            wanted = f"{name}{list(shapes[name])}" if name in shapes else dimensions.describe(port)
+            raise InputError(
+                f"{origin} has the shape {list(array.shape)} where the model takes {wanted}. "
+                "Give that shape, or a stack of such samples."
+            )
+        values = converted(array, port, origin)
+        series.append([{name: np.asarray(one)} for one in (values if stacked else [values])])
+    if not series:
+        raise InputError(f"{origin} holds no arrays. Give one for an input: {', '.join(ports)}.")
+    return zipped(series)
+
+
+def converted(array: Array, port: Port, origin: str) -> Array:
+    if array.dtype.kind in "biuf":
+        with np.errstate(invalid="ignore", over="ignore"):
+            values = np.asarray(array, dtype=port.dtype, order="C")
+        if port.dtype.kind == "f":
+            if np.array_equal(np.isfinite(values), np.isfinite(array)):
+                return values
+        elif np.array_equal(values, array):
+            return values
+    raise InputError(
+        f"{origin} has {array.dtype} values that '{port.name}' cannot hold. Give {port.dtype}."
+    )

@@ -1,0 +1,104 @@
+"""The suite's keys that say what counts as right: tolerances, tasks, parity and known issues."""
+
+from fnmatch import fnmatchcase
+from typing import Annotated, Literal, Self, get_args
+
+from packaging.specifiers import SpecifierSet
+from pydantic import AfterValidator, Field, FiniteFloat, model_validator
+
+from inferpace import machine
+from inferpace.cells import Cell, Precision
+from inferpace.errors import suggest
+from inferpace.suite.sources import Function
+from inferpace.suite.tables import BackendName, Bound, Count, DeviceName, Listed, Table
+
+Share = Annotated[FiniteFloat, Field(gt=0, le=1)]
+DecoderName = Literal["rows7", "ssd", "yolov3", "yolov2"]
+_DECODERS = get_args(DecoderName)
+_TINY_YOLOV2_ANCHORS = [(1.08, 1.19), (3.42, 4.41), (6.63, 11.38), (9.42, 5.11), (16.62, 10.52)]
+
+
+class Condition(Table):
+    """Where a rule applies. What is left out matches everything."""
+
+    backend: Annotated[list[BackendName], Listed] = []
+    device: Annotated[list[DeviceName], Listed] = []
+    version: Annotated[str, AfterValidator(lambda text: str(SpecifierSet(text)))] = ""
+    cpu: Annotated[list[str], Listed] = []
+
+    def holds(self, cell: Cell, version: str) -> bool:
+        return (
+            cell.backend in (self.backend or [cell.backend])
+            and cell.device in (self.device or [cell.device])
+            and (not self.version or SpecifierSet(self.version).contains(version, prereleases=True))
+            and all(
+                (feature.lstrip("!").lower() in machine.cpu_features()) != feature.startswith("!")
+                for feature in self.cpu
+            )
+        )
+
+
+class ToleranceRule(Condition):
+    """Bounds that replace the defaults."""
+
+    precision: Precision | None = None
+    output: str | None = None
+    max_abs: Bound | None = None
+    cosine: Bound | None = None
+    length: Bound | None = None
+    disagreement: Bound | None = None
+    score: Bound | None = None
+    box: Bound | None = None
+
+
+class KnownIssue(Condition):
+    model: Annotated[list[str], Field(min_length=1), Listed]
+    reason: Annotated[str, Field(min_length=1)]
+    run: bool = True
+    max_abs: Bound | None = None
+    """If given, the issue is only wrong values up to this size."""
+
+    def concerns(self, model: str) -> bool:
+        """A pattern also covers the model's shapes, and an operator's cases."""
+        patterns = (pattern + tail for pattern in self.model for tail in ("", "@*", "/*"))
+        return model in self.model or any(fnmatchcase(model, pattern) for pattern in patterns)
+
+
+class Parity(Table):
+    base: BackendName
+    head: BackendName
+    max_abs: Bound | dict[str, Bound] | None = None
+
+    def bound_of(self, output: str) -> float | None:
+        bounds = self.max_abs
+        return bounds.get(output, bounds.get("")) if isinstance(bounds, dict) else bounds
+
+
+class Task(Table):
+    kind: Literal["classification", "detection", "embedding"]
+    output: str | None = None
+    top: Count = 5
+    decoder: DecoderName | Function | None = None
+    threshold: Share = 0.5
+    margin: Bound = 0.05
+    iou: Share = 0.5
+    anchors: list[tuple[Bound, Bound]] = _TINY_YOLOV2_ANCHORS
+    unordered: Annotated[list[str], Listed] = []
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_kind(cls, value: object) -> object:
+        decoder = value.get("decoder") if isinstance(value, dict) else None
+        if isinstance(decoder, str) and ":" not in decoder and decoder not in _DECODERS:
+            raise ValueError(f"there is no decoder '{decoder}'. {suggest(decoder, _DECODERS)}")
+        return {"kind": value} if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _decodes_detections(self) -> Self:
+        if (self.kind == "detection") != (self.decoder is not None):
+            raise ValueError(
+                f"detection, and only it, needs a decoder: {', '.join(_DECODERS)} or a function"
+            )
+        if self.unordered and not isinstance(self.decoder, Function):
+            raise ValueError("unordered is for decoder functions; the built-in ones know their own")
+        return self

@@ -1,0 +1,51 @@
+"""Entries that stand for several models: lists of shapes or batch sizes, and operators."""
+
+from itertools import product
+from typing import Any
+
+from inferpace.errors import InputError
+from inferpace.operators import PREFIX, find_cases
+from inferpace.suite.shapes import parse_shapes
+
+Tables = dict[str, Any]
+
+
+def expanded(models: Tables, operators: list[str]) -> Tables:
+    """Works on the tables as TOML gives them, and leaves anything odd to their validation."""
+    forms = {name: _forms(table) for name, table in models.items() if isinstance(table, dict)}
+    result: Tables = {}
+    for name, table in models.items():
+        if name not in forms:
+            result[name] = table
+        elif isinstance(original := table.get("variant_of"), str) and original in forms:
+            result |= {name + s: table | {"variant_of": original + s} for s in forms[original]}
+        else:
+            result |= {name + suffix: table | keys for suffix, keys in forms[name].items()}
+    return operator_tables(operators) | result if operators else result
+
+
+def operator_tables(typed: list[str]) -> Tables:
+    return {PREFIX + case: {"operator": case} for one in typed for case in find_cases(one)}
+
+
+def _forms(table: Tables) -> dict[str, Tables]:
+    """For each suffix of the model's name, the keys that make that model."""
+    choices = [
+        [(f"@{label(value)}", {key: value}) for value in table[key]]
+        for key, label in (("shape", _shape_label), ("batch", "b{}".format))
+        if isinstance(table.get(key), list)
+    ]
+    if not all(choices):
+        raise InputError("a list of shapes or batch sizes must not be empty")
+    return {
+        "".join(suffix for suffix, _ in picked): {
+            k: v for _, keys in picked for k, v in keys.items()
+        }
+        for picked in product(*choices)
+    }
+
+
+def _shape_label(text: object) -> str:
+    if not isinstance(text, str):
+        raise InputError('write a shape in quotes, as in shape = "[1,3,224,224]"')
+    return "_".join("x".join(map(str, shape)) for shape in parse_shapes(text).values())

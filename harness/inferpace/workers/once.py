@@ -1,0 +1,26 @@
+"""Running a model over some inputs in a worker of its own, with no timing."""
+
+from dataclasses import asdict
+from pathlib import Path
+
+from inferpace.backends.protocol import Job
+from inferpace.tensors import series_length
+from inferpace.workers.worker import Interpreter, Worker
+
+_SAMPLES_IN_A_STEP = 10
+
+
+def run_once(
+    python: Interpreter, backend: str, job: Job, inputs: Path, outputs: Path, timeout: float
+) -> str:
+    """Returns the runtime's version. May raise CellFailure."""
+    with Worker(python, backend, timeout) as worker:
+        worker.ask("load", asdict(job), str(inputs))
+        version: str = worker.ask("effective")["version"]
+        worker.ask("save_outputs", str(outputs), patience=patience_for(inputs))
+    return version
+
+
+def patience_for(inputs: Path) -> float:
+    """How many timeouts a pass over all these samples may take."""
+    return max(1, series_length(inputs) / _SAMPLES_IN_A_STEP)
