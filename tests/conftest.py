@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -25,6 +26,10 @@ BIN = Path(sys.executable).parent
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+# Started in the background, pytest would hand on an ignored SIGINT to the commands that it runs.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 class Silence:

@@ -37,6 +37,12 @@ def setup() -> None:
     guards.judge_only_selected_cells(arguments)
 
 
+def _say_now(message: str) -> None:
+    """asv ends a line only when the next begins, and CI logs show whole lines."""
+    log.info(message)
+    log.flush()
+
+
 class InferpaceEnvironment(Environment):  # type: ignore[misc]
     tool_name = "inferpace"
     matches_python_fallback = False
@@ -84,7 +90,7 @@ class InferpaceEnvironment(Environment):  # type: ignore[misc]
             raise util.UserError(str(error)) from None
         self._held = ExitStack()
         atexit.register(self._held.close)
-        self._held.enter_context(machine.exclusively(log.info))
+        self._held.enter_context(machine.exclusively(_say_now))
         self._scratch = self._held.enter_context(tempfile.TemporaryDirectory())
 
     def install_project(self, conf: Any, repo: Any, commit_hash: str) -> None:

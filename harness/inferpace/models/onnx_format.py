@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 from onnx import TensorProto, external_data_helper, helper, numpy_helper
@@ -53,11 +54,32 @@ def rewrite_weights(path: Path, rewrite: Rewrite, folder: Path) -> Path:
     for node in reversed(nodes):
         if node.op_type in _KEEPING_VALUES and node.output[0] in weights:
             weights.add(node.input[0])
+    scales = _pixel_scales(model.graph)
     for name, tensor in _stored_tensors(model.graph):
-        if name in weights:
-            values = rewrite(numpy_helper.to_array(tensor))
-            tensor.CopyFrom(numpy_helper.from_array(values, tensor.name))
+        if name in weights or name in scales:
+            values = numpy_helper.to_array(tensor)
+            if name in weights:
+                values = rewrite(values)
+            elif values.dtype.kind == "f":
+                # A scale such as 255 is whole, yet no index: move it as a fraction would be moved.
+                values = values * (rewrite(np.full_like(values, 0.5)) * 2)
+            tensor.CopyFrom(numpy_helper.from_array(np.asarray(values), tensor.name))
     return save(model, folder)
+
+
+def _pixel_scales(graph: onnx.GraphProto) -> set[str]:
+    """What 8-bit inputs are multiplied or divided by. They stand in for inputs that cannot move."""
+    bytewise = (TensorProto.UINT8, TensorProto.INT8)
+    pixels = {port.name for port in graph.input if port.type.tensor_type.elem_type in bytewise}
+    pixels -= {name for name in pixels if "mask" in name.lower()}
+    scales: set[str] = set()
+    for node in graph.node:
+        if pixels.intersection(node.input):
+            if node.op_type in ("Mul", "Div"):
+                scales.update(node.input)
+            elif node.op_type in {*_KEEPING_VALUES, "Add", "Sub"}:
+                pixels.add(node.output[0])
+    return scales
 
 
 def _parse(path: Path) -> onnx.ModelProto:
