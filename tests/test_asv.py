@@ -84,6 +84,8 @@ def test_drift_passes_a_change_of_runtime_that_only_changes_rounding(work, old_p
     work.single(graphs.attention(), top=TOP)
     work.track()
     work.write("runtimes.txt", "onnxruntime==1.18.0")
+    # On some CPUs the two releases give the same bits, so make sure that the last ones move.
+    work.write("m.onnx", graphs.scaled(graphs.attention(), 1 + 2**-22))
     work.commit()
     assert continuous(work, "max_abs|cosine|broken").returncode == 0
     errors = {
