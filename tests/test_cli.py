@@ -79,7 +79,10 @@ def test_baseline_commands_say_what_they_did(work):
 def test_devices_lists_every_backend(work):
     assert work.cli("devices", "--json", "d.json").returncode == 0
     offers = work.json("d.json")["backends"]
-    assert [("CPU" in offer["devices"], bool(offer["version"])) for offer in offers] == [(1, 1)] * 3
+    assert [("CPU" in offer["devices"], bool(offer["version"])) for offer in offers][:3] == [
+        (1, 1)
+    ] * 3
+    assert all("conda-forge" in offer["reason"] for offer in offers[3:])
 
 
 def test_help_imports_nothing_heavy(work):

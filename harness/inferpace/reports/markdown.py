@@ -22,7 +22,7 @@ def to_markdown(comparison: Comparison) -> str:
         words = [pair.cell.model, pair.cell.backend, pair.cell.device, *row]
         verdict = f"**{pair.summary}**" if pair.failed else pair.summary
         lines.append(_row([*(_text(word.strip()) for word in words), verdict]))
-    lines += ["", _text(LEGEND), ""]
+    lines += ["", _text(LEGEND), ""] if any(pair.changes for pair in pairs) else [""]
     lines += [f"- {_text(f'{p.cell}: {remark}')}" for p in pairs for remark in p.remarks()]
     lines += [f"- No answer: {_text(gap)}" for gap in comparison.unanswered]
     return "\n".join(lines).rstrip() + "\n"

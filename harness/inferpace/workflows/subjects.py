@@ -138,7 +138,7 @@ class Subjects:
             if baseline and name not in self._off_suite:
                 notes.append(f"no pin, so a changed model file would go unseen; run {pin.command}")
         expectation = self._expectation(name, baseline) if baseline else None
-        notes += expectation.notes() if expectation else []
+        notes[:0] = expectation.notes() if expectation else []
         return Subject(graph, sha256(*graph.files), samples, None, expectation, tuple(notes))
 
     def _variant(self, spec: Model, original: Subject) -> Subject:
