@@ -7,7 +7,7 @@ import pytest
 from onnxruntime.quantization import quantize_dynamic
 
 import graphs
-from inferpace.drift.judging import Fault
+from inferpace.drift.findings import Fault
 from inferpace.errors import Exit, InputError, Status
 
 SCALES = [1e-6, 1, 1e6]

@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 import pytest
 
 from inferpace.cells import Cell
-from inferpace.drift.judging import Drift, Fault, Flaw
+from inferpace.drift.findings import Drift, Fault, Flaw
 from inferpace.errors import CellFailure, Exit, Status
 from inferpace.estimates import Estimate
 from inferpace.metrics import METRICS

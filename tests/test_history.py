@@ -1,5 +1,6 @@
 """When and how `inferpace run` and `inferpace history` write asv's files."""
 
+import numpy as np
 import pytest
 from asv.results import iter_results
 
@@ -127,3 +128,12 @@ def test_history_does_not_retry_a_cell_that_cannot_run(work):
     work.single(graphs.dense(), top="backends = ['opencv']\ndevices = ['CPU', 'CPU-bf16']")
     work.track()
     assert [len(fill("HEAD", "memory").visits[0].outcomes) for _ in range(2)] == [2, 0]
+
+
+def test_files_of_a_package_installed_inside_the_repository_do_not_count(work, monkeypatch):
+    work.write("env/samples/__init__.py", "")
+    np.save("env/samples/x.npy", np.full((1, 32), 0.5))
+    monkeypatch.syspath_prepend(work.root / "env")
+    work.write(".gitignore", "env/")
+    work.single(graphs.dense(), TOP, "data = { package = 'samples', path = 'x.npy' }")
+    assert work.track() == work.run(backends=["opencv"]).commit

@@ -8,7 +8,8 @@ import pytest
 
 import graphs
 from inferpace.cells import Precision
-from inferpace.drift.judging import Fault, judge
+from inferpace.drift.findings import Fault
+from inferpace.drift.judging import judge
 from inferpace.drift.noise import OutputNoise, nudged
 from inferpace.drift.padding import without_padding
 from inferpace.drift.tolerance import Tolerance, overridden, tolerance_for, weakness

@@ -5,7 +5,7 @@ import pytest
 
 from inferpace.cells import Cell
 from inferpace.clock import stamp_calls
-from inferpace.drift.judging import Drift
+from inferpace.drift.findings import Drift
 from inferpace.errors import Status
 from inferpace.estimates import estimate, tails
 from inferpace.measuring.rates import steady_state

@@ -6,7 +6,7 @@ import openvino as ov
 import pytest
 
 import graphs
-from inferpace.drift.judging import Fault
+from inferpace.drift.findings import Fault
 from inferpace.errors import Exit, Status
 
 CONDA = os.environ.get("INFERPACE_TEST_CONDA")

@@ -4,7 +4,7 @@ import openvino as ov
 import pytest
 
 import graphs
-from inferpace.drift.judging import Fault
+from inferpace.drift.findings import Fault
 from inferpace.errors import InputError, Status
 from inferpace.suite.project import Project
 

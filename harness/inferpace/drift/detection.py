@@ -7,7 +7,7 @@ import numpy as np
 
 from inferpace import metrics
 from inferpace.drift.decoders import Decoded, Decoder
-from inferpace.drift.judging import Figure
+from inferpace.drift.findings import Figure
 from inferpace.drift.tolerance import Tolerance
 from inferpace.errors import InputError
 from inferpace.suite.checks import Task

@@ -10,7 +10,8 @@ from inferpace.drift.baseline import Baseline
 from inferpace.drift.classification import Labels
 from inferpace.drift.decoders import DECODERS, from_function
 from inferpace.drift.detection import Detections
-from inferpace.drift.judging import TASK, Drift, Pairs, TaskErrors, judge
+from inferpace.drift.findings import TASK, Drift
+from inferpace.drift.judging import Pairs, TaskErrors, judge
 from inferpace.drift.padding import without_padding
 from inferpace.drift.tolerance import Tolerance, overridden, task_tolerance, tolerance_for, weakness
 from inferpace.errors import InputError, suggest

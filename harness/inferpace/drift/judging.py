@@ -1,131 +1,24 @@
 """Holding outputs against a baseline: pure functions over arrays."""
 
-import json
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
-from enum import StrEnum
+from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
 
 from inferpace import metrics
 from inferpace.cells import Precision
+from inferpace.drift.findings import TASK, Drift, Fault, Figure, Flaw, larger
 from inferpace.drift.noise import is_discrete
 from inferpace.drift.tolerance import Tolerance
 from inferpace.tensors import Array, Tensors
 
-TASK = "(task)"
-"""The name under which a task's errors stand beside the outputs'."""
 Pairs = Iterable[tuple[Tensors, Tensors]]
 """What was expected and what came, for each sample."""
 
 _SMALLEST_ITEM = 8
 """Below so many elements, an item's direction says too little; the output counts as one item."""
-
-
-class Fault(StrEnum):
-    MISSING = "missing output"
-    SHAPE = "wrong shape"
-    NOT_FINITE = "not finite"
-    NAN_BASELINE = "NaN in the baseline"
-    VALUES = "wrong values"
-    LEAK = "leak between batch items"
-    PARITY = "differs from another backend"
-
-
-@dataclass(frozen=True)
-class Figure:
-    value: float
-    harmless: float
-    """How far the value may move without any output leaving its tolerance."""
-
-    @classmethod
-    def within(cls, share: float, bound: float | None) -> "Figure":
-        return cls(share, _or(bound, 1.0))
-
-
-@dataclass(frozen=True)
-class Flaw:
-    """One way in which one output is wrong."""
-
-    output: str
-    fault: Fault
-    aspect: str
-    """For wrong values, the figure that is beyond its bound. Otherwise, what is wrong in words."""
-    size: float = 0.0
-    bound: float = 0.0
-    detail: str = ""
-
-    @property
-    def words(self) -> str:
-        if self.fault is Fault.VALUES:
-            detail = f" ({self.detail})" if self.detail else ""
-            return f"has {self.aspect} {self.size:.2g}, beyond {self.bound:.2g}{detail}"
-        return self.detail or self.aspect
-
-    @property
-    def gravity(self) -> tuple[bool, float]:
-        return self.fault is not Fault.VALUES, self.size / self.bound if self.bound else math.inf
-
-
-@dataclass(frozen=True)
-class Drift:
-    precision: Precision = Precision.F32
-    flaws: tuple[Flaw, ...] = ()
-    """The gravest first."""
-    figures: dict[str, Figure] = field(default_factory=dict)
-    """By metric name. Empty if the outputs cannot all be compared number by number."""
-    used: dict[str, float] = field(default_factory=dict)
-    """For each output, the largest ratio of an error to a bound that is not zero."""
-    unchecked: tuple[str, ...] = ()
-    """Which of the checks asked for could not be made, and why."""
-    notes: tuple[str, ...] = ()
-
-    @property
-    def is_malformed(self) -> bool:
-        return any(flaw.fault is not Fault.VALUES for flaw in self.flaws)
-
-    def flaws_as(self, fault: Fault, reference: str) -> tuple[Flaw, ...]:
-        """The flaws, as ones against another reference than the baseline."""
-        return tuple(
-            replace(flaw, fault=fault, detail=f"{flaw.words}, against {reference}")
-            for flaw in self.flaws
-        )
-
-    def joined(self, other: "Drift") -> "Drift":
-        return replace(
-            self,
-            flaws=self.flaws + other.flaws,
-            figures=_larger(self.figures, other.figures),
-            unchecked=self.unchecked + other.unchecked,
-            notes=self.notes + other.notes,
-        )
-
-    @property
-    def fault(self) -> Fault | None:
-        return self.flaws[0].fault if self.flaws else None
-
-    @property
-    def reason(self) -> str | None:
-        if not self.flaws:
-            return None
-        worst, others = self.flaws[0], len({flaw.output for flaw in self.flaws}) - 1
-        more = f" (and {others} more outputs are wrong)" if others else ""
-        if worst.fault is not Fault.VALUES:
-            return f"'{worst.output}' {worst.words}{more}"
-        # Raised by enough to stay above the error when rounded to two digits.
-        bounds = [
-            f"{f.aspect} = {f.size * 1.06:.2g}"
-            for f in self.flaws
-            if (f.output, f.fault) == (worst.output, Fault.VALUES)
-        ]
-        output = json.dumps(worst.output, ensure_ascii=False)
-        return (
-            f"'{worst.output}' {worst.words}"
-            f'{more}; it would pass with tolerance = {{ precision = "{self.precision}", '
-            f"output = {output}, {', '.join(bounds)} }}"
-        )
 
 
 @dataclass
@@ -224,18 +117,11 @@ def judge(
             ]
             used[name] = max((size / bound for _, size, bound in checks if bound), default=0.0)
     flaws.sort(key=lambda flaw: flaw.gravity, reverse=True)
-    figures = _larger(
+    figures = larger(
         _figures(errors, tolerances) if errors else {},
         task.figures(tolerances[TASK]) if task else {},
     )
     return Drift(precision, tuple(flaws), {} if malformed else figures, used)
-
-
-def _larger(ours: dict[str, Figure], theirs: dict[str, Figure]) -> dict[str, Figure]:
-    return ours | {
-        name: max(figure, ours.get(name, figure), key=lambda one: one.value)
-        for name, figure in theirs.items()
-    }
 
 
 def _malformed(name: str, expected: Array, outputs: Tensors) -> Flaw | None:

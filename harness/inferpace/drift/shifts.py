@@ -1,6 +1,6 @@
 """How drift differs between two sides that were judged by the same baseline."""
 
-from inferpace.drift.judging import Drift
+from inferpace.drift.findings import Drift
 from inferpace.drift.noise import MARGIN
 
 _GROWTH = 2

@@ -64,7 +64,6 @@ def gather(
     listed += [(s.file, {name: ports[name]}) for name, s in spec.inputs.items() if s.file]
     for sources, fed in listed:
         files = [file for source in sources for file in _usable(project, source)]
-        project.consulted.update(files)
         if len(kinds := {is_picture_file(file): file for file in files}) > 1:
             raise InputError(
                 f"{kinds[True]} is a picture and {kinds[False]} an array. Give one kind."
@@ -75,6 +74,8 @@ def gather(
 
 def _usable(project: Project, source: Source) -> list[Path]:
     files = [f for f in fetch_all(project, source) if is_array_file(f) or is_picture_file(f)]
+    if source.is_local:
+        project.consulted.update(files)
     if not files:
         raise InputError(
             f"There are no inputs in {source.path or source.url or source.file}. Give .npy, .npz, "

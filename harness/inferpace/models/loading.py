@@ -32,7 +32,8 @@ def load_graph(
         from inferpace.models import onnx_format
 
         graph = onnx_format.inspect(path)
-    project.consulted.update(graph.files)
+    if model.is_local:
+        project.consulted.update(graph.files)
     return graph
 
 

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from inferpace import metrics
 from inferpace.cells import Cell
-from inferpace.drift.judging import TASK, Fault
+from inferpace.drift.findings import TASK, Fault
 from inferpace.errors import Status
 from inferpace.estimates import Estimate, estimate, tails
 from inferpace.metrics import METRICS

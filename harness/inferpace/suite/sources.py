@@ -26,6 +26,11 @@ class Source(Table):
     file: str | None = None
     sha256: Annotated[str, checked(_sha256)] | None = None
 
+    @property
+    def is_local(self) -> bool:
+        """A file that a commit should hold, though downloads and packages may lie beside it."""
+        return bool(self.path and not self.package)
+
     def _origins(self) -> tuple[str, ...]:
         return ("path", "url", "huggingface")
 

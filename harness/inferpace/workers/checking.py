@@ -6,7 +6,7 @@ from pathlib import Path
 
 from inferpace import metrics
 from inferpace.drift.expectation import Expectation
-from inferpace.drift.judging import TASK, Drift, Fault
+from inferpace.drift.findings import TASK, Drift, Fault
 from inferpace.errors import CellFailure
 from inferpace.models import batches
 from inferpace.tensors import read_series, write_series

@@ -6,7 +6,7 @@ from pathlib import Path
 from inferpace.backends.protocol import Concurrency, Effective, Job
 from inferpace.cells import Cell
 from inferpace.drift.expectation import Expectation
-from inferpace.drift.judging import Drift
+from inferpace.drift.findings import Drift
 from inferpace.errors import CellFailure
 from inferpace.estimates import log_ratio
 from inferpace.suite.checks import KnownIssue, Parity

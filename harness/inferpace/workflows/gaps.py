@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Sequence
 
-from inferpace.drift.judging import Fault
+from inferpace.drift.findings import Fault
 from inferpace.errors import Status
 from inferpace.metrics import BROKEN, Metric
 from inferpace.results.outcome import Outcome

@@ -1,0 +1,122 @@
+"""What judging a cell's outputs found."""
+
+import json
+import math
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+
+from inferpace.cells import Precision
+
+TASK = "(task)"
+"""The name under which a task's errors stand beside the outputs'."""
+
+
+class Fault(StrEnum):
+    MISSING = "missing output"
+    SHAPE = "wrong shape"
+    NOT_FINITE = "not finite"
+    NAN_BASELINE = "NaN in the baseline"
+    VALUES = "wrong values"
+    LEAK = "leak between batch items"
+    PARITY = "differs from another backend"
+
+
+@dataclass(frozen=True)
+class Figure:
+    value: float
+    harmless: float
+    """How far the value may move without any output leaving its tolerance."""
+
+    @classmethod
+    def within(cls, share: float, bound: float | None) -> "Figure":
+        return cls(share, 1.0 if bound is None else bound)
+
+
+@dataclass(frozen=True)
+class Flaw:
+    """One way in which one output is wrong."""
+
+    output: str
+    fault: Fault
+    aspect: str
+    """For wrong values, the figure that is beyond its bound. Otherwise, what is wrong in words."""
+    size: float = 0.0
+    bound: float = 0.0
+    detail: str = ""
+
+    @property
+    def words(self) -> str:
+        if self.fault is Fault.VALUES:
+            detail = f" ({self.detail})" if self.detail else ""
+            return f"has {self.aspect} {self.size:.2g}, beyond {self.bound:.2g}{detail}"
+        return self.detail or self.aspect
+
+    @property
+    def gravity(self) -> tuple[bool, float]:
+        return self.fault is not Fault.VALUES, self.size / self.bound if self.bound else math.inf
+
+
+@dataclass(frozen=True)
+class Drift:
+    precision: Precision = Precision.F32
+    flaws: tuple[Flaw, ...] = ()
+    """The gravest first."""
+    figures: dict[str, Figure] = field(default_factory=dict)
+    """By metric name. Empty if the outputs cannot all be compared number by number."""
+    used: dict[str, float] = field(default_factory=dict)
+    """For each output, the largest ratio of an error to a bound that is not zero."""
+    unchecked: tuple[str, ...] = ()
+    """Which of the checks asked for could not be made, and why."""
+    notes: tuple[str, ...] = ()
+
+    @property
+    def is_malformed(self) -> bool:
+        return any(flaw.fault is not Fault.VALUES for flaw in self.flaws)
+
+    def flaws_as(self, fault: Fault, reference: str) -> tuple[Flaw, ...]:
+        """The flaws, as ones against another reference than the baseline."""
+        return tuple(
+            replace(flaw, fault=fault, detail=f"{flaw.words}, against {reference}")
+            for flaw in self.flaws
+        )
+
+    def joined(self, other: "Drift") -> "Drift":
+        return replace(
+            self,
+            flaws=self.flaws + other.flaws,
+            figures=larger(self.figures, other.figures),
+            unchecked=self.unchecked + other.unchecked,
+            notes=self.notes + other.notes,
+        )
+
+    @property
+    def fault(self) -> Fault | None:
+        return self.flaws[0].fault if self.flaws else None
+
+    @property
+    def reason(self) -> str | None:
+        if not self.flaws:
+            return None
+        worst, others = self.flaws[0], len({flaw.output for flaw in self.flaws}) - 1
+        more = f" (and {others} more outputs are wrong)" if others else ""
+        if worst.fault is not Fault.VALUES:
+            return f"'{worst.output}' {worst.words}{more}"
+        # Raised by enough to stay above the error when rounded to two digits.
+        bounds = [
+            f"{f.aspect} = {f.size * 1.06:.2g}"
+            for f in self.flaws
+            if (f.output, f.fault) == (worst.output, Fault.VALUES)
+        ]
+        output = json.dumps(worst.output, ensure_ascii=False)
+        return (
+            f"'{worst.output}' {worst.words}"
+            f'{more}; it would pass with tolerance = {{ precision = "{self.precision}", '
+            f"output = {output}, {', '.join(bounds)} }}"
+        )
+
+
+def larger(ours: dict[str, Figure], theirs: dict[str, Figure]) -> dict[str, Figure]:
+    return ours | {
+        name: max(figure, ours.get(name, figure), key=lambda one: one.value)
+        for name, figure in theirs.items()
+    }
