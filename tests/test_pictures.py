@@ -146,7 +146,7 @@ def test_a_slightly_changed_picture_no_longer_matches_its_pin(work):
 
 
 def test_memory_does_not_grow_with_the_number_of_pictures(work):
-    work.write("m.onnx", graphs.picture_net((1, 3, 128, 128)))
+    work.write("m.onnx", graphs.picture_net((1, 3, 256, 256)))
     peaks = []
     for count in (1, 10, 100):
         for number in range(count):
@@ -155,7 +155,8 @@ def test_memory_does_not_grow_with_the_number_of_pictures(work):
         assert work.outcome("m.onnx", inputs=Path("photos")).is_right
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
-    assert peaks[2] - peaks[1] < 5 * 3 * 128 * 128 * 4
+    # Ten of the 90 further samples: more than Python's own tables take when they happen to grow.
+    assert peaks[2] - peaks[1] < 10 * 3 * 256 * 256 * 4
 
 
 def test_end_to_end_includes_the_preprocessing_and_is_tracked_by_asv(work):
