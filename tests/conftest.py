@@ -3,6 +3,7 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 import textwrap
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from inferpace.suite.project import Project
 from inferpace.workflows import pinning
 from inferpace.workflows.compare import compare, continuous
 from inferpace.workflows.init import initialise
+from inferpace.workflows.report import report
 from inferpace.workflows.run import run
 from inferpace.workflows.runtimes import Runtimes
 from inferpace.workflows.selecting import Request
@@ -79,6 +81,9 @@ class Workspace:
     def continuous(self, base="HEAD~", head="HEAD", only="drift", accept=False, **options):
         request = Request(only=only, **options)
         return continuous(request, base, head, Silence(), accept_baseline=accept)
+
+    def report(self, with_asv=False, out=None):
+        return report(Project.find(), out, Silence(), with_asv=with_asv)
 
     def outcome(self, *models, backend="onnxruntime", **options):
         (outcome,) = self.run(*models, backends=[backend], **options).outcomes
@@ -153,6 +158,15 @@ def old_python(private_cache):
         return Runtimes().with_side(["onnxruntime==1.18.0"]).interpreter("onnxruntime", print).path
     except InputError as error:
         pytest.skip(f"old releases cannot be had here: {error}")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_lock(tmp_path_factory):
+    """Tests that run side by side must not wait for each other, nor for a real measurement."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TMPDIR", str(tmp_path_factory.mktemp("scratch")))
+        patch.setattr(tempfile, "tempdir", None)
+        yield
 
 
 @pytest.fixture

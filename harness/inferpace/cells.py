@@ -66,3 +66,18 @@ class Cell:
 
     def __str__(self) -> str:
         return f"{self.model} / {self.backend} / {self.device}"
+
+
+@dataclass(frozen=True)
+class Setting:
+    """A way to run a cell other than the suite's."""
+
+    threads: int
+    requests: int = 1
+    batch: int = 1
+    """How many of the model's own inputs go into one request."""
+
+    def __str__(self) -> str:
+        batch = f", batch {self.batch}" * (self.batch > 1)
+        flight = f", {self.requests} in flight" * (self.requests > 1)
+        return f"{self.threads} thread{'s' * (self.threads > 1)}{batch}{flight}"

@@ -62,6 +62,20 @@ def replacing(path: Path) -> Iterator[Path]:
         draft.replace(path)
 
 
+def append_whole(path: Path, content: bytes) -> None:
+    """Add lines to a file, or if that fails, as on a full disk, leave it as it was."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("ab", buffering=0) as stream:
+        size, rest = stream.tell(), memoryview(content)
+        try:
+            while rest:
+                rest = rest[stream.write(rest) :]
+            os.fsync(stream.fileno())
+        except BaseException:
+            stream.truncate(size)
+            raise
+
+
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as draft:
         draft.write_text(text, encoding="utf-8")

@@ -51,6 +51,18 @@ class Repository:
             return commits
         raise InputError(f"There are no commits in {revisions}. Write the range as OLDER..NEWER.")
 
+    def log(self) -> list[tuple[str, int, str]]:
+        """Hash, date and subject of the first-parent commits that lead to HEAD, oldest first."""
+        listed = self._answer(
+            *("log", "--first-parent", "--reverse", "--no-show-signature", "-z"),
+            *("--format=%H %at %s", "HEAD", "--"),
+        )
+        entries = (entry.split(" ", 2) for entry in (listed or "").split("\0") if entry)
+        return [(commit, int(date), subject) for commit, date, subject in entries]
+
+    def has_commit(self, commit: str) -> bool:
+        return self._answer("cat-file", "-e", f"{commit}^{{commit}}") is not None
+
     def is_ancestor(self, older: str, newer: str) -> bool:
         return self._answer("merge-base", "--is-ancestor", older, newer) is not None
 

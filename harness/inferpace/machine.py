@@ -16,16 +16,17 @@ from filelock import FileLock, Timeout
 _BUSY_PERCENT = 15
 
 
-def describe() -> dict[str, str]:
-    """The machine as asv knows it, so that both drivers file their results under one name."""
+def describe(name: str | None = None) -> dict[str, str]:
+    """Unless named, the machine as asv knows it, so that both drivers use one name."""
     from asv.machine import Machine, MachineCollection
     from asv.util import UserError
 
-    try:
-        known: dict[str, str] = MachineCollection.load(platform.node())
-    except UserError:
-        known = Machine.get_defaults()
-    return known
+    described: dict[str, str] = Machine.get_defaults()
+    if name:
+        return described | {"machine": name}
+    with suppress(UserError):
+        described = MachineCollection.load(platform.node())
+    return described
 
 
 def cpu_name() -> str:

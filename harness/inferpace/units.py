@@ -1,5 +1,7 @@
 """Figures as people read them."""
 
+import math
+
 
 def duration(seconds: float) -> str:
     for unit, size in (("s", 1.0), ("ms", 1e-3)):
@@ -20,6 +22,21 @@ def megabytes(size: float) -> str:
 def percent(ratio: float) -> str:
     change = 100 * (ratio - 1)
     return f"{change:+.0f}%" if abs(change) >= 9.95 else f"{change:+.1f}%"
+
+
+def interval(low: float | None, high: float | None) -> str:
+    """Of a ratio, to follow its `percent`."""
+    return "" if low is None or high is None else f" [{percent(low)}, {percent(high)}]"
+
+
+def spread(value: float, low: float, high: float) -> str:
+    """How far the farther end of an interval lies."""
+    return f"±{math.ceil(100 * max(value - low, high - value) / value)}%"
+
+
+def amount(unit: str, value: float) -> str:
+    """In the form that suits a metric's unit."""
+    return {"seconds": duration, "bytes": megabytes}.get(unit, error)(value)
 
 
 def error(value: float) -> str:

@@ -1,14 +1,23 @@
 """Guards against ways of calling asv that give a wrong verdict or lose results."""
 
 import math
+import os
 import re
 from argparse import Namespace
 from collections.abc import Iterable, Iterator
 from itertools import product
+from pathlib import Path
 from typing import Any
 
 from asv import commands, util
 from asv.commands.compare import Compare
+from asv.config import Config
+from asv.machine import Machine
+
+from inferpace import machine
+from inferpace.errors import InputError
+from inferpace.hardware import Hardware
+from inferpace.results.identity import NAME_VARIABLE, Identity
 
 _NEVER_SIGNIFICANT_ROUNDS = 6
 
@@ -24,6 +33,31 @@ def refuse_blind_rounds(arguments: Namespace) -> None:
         raise util.UserError(
             "With exactly 6 rounds asv finds no change significant, however large. Take 8 or more."
         )
+
+
+def file_results_by_hardware(arguments: Namespace) -> None:
+    """asv never looks at the hardware again, and takes its sole entry under any host name."""
+    if "yes" in arguments:  # This is `asv machine`, which files nothing.
+        return
+    load = Machine.load
+
+    def identified(machine_name: str | None = None, **options: Any) -> Any:
+        if not machine_name and (name := os.environ.get(NAME_VARIABLE)):
+            described = machine.describe(name)
+        else:
+            described = vars(load(machine_name=machine_name, **options))
+        # By now asv has moved to the folder of its configuration.
+        results = Path(Config.load(arguments.config and Path(arguments.config).name).results_dir)
+        try:
+            identity = Identity(described, Hardware.here()).within(results)
+        except InputError as error:
+            raise util.UserError(str(error)) from None
+        identity.claim(results)
+        found = Machine()
+        vars(found).update(identity.described)
+        return found
+
+    Machine.load = identified
 
 
 def judge_only_selected_cells(arguments: Namespace) -> None:

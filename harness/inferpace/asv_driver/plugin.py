@@ -35,6 +35,7 @@ def setup() -> None:
     arguments = guards.invocation()
     guards.refuse_blind_rounds(arguments)
     guards.judge_only_selected_cells(arguments)
+    guards.file_results_by_hardware(arguments)
 
 
 def _say_now(message: str) -> None:

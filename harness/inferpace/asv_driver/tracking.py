@@ -106,6 +106,7 @@ def _value(stage: Stage, metric: Metric, cell: Cell) -> AsvValue:
         print(f"{outcome.status}: {outcome.reason}", file=sys.stderr)
     if trial.failure:
         write_text(failed, json.dumps([trial.failure.status, trial.failure.reason, trial.version]))
+    stored = outcome.stored()
     for other in set(together) - {metric}:
-        write_text(memory / f"{other.name}.json", json.dumps(asv_value(outcome, other)))
-    return asv_value(outcome, metric)
+        write_text(memory / f"{other.name}.json", json.dumps(asv_value(stored, other)))
+    return asv_value(stored, metric)

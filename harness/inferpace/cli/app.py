@@ -4,6 +4,7 @@ import signal
 import sys
 import traceback
 from functools import partial
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -55,7 +56,9 @@ def run(
     timeout: options.Timeout = None,
     only: options.Only = None,
     runtimes: options.With = None,
+    requests: options.Requests = None,
     quick: options.Quick = False,
+    machine: options.Machine = None,
     json: options.Json = None,
 ) -> None:
     """Measure the speed and drift of models on every backend."""
@@ -102,12 +105,14 @@ def compare(
     json: options.Json = None,
     markdown: options.Markdown = None,
     junit: options.Junit = None,
+    html: options.Html = None,
+    machine: options.Machine = None,
 ) -> None:
     """Say whether one model file, or one runtime, is worse than another."""
     from inferpace.workflows import compare as workflow
 
     request = request_from(locals())
-    gate(partial(workflow.compare, request, base or [], head or []), json, markdown, junit)
+    gate(partial(workflow.compare, request, base or [], head or []), json, markdown, junit, html)
 
 
 @app.command()
@@ -131,13 +136,15 @@ def continuous(
     json: options.Json = None,
     markdown: options.Markdown = None,
     junit: options.Junit = None,
+    html: options.Html = None,
+    machine: options.Machine = None,
 ) -> None:
     """Say whether a commit is worse than another: the gate for CI."""
     from inferpace.workflows import compare as workflow
 
     request = request_from(locals())
     comparing = partial(workflow.continuous, request, base, head, accept_baseline=accept_baseline)
-    gate(comparing, json, markdown, junit)
+    gate(comparing, json, markdown, junit, html)
 
 
 @app.command()
@@ -151,6 +158,7 @@ def history(
     devices: options.Devices = None,
     timeout: options.Timeout = None,
     only: options.Only = None,
+    machine: options.Machine = None,
     json: options.Json = None,
 ) -> None:
     """Measure the commits that have no results yet."""
@@ -205,6 +213,31 @@ def init(
         result = initialise(request, progress)
     pins_view.show_initialised(result)
     raise typer.Exit(result.exit)
+
+
+@app.command()
+def report(
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Where to write it. Default: .asv/report.")
+    ] = None,
+    serve: Annotated[bool, typer.Option("--serve", help="Then serve it on 127.0.0.1.")] = False,
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, help="Default: a free one.", show_default=False)
+    ] = 0,
+    no_asv: Annotated[
+        bool,
+        typer.Option("--no-asv", help="Leave out asv's site, which is slow on long histories."),
+    ] = False,
+    suite: options.Suite = None,
+    json: options.Json = None,
+) -> None:
+    """Write the HTML report, and list what needs attention."""
+    from inferpace.cli import report_view
+    from inferpace.suite.project import Project
+    from inferpace.workflows import report as workflow
+
+    writing = partial(workflow.report, Project.find(suite), out, with_asv=not no_asv)
+    perform(writing, partial(report_view.show, port=port if serve else None), json)
 
 
 @app.command("devices")

@@ -19,4 +19,4 @@ def show(filled: Filled) -> None:
         remarks = [f"{o.cell}: {o.status}: {o.reason}" for o in visit.outcomes if o.reason]
         for remark in remarks + visit.unanswered:
             say(f"{visit.commit[:8]}: {remark}")
-    say("`asv publish` draws the history.", "dim")
+    say("`inferpace report` draws the history.", "dim")

@@ -82,4 +82,15 @@ Budget = Annotated[
 Markdown = Annotated[
     Path | None, Option("--markdown", metavar="FILE", help="Write a summary for a pull request.")
 ]
+Html = Annotated[
+    Path | None, Option("--html", metavar="FILE", help="Write a page with every ratio.")
+]
+Machine = Annotated[
+    str | None,
+    Option("--machine", metavar="NAME", help="File the results under this name, not the host's."),
+]
+Requests = Annotated[
+    str | None,
+    Option("--requests", metavar="LIST", help="Also time so many requests in flight: 1,2,4,8."),
+]
 Junit = Annotated[Path | None, Option("--junit", metavar="FILE", help="Write a JUnit test report.")]

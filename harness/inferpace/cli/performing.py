@@ -61,12 +61,15 @@ def gate(
     json_file: Path | None,
     markdown: Path | None,
     junit: Path | None,
+    html: Path | None,
 ) -> NoReturn:
     from inferpace.cli import comparison_view
+    from inferpace.reports.html import to_html
     from inferpace.reports.junit import to_junit
     from inferpace.reports.markdown import to_markdown
 
-    perform(workflow, comparison_view.show, json_file, (markdown, to_markdown), (junit, to_junit))
+    reports = (markdown, to_markdown), (junit, to_junit), (html, to_html)
+    perform(workflow, comparison_view.show, json_file, *reports)
 
 
 def _to_json(result: Result) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from inferpace import metrics, units
-from inferpace.results.pairing import Pair, interval, is_open
+from inferpace.results.pairing import Pair, is_open
 from inferpace.verdicts import Verdict
 
 LEGEND = "Changes in time or memory: + is worse. [90% interval], ! worse, * better, ? unsure"
@@ -39,4 +39,5 @@ def _change(pair: Pair, name: str, *, with_interval: bool) -> str:
     if not (change := pair.changes.get(name)):
         return ""
     mark = "?" if is_open(name, change) else _MARKS.get(change.verdict, " ")
-    return units.percent(change.ratio) + (interval(change) if with_interval else "") + mark
+    interval = units.interval(change.low, change.high) if with_interval else ""
+    return units.percent(change.ratio) + interval + mark

@@ -2,6 +2,7 @@
 
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
+from inferpace.reports.plain import printable
 from inferpace.results.comparison import Comparison
 from inferpace.results.pairing import Finding
 
@@ -9,11 +10,11 @@ from inferpace.results.pairing import Finding
 def to_junit(comparison: Comparison) -> str:
     """What fails the gate is a failure, and what leaves it without an answer is an error."""
     root = Element("testsuites")
-    suite = SubElement(root, "testsuite", name=_text(f"{comparison.base} → {comparison.head}"))
+    suite = SubElement(root, "testsuite", name=printable(f"{comparison.base} → {comparison.head}"))
     for pair in comparison.pairs:
-        cell, details = pair.cell, "\n".join(map(_text, pair.remarks()))
+        cell, details = pair.cell, "\n".join(map(printable, pair.remarks()))
         name = f"{cell.backend} {cell.device}"
-        case = SubElement(suite, "testcase", classname=_text(cell.model), name=name)
+        case = SubElement(suite, "testcase", classname=printable(cell.model), name=name)
         if pair.failed:
             SubElement(case, "failure", message=pair.summary).text = details
         elif pair.open_questions or pair.finding in (
@@ -24,15 +25,10 @@ def to_junit(comparison: Comparison) -> str:
             SubElement(case, "skipped", message=pair.summary).text = details
         elif details:
             SubElement(case, "system-out").text = details
-    for gap in map(_text, comparison.unanswered):
+    for gap in map(printable, comparison.unanswered):
         SubElement(SubElement(suite, "testcase", classname="no answer", name=gap), "error")
     counts = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
     for attribute, tag in counts.items():
         suite.set(attribute, str(len(suite.findall(f".//{tag}"))))
     indent(root)
     return tostring(root, encoding="unicode") + "\n"
-
-
-def _text(words: str) -> str:
-    """XML cannot hold control characters, such as the colour codes in a runtime's message."""
-    return "".join(filter(str.isprintable, words))

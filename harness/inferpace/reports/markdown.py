@@ -1,9 +1,11 @@
-"""A comparison as a summary for a pull request."""
+"""A comparison, or what needs attention, as a summary for a pull request."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 
+from inferpace.archive.attention import Concern
 from inferpace.reports.columns import LEGEND, figures
+from inferpace.reports.plain import ALL_WELL, printable
 from inferpace.results.comparison import Comparison
 
 
@@ -26,6 +28,18 @@ def to_markdown(comparison: Comparison) -> str:
     lines += [f"- {_text(f'{p.cell}: {remark}')}" for p in pairs for remark in p.remarks()]
     lines += [f"- No answer: {_text(gap)}" for gap in comparison.unanswered]
     return "\n".join(lines).rstrip() + "\n"
+
+
+def concerns_as_markdown(concerns: Sequence[Concern], damaged: Mapping[str, str]) -> str:
+    lines = ["### inferpace: needs attention", ""]
+    for concern in concerns:
+        where = ", ".join([concern.where, *concern.changes])
+        subject = f"{concern.cell} on {concern.source or concern.machine}"
+        lines.append(f"- **{concern.kind}**: {_text(f'{subject}: {concern.what} ({where})')}")
+        # An indented block has no end mark that a name could hold.
+        lines += ["", f"      {printable(concern.command)}", ""]
+    lines += [f"- **damaged**: {_text(f'{path}: {why}')}" for path, why in damaged.items()]
+    return "\n".join(lines if concerns or damaged else [ALL_WELL]).rstrip() + "\n"
 
 
 def _row(cells: Iterable[str]) -> str:

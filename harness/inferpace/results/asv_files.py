@@ -24,16 +24,16 @@ from inferpace.errors import InputError, Status
 from inferpace.files import write_text
 from inferpace.metrics import BROKEN, METRICS, Metric, Part
 from inferpace.results.asv_values import FAILED, SKIPPED, asv_value
-from inferpace.results.outcome import Outcome
+from inferpace.results.stored import StoredCell
 
 ASV_CONFIG = "asv.conf.json"
+_NOT_MACHINE = ("driver", "python")
 
 
 class AsvFiles:
-    def __init__(self, root: Path, machine: Mapping[str, str]) -> None:
-        conf = _config(root)
+    def __init__(self, root: Path) -> None:
+        conf = asv_config(root)
         self._folder = root / str(conf.results_dir)
-        self._machine = dict(machine)
         self._benchmarks = _discover(root / conf.benchmark_dir)
 
     @staticmethod
@@ -41,15 +41,15 @@ class AsvFiles:
         """Why this project has no asv results that are ours to write, if so."""
         if not (root / ASV_CONFIG).is_file():
             return f"there is no {ASV_CONFIG} beside the suite"
-        if _config(root).environment_type != "inferpace":
+        if asv_config(root).environment_type != "inferpace":
             return f"{ASV_CONFIG} is for other benchmarks (its environment_type is not inferpace)"
         return None
 
-    def load(self, commit: str, date: int) -> Any:
+    def load(self, machine: Mapping[str, str], commit: str, date: int) -> Any:
         """The commit's results so far."""
         # A name and a parameter of its own keep this driver apart from bare asv's files and graphs.
         python, driver = sysconfig.get_python_version(), {"driver": "inferpace"}
-        params = self._machine | driver | {"python": python}
+        params = {**machine, **driver, "python": python}
         results = Results(params, driver, commit, date * 1000, python, f"inferpace-py{python}", {})
         try:
             results.load_data(str(self._folder))
@@ -73,15 +73,16 @@ class AsvFiles:
         tried = all(value is None or not math.isnan(value) for row in rows for value in row)
         return tried and any(FAILED not in row for row in rows)
 
-    def add(self, results: Any, outcomes: Iterable[Outcome], wanted: Collection[Metric]) -> None:
+    def add(self, results: Any, cells: Iterable[StoredCell], wanted: Collection[Metric]) -> None:
         """Replace these cells' values, keep all others, and save."""
-        by_params = {_params(outcome.cell): outcome for outcome in outcomes}
+        by_params = {_params(measured.cell): measured for measured in cells}
         for benchmark, metric in self._tracking(wanted):
             _add(results, benchmark, metric, by_params)
-        name = self._machine["machine"]
+        machine = {key: value for key, value in results.params.items() if key not in _NOT_MACHINE}
+        name = machine["machine"]
         listed = {benchmark["name"]: benchmark for benchmark in self._benchmarks}
         _write_json(self._folder / "benchmarks.json", listed, Benchmarks.api_version)
-        _write_json(self._folder / name / "machine.json", self._machine, Machine.api_version)
+        _write_json(self._folder / name / "machine.json", machine, Machine.api_version)
         file = get_filename(name, results.commit_hash, results.env_name)
         with tempfile.TemporaryDirectory() as draft:
             results.save(draft)  # asv writes in place, which an interruption would leave truncated.
@@ -93,7 +94,7 @@ class AsvFiles:
         return [(b, METRICS[b["metric"]]) for b in self._benchmarks if b.get("metric") in names]
 
 
-def _config(root: Path) -> Any:
+def asv_config(root: Path) -> Any:
     try:
         return Config.load(root / ASV_CONFIG)
     except (UserError, ValueError) as error:
@@ -117,7 +118,7 @@ def _add(
     results: Any,
     benchmark: dict[str, Any],
     metric: Metric,
-    by_params: Mapping[tuple[str, ...], Outcome],
+    by_params: Mapping[tuple[str, ...], StoredCell],
 ) -> None:
     stored = _stored(results, benchmark)
     # asv would drop the cells of a model that has left the suite since they were measured.

@@ -9,6 +9,7 @@ from inferpace.drift.findings import TASK, Fault
 from inferpace.errors import Status
 from inferpace.estimates import Estimate, estimate, tails
 from inferpace.metrics import METRICS
+from inferpace.results.stored import StoredCell
 from inferpace.suite.checks import KnownIssue
 from inferpace.workers.trial import Trial
 
@@ -26,6 +27,8 @@ class Outcome:
     fastest: bool = False
     tied: bool = False
     """Not shown to be slower than the fastest."""
+    recommended: tuple[str, ...] = ()
+    """The aims for which a sweep found its setting the best."""
 
     @classmethod
     def of(cls, trial: Trial) -> Self:
@@ -72,11 +75,7 @@ class Outcome:
             "fastest": self.fastest,
             "tied": self.tied,
             "effective": self._effective(),
-            "metrics": {
-                name: {"unit": METRICS[name].unit}
-                | {key: value for key, value in asdict(figure).items() if value not in (None, ())}
-                for name, figure in self.figures.items()
-            },
+            "metrics": {name: self._figure(name) for name in self.figures},
             "drift": drift
             and {"fault": drift.fault, "precision": drift.precision, "tolerance_used": drift.used},
             "execution": execution(trial),
@@ -84,7 +83,18 @@ class Outcome:
             "shapes": trial.entry and trial.entry.job.shapes,
             "model_sha256": trial.entry and trial.entry.model_sha256,
             "baseline": expectation and expectation.baseline.identity(),
+            "setting": trial.setting and asdict(trial.setting),
+            "recommended": self.recommended,
         }
+
+    def stored(self, machine: str = "") -> StoredCell:
+        return StoredCell.of(self.to_json(machine))
+
+    def _figure(self, name: str) -> dict[str, Any]:
+        drift = self.trial.drift and self.trial.drift.figures.get(name)
+        keys = asdict(self.figures[name]) | {"tolerance": drift and drift.harmless}
+        given = {key: value for key, value in keys.items() if value not in (None, ())}
+        return {"unit": METRICS[name].unit} | given
 
     def _is_explained_by(self, issue: KnownIssue) -> bool:
         if issue.max_abs is None:

@@ -98,7 +98,7 @@ class Pair:
             if change.verdict in (Verdict.WORSE, Verdict.BETTER) or name in self.open_questions:
                 yield (
                     f"{name} is {change.verdict}: {units.percent(change.ratio)}"
-                    f"{interval(change)} over {change.pairs} pairs, "
+                    f"{units.interval(change.low, change.high)} over {change.pairs} pairs, "
                     f"against a threshold of {100 * change.threshold:.3g}%"
                 )
         before, after = (execution(side.trial) if side else None for side in (self.base, self.head))
@@ -117,6 +117,7 @@ class Pair:
             "base_status": base and base["status"],
             "changes": {name: asdict(change) for name, change in self.changes.items()},
             "finding": self.finding,
+            "summary": self.summary,
             "failed": self.failed,
             "remarks": list(self.remarks()),
             "base": base,
@@ -141,12 +142,6 @@ def is_open(metric: str, change: Change) -> bool:
     """Whether the gate needs a verdict that it lacks. Compile and memory only if they look bad."""
     gate = METRICS[metric].gate
     return change.verdict is Verdict.UNSURE and bool((gate and gate.decisive) or change.looks_worse)
-
-
-def interval(change: Change) -> str:
-    if change.low is None or change.high is None:
-        return ""
-    return f" [{units.percent(change.low)}, {units.percent(change.high)}]"
 
 
 def _executed(found: dict[str, Any]) -> str:

@@ -1,49 +1,68 @@
 """The full account of a run: a JSON Lines file with one self-contained line for each cell."""
 
 import json
-import os
 import secrets
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import asdict
 from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from inferpace.files import require_writable
+from inferpace.cells import Cell
+from inferpace.files import append_whole, require_writable
+from inferpace.results.identity import RECORDS, Identity
 from inferpace.results.outcome import FORMAT, Outcome
 
 _CALLS_KEPT = 1000
 
 
 class Record:
-    def __init__(self, results: Path, machine: Mapping[str, str], **about: object) -> None:
+    def __init__(self, results: Path, machine: Identity, **about: object) -> None:
         started = datetime.now(UTC)
-        name = f"{started:%Y%m%dT%H%M%SZ}-{secrets.token_hex(3)}"
-        # Not `.json`: asv takes every such file under its folder for a result.
-        self.path = results / "records" / f"{name}.jsonl"
+        name = new_id(started)
+        self.path = record_file(results, name)
         require_writable(self.path)
-        self._machine = machine["machine"]
+        self._results, self._machine = results, machine
         self._run = {
             "id": name,
             "started": started.isoformat(timespec="seconds"),
             "inferpace": metadata.version("inferpace"),
-            "machine": dict(machine),
+            "machine": machine.described,
+            "hardware": machine.hardware and asdict(machine.hardware),
             **about,
         }
 
-    def add_outcomes(self, outcomes: Iterable[Outcome], commit: str | None) -> None:
-        """`commit` is the one in whose history they stand, if any."""
-        for outcome in outcomes:
-            cell = outcome.to_json(self._machine)
-            self.append(cell | {"commit": commit, "processes": raw_readings(outcome)})
+    def add_outcomes(
+        self, outcomes: Iterable[Outcome], commit: Callable[[Cell], str | None]
+    ) -> None:
+        """`commit` gives the one in whose history a cell stands, if any."""
+        self.append(
+            o.to_json(self._machine.name) | {"commit": commit(o.cell), "processes": raw_readings(o)}
+            for o in outcomes
+        )
 
-    def append(self, cell: Mapping[str, Any]) -> None:
-        line = json.dumps({"format": FORMAT, "run": self._run, **cell}, allow_nan=False)
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        with self.path.open("a", encoding="utf-8") as stream:
-            stream.write(line + "\n")
-            stream.flush()
-            os.fsync(stream.fileno())
+    def append(self, cells: Iterable[Mapping[str, Any]]) -> None:
+        self._machine.claim(self._results)
+        append_whole(self.path, encoded({"format": FORMAT, "run": self._run, **c} for c in cells))
+
+
+def new_id(started: datetime) -> str:
+    return f"{started:%Y%m%dT%H%M%SZ}-{secrets.token_hex(3)}"
+
+
+def record_file(results: Path, run: str) -> Path:
+    # Not `.json`: asv takes every such file under its folder for a result.
+    return results / RECORDS / f"{run}.jsonl"
+
+
+def record_files(results: Path) -> list[Path]:
+    """The oldest first."""
+    return sorted((results / RECORDS).glob("*.jsonl"))
+
+
+def encoded(lines: Iterable[Mapping[str, Any]]) -> bytes:
+    return "".join(json.dumps(line, allow_nan=False) + "\n" for line in lines).encode()
 
 
 def raw_readings(outcome: Outcome | None) -> list[dict[str, Any]]:

@@ -1,10 +1,10 @@
 """A cell that is ready to be measured, and the readings that pile up for it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from inferpace.backends.protocol import Concurrency, Effective, Job
-from inferpace.cells import Cell
+from inferpace.cells import Cell, Setting
 from inferpace.drift.expectation import Expectation
 from inferpace.drift.findings import Drift
 from inferpace.errors import CellFailure
@@ -69,6 +69,13 @@ class Trial:
     kernels: list[str] | None = None
     rounds: list[Readings] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    setting: Setting | None = None
+
+    def at(self, setting: Setting) -> "Trial":
+        """A fresh trial with that many threads and requests. The entry must have the batch."""
+        assert self.entry
+        job = replace(self.entry.job, threads=setting.threads, requests=setting.requests)
+        return Trial(self.cell, replace(self.entry, job=job, peers=()), setting=setting)
 
     def known_issues(self) -> list[KnownIssue]:
         issues, version = self.entry.known if self.entry else (), self.version

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field, replace
 
 from inferpace import machine
 from inferpace.errors import Exit, InputError, Status
-from inferpace.metrics import METRICS, Metric, Part
+from inferpace.metrics import METRICS, Metric
 from inferpace.results.comparison import Comparison
 from inferpace.results.pairing import Pair
 from inferpace.verdicts import Verdict
@@ -92,7 +92,7 @@ class _Search:
         self, request: Request, among: Candidates, start: Side, progress: Progress
     ) -> None:
         self._wanted, self._among, self._start = request.wanted(), among, start
-        self._progress = progress
+        self._drift, self._progress = request.drift(), progress
         self._referee = Referee(request, among.project, progress, "bisect")
         self._steps: list[Step] = []
 
@@ -131,7 +131,7 @@ class _Search:
 
     def _compare_ends(self) -> Comparison:
         """Faults first, since they show at once and timing takes long."""
-        start, drift = self._start, self._drift()
+        start, drift = self._start, self._drift
         with self._among.side(self._among.names[-1]) as end:
             if drift and len(drift) < len(self._wanted):
                 ends = self._referee.compare(start, end, match_sides(start, end, start), drift)
@@ -161,14 +161,11 @@ class _Search:
         if symptom.metric:
             wanted = [symptom.metric]
         elif symptom.seen.head and symptom.seen.head.status is Status.DRIFTED:
-            wanted = self._drift()
+            wanted = self._drift
         else:
             # A crash may lie in any part of the measuring, and one pair goes through them all.
             wanted, matches = self._wanted, [replace(match, budget=0) for match in matches]
         return next(iter(self._referee.compare(base, head, matches, wanted).pairs), None)
-
-    def _drift(self) -> list[Metric]:
-        return [metric for metric in self._wanted if metric.part is Part.DRIFT]
 
 
 def _symptom(failed: list[Pair]) -> _Symptom:

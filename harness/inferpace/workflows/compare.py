@@ -10,6 +10,7 @@ from inferpace.backends import BACKENDS
 from inferpace.errors import InputError, about
 from inferpace.metrics import END_TO_END, Metric
 from inferpace.results.comparison import Comparison
+from inferpace.results.identity import Identity
 from inferpace.results.records import Record, raw_readings
 from inferpace.suite.checks import Parity
 from inferpace.suite.project import Project, require_models
@@ -65,9 +66,10 @@ def continuous(
     ):
         require_models(request.models, before.selection.project, after.selection.project)
         matches = match_sides(before, after, judge=None if accept_baseline else before)
-        return Referee(request, commits.working_tree, progress, "continuous").compare(
-            before, after, matches
-        )
+        project = commits.working_tree
+        if not (last or commits.repository.uncommitted(project.consulted, but=project.results)):
+            after = replace(after, commit=commits.repository.head())
+        return Referee(request, project, progress, "continuous").compare(before, after, matches)
 
 
 def runtime_sides(side: Side, base: list[str], head: list[str]) -> tuple[Side, Side]:
@@ -84,8 +86,10 @@ class Referee:
         self, request: Request, project: Project, progress: Progress, command: str
     ) -> None:
         self._request, self._progress = request, progress
-        self._machine = machine.describe()
-        self._record = Record(project.results, self._machine, command=command)
+        self._machine = Identity.here(project.results, request.machine)
+        self._record = Record(
+            project.results, self._machine, command=command, arguments=request.overrides()
+        )
 
     def compare(
         self,
@@ -103,14 +107,14 @@ class Referee:
             role: {"label": side.label, "commit": side.commit}
             for role, side in (("base", base), ("head", head))
         }
-        name, pairs = self._machine["machine"], []
+        name, pairs = self._machine.name, []
         self._progress.expect(len(matches))
         for match in matches:
             self._progress.announce(f"Comparing {match.cell}")
             with about(match.cell.model):
                 pair = duel(match, wanted, tests, lambda n: self._progress.detail(f"pair {n}"))
             raw = {"processes": raw_readings(pair.head), "base_processes": raw_readings(pair.base)}
-            self._record.append(pair.to_json(name) | {"sides": sides} | raw)
+            self._record.append([pair.to_json(name) | {"sides": sides} | raw])
             pairs.append(pair)
             self._progress.advance()
         named = head.selection.devices if self._request.devices else []

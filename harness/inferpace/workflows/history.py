@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from inferpace import machine
 from inferpace.errors import Exit, InputError
 from inferpace.results.asv_files import AsvFiles
+from inferpace.results.identity import Identity
 from inferpace.results.outcome import FORMAT, Outcome
 from inferpace.results.records import Record
 from inferpace.suite.project import require_models
@@ -57,12 +58,12 @@ def fill_history(request: Request, revisions: str, progress: Progress) -> Filled
     if why := AsvFiles.absent(today.project.root):
         raise InputError(f"There can be no history, as {why}. Run `inferpace init`.")
     listed = commits.repository.commits(revisions)
-    here, wanted = machine.describe(), request.wanted()
-    files = AsvFiles(today.project.root, here)
+    here, wanted = Identity.here(today.project.results, request.machine), request.wanted()
+    files = AsvFiles(today.project.root)
     record = Record(today.project.results, here, command="history")
 
     def measured(commit: str) -> Iterator[list[Outcome]]:
-        stored = files.load(commit, commits.repository.date(commit))
+        stored = files.load(here.described, commit, commits.repository.date(commit))
         missing = [m for m in today.models if not files.covers(stored, today.cells(m), wanted)]
         if not missing:
             return
@@ -75,8 +76,8 @@ def fill_history(request: Request, revisions: str, progress: Progress) -> Filled
             progress.expect(len(models))
             for trials in models:
                 outcomes = measure(trials, wanted, progress)
-                record.add_outcomes(outcomes, commit)
-                files.add(stored, outcomes, wanted)
+                record.add_outcomes(outcomes, lambda _: commit)
+                files.add(stored, map(Outcome.stored, outcomes), wanted)
                 yield outcomes
 
     visits = [Visit(commit, commits.repository.subject(commit)) for commit in listed]
@@ -90,4 +91,4 @@ def fill_history(request: Request, revisions: str, progress: Progress) -> Filled
                 visit.remark = "before the suite"
             except InputError as error:
                 visit.unanswered = [str(error)]
-    return Filled(visits, here["machine"])
+    return Filled(visits, here.name)

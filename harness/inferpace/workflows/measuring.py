@@ -17,14 +17,21 @@ _QUICK_PACE = Pace(warm_up=0.05, window=0.08, bursts=0.08)
 
 
 def measure(
-    trials: list[Trial], wanted: Collection[Metric], progress: Progress, *, quick: bool = False
+    trials: list[Trial],
+    wanted: Collection[Metric],
+    progress: Progress,
+    *,
+    quick: bool = False,
+    steps: int = 1,
 ) -> list[Outcome]:
-    """Advances `progress` by one step in all."""
+    """Advances `progress` by `steps` in all."""
     model = trials[0].cell.model
     rounds = 1 if quick or all(metric.part is Part.DRIFT for metric in wanted) else _ROUNDS
-    progress.announce(f"Measuring {model}")
+    progress.announce(
+        f"Measuring {model}" + f" at {len(trials)} settings" * bool(trials[0].setting)
+    )
     with about(model), tempfile.TemporaryDirectory() as cache:
         for _ in range(rounds):
             play_round(trials, wanted, _QUICK_PACE if quick else _PACE, Path(cache))
-            progress.advance(1 / rounds)
+            progress.advance(steps / rounds)
     return ranked([Outcome.of(trial) for trial in trials])

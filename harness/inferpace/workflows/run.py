@@ -1,26 +1,38 @@
 """`inferpace run`: measure every cell of some models, and keep what was found."""
 
 import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from inferpace import machine
+from inferpace.cells import Setting
 from inferpace.errors import Exit
-from inferpace.git import Repository
-from inferpace.results.asv_files import AsvFiles
+from inferpace.metrics import LATENCY_LOADED, THROUGHPUT_ASYNC
+from inferpace.results.identity import Identity
 from inferpace.results.outcome import FORMAT, Outcome
 from inferpace.results.records import Record
-from inferpace.suite.project import SUITE_FILE, Project
+from inferpace.suite.project import Project
+from inferpace.workers.trial import Trial
+from inferpace.workflows.admission import Admission
 from inferpace.workflows.gaps import unanswered, unpinned
 from inferpace.workflows.measuring import measure
 from inferpace.workflows.progress import Progress
-from inferpace.workflows.selecting import Request, Selection, select
+from inferpace.workflows.selecting import Request, counts, select
 from inferpace.workflows.sides import Side
+
+Widen = Callable[[Side], Callable[[str], list[Trial]]]
+"""Gives a model's trials."""
+Vary = Callable[[Side, list[Outcome]], list[Outcome]]
+"""Measures a model's cells at other settings."""
 
 
 @dataclass(frozen=True)
 class Run:
     outcomes: list[Outcome]
+    settings: list[Outcome]
+    """The same cells at other settings. These never decide the exit code."""
     machine: str
     record: Path
     commit: str | None
@@ -30,8 +42,15 @@ class Run:
     unanswered: list[str]
 
     def to_json(self) -> dict[str, object]:
-        cells = [outcome.to_json(self.machine) for outcome in self.outcomes]
-        return {"format": FORMAT, "commit": self.commit, "cells": cells}
+        def cells(outcomes: list[Outcome]) -> list[dict[str, Any]]:
+            return [outcome.to_json(self.machine) for outcome in outcomes]
+
+        return {
+            "format": FORMAT,
+            "commit": self.commit,
+            "cells": cells(self.outcomes),
+            "settings": cells(self.settings),
+        }
 
     @property
     def exit(self) -> Exit:
@@ -40,53 +59,48 @@ class Run:
 
 
 def run(request: Request, progress: Progress) -> Run:
+    in_flight = counts(request.requests, "--requests")
+
+    def under_load(_: Side, outcomes: list[Outcome]) -> list[Outcome]:
+        trials = [
+            outcome.trial.at(Setting(outcome.trial.entry.job.threads, count))
+            for outcome in outcomes
+            for count in in_flight
+            if outcome.ran and outcome.trial.entry
+        ]
+        wanted = [THROUGHPUT_ASYNC, LATENCY_LOADED, *request.drift()]
+        return measure(trials, wanted, progress, quick=request.quick, steps=0) if trials else []
+
+    return run_models(request, progress, "run", lambda side: side.trials, under_load)
+
+
+def run_models(request: Request, progress: Progress, command: str, widen: Widen, vary: Vary) -> Run:
     selection, wanted = select(Project.find(request.suite), request), request.wanted()
-    project, here = selection.project, machine.describe()
+    results = selection.project.results
+    here = Identity.here(results, request.machine)
     outcomes: list[Outcome] = []
+    settings: list[Outcome] = []
     with machine.exclusively(progress.announce), tempfile.TemporaryDirectory() as scratch:
         side = Side.of("", selection, Path(scratch), progress.announce, judged=request.judged)
         side = side.under(list(request.runtimes))
         side = side.on(side.runtimes.named)
         # Every model first, so that a mistake in the last stops the run before anything is stored.
-        models = [side.trials(name) for name in selection.models]
-        repository = Repository.around(project.root)
-        head = repository.head() if repository else None
-        kept_out = _kept_out(selection, repository, unpinned(models) if request.judged else None)
-        commit = None if kept_out else head
-        if repository and commit:
-            history = AsvFiles(project.root, here)
-            stored = history.load(commit, repository.date(commit))
-        record = Record(project.results, here, command="run", head=head, quick=request.quick)
+        models = list(map(widen(side), selection.models))
+        admission = Admission(selection, unpinned(models) if request.judged else None)
+        admission.load(here.described)
+        about = {"head": admission.head, "quick": request.quick, "arguments": request.overrides()}
+        record = Record(results, here, command=command, files=selection.files, **about)
         progress.expect(len(models))
         for trials in models:
             finished = measure(trials, wanted, progress, quick=request.quick)
-            if repository and commit and _moved(repository, commit, project):
-                commit, kept_out = None, "the repository changed during the run"
-            record.add_outcomes(finished, commit)
-            if commit:
-                history.add(stored, finished, wanted)
-            outcomes += finished
+            admission.look_again()
+            record.add_outcomes(finished, admission.commit_for)
+            admission.enter(here.described, [outcome.stored() for outcome in finished], wanted)
+            if varied := vary(side, finished):
+                record.add_outcomes(varied, lambda _: None)
+            outcomes, settings = outcomes + finished, settings + varied
     named = selection.devices if request.devices else []
     gaps = unanswered(outcomes, named, judged=request.judged)
-    return Run(outcomes, here["machine"], record.path, commit, kept_out, gaps)
-
-
-def _kept_out(
-    selection: Selection, repository: Repository | None, unpinned: str | None
-) -> str | None:
-    """Why this run would not be a measurement of exactly the commit that is checked out."""
-    project = selection.project
-    if selection.departures:
-        return selection.departures[0]
-    if why := AsvFiles.absent(project.root):
-        return why
-    if not (repository and repository.head()):
-        return "there is no git commit"
-    used = [project.root / SUITE_FILE, *project.consulted]
-    if files := repository.uncommitted(used, but=project.results):
-        return f"{files[0]} is not committed"
-    return unpinned and f"{unpinned} has no pinned baseline"
-
-
-def _moved(repository: Repository, commit: str, project: Project) -> bool:
-    return repository.head() != commit or bool(repository.uncommitted([], but=project.results))
+    return Run(
+        outcomes, settings, here.name, record.path, admission.commit, admission.kept_out, gaps
+    )

@@ -1,5 +1,6 @@
 """What a call asks for, laid over the suite."""
 
+import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -17,6 +18,8 @@ from inferpace.suite.schema import Model, Suite
 from inferpace.suite.shapes import parse_shapes
 from inferpace.suite.sources import Source
 from inferpace.suite.thresholds import Thresholds, parse_thresholds
+
+_LARGEST_COUNT = 1024
 
 
 @dataclass(frozen=True)
@@ -37,10 +40,21 @@ class Request:
     thresholds: Sequence[str] = ()
     budget: float | None = None
     bounds: Sequence[str] = ()
+    requests: str | None = None
+    machine: str | None = None
 
     @property
     def judged(self) -> bool:
         return BROKEN in self.wanted()
+
+    def overrides(self) -> list[str]:
+        """The options that change what a cell measures, to be typed again."""
+        given = {"suite": self.suite, "shape": self.shape, "inputs": self.inputs}
+        pairs = [*given.items(), ("threads", self.threads), *(("with", s) for s in self.runtimes)]
+        return [f"--{option}={value}" for option, value in pairs if value]
+
+    def drift(self) -> list[Metric]:
+        return [metric for metric in self.wanted() if metric.part is Part.DRIFT]
 
     def wanted(self) -> list[Metric]:
         typed = [word.strip().lower() for word in (self.only or ",".join(Part)).split(",")]
@@ -48,6 +62,16 @@ class Request:
             if word not in list(Part):
                 raise InputError(f"--only does not know '{word}'. {suggest(word, Part)}")
         return [metric for metric in METRICS.values() if metric.part in typed]
+
+
+def counts(typed: str | None, option: str) -> list[int]:
+    """The numbers of a list such as `1,2,4`, in order."""
+    words = [word.strip() for word in typed.split(",")] if typed is not None else []
+    if not all(word.isdecimal() and 0 < int(word) <= _LARGEST_COUNT for word in words):
+        raise InputError(
+            f"Write {option} as numbers from 1 to {_LARGEST_COUNT}, like 1,2,4, not '{typed}'."
+        )
+    return sorted(set(map(int, words)))
 
 
 @dataclass(frozen=True)
@@ -64,6 +88,8 @@ class Selection:
     backends_named: bool = False
     thresholds: Thresholds = field(default_factory=dict)
     budget: float | None = None
+    files: dict[str, str] = field(default_factory=dict)
+    """For the models that are not the suite's, what to type to get them."""
 
     def cells(self, model: str) -> list[Cell]:
         return [Cell(model, *pair) for pair in product(self.backends, self.devices)]
@@ -125,6 +151,11 @@ def select(project: Project, request: Request, names: list[str] | None = None) -
         bool(request.backends),
         parse_thresholds(request.thresholds),
         request.budget,
+        {
+            name: os.path.relpath(path) if (path := models[name].path) else name
+            for name in names
+            if name not in suite.models
+        },
     )
 
 

@@ -1,0 +1,1 @@
+"""Everything in a results folder, read back, and what follows from it."""

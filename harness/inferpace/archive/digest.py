@@ -1,0 +1,117 @@
+"""What a report needs of the records, taken in one pass that keeps few of their lines."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from itertools import pairwise
+
+from msgspec import Raw, structs
+
+from inferpace.archive.timeline import Timeline
+from inferpace.cells import Cell
+from inferpace.hardware import Hardware
+from inferpace.results.stored import Line
+
+Spot = tuple[str, Cell]
+"""A cell on a machine."""
+
+_BETWEEN_COMMITS = ("continuous", "bisect")
+
+
+@dataclass(frozen=True)
+class Provenance:
+    version: str | None
+    model: str | None
+    baseline: str | None
+
+    def changes_to(self, later: "Provenance") -> Iterator[str]:
+        """What is unknown at either end has not changed."""
+        for name, title in (("version", "runtime"), ("model", "model"), ("baseline", "baseline")):
+            old, new = getattr(self, name), getattr(later, name)
+            if old and new and old != new:
+                yield f"{title} {old} → {new}"
+
+
+_provenance = cache(Provenance)
+
+
+class Digest:
+    """Give it the lines in the order in which they were written."""
+
+    def __init__(self, timeline: Timeline) -> None:
+        self._timeline = timeline
+        self.hardware: dict[str, Hardware] = {}
+        self.runs: dict[tuple[str, str], list[Line]] = {}
+        """By machine and model, the cells of the latest run."""
+        self.settings: dict[tuple[str, str], list[Line]] = {}
+        """The same for the latest run that tried other settings."""
+        self.latest: dict[Spot, Line] = {}
+        self.figures: dict[Spot, dict[str, Line]] = defaultdict(dict)
+        """By metric, the latest line that has it."""
+        self.committed: dict[Spot, Line] = {}
+        """The line of the newest commit."""
+        self.duels: dict[Spot, list[Line]] = defaultdict(list)
+        """The comparisons of two commits, without their figures."""
+        self.comparisons: dict[str, list[Line]] = {}
+        """By machine, the latest comparison."""
+        self._provenances: dict[Spot, dict[int, Provenance]] = defaultdict(dict)
+
+    def add(self, line: Line) -> None:
+        if line.run.hardware:
+            self.hardware[line.machine] = line.run.hardware
+        spot = line.machine, line.cell
+        if line.sides:
+            self._add_compared(spot, line)
+        elif line.setting:
+            self._join(self.settings, line)
+        else:
+            self._add_measured(spot, line)
+
+    def marks(self, spot: Spot) -> dict[int, list[str]]:
+        """By place, what was other than at the commit measured before."""
+        neighbours = pairwise(sorted(self._provenances.get(spot, {}).items()))
+        found = {place: list(old.changes_to(new)) for (_, old), (place, new) in neighbours}
+        return {place: changes for place, changes in found.items() if changes}
+
+    def _add_measured(self, spot: Spot, line: Line) -> None:
+        place = self._timeline.places.get(line.commit or "")
+        if place is not None:
+            baseline = line.baseline and line.baseline.outputs_sha256[:8]
+            model = line.model_sha256 and line.model_sha256[:8]
+            self._provenances[spot][place] = _provenance(line.effective.version, model, baseline)
+            held = self.committed.get(spot)
+            newest = not held or self._timeline.places[str(held.commit)] <= place
+            if newest and (line.drift or not line.ran):
+                self.committed[spot] = line
+        elif line.run.command == "history":
+            return
+        self._join(self.runs, line)
+        age = self._age(line)
+        if not (held := self.latest.get(spot)) or self._age(held) <= age:
+            self.latest[spot] = line
+            self.figures[spot] |= dict.fromkeys(line.metrics, line)
+
+    def _add_compared(self, spot: Spot, line: Line) -> None:
+        line = structs.replace(line, processes=Raw())
+        held = self.comparisons.get(line.machine)
+        if held and (held[0].run.id, held[0].sides) == (line.run.id, line.sides):
+            held.append(line)
+        elif line.run.command != "bisect":
+            self.comparisons[line.machine] = [line]
+        if line.run.command in _BETWEEN_COMMITS:
+            self.duels[spot].append(structs.replace(line, metrics={}, shapes=None))
+
+    def _join(self, runs: dict[tuple[str, str], list[Line]], line: Line) -> None:
+        held = runs.get(key := (line.machine, line.model))
+        if held and held[0].run.id == line.run.id and self._age(held[0]) == self._age(line):
+            held.append(line)
+        elif not held or self._age(held[0]) <= self._age(line):
+            runs[key] = [line]
+
+    def _age(self, line: Line) -> tuple[float, int]:
+        """`history` measures today what was true at the time of its commit."""
+        if line.run.command != "history":
+            return line.run.started.timestamp(), len(self._timeline.commits)
+        place = self._timeline.places.get(str(line.commit), 0)
+        return self._timeline.reached[place], place

@@ -1,0 +1,44 @@
+"""Reading a project's whole results folder."""
+
+import os
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Self
+
+from inferpace.archive.asv_results import ResultFile, read_result_files
+from inferpace.archive.digest import Digest
+from inferpace.archive.series import Series, gather_series
+from inferpace.archive.timeline import Timeline
+from inferpace.git import Repository
+from inferpace.results.asv_files import AsvFiles, asv_config
+from inferpace.results.records import record_files
+from inferpace.results.stored import read_lines
+from inferpace.suite.project import Project
+
+
+@dataclass(frozen=True)
+class Archive:
+    project: Project
+    timeline: Timeline
+    files: list[ResultFile]
+    series: list[Series]
+    digest: Digest
+    damaged: dict[str, str]
+    """What is wrong with each file that was left out, wholly or in part."""
+
+    @classmethod
+    def read(cls, project: Project) -> Self:
+        root, damaged = project.root, {}
+
+        def on_damage(path: Path, why: str) -> None:
+            damaged[os.path.relpath(path, root)] = why
+
+        folder = project.results if AsvFiles.absent(root) else root / asv_config(root).results_dir
+        files = read_result_files(folder, on_damage)
+        timeline = Timeline(Repository.around(root), {file.commit: file.date for file in files})
+        digest = Digest(timeline)
+        for path in record_files(project.results):
+            for line, _ in read_lines(path, partial(on_damage, path)):
+                digest.add(line)
+        return cls(project, timeline, files, gather_series(files, timeline), digest, damaged)

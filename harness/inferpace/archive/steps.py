@@ -1,0 +1,105 @@
+"""Lasting rises and falls in a series: asv's step detection, held to the series' own noise."""
+
+import math
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+from asv import step_detect
+
+from inferpace.archive.series import Points
+from inferpace.tensors import Array
+
+_RECENT, _BLOCKS = 20, 40
+"""asv needs 30 ms for 500 points. It gets the last ones singly, and the medians of the older."""
+_STANDARD_ERRORS = 4
+"""asv alone finds a step in a quarter of flat series of two points."""
+_INTERVAL_WIDTH = 6
+"""Of a 99% interval from a few samples, in standard errors."""
+_ENOUGH_FOR_SCATTER = 12
+
+
+@dataclass(frozen=True)
+class Step:
+    before: int
+    after: int
+    """The places of the last commit at the old level and the first at the new."""
+    old: float
+    new: float
+
+    @property
+    def ratio(self) -> float:
+        return self.new / self.old
+
+
+@dataclass(frozen=True)
+class Steps:
+    rises: list[Step]
+    """Those that have not been made good since."""
+    falls: list[Step]
+
+
+def find_steps(points: Points, threshold: float) -> Steps:
+    values = points.values.astype(float)
+    if len(values) < 2 or values.min() <= 0:
+        return Steps([], [])
+    ends = _segment_ends(values)
+    if len(ends) == 2:
+        return Steps([], [])
+    levels = [_level(values, start, end) for start, end in pairwise(ends)]
+    noise = _noise(points, ends)
+
+    def step(earlier: int, later: int, new: float) -> Step | None:
+        (left, middle, old, *_), (start, right, *_) = levels[earlier], levels[later]
+        doubt = noise * math.sqrt(1 / (middle - left) + 1 / (right - start))
+        if abs(math.log(new / old)) <= max(math.log1p(threshold), _STANDARD_ERRORS * doubt):
+            return None
+        return Step(int(points.places[middle - 1]), int(points.places[start]), old, new)
+
+    rises = [
+        step(ends.index(last + 1) - 1, ends.index(first), new)
+        for last, first, _, new in step_detect.detect_regressions(levels, threshold)[2] or ()
+    ]
+    falls = [
+        step(number, number + 1, later[2])
+        for number, (earlier, later) in enumerate(pairwise(levels))
+        if later[2] < earlier[2]
+    ]
+    return Steps(list(filter(None, rises)), list(filter(None, falls)))
+
+
+def _level(values: Array, start: int, end: int) -> tuple[int, int, float, float, float]:
+    """A stretch in asv's terms."""
+    part = values[start:end]
+    typical = float(np.median(part))
+    return start, end, typical, float(part.min()), float(np.abs(part - typical).mean())
+
+
+def _segment_ends(values: Array) -> list[int]:
+    count = len(values)
+    size = max(1, math.ceil((count - _RECENT) / _BLOCKS))
+    blocks = max(0, count - _RECENT) // size
+    older = np.median(values[: blocks * size].reshape(blocks, size), axis=1)
+    starts = [*range(0, blocks * size, size), *range(blocks * size, count + 1)]
+    found = step_detect.detect_steps(
+        [*older.tolist(), *values[blocks * size :].tolist()], np.sqrt(np.diff(starts)).tolist()
+    )
+    ends = [0]
+    for (_, edge, old, *_), (_, _, new, *_) in pairwise(found):
+        # The very commit lies in one of the two blocks beside the edge.
+        low, high = max(starts[edge - 1], ends[-1]), starts[edge + 1]
+        near = values[low:high]
+        costs = np.cumsum(np.abs(near - old) - np.abs(near - new))
+        ends.append(min(low + 1 + int(costs.argmin()), count))
+    return sorted({*ends, count})
+
+
+def _noise(points: Points, ends: list[int]) -> float:
+    """The standard deviation of a point's logarithm."""
+    logs = np.log(points.values.astype(float))
+    moves = np.abs(np.delete(np.diff(logs), np.array(ends[1:-1]) - 1))
+    scatter = 1.05 * float(np.median(moves)) if moves.size else 0.0
+    widths = ((points.high - points.low) / points.values)[~np.isnan(points.high - points.low)]
+    if moves.size >= _ENOUGH_FOR_SCATTER or not widths.size:
+        return scatter
+    return max(scatter, float(np.median(widths)) / _INTERVAL_WIDTH)

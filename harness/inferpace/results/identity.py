@@ -1,0 +1,93 @@
+"""The name under which a machine's results are filed. One name is one kind of hardware."""
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Literal, Self
+
+import msgspec
+
+from inferpace import machine
+from inferpace.errors import InputError
+from inferpace.files import write_text
+from inferpace.hardware import Hardware
+
+NAME_VARIABLE = "INFERPACE_MACHINE"
+RECORDS = "records"
+_LONGEST_NAME = 200
+_DESCRIBING_HARDWARE = ("cpu", "arch", "num_cpu")
+
+
+class _Claim(msgspec.Struct):
+    format: Literal[1]
+    hardware: Hardware
+
+
+@dataclass(frozen=True)
+class Identity:
+    described: dict[str, str]
+    """As asv describes a machine, the name among it."""
+    hardware: Hardware | None
+
+    @classmethod
+    def here(cls, results: Path, name: str | None = None) -> Self:
+        described = machine.describe(name or os.environ.get(NAME_VARIABLE))
+        return cls(described, Hardware.here()).within(results)
+
+    @property
+    def name(self) -> str:
+        return self.described["machine"]
+
+    def within(self, results: Path) -> Self:
+        """With a suffix, if other hardware has that name in these results."""
+        require_machine_name(self.name)
+        if not self.hardware or self._may_use(results):
+            return self
+        name = f"{self.name}-{self.hardware.fingerprint}"
+        return type(self)(self.described | {"machine": name}, self.hardware)
+
+    def claim(self, results: Path) -> None:
+        if self.hardware and not (path := self._claim_file(results)).exists():
+            claim = {"format": 1, "hardware": asdict(self.hardware)}
+            write_text(path, json.dumps(claim, indent=2) + "\n")
+
+    def _claim_file(self, results: Path) -> Path:
+        # Not `.json`: asv takes every such file under its folder for a result.
+        return results / RECORDS / "machines" / f"{self.name}.id"
+
+    def _may_use(self, results: Path) -> bool:
+        assert self.hardware
+        path = self._claim_file(results)
+        try:
+            if path.exists():
+                holder = msgspec.json.decode(path.read_bytes(), type=_Claim).hardware
+                return holder.fingerprint == self.hardware.fingerprint
+            if (path := results / self.name / "machine.json").exists():
+                filed = msgspec.json.decode(path.read_bytes(), type=dict[str, object])
+                return described_hardware(filed) == described_hardware(self.described)
+        except msgspec.DecodeError as error:
+            raise InputError(
+                f"{path} cannot be read: {error}. Restore it from git, or delete it."
+            ) from None
+        return True
+
+
+def described_hardware(described: Mapping[str, object]) -> tuple[str, ...]:
+    return tuple(str(described.get(key)) for key in _DESCRIBING_HARDWARE)
+
+
+def require_machine_name(name: str) -> None:
+    """asv makes a folder of it."""
+    plain = name.isprintable() and "/" not in name and len(name.encode()) <= _LONGEST_NAME
+    if (
+        not plain
+        or not name.strip()
+        or name.startswith(".")
+        or name in (RECORDS, "benchmarks.json")
+    ):
+        raise InputError(
+            f"{name!r} cannot name a machine. Choose a short name that has no slash, does not "
+            f"start with a dot and is not '{RECORDS}'."
+        )

@@ -1,0 +1,62 @@
+"""Whether a run measures exactly the commit that is checked out, and so enters its history."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from inferpace.cells import Cell
+from inferpace.git import Repository
+from inferpace.metrics import Metric
+from inferpace.results.asv_files import AsvFiles
+from inferpace.results.stored import StoredCell
+from inferpace.suite.project import SUITE_FILE
+from inferpace.workflows.selecting import Selection
+
+
+class Admission:
+    def __init__(self, selection: Selection, unpinned: str | None) -> None:
+        """Make it once the models are prepared: only then is it known which files they use."""
+        self._project = project = selection.project
+        self._repository = Repository.around(project.root)
+        self.head = self._repository.head() if self._repository else None
+        self.kept_out = next(iter(selection.departures), None) or self._obstacle(unpinned)
+        self._files = None if self.kept_out else AsvFiles(project.root)
+        self._cells = {cell for model in selection.models for cell in selection.cells(model)}
+
+    @property
+    def commit(self) -> str | None:
+        return None if self.kept_out else self.head
+
+    def commit_for(self, cell: Cell) -> str | None:
+        return self.commit if cell in self._cells else None
+
+    def look_again(self) -> None:
+        repository, results = self._repository, self._project.results
+        if (
+            repository
+            and self.commit
+            and (repository.head() != self.head or repository.uncommitted([], but=results))
+        ):
+            self.kept_out = "the repository changed during the run"
+
+    def load(self, machine: Mapping[str, str]) -> Any:
+        """The machine's results so far, or None. Refuses a damaged file."""
+        if not (self._files and self._repository and self.commit):
+            return None
+        return self._files.load(machine, self.commit, self._repository.date(self.commit))
+
+    def enter(
+        self, machine: Mapping[str, str], cells: Sequence[StoredCell], wanted: Collection[Metric]
+    ) -> None:
+        if self._files and (own := [one for one in cells if self.commit_for(one.cell)]):
+            self._files.add(self.load(machine), own, wanted)
+
+    def _obstacle(self, unpinned: str | None) -> str | None:
+        project = self._project
+        if why := AsvFiles.absent(project.root):
+            return why
+        if not (self._repository and self.head):
+            return "there is no git commit"
+        used = [project.root / SUITE_FILE, *project.consulted]
+        if files := self._repository.uncommitted(used, but=project.results):
+            return f"{files[0]} is not committed"
+        return unpinned and f"{unpinned} has no pinned baseline"
