@@ -1,5 +1,8 @@
 """The three real runtimes, through their workers."""
 
+from dataclasses import asdict
+from statistics import median
+
 import numpy as np
 import onnx
 import openvino as ov
@@ -7,8 +10,11 @@ import pytest
 
 import graphs
 from inferpace.backends import RUNTIMES
+from inferpace.backends.protocol import Job, Layer
 from inferpace.errors import Exit, InputError, Status
 from inferpace.machine import usable_cores
+from inferpace.tensors import write_series
+from inferpace.workers.worker import Interpreter, Worker
 
 
 def statuses(run):
@@ -61,6 +67,29 @@ def test_every_metric_is_measured_and_says_what_ran(work):
     assert precisions == ["f32", None, None]
     assert ["compile_cached" in cell["metrics"] for cell in cells.values()] == [True, True, False]
     assert ["read" in cell["metrics"] for cell in cells.values()] == [True, False, True]
+
+
+@pytest.mark.parametrize("backend", RUNTIMES)
+def test_a_profile_finds_the_heavy_layer_by_its_name(work, backend):
+    nodes = [
+        graphs.node("MatMul", "x w1", "h", name="heavy"),
+        graphs.node("Sin", "h", "s", name="between"),
+        graphs.node("MatMul", "s w2", "t", name="light"),
+        graphs.node("Softmax", "t", "y", name="last"),
+    ]
+    weights = {"w1": graphs.weights(8192, 256), "w2": graphs.weights(256, 4)}
+    path = work.write("m.onnx", graphs.model(nodes, {"x": [64, 8192]}, {"y": [64, 4]}, weights))
+    write_series(work.root / "inputs.npz", [{"x": graphs.weights(64, 8192)}])
+    job = Job("CPU", str(path), {"x": [64, 8192]}, {"y": 2}, threads=1, requests=1, options={})
+    with Worker(Interpreter(), backend, 60) as worker:
+        worker.ask("load", asdict(job), "inputs.npz")
+        layers = [Layer(**layer) for layer in worker.ask("profile", 0.1)]
+        call = median(worker.ask("time_calls", 0.1, 5)) / 1e9
+    assert max(layers, key=lambda layer: layer.seconds).name.startswith("heavy")
+    names = [layer.name[:5] for layer in layers]
+    assert names.index("heavy") < names.index("light")
+    assert call / 30 < sum(layer.seconds for layer in layers) < call * 30, "the unit is seconds"
+    assert all(layer.on_cpu for layer in layers)
 
 
 def test_memory_grows_with_the_weights(work):

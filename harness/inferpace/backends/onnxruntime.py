@@ -1,15 +1,16 @@
 """ONNX Runtime."""
 
-import json
 import tempfile
 from functools import partial
 from pathlib import Path
+from time import perf_counter
 from typing import Any, ClassVar
 
 import onnxruntime as ort
 from onnxruntime.capi import onnxruntime_pybind11_state as native
 
-from inferpace.backends.protocol import Call, Effective, Job, Option, Pipeline
+from inferpace.backends.onnxruntime_trace import read_layers
+from inferpace.backends.protocol import Call, Effective, Job, Layer, Option, Pipeline
 from inferpace.backends.threaded import ThreadedPipeline, pool_threads
 from inferpace.cells import Device, Precision
 from inferpace.errors import InputError, suggest, unavailable, unsupported
@@ -17,6 +18,9 @@ from inferpace.tensors import Tensors
 
 _PROVIDERS = {"CPU": "CPUExecutionProvider", "CUDA": "CUDAExecutionProvider"}
 _PROVIDER_OPTION = "provider."
+_WARM_UP_CALLS = 2
+_PROFILED_CALLS = range(3, 50)
+"""Each adds about a kilobyte per node to the trace."""
 
 
 class OnnxRuntime:
@@ -76,15 +80,11 @@ class OnnxRuntime:
         return Effective(self.version(), device, precision=None, threads=threads or None)
 
     def kernels(self) -> list[str] | None:
-        settings = self._session_options(self._job.threads)
-        with tempfile.TemporaryDirectory() as folder:
-            settings.enable_profiling, settings.profile_file_prefix = True, f"{folder}/profile"
-            session = self._open(self._job.model, settings)
-            session.run(None, self._feed)
-            events = json.loads(Path(session.end_profiling()).read_bytes())
-        return [
-            event["args"]["op_name"] for event in events if event["name"].endswith("_kernel_time")
-        ]
+        return [layer.op for layer in self._traced(self._feed, seconds=0)]
+
+    def profile(self, feed: Tensors, seconds: float) -> list[Layer] | None:
+        # On an accelerator a node's time is only that of putting it in the queue.
+        return self._traced(feed, seconds) if self._device.is_cpu else None
 
     def cached_compile(self, folder: Path) -> Call | None:
         if not self._device.is_cpu:
@@ -112,6 +112,18 @@ class OnnxRuntime:
             "threads calling one session",
             pool=self._session.get_session_options().intra_op_num_threads,
         )
+
+    def _traced(self, feed: Tensors, seconds: float) -> list[Layer]:
+        settings = self._session_options(self._job.threads)
+        with tempfile.TemporaryDirectory() as folder:
+            settings.enable_profiling, settings.profile_file_prefix = True, f"{folder}/profile"
+            session = self._open(self._job.model, settings)
+            deadline = perf_counter() + seconds
+            for done in range(-_WARM_UP_CALLS, _PROFILED_CALLS.stop):
+                if done >= _PROFILED_CALLS.start and perf_counter() > deadline:
+                    break
+                session.run(None, feed)
+            return read_layers(Path(session.end_profiling()), _WARM_UP_CALLS)
 
     def _open(self, model: str, settings: Any) -> Any:
         provider = _PROVIDERS[self._device.kind]

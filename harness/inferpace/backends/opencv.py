@@ -6,10 +6,12 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import cv2
+import numpy as np
 
-from inferpace.backends.protocol import Call, Effective, Job, Pipeline
+from inferpace.backends.protocol import Call, Effective, Job, Layer, Pipeline
 from inferpace.backends.threaded import ThreadedPipeline, pool_threads
 from inferpace.cells import Device
+from inferpace.clock import stamp_calls
 from inferpace.errors import InputError, suggest, unavailable, unsupported
 from inferpace.tensors import Array, Tensors
 
@@ -20,6 +22,7 @@ _TARGETS = {
     "CUDA": ("CUDA", "CUDA", "CUDA/CUDA"),
 }
 _SWITCHES = {"fusion": "enableFusion", "winograd": "enableWinograd"}
+_FEWEST_PROFILED = 3
 
 
 class OpenCv:
@@ -74,6 +77,10 @@ class OpenCv:
     def kernels(self) -> list[str] | None:
         return None
 
+    def profile(self, feed: Tensors, seconds: float) -> list[Layer] | None:
+        # Elsewhere a layer's time is only that of putting it in the queue.
+        return self._net.profile(feed, seconds) if self._device.is_cpu else None
+
     def cached_compile(self, folder: Path) -> Call | None:
         return None
 
@@ -124,6 +131,31 @@ class Net:
 
     def named(self, results: Any) -> Tensors:
         return named_outputs(self._ranks, results)
+
+    def profile(self, feed: Tensors, seconds: float) -> list[Layer] | None:
+        net, call = self._net, self.bind(feed)
+        if hasattr(net, "setProfilingMode"):  # The newer engine counts only when told to.
+            net.setProfilingMode(cv2.dnn.DNN_PROFILE_DETAILED)
+        ticks = []
+
+        def counted() -> None:
+            call()
+            ticks.append(np.ravel(net.getPerfProfile()[1]))
+
+        call()
+        stamp_calls(counted, seconds, _FEWEST_PROFILED)
+        if hasattr(net, "setProfilingMode"):
+            net.setProfilingMode(cv2.dnn.DNN_PROFILE_NONE)
+        names, times = net.getLayerNames(), np.median(ticks, axis=0) / cv2.getTickFrequency()
+        if len(names) != len(times):
+            return None
+        return [
+            Layer(
+                name.removeprefix("onnx_node!"), net.getLayer(name).type, float(time), on_cpu=True
+            )
+            for name, time in zip(names, times, strict=True)
+            if time  # A layer that was fused into another has none.
+        ] or None
 
     def placements(self) -> set[str]:
         return set(re.findall(r"(?:OCV|CUDA|OpenVINO)/[A-Z0-9_]+", self._net.dump()))

@@ -9,7 +9,7 @@ import cv2
 
 from inferpace.backends.opencv import OpenCv, as_blob, named_outputs
 from inferpace.backends.opencv_openvino import WHICH_BUILD, OpenCvOpenVino
-from inferpace.backends.protocol import Call, Effective, Job, Pipeline
+from inferpace.backends.protocol import Call, Effective, Job, Layer, Pipeline
 from inferpace.backends.threaded import ThreadedPipeline
 from inferpace.cells import Device
 from inferpace.errors import CellFailure, unavailable
@@ -46,6 +46,9 @@ class OpenCvGapi(OpenCv):
 
     def effective(self) -> Effective:
         return Effective(self.version(), "CPU", precision=None, threads=None)
+
+    def profile(self, feed: Tensors, seconds: float) -> list[Layer] | None:
+        return None
 
     def pipeline(self) -> Pipeline:
         del self._graph

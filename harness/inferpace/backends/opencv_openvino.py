@@ -10,7 +10,7 @@ from typing import Any
 import cv2
 
 from inferpace.backends.opencv import Net, OpenCv, engines
-from inferpace.backends.protocol import Concurrency, Effective, Job, Pipeline, Span
+from inferpace.backends.protocol import Concurrency, Effective, Job, Layer, Pipeline, Span
 from inferpace.backends.threaded import ThreadedPipeline
 from inferpace.cells import Device
 from inferpace.errors import unavailable
@@ -40,6 +40,9 @@ class OpenCvOpenVino(OpenCv):
         if {place.partition("/")[0] for place in self._net.placements()} != {"OpenVINO"}:
             raise unavailable("OpenCV ran some layers with its own code instead of OpenVINO")
         return Effective(self.version(), "CPU", precision=None, threads=None)
+
+    def profile(self, feed: Tensors, seconds: float) -> list[Layer] | None:
+        return None
 
     def pipeline(self) -> Pipeline:
         del self._net  # On a Net that has run `forward`, a future never completes.

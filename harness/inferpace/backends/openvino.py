@@ -2,19 +2,22 @@
 
 from collections.abc import Iterable, Sequence
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
-from time import perf_counter_ns
+from statistics import median
+from time import perf_counter, perf_counter_ns
 from typing import Any, ClassVar
 
 import openvino as ov
 from openvino import frontend
 
-from inferpace.backends.protocol import Call, Concurrency, Effective, Job, Pipeline, Span
+from inferpace.backends.protocol import Call, Concurrency, Effective, Job, Layer, Pipeline, Span
 from inferpace.cells import Device, Precision
 from inferpace.errors import InputError, suggest, unavailable
 from inferpace.tensors import Tensors
 
 _CAPABILITIES = {"f16": "FP16", "bf16": "BF16"}
+_PROFILED_STRETCHES = 3
 
 
 class OpenVino:
@@ -97,6 +100,31 @@ class OpenVino:
             for layer in layers
             if (kind := layer["layerType"].astype(str)) not in ("Input", "Output", "Const")
         ]
+
+    def profile(self, feed: Tensors, seconds: float) -> list[Layer] | None:
+        config = self._config() | {"PERF_COUNT": "YES"}
+        compiled = self._core.compile_model(self._read(self._core), self._target, config)
+        request = compiled.create_infer_request()
+        call = partial(request.infer, _keyed(compiled, feed), share_inputs=True)
+        # The counters are means over all calls so far, in whole microseconds. Doubling the number
+        # of calls between two readings gives the mean of the new ones with little rounding.
+        means: list[dict[str, float]] = []
+        calls, deadline = 0, perf_counter() + seconds / 2
+        while len(means) <= _PROFILED_STRETCHES or perf_counter() < deadline:
+            for _ in range(more := max(1, calls)):
+                call()
+            calls += more
+            ran = [node for node in request.profiling_info if node.status.name == "EXECUTED"]
+            means.append({node.node_name: node.real_time.total_seconds() for node in ran})
+        stretches = list(pairwise(means))[-_PROFILED_STRETCHES:]
+
+        def layer(node: Any) -> Layer:
+            name = node.node_name
+            times = [2 * after.get(name, 0) - before.get(name, 0) for before, after in stretches]
+            on_cpu = self._device.is_cpu or None
+            return Layer(name, node.node_type, max(0.0, median(times)), node.exec_type, on_cpu)
+
+        return [layer(node) for node in ran] or None
 
     def cached_compile(self, folder: Path) -> Call | None:
         def compile_with(core: Any) -> Any:

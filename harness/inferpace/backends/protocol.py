@@ -49,6 +49,19 @@ class Concurrency:
     streams: int | None = None
 
 
+@dataclass(frozen=True)
+class Layer:
+    """A node as the runtime executes it, after its fusions, timed by the runtime's profiler."""
+
+    name: str
+    """The ONNX node's, where the runtime keeps that."""
+    op: str
+    seconds: float
+    """The median per call, after warm-up."""
+    kernel: str | None = None
+    on_cpu: bool | None = None
+
+
 class Pipeline(Protocol):
     """A model set up for several requests at once."""
 
@@ -95,6 +108,9 @@ class Backend(Protocol):
 
     def kernels(self) -> list[str] | None:
         """The nodes that the runtime executes, each with its implementation if that is known."""
+
+    def profile(self, feed: Tensors, seconds: float) -> list[Layer] | None:
+        """Time each layer for about so long. In the order of execution; None without a profiler."""
 
     def cached_compile(self, folder: Path) -> Call | None:
         """Fill the runtime's cache in `folder` if need be, and return a compile that uses it.

@@ -64,6 +64,10 @@ class Probe:
     def kernels(self) -> list[str] | None:
         return self._backend.kernels()
 
+    def profile(self, seconds: float) -> list[dict[str, Any]] | None:
+        layers = self._backend.profile(self._feed, seconds)
+        return None if layers is None else [asdict(layer) for layer in layers]
+
     def stage_end_to_end(self, folder: str) -> bool:
         """Make `time_calls` include preprocessing from now on. False if Pillow is missing."""
         if not importlib.util.find_spec("PIL"):
