@@ -7,7 +7,7 @@ export ORT_DISABLE_TELEMETRY := 1
 # Hundreds of short processes import the harness; each would compile it anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: bench test test-conda lint setup lock
+.PHONY: bench test test-conda test-devices lint setup lock
 
 # The report is published even when a cell fails; the exit code stays the measurement's.
 bench: $(READY)
@@ -31,6 +31,18 @@ test-conda: $(READY) .conda/bin/python
 .conda/bin/python:
 	$(CONDA) create --quiet --yes --prefix $(CURDIR)/.conda --override-channels --channel conda-forge \
 		python=3.12 opencv=5
+
+# The GPU code paths, on drivers that compute on the CPU. Needs micromamba, Linux and 2 GB of disk.
+test-devices: $(READY) .drivers/ready
+	INFERPACE_TEST_DRIVERS=$(CURDIR)/.drivers $(BIN)/pytest -rs tests/test_devices.py
+
+# Two environments, since the two drivers need different releases of LLVM's libraries.
+.drivers/ready:
+	$(CONDA) create --quiet --yes --prefix $(CURDIR)/.drivers/vulkan --override-channels \
+		--channel conda-forge mesa-lavapipe libvulkan-loader
+	$(CONDA) create --quiet --yes --prefix $(CURDIR)/.drivers/opencl --override-channels \
+		--channel conda-forge pocl-cpu
+	touch $@
 
 lint: $(READY)
 	$(BIN)/ruff check .

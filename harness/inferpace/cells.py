@@ -21,8 +21,14 @@ class Precision(StrEnum):
         return max(precisions, key=list(cls).index, default=cls.F32)
 
 
-_DEVICE = re.compile(r"([a-z]+)(?:\.(\d+))?(?:-(fp?32|fp?16|bf16|auto))?", re.IGNORECASE)
-_SPELLINGS = {name.upper(): name for name in ("OpenCL", "WebGPU", "TensorRT", "CoreML", "DirectML")}
+_DEVICE = re.compile(
+    r"([a-z]+(?:_[a-z]+)?)(?:\.(\d+))?(?:-(fp?32|fp?16|bf16|auto))?", re.IGNORECASE
+)
+_MIXED_CASE = ("OpenCL", "WebGPU", "TensorRT", "CoreML", "DirectML", "OpenVINO")
+_SPELLINGS = {name.upper(): name for name in (*_MIXED_CASE, "OpenVINO_GPU", "OpenVINO_NPU")}
+_SPELLINGS["OPENVINO_CPU"] = "OpenVINO"
+_ON_THE_CPU = ("CPU", "OpenVINO")
+"""The second is ONNX Runtime's provider of that name."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +48,8 @@ class Device:
             )
         kind, index, suffix = match[1].upper(), match[2], (match[3] or "f32").lower()
         precision = None if suffix == "auto" else Precision(suffix.replace("fp", "f"))
-        return cls(_SPELLINGS.get(kind, kind), None if index is None else int(index), precision)
+        kind, number = _SPELLINGS.get(kind, kind), None if index is None else int(index)
+        return cls(kind, (number or None) if kind in _ON_THE_CPU else number, precision)
 
     @property
     def hardware(self) -> str:
@@ -50,7 +57,10 @@ class Device:
 
     @property
     def is_cpu(self) -> bool:
-        return self.hardware == "CPU"
+        return self.hardware in _ON_THE_CPU
+
+    def is_same_hardware(self, other: "Device") -> bool:
+        return (self.kind, self.index or 0) == (other.kind, other.index or 0)
 
     def __str__(self) -> str:
         if self.precision is Precision.F32:

@@ -19,11 +19,15 @@ class Runtime:
     """A regular expression for the names under which it is published."""
     numpy2_since: str = "0"
     """Older releases fail to import under NumPy 2, and their metadata does not say so."""
+    plugins: str | None = None
+    """A regular expression for the distributions that add devices to it."""
 
 
 RUNTIMES = {
     "openvino": Runtime("openvino", "openvino"),
-    "onnxruntime": Runtime("onnxruntime", "onnxruntime(-(gpu|directml|openvino|qnn))?", "1.19"),
+    "onnxruntime": Runtime(
+        "onnxruntime", "onnxruntime(-(gpu|directml|openvino|qnn))?", "1.19", "onnxruntime-ep-.+"
+    ),
     "opencv": Runtime("cv2", "opencv(-contrib)?-python(-headless)?", "4.10.0.84"),
 }
 """Each is a backend too, and these are the default ones."""

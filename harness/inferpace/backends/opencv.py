@@ -1,16 +1,20 @@
 """OpenCV's DNN module, running its own kernels."""
 
+import os
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
 
 import cv2
 import numpy as np
 
-from inferpace.backends.protocol import Call, Effective, Job, Layer, Pipeline
+from inferpace.backends.drivers import cuda_devices
+from inferpace.backends.inventory import Adapter, Inventory
+from inferpace.backends.protocol import Call, Effective, Job, Layer, Pipeline, Settings
 from inferpace.backends.threaded import ThreadedPipeline, pool_threads
-from inferpace.cells import Device
+from inferpace.cells import Device, Precision
 from inferpace.clock import stamp_calls
 from inferpace.errors import InputError, suggest, unavailable, unsupported
 from inferpace.tensors import Array, Tensors
@@ -19,8 +23,16 @@ from inferpace.tensors import Array, Tensors
 _TARGETS = {
     "CPU": ("OPENCV", "CPU", "OCV/CPU"),
     "OpenCL": ("OPENCV", "OPENCL", "OCV/OCL"),
+    "OpenCL-f16": ("OPENCV", "OPENCL_FP16", "OCV/OCL_FP16"),
     "CUDA": ("CUDA", "CUDA", "CUDA/CUDA"),
+    "CUDA-f16": ("CUDA", "CUDA_FP16", "CUDA/CUDA_FP16"),
 }
+_NEEDS = {
+    "OpenCL": "it needs a GPU with an OpenCL driver, or OPENCV_OPENCL_DEVICE=:CPU: for PoCL",
+    "CUDA": "it needs an NVIDIA GPU and an OpenCV 4 built with CUDA, whose python goes to --with",
+}
+_IGNORES_TARGETS = "this release ignores targets; put opencv-python-headless<5 in runtimes.txt"
+_CHOOSERS = {"OpenCL": "OPENCV_OPENCL_DEVICE", "CUDA": "CUDA_VISIBLE_DEVICES"}
 _SWITCHES = {"fusion": "enableFusion", "winograd": "enableWinograd"}
 _FEWEST_PROFILED = 3
 
@@ -33,20 +45,31 @@ class OpenCv:
         return cv2.__version__
 
     @staticmethod
-    def devices() -> dict[str, str]:
-        return {
-            name: f"DNN_TARGET_{target}"
-            for name, (backend, target, _) in _TARGETS.items()
-            if _constant("TARGET", target)
-            in cv2.dnn.getAvailableTargets(_constant("BACKEND", backend))
-        }
+    def devices() -> Inventory:
+        cpu = Adapter("CPU")
+        # The newer engine lists the targets as before, and runs on the CPU whichever is set.
+        if engines() and "classic" not in engines():
+            return Inventory([cpu], _NEEDS | {"OpenCL": _IGNORES_TARGETS})
+        found = {"OpenCL": _opencl(), "CUDA": _cuda()}
+        missing = {kind: need for kind, need in _NEEDS.items() if not found[kind]}
+        return Inventory([cpu, *found["OpenCL"], *found["CUDA"]], missing)
 
     def __init__(self, job: Job) -> None:
         self._job = job
-        self._device = Device.parse(job.device)
-        self._name = str(self._device).removesuffix("-auto")
-        if self._name not in self.devices():
-            raise unavailable(f"OpenCV has no {self._name} here, only {', '.join(self.devices())}")
+        self._device = device = Device.parse(job.device)
+        if device.index and device.kind in _CHOOSERS:
+            raise unavailable(
+                f"OpenCV uses one {device.kind} device; choose it with {_CHOOSERS[device.kind]}"
+            )
+        os.environ.update(self._environment())
+        # A cell on the CPU does not wake the drivers.
+        present = Inventory([Adapter("CPU")]) if device.kind == "CPU" else self.devices()
+        self._adapter = present.find(device, "OpenCV")
+        self._name = str(Device(device.kind, precision=device.precision or Precision.F32))
+        if self._name not in _TARGETS:
+            raise unavailable(
+                f"OpenCV has no {self._name} here, only {', '.join(self._adapter.names())}"
+            )
         if Path(job.model).suffix.lower() == ".xml":
             raise unsupported("OpenCV's own kernels do not read OpenVINO IR")
         _check_options(job)
@@ -69,10 +92,31 @@ class OpenCv:
         return self._net.infer(feed)
 
     def effective(self) -> Effective:
+        plain = Effective(
+            self.version(),
+            self._device.kind,
+            precision=None,
+            threads=cv2.getNumThreads(),
+            settings=self._settings(self._job.threads),
+        )
+        if self._device.is_cpu:
+            return plain
         # OpenCV only logs a warning when it ignores a target, and has no getter for the one in use.
-        if not self._device.is_cpu and self._net.placements() != {_TARGETS[self._name][2]}:
-            raise unavailable(f"OpenCV does not show that every layer ran on {self._name}")
-        return Effective(self.version(), self._name, precision=None, threads=cv2.getNumThreads())
+        places = self._net.placements()
+        asked, full = (places.count(_TARGETS[name][2]) for name in (self._name, self._device.kind))
+        if not (asked or full):
+            raise unavailable(f"OpenCV does not show that any layer ran on {self._name}")
+        halved = self._device.precision is Precision.F16
+        return replace(
+            plain,
+            precision=Precision.F16 if halved and asked else Precision.F32 if halved else None,
+            emulated=halved and not asked,
+            adapter=self._adapter.product,
+            software=self._adapter.software,
+            cpu_share=1 - (asked or full) / len(places),
+            # A layer without an OpenCL kernel runs on the CPU, and is still shown on the target.
+            hidden_fallback=self._device.kind == "OpenCL",
+        )
 
     def kernels(self) -> list[str] | None:
         return None
@@ -86,22 +130,50 @@ class OpenCv:
 
     def pipeline(self) -> Pipeline:
         del self._net
-        cv2.setNumThreads(pool_threads(self._job))
+        cv2.setNumThreads(threads := pool_threads(self._job))
         # A Net that threads share gives wrong results without any error.
         nets = [self._new_net() for _ in range(self._job.requests)]
-        return ThreadedPipeline(nets, "one Net per thread", pool=cv2.getNumThreads())
+        return ThreadedPipeline(
+            nets, "one Net per thread", cv2.getNumThreads(), self._settings(threads)
+        )
 
     def _new_net(self) -> "Net":
-        options = self._job.options
-        engine = [engines()[str(options["engine"])]] if "engine" in options else []
-        native = cv2.dnn.readNetFromONNX(self._job.model, *engine)
-        backend, target, _ = _TARGETS[self._name]
-        native.setPreferableBackend(_constant("BACKEND", backend))
-        native.setPreferableTarget(_constant("TARGET", target))
-        for option, method in _SWITCHES.items():
-            if option in options:
-                getattr(native, method)(options[option])
+        engine = [engines()[name]] if (name := self._engine()) else []
+        return self._configured(cv2.dnn.readNetFromONNX(self._job.model, *engine))
+
+    def _configured(self, native: Any) -> "Net":
+        for method, value in self._net_calls().items():
+            getattr(native, method)(getattr(cv2.dnn, value) if isinstance(value, str) else value)
         return Net(native, self._job.outputs)
+
+    def _engine(self) -> str | None:
+        if "engine" in self._job.options:
+            return str(self._job.options["engine"])
+        return "classic" if "classic" in engines() and not self._device.is_cpu else None
+
+    def _net_calls(self) -> dict[str, str | bool]:
+        """The methods to call on a Net, each with a switch or the name of a constant."""
+        backend, target, _ = _TARGETS[self._name]
+        options = self._job.options
+        return {
+            "setPreferableBackend": f"DNN_BACKEND_{backend}",
+            "setPreferableTarget": f"DNN_TARGET_{target}",
+            **{method: bool(options[key]) for key, method in _SWITCHES.items() if key in options},
+        }
+
+    def _environment(self) -> dict[str, str]:
+        if self._device.kind == "OpenCL":
+            # Or it would turn down, in favour of the CPU, a device that it was not tested on.
+            return {"OPENCV_DNN_OPENCL_ALLOW_ALL_DEVICES": "1"}
+        exact = self._device.kind == "CUDA" and self._device.precision
+        return {"NVIDIA_TF32_OVERRIDE": "0"} if exact else {}
+
+    def _settings(self, threads: int | None = None) -> Settings:
+        settings = {"setNumThreads": str(threads)} if threads else {}
+        if engine := self._engine():
+            settings["engine"] = f"ENGINE_{engine.upper()}"
+        settings |= {method: str(value) for method, value in self._net_calls().items()}
+        return settings | {f"env.{key}": value for key, value in self._environment().items()}
 
 
 class Net:
@@ -157,8 +229,9 @@ class Net:
             if time  # A layer that was fused into another has none.
         ] or None
 
-    def placements(self) -> set[str]:
-        return set(re.findall(r"(?:OCV|CUDA|OpenVINO)/[A-Z0-9_]+", self._net.dump()))
+    def placements(self) -> list[str]:
+        """Where each layer ran, with those that were fused as one."""
+        return re.findall(r"(?:OCV|CUDA|OpenVINO)/[A-Z0-9_]+(?=\\n)", self._net.dump())
 
 
 def as_blob(array: Array) -> Array:
@@ -181,6 +254,27 @@ def _with_rank(array: Array, rank: int | None) -> Array:
     if rank == 1 and array.ndim == 2 and 1 in array.shape:
         return array.reshape(-1)
     return array
+
+
+def _lists(name: str) -> bool:
+    backend, target, _ = _TARGETS[name]
+    return _constant("TARGET", target) in cv2.dnn.getAvailableTargets(_constant("BACKEND", backend))
+
+
+def _opencl() -> list[Adapter]:
+    if not _lists("OpenCL"):
+        return []
+    device = cv2.ocl.Device.getDefault()
+    halves = [Precision.F16] if device.isExtensionSupported("cl_khr_fp16") else []
+    software = device.type() == cv2.ocl.DEVICE_TYPE_CPU
+    return [Adapter("OpenCL", device.name().strip(), (Precision.F32, *halves), software)]
+
+
+def _cuda() -> list[Adapter]:
+    if not _lists("CUDA"):
+        return []
+    halves = [Precision.F16] if _lists("CUDA-f16") else []
+    return [Adapter("CUDA", card.name, (Precision.F32, *halves)) for card in cuda_devices()[:1]]
 
 
 def _constant(kind: str, name: str) -> int:

@@ -7,6 +7,7 @@ from typing import Any
 
 import cv2
 
+from inferpace.backends.inventory import Inventory
 from inferpace.backends.opencv import OpenCv, as_blob, named_outputs
 from inferpace.backends.opencv_openvino import WHICH_BUILD, OpenCvOpenVino
 from inferpace.backends.protocol import Call, Effective, Job, Layer, Pipeline
@@ -22,15 +23,16 @@ class OpenCvGapi(OpenCv):
     errors = (cv2.error, RuntimeError)
 
     @staticmethod
-    def devices() -> dict[str, str]:
+    def devices() -> Inventory:
         # A build without OpenVINO has the same functions, which raise only once they are called.
         with suppress(CellFailure):
-            if hasattr(getattr(cv2, "gapi", None), "ov") and OpenCvOpenVino.devices():
-                return {"CPU": "cv2.gapi.ov"}
+            if hasattr(getattr(cv2, "gapi", None), "ov"):
+                return OpenCvOpenVino.devices()
         raise unavailable(f"this OpenCV was built without G-API inference; {WHICH_BUILD}")
 
     def __init__(self, job: Job) -> None:
-        if str(Device.parse(job.device)) not in self.devices():
+        (cpu,) = self.devices().adapters
+        if Device.parse(job.device) != cpu.device:
             raise unavailable("inferpace runs G-API on the CPU in FP32 only")
         self._job = job
 
@@ -45,7 +47,9 @@ class OpenCvGapi(OpenCv):
         return self._graph.infer(feed)
 
     def effective(self) -> Effective:
-        return Effective(self.version(), "CPU", precision=None, threads=None)
+        return Effective(
+            self.version(), "CPU", precision=None, threads=None, settings=self._graph.config
+        )
 
     def profile(self, feed: Tensors, seconds: float) -> list[Layer] | None:
         return None
@@ -54,7 +58,7 @@ class OpenCvGapi(OpenCv):
         del self._graph
         threads = max(1, self._job.threads // self._job.requests)
         graphs = [_Graph(self._job, threads) for _ in range(self._job.requests)]
-        return ThreadedPipeline(graphs, "one GComputation per thread", pool=None)
+        return ThreadedPipeline(graphs, "one GComputation per thread", None, graphs[0].config)
 
 
 class _Graph:
@@ -73,12 +77,12 @@ class _Graph:
         params = _cv.gapi.ov.params(
             "model", job.model, str(weights) if weights.exists() else "", "CPU"
         )
-        config = {
+        self.config = {
             "INFERENCE_PRECISION_HINT": "f32",
             "INFERENCE_NUM_THREADS": str(threads),
             "ENABLE_CPU_PINNING": "NO",  # Or every graph would pin its thread to the first core.
-        }
-        params.cfgPluginConfig(config | {key: str(value) for key, value in job.options.items()})
+        } | {key: str(value) for key, value in job.options.items()}
+        params.cfgPluginConfig(self.config)
         self._arguments = _cv.gapi.compile_args(_cv.gapi.networks(params))
 
     def bind(self, feed: Tensors) -> Call:

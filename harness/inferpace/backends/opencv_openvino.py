@@ -9,8 +9,9 @@ from typing import Any
 
 import cv2
 
+from inferpace.backends.inventory import Adapter, Inventory
 from inferpace.backends.opencv import Net, OpenCv, engines
-from inferpace.backends.protocol import Concurrency, Effective, Job, Layer, Pipeline, Span
+from inferpace.backends.protocol import Concurrency, Effective, Job, Layer, Pipeline, Settings, Span
 from inferpace.backends.threaded import ThreadedPipeline
 from inferpace.cells import Device
 from inferpace.errors import unavailable
@@ -21,25 +22,26 @@ WHICH_BUILD = "conda-forge's opencv has it, so give that environment's python to
 
 class OpenCvOpenVino(OpenCv):
     @staticmethod
-    def devices() -> dict[str, str]:
+    def devices() -> Inventory:
         if cv2.dnn.DNN_TARGET_CPU not in cv2.dnn.getAvailableTargets(
             cv2.dnn.DNN_BACKEND_INFERENCE_ENGINE
         ):
             raise unavailable(f"this OpenCV was built without OpenVINO; {WHICH_BUILD}")
-        return {"CPU": "DNN_BACKEND_INFERENCE_ENGINE"}
+        return Inventory([Adapter("CPU")])
 
     def __init__(self, job: Job) -> None:
-        # OpenCV has no way to ask OpenVINO for FP32, and OpenVINO takes bf16 wherever the CPU has
-        # it. So hide those instructions, before it looks.
-        os.environ["ONEDNN_MAX_CPU_ISA"] = "AVX512_CORE_VNNI"
-        if str(Device.parse(job.device)) not in self.devices():
+        os.environ.update(self._environment())
+        (cpu,) = self.devices().adapters
+        if Device.parse(job.device) != cpu.device:
             raise unavailable("inferpace runs OpenCV's OpenVINO backend on the CPU in FP32 only")
         self._job = job
 
     def effective(self) -> Effective:
         if {place.partition("/")[0] for place in self._net.placements()} != {"OpenVINO"}:
             raise unavailable("OpenCV ran some layers with its own code instead of OpenVINO")
-        return Effective(self.version(), "CPU", precision=None, threads=None)
+        return Effective(
+            self.version(), "CPU", precision=None, threads=None, settings=self._settings()
+        )
 
     def profile(self, feed: Tensors, seconds: float) -> list[Layer] | None:
         return None
@@ -47,28 +49,40 @@ class OpenCvOpenVino(OpenCv):
     def pipeline(self) -> Pipeline:
         del self._net  # On a Net that has run `forward`, a future never completes.
         if len(self._job.outputs) == 1:
-            return _Futures(self._new_net(), self._job)
+            return _Futures(self._new_net(), self._job, self._settings())
         # forwardAsync returns one output only.
         nets = [self._new_net() for _ in range(self._job.requests)]
-        return ThreadedPipeline(nets, "one Net per thread", pool=None)
+        return ThreadedPipeline(nets, "one Net per thread", None, self._settings())
 
     def _new_net(self) -> Net:
         path = Path(self._job.model)
         if path.suffix.lower() == ".xml":
             native = cv2.dnn.readNetFromModelOptimizer(str(path), str(path.with_suffix(".bin")))
         else:
-            # The newer engine ignores the choice of backend.
-            classic = [engines()["classic"]] if "classic" in engines() else []
+            classic = [engines()[name]] if (name := self._engine()) else []
             native = cv2.dnn.readNetFromONNX(str(path), *classic)
-        native.setPreferableBackend(cv2.dnn.DNN_BACKEND_INFERENCE_ENGINE)
-        native.setPreferableTarget(cv2.dnn.DNN_TARGET_CPU)
-        return Net(native, self._job.outputs)
+        return self._configured(native)
+
+    def _engine(self) -> str | None:
+        # The newer engine ignores the choice of backend.
+        return "classic" if "classic" in engines() else None
+
+    def _net_calls(self) -> dict[str, str | bool]:
+        return {
+            "setPreferableBackend": "DNN_BACKEND_INFERENCE_ENGINE",
+            "setPreferableTarget": "DNN_TARGET_CPU",
+        }
+
+    def _environment(self) -> dict[str, str]:
+        # OpenCV has no way to ask OpenVINO for FP32, and OpenVINO takes bf16 wherever the CPU has
+        # it. So hide those instructions, before it looks.
+        return {"ONEDNN_MAX_CPU_ISA": "AVX512_CORE_VNNI"}
 
 
 class _Futures:
-    def __init__(self, net: Net, job: Job) -> None:
+    def __init__(self, net: Net, job: Job, settings: Settings) -> None:
         self._net, self._requests = net, job.requests
-        self.concurrency = Concurrency("forwardAsync", job.requests, threads=None)
+        self.concurrency = Concurrency("forwardAsync", job.requests, None, settings=settings)
 
     def saturate(self, feed: Tensors, seconds: float, waves: int) -> list[Span]:
         flying: deque[tuple[int, Any]] = deque()

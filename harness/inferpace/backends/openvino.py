@@ -11,12 +11,29 @@ from typing import Any, ClassVar
 import openvino as ov
 from openvino import frontend
 
-from inferpace.backends.protocol import Call, Concurrency, Effective, Job, Layer, Pipeline, Span
+from inferpace.backends.inventory import Adapter, Inventory
+from inferpace.backends.protocol import (
+    Call,
+    Concurrency,
+    Effective,
+    Job,
+    Layer,
+    Pipeline,
+    Settings,
+    Span,
+)
 from inferpace.cells import Device, Precision
 from inferpace.errors import InputError, suggest, unavailable
 from inferpace.tensors import Tensors
 
-_CAPABILITIES = {"f16": "FP16", "bf16": "BF16"}
+_CAPABILITIES = {Precision.F32: "FP32", Precision.F16: "FP16", Precision.BF16: "BF16"}
+_NEEDS = {
+    "GPU": "it needs an Intel GPU and Intel's OpenCL driver (intel-opencl-icd)",
+    "NPU": "it needs an Intel NPU, its driver and Level Zero",
+}
+_NO_WORK = ("Input", "Output", "Const", "Result")
+_CPU_KERNEL = "cpu_impl"
+"""In the names of the kernels that the GPU plug-in runs on the host."""
 _PROFILED_STRETCHES = 3
 
 
@@ -35,23 +52,19 @@ class OpenVino:
         return str(ov.get_version()).partition("-")[0]
 
     @staticmethod
-    def devices() -> dict[str, str]:
-        core = ov.Core()
-        return {
-            name: str(core.get_property(name, "FULL_DEVICE_NAME")).strip()
-            for name in core.available_devices
-        }
+    def devices() -> Inventory:
+        return _inventory(ov.Core())
 
     def __init__(self, job: Job) -> None:
         self._job = job
-        self._device = Device.parse(job.device)
+        self._device = device = Device.parse(job.device)
         self._core = ov.Core()
-        present = self._core.available_devices
-        if _numbered(self._device.hardware) not in map(_numbered, present):
+        self._adapter = _inventory(self._core).find(device, "OpenVINO")
+        self._target = self._adapter.hardware
+        if device.precision is Precision.F32 and Precision.F32 not in self._adapter.precisions:
             raise unavailable(
-                f"OpenVINO has no {self._device.hardware} here, only {', '.join(present)}"
+                f"this {self._target} has no FP32; ask for {' or '.join(self._adapter.names())}"
             )
-        self._target = next(d for d in present if _numbered(d) == _numbered(self._device.hardware))
         self._known = list(self._core.get_property(self._target, "SUPPORTED_PROPERTIES"))
         self._options = {key.upper(): value for key, value in job.options.items()}
         self._check_options()
@@ -88,17 +101,26 @@ class OpenVino:
                 f"OpenVINO computes this model in {precision} on this {self._target} "
                 f"when asked for {self._device.precision}"
             )
-        native = self._core.get_property(self._target, "OPTIMIZATION_CAPABILITIES")
-        emulated = precision in _CAPABILITIES and _CAPABILITIES[precision] not in native
-        threads = _number(self._compiled, "INFERENCE_NUM_THREADS")
-        return Effective(self.version(), device, precision, threads, emulated)
+        on_cpu = self._device.is_cpu
+        return Effective(
+            self.version(),
+            device,
+            precision,
+            _number(self._compiled, "INFERENCE_NUM_THREADS"),
+            emulated=precision not in self._adapter.precisions,
+            adapter=None if on_cpu else self._adapter.product,
+            cpu_share=None if on_cpu else self._cpu_share(),
+            settings=self._settings(self._config()),
+        )
 
     def kernels(self) -> list[str] | None:
+        if self._device.kind == "NPU":
+            return None
         layers = [op.get_rt_info() for op in self._compiled.get_runtime_model().get_ordered_ops()]
         return [
             f"{kind} {layer['primitiveType'].astype(str)}"
             for layer in layers
-            if (kind := layer["layerType"].astype(str)) not in ("Input", "Output", "Const")
+            if (kind := layer["layerType"].astype(str)) not in _NO_WORK
         ]
 
     def profile(self, feed: Tensors, seconds: float) -> list[Layer] | None:
@@ -121,7 +143,7 @@ class OpenVino:
         def layer(node: Any) -> Layer:
             name = node.node_name
             times = [2 * after.get(name, 0) - before.get(name, 0) for before, after in stretches]
-            on_cpu = self._device.is_cpu or None
+            on_cpu = self._device.is_cpu or _CPU_KERNEL in node.exec_type
             return Layer(name, node.node_type, max(0.0, median(times)), node.exec_type, on_cpu)
 
         return [layer(node) for node in ran] or None
@@ -141,13 +163,29 @@ class OpenVino:
 
     def pipeline(self) -> Pipeline:
         del self._request, self._compiled
-        config = {"PERFORMANCE_HINT": "THROUGHPUT"}
+        requests, tuning = self._job.requests, {"PERFORMANCE_HINT": "THROUGHPUT"}
         if self._device.is_cpu:
-            config["NUM_STREAMS"] = str(min(self._job.requests, self._job.threads))
-        model = self._read(self._core)
-        self._compiled = self._core.compile_model(model, self._target, self._config(**config))
+            tuning["NUM_STREAMS"] = str(min(requests, self._job.threads))
+        else:
+            tuning["PERFORMANCE_HINT_NUM_REQUESTS"] = str(requests)
+        config = self._config(**tuning)
+        if self._device.kind == "GPU":
+            # Or it would gather the requests into batches, and wait a second for each last one.
+            config = {"ALLOW_AUTO_BATCHING": "NO"} | config
+        self._compiled = self._core.compile_model(self._read(self._core), self._target, config)
         self.effective()
-        return _Queue(self._compiled, self._job)
+        return _Queue(self._compiled, self._job, self._settings(config))
+
+    def _settings(self, config: dict[str, str]) -> Settings:
+        return {"device": self._target} | config
+
+    def _cpu_share(self) -> float | None:
+        if not (kernels := self.kernels()):
+            return None
+        share = sum(_CPU_KERNEL in kernel for kernel in kernels) / len(kernels)
+        if share == 1:
+            raise unavailable(f"OpenVINO ran the whole model on the CPU, not on {self._target}")
+        return share
 
     def _fresh_core(self) -> Any:
         core = ov.Core()
@@ -199,7 +237,8 @@ class OpenVino:
 
     def _precision(self) -> str:
         hint = str(self._compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name())
-        if hint == Precision.F32:
+        # An NPU's compiled model is opaque, and it has one precision only.
+        if hint == Precision.F32 or self._device.kind == "NPU":
             return hint
         # A lower hint is only a permission, and ACCURACY mode gives none: ask the layers.
         layers = self._compiled.get_runtime_model().get_ops()
@@ -208,7 +247,7 @@ class OpenVino:
 
 
 class _Queue:
-    def __init__(self, compiled: Any, job: Job) -> None:
+    def __init__(self, compiled: Any, job: Job, settings: Settings) -> None:
         self._compiled = compiled
         self._job = job
         self._queue = ov.AsyncInferQueue(compiled, job.requests)
@@ -217,6 +256,7 @@ class _Queue:
             requests=len(self._queue),
             threads=_number(compiled, "INFERENCE_NUM_THREADS"),
             streams=_number(compiled, "NUM_STREAMS"),
+            settings=settings,
         )
 
     def saturate(self, feed: Tensors, seconds: float, waves: int) -> list[Span]:
@@ -243,6 +283,17 @@ class _Queue:
             self._queue.start_async(_keyed(self._compiled, feed), index, share_inputs=True)
         self._queue.wait_all()
         return [results[index] for index in range(len(feeds))]
+
+
+def _inventory(core: Any) -> Inventory:
+    def adapter(name: str) -> Adapter:
+        native = core.get_property(name, "OPTIMIZATION_CAPABILITIES")
+        precisions = tuple(p for p, capability in _CAPABILITIES.items() if capability in native)
+        return Adapter(name, str(core.get_property(name, "FULL_DEVICE_NAME")).strip(), precisions)
+
+    adapters = [adapter(name) for name in core.available_devices]
+    kinds = {each.device.kind for each in adapters}
+    return Inventory(adapters, {kind: need for kind, need in _NEEDS.items() if kind not in kinds})
 
 
 def _positions(ports: Sequence[Any], names: Iterable[str]) -> dict[str, int]:

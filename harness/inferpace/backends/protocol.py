@@ -1,14 +1,17 @@
 """What a runtime must offer to be measured."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar, Protocol
 
+from inferpace.backends.inventory import Inventory
 from inferpace.tensors import Tensors
 
 Option = bool | int | float | str
 Call = Callable[[], object]
+Settings = dict[str, str]
+"""What a runtime was told, in its own words: enough to set it up alike in another program."""
 Span = tuple[int, int]
 """When a request was handed over and when its result was there, in nanoseconds."""
 
@@ -37,6 +40,27 @@ class Effective:
     precision: str | None
     threads: int | None
     emulated: bool = False
+    """The device has no instructions for the lower precision."""
+    adapter: str | None = None
+    """The accelerator's product name."""
+    software: bool = False
+    """The accelerator is a driver that computes on the CPU."""
+    cpu_share: float | None = None
+    """The share of the nodes that the device left to the CPU."""
+    hidden_fallback: bool = False
+    """The device may leave more to the CPU than the runtime tells."""
+    settings: Settings = field(default_factory=dict)
+
+    @property
+    def labels(self) -> list[str]:
+        """What must stand beside the figures, lest they be taken for the device's own."""
+        labels = ["software"] * self.software + ["emulated"] * self.emulated
+        if self.cpu_share:
+            percent = min(99, max(1, round(100 * self.cpu_share)))
+            labels.append(f"{'≥' * self.hidden_fallback}{percent}% on CPU")
+        elif self.hidden_fallback and not self.software:
+            labels.append("CPU share unknown")
+        return labels
 
 
 @dataclass(frozen=True)
@@ -47,6 +71,7 @@ class Concurrency:
     requests: int
     threads: int | None
     streams: int | None = None
+    settings: Settings = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -84,8 +109,7 @@ class Backend(Protocol):
     def version() -> str: ...
 
     @staticmethod
-    def devices() -> dict[str, str]:
-        """The devices that can be asked for here, each with a description."""
+    def devices() -> Inventory: ...
 
     def __init__(self, job: Job) -> None:
         """Start the runtime. Refuse a device that it lacks and an option that it does not know."""

@@ -7,7 +7,7 @@ from threading import Barrier
 from time import perf_counter_ns
 from typing import Protocol, TypeVar
 
-from inferpace.backends.protocol import Call, Concurrency, Job, Span
+from inferpace.backends.protocol import Call, Concurrency, Job, Settings, Span
 from inferpace.clock import stamp_calls
 from inferpace.tensors import Tensors
 
@@ -31,10 +31,13 @@ def pool_threads(job: Job) -> int:
 class ThreadedPipeline:
     """One thread for each lane, which no other thread touches meanwhile."""
 
-    def __init__(self, lanes: Sequence[Lane], method: str, pool: int | None) -> None:
+    def __init__(
+        self, lanes: Sequence[Lane], method: str, pool: int | None, settings: Settings
+    ) -> None:
         self._lanes = lanes
         self._executor = ThreadPoolExecutor(len(lanes))
-        self.concurrency = Concurrency(method, len(lanes), threads=pool and len(lanes) + pool - 1)
+        threads = pool and len(lanes) + pool - 1
+        self.concurrency = Concurrency(method, len(lanes), threads, settings=settings)
 
     def saturate(self, feed: Tensors, seconds: float, waves: int) -> list[Span]:
         unfinished = set(range(len(self._lanes)))

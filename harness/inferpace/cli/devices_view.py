@@ -1,7 +1,9 @@
 """The table of `inferpace devices`."""
 
+from rich.table import Table
+
 from inferpace.cli.terminal import console, say, table
-from inferpace.workflows.devices import Survey
+from inferpace.workflows.devices import Offer, Survey
 
 
 def show(survey: Survey) -> None:
@@ -10,10 +12,22 @@ def show(survey: Survey) -> None:
     grid = table(["backend", "version", "device", ""])
     for offer in survey.backends:
         for device, description in offer.devices.items() or [("none", offer.reason or "")]:
-            grid.add_row(offer.backend, offer.version, device, description)
+            label = "software: " if device in offer.software else ""
+            grid.add_row(offer.backend, offer.version, device, label + description)
     console().print(grid)
     print()
+    if any(offer.missing for offer in survey.backends):
+        console().print(_missing(survey.backends))
+        print()
     for disturbance in survey.disturbances:
         say(f"May disturb a measurement: {disturbance}.", "yellow")
     if not survey.disturbances:
         say("No load, governor, quota or battery was found that would disturb a measurement.")
+
+
+def _missing(offers: list[Offer]) -> Table:
+    grid = table(["backend", "cannot run on", ""])
+    for offer in offers:
+        for kind, need in offer.missing.items():
+            grid.add_row(offer.backend, kind, need)
+    return grid

@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Iterable
 from itertools import groupby
 
+from rich.table import Column, Table
 from rich.text import Text
 
 from inferpace import metrics, units
@@ -49,8 +50,7 @@ def show(run: Run) -> None:
                 render(outcome.figures[metric.name]) if metric.name in outcome.figures else ""
                 for _, metric, render in columns
             ]
-            where = f"{mark} {outcome.cell.backend} {outcome.cell.device}"
-            grid.add_row(where, *figures, _styled(outcome.status))
+            grid.add_row(_where(mark, outcome), *figures, _styled(outcome.status))
             shown |= {mark, *"".join(figures)}
     console().print(grid)
     if legend := [text for key, text in _LEGEND.items() if key in shown]:
@@ -67,6 +67,15 @@ def show(run: Run) -> None:
     say(f"Saved to {os.path.relpath(run.record)} ({kept})", "dim")
 
 
+def _where(mark: str, outcome: Outcome) -> Text | Table:
+    place = f"{outcome.cell.backend} {outcome.cell.device}"
+    if not outcome.labels:
+        return Text(f"{mark} {place}")
+    hanging = Table.grid(Column(no_wrap=True), Column(overflow="fold"), padding=(0, 1))
+    hanging.add_row(mark, Text.assemble(place, (f" ({', '.join(outcome.labels)})", "yellow")))
+    return hanging
+
+
 def _styled(status: Status) -> Text:
     return Text(status, "green" if status is Status.OK else "red" if status.is_fault else "yellow")
 
@@ -81,4 +90,9 @@ def _spread(estimate: Estimate) -> str:
 def _versions(outcomes: Iterable[Outcome]) -> str:
     versions = {f"{o.cell.backend} {o.trial.version}": None for o in outcomes if o.trial.version}
     threads = {o.trial.entry.job.threads for o in outcomes if o.trial.entry}
-    return ", ".join([*versions, *(f"threads: {count}" for count in threads)])
+    adapters = {
+        f"{effective.device}: {effective.adapter}": None
+        for o in outcomes
+        if o.ran and (effective := o.trial.effective) and effective.adapter
+    }
+    return ", ".join([*versions, *adapters, *(f"threads: {count}" for count in threads)])

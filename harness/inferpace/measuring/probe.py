@@ -10,13 +10,16 @@ from pathlib import Path
 from time import perf_counter
 from typing import Any
 
+import numpy as np
+
 from inferpace import metrics
 from inferpace.backends import load_backend
 from inferpace.backends.protocol import Call, Job
 from inferpace.clock import stamp_calls
+from inferpace.errors import unsupported
 from inferpace.measuring.memory import PeakMemory
 from inferpace.measuring.rates import WAVES, steady_state
-from inferpace.tensors import endless_series, read_series, series_length, write_series
+from inferpace.tensors import Tensors, endless_series, read_series, series_length, write_series
 
 _CALLS_IN_MEMORY = 3
 
@@ -31,8 +34,14 @@ class Probe:
     def version(self) -> str:
         return self._type.version()
 
-    def devices(self) -> dict[str, str]:
-        return self._type.devices()
+    def devices(self) -> dict[str, Any]:
+        inventory = self._type.devices()
+        named = [(name, adapter) for adapter in inventory.adapters for name in adapter.names()]
+        return {
+            "devices": {name: adapter.product or "" for name, adapter in named},
+            "software": [name for name, adapter in named if adapter.software],
+            "missing": inventory.missing,
+        }
 
     def load(self, job: dict[str, Any], inputs: str) -> dict[str, float]:
         """Go from the file to the first results, cold. It must come before all that follows."""
@@ -86,7 +95,8 @@ class Probe:
         return [end - start for start, end in pairwise(stamps)]
 
     def save_outputs(self, path: str) -> None:
-        write_series(Path(path), map(self._backend.infer, read_series(self._inputs)))
+        results = map(self._backend.infer, read_series(self._inputs))
+        write_series(Path(path), map(_numeric, results))
 
     def time_cached_compile(self, folder: str) -> float | None:
         try:
@@ -116,6 +126,13 @@ class Probe:
         feeds = islice(endless_series(self._inputs), max(series_length(self._inputs), at_once))
         groups = iter(lambda: list(islice(feeds, at_once)), [])
         write_series(Path(path), (r for group in groups for r in self._pipeline.infer_all(group)))
+
+
+def _numeric(results: Tensors) -> Tensors:
+    for name, value in results.items():
+        if not isinstance(value, np.ndarray | np.generic) or value.dtype.kind not in "biuf":
+            raise unsupported(f"its output '{name}' is no tensor of numbers")
+    return results
 
 
 @contextmanager

@@ -1,10 +1,12 @@
 """One cell's result, as tables show it and as `--json` and the records store it."""
 
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
 from inferpace import metrics
-from inferpace.cells import Cell
+from inferpace.backends.protocol import Effective
+from inferpace.cells import Cell, Device
 from inferpace.drift.findings import TASK, Fault
 from inferpace.errors import Status
 from inferpace.estimates import Estimate, estimate, tails
@@ -63,6 +65,11 @@ class Outcome:
         """Judged, and found within tolerance."""
         return self.status is Status.OK and self.trial.drift is not None
 
+    @property
+    def labels(self) -> list[str]:
+        """What must stand beside its figures."""
+        return self.trial.effective.labels if self.ran and self.trial.effective else []
+
     def to_json(self, machine: str) -> dict[str, Any]:
         trial, drift = self.trial, self.trial.drift if self.ran else None
         expectation = trial.entry and trial.entry.expectation
@@ -108,7 +115,10 @@ class Outcome:
         trial = self.trial
         if not (self.ran and trial.effective):
             return {"version": trial.version, "device": None, "precision": None, "threads": None}
-        return asdict(trial.effective) | {"async": trial.concurrency and asdict(trial.concurrency)}
+        return asdict(trial.effective) | {
+            "labels": trial.effective.labels,
+            "async": trial.concurrency and asdict(trial.concurrency),
+        }
 
 
 def execution(trial: Trial) -> dict[str, Any] | None:
@@ -138,6 +148,21 @@ def _notes(trial: Trial) -> tuple[str, ...]:
     notes += trial.drift.notes if trial.drift else ()
     if effective.threads not in (None, asked):
         notes.append(f"ran on {effective.threads} threads, not the {asked} asked for")
-    if effective.emulated:
-        notes.append(f"{effective.precision} is emulated: this device has no instructions for it")
+    notes += _device_notes(Device.parse(trial.cell.device), effective)
+    loaded, requests = trial.concurrency, trial.entry.job.requests
+    if loaded and loaded.requests < requests and trial.samples(metrics.THROUGHPUT_ASYNC.name):
+        notes.append(f"this device takes {loaded.requests} request at a time, not {requests}")
     return tuple(notes)
+
+
+def _device_notes(asked: Device, effective: Effective) -> Iterator[str]:
+    if effective.software:
+        yield f"{effective.adapter} is software on the CPU: these are no GPU's figures"
+    if effective.emulated:
+        precision = asked.precision or effective.precision
+        instead = "" if precision == effective.precision else f", and ran in {effective.precision}"
+        yield f"{precision} is emulated: this device has no instructions for it{instead}"
+    if effective.cpu_share:
+        yield f"{100 * effective.cpu_share:.3g}% of the nodes fell back to the CPU"
+    if effective.hidden_fallback and not effective.software:
+        yield f"{asked.hardware} may leave layers to the CPU without the runtime telling"

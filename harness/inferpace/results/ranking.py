@@ -17,7 +17,9 @@ def ranked(outcomes: list[Outcome]) -> list[Outcome]:
     rivals = [o for o in outcomes if o.is_right and LATENCY.name in o.figures]
     if not rivals:
         return outcomes
-    leader = min(rivals, key=lambda o: median(o.trial.log_ratios(rivals[0].trial, LATENCY.name)))
+    # A cell on an accelerator takes no turns: held to it, the others' turns would go unused.
+    yardstick = max(rivals, key=lambda o: any(readings.turns for readings in o.trial.rounds)).trial
+    leader = min(rivals, key=lambda o: median(o.trial.log_ratios(yardstick, LATENCY.name)))
 
     def marked(outcome: Outcome) -> Outcome:
         if outcome is leader:

@@ -7,7 +7,6 @@ import ctypes
 import importlib.util
 import json
 import os
-import re
 import signal
 import sys
 from contextlib import suppress
@@ -15,7 +14,6 @@ from pathlib import Path
 from typing import Any
 
 _PR_SET_PDEATHSIG = 1
-_REASON_LENGTH = 300
 
 
 def die_with_parent(parent: int) -> None:
@@ -36,32 +34,19 @@ def import_harness() -> None:
     spec.loader.exec_module(module)
 
 
-def gist(error: Exception) -> str:
-    """A runtime's message on one line, without its trail of source files."""
-    text = re.sub(
-        r"Exception from \S+|Check '.*?' failed at \S+|OpenCV\(\S+\) \S+ error:"
-        r"|\[ONNXRuntimeError\] : \d+ :|Load model from .*? failed:"
-        r"|/\S+\.(?:cc|cpp|h):\d+(?: .*?\)(?: const)? )?|^>",
-        " ",
-        str(error),
-        flags=re.MULTILINE,
-    )
-    text = " ".join(text.split()) or type(error).__name__
-    return text if len(text) <= _REASON_LENGTH else text[: _REASON_LENGTH - 1] + "…"
-
-
 def serve(backend: str) -> None:
     from inferpace.backends import load_backend
+    from inferpace.backends.messages import gist, is_out_of_memory
     from inferpace.errors import CellFailure, InputError, Status
     from inferpace.measuring.probe import Probe
 
     # Runtimes print to standard output, so the answers move out of their way.
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
-    rejections: tuple[type[Exception], ...] = ()
+    rejections: tuple[type[Exception], ...] = (MemoryError,)
     with suppress(CellFailure):
         # Before the first command, so that workers started together import together.
-        rejections = load_backend(backend).errors
+        rejections += load_backend(backend).errors
     probe = None
     for line in sys.stdin:
         command, arguments = json.loads(line)
@@ -76,7 +61,10 @@ def serve(backend: str) -> None:
         except rejections as error:
             # To reject a model is fair. To fail after having run it is a fault.
             status = Status.UNSUPPORTED if command == "load" else Status.CRASHED
-            answer = {"status": status, "reason": gist(error)}
+            reason = gist(error)
+            if is_out_of_memory(error):
+                status, reason = Status.CRASHED, f"out of memory during '{command}': {reason}"
+            answer = {"status": status, "reason": reason}
         print(json.dumps(answer), file=answers, flush=True)
 
 

@@ -58,6 +58,11 @@ class Line:
         return backend_of(self.package or "")
 
     @property
+    def about(self) -> str | None:
+        """The backend whose runtime this is, or plugs into."""
+        return self.backend or host_of(self.package or "")
+
+    @property
     def wheel(self) -> Path | None:
         """The local file that it installs."""
         url = urlsplit((self.requirement and self.requirement.url) or "")
@@ -66,6 +71,12 @@ class Line:
 
 def backend_of(package: str) -> str | None:
     return next((n for n, b in RUNTIMES.items() if re.fullmatch(b.distributions, package)), None)
+
+
+def host_of(package: str) -> str | None:
+    """The backend that this is a plug-in for."""
+    hosts = (n for n, b in RUNTIMES.items() if b.plugins and re.fullmatch(b.plugins, package))
+    return next(hosts, None)
 
 
 def read_requirements(path: Path, including: tuple[Path, ...] = ()) -> list[Line]:
@@ -90,7 +101,7 @@ def read_requirements(path: Path, including: tuple[Path, ...] = ()) -> list[Line
 
 
 def lines_for(backend: str, lines: Sequence[Line]) -> list[Line]:
-    """Its runtime's lines and the common ones. Empty if its runtime is not named."""
+    """The lines of its runtime and plug-ins, and the common ones. Empty without its runtime."""
     if not any(line.backend == backend for line in lines):
         return []
-    return [line for line in lines if line.backend in (backend, None)]
+    return [line for line in lines if line.about in (backend, None)]

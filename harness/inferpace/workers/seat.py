@@ -7,7 +7,7 @@ from statistics import fmean, harmonic_mean, median
 
 from inferpace import metrics
 from inferpace.backends.protocol import Concurrency, Effective
-from inferpace.cells import Precision
+from inferpace.cells import Device, Precision
 from inferpace.errors import CellFailure, Status
 from inferpace.metrics import METRICS, Metric
 from inferpace.workers.checking import check
@@ -104,8 +104,9 @@ class Seat:
     def finish(self, wanted: Collection[Metric]) -> None:
         trial, effective = self.trial, self.trial.effective
         if self.results and self.entry.expectation and effective:
+            asked = Device.parse(trial.cell.device).precision
             expectation = self.entry.expectation.under(
-                Precision(effective.precision or Precision.F32),
+                Precision(effective.precision or asked or Precision.F32),
                 lambda rule: rule.holds(trial.cell, effective.version),
             )
             trial.drift = check(self.entry, expectation, self.results)

@@ -1,16 +1,18 @@
 """`inferpace devices`: what can run here."""
 
-from dataclasses import asdict, dataclass, field
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field, replace
 from typing import ClassVar
 
 from inferpace import machine
 from inferpace.backends import BACKENDS
+from inferpace.cells import Device
 from inferpace.errors import CellFailure, Exit
 from inferpace.results.outcome import FORMAT
 from inferpace.suite.project import Project
 from inferpace.workers.worker import Worker
 from inferpace.workflows.progress import Progress
-from inferpace.workflows.runtimes import Runtimes
+from inferpace.workflows.runtimes import Announce, Runtimes
 
 
 @dataclass(frozen=True)
@@ -18,8 +20,13 @@ class Offer:
     backend: str
     version: str | None = None
     devices: dict[str, str] = field(default_factory=dict)
+    """Named as `-d` takes them, once for each native precision, each with a description."""
     reason: str | None = None
     """Why the backend cannot run at all."""
+    software: list[str] = field(default_factory=list)
+    """Those of the devices that are drivers which compute on the CPU."""
+    missing: dict[str, str] = field(default_factory=dict)
+    """For each kind of device that cannot run here, what it needs."""
 
 
 @dataclass(frozen=True)
@@ -37,15 +44,26 @@ class Survey:
 
 def survey(project: Project, progress: Progress) -> Survey:
     disturbances = machine.disturbances()
-    runtimes = Runtimes.of(project)
+    found = offers(Runtimes.of(project), BACKENDS, project.suite.timeout, progress.announce)
+    return Survey(machine.describe(), machine.usable_cores(), found, disturbances)
+
+
+def offers(
+    runtimes: Runtimes, backends: Iterable[str], timeout: float, announce: Announce
+) -> list[Offer]:
+    """One for each backend. No device is opened, so a measurement may be running meanwhile."""
 
     def offer(backend: str) -> Offer:
         try:
-            python = runtimes.interpreter(backend, progress.announce)
-            with Worker(python, backend, project.suite.timeout) as worker:
-                return Offer(backend, worker.ask("version"), worker.ask("devices"))
+            with Worker(runtimes.interpreter(backend, announce), backend, timeout) as worker:
+                found = Offer(backend, worker.ask("version"), **worker.ask("devices"))
         except CellFailure as failure:
             return Offer(backend, reason=failure.reason)
+        described = {name: text or _unnamed(name) for name, text in found.devices.items()}
+        return replace(found, devices=described)
 
-    offers = [offer(backend) for backend in BACKENDS]
-    return Survey(machine.describe(), machine.usable_cores(), offers, disturbances)
+    return [offer(backend) for backend in backends]
+
+
+def _unnamed(device: str) -> str:
+    return machine.cpu_name() if Device.parse(device).is_cpu else "the runtime does not name it"

@@ -15,7 +15,7 @@ from inferpace.backends import RUNTIMES, runtime_of
 from inferpace.errors import CellFailure, InputError, unavailable
 from inferpace.suite.project import Project
 from inferpace.workers.environments import interpreter_for
-from inferpace.workers.requirements import Line, backend_of, lines_for, read_requirements
+from inferpace.workers.requirements import Line, backend_of, host_of, lines_for, read_requirements
 from inferpace.workers.worker import Interpreter, Worker
 
 RUNTIMES_FILE = "runtimes.txt"
@@ -48,7 +48,7 @@ class Runtimes:
         replaced = {line.backend or line.package for line in new} - {None}
         old = installed_runtimes() if self.lines is None else self.lines
         kept = [line for line in old if (line.backend or line.package) not in replaced]
-        named = frozenset(line.backend for line in new if line.backend)
+        named = frozenset(line.about for line in new if line.about)
         return replace(self, lines=kept + new, named=named)
 
     def interpreter(self, backend: str, announce: Announce) -> Interpreter:
@@ -60,9 +60,13 @@ class Runtimes:
 
 
 def installed_runtimes() -> list[Line]:
-    """The harness's own releases, pinned."""
+    """The harness's own releases and their plug-ins, pinned."""
     found = {canonicalize_name(dist.name): dist for dist in metadata.distributions()}
-    pins = [f"{name}=={found[name].version}" for name in sorted(found) if backend_of(name)]
+    pins = [
+        f"{name}=={found[name].version}"
+        for name in sorted(found)
+        if backend_of(name) or host_of(name)
+    ]
     return [Line.parse(pin, Path()) for pin in pins]
 
 
@@ -76,7 +80,8 @@ def _requirements(text: str) -> list[Line]:
         parts = re.split(r"(?<=[\w*])[\s,]+(?=[A-Za-z])(?![^\[]*\])", text)
         lines = [Line.parse(part.strip(), Path()) for part in parts]
     # Any word may be some package's name, and installing that would leave the sides equal.
-    if not any(r.specifier or r.url for line in lines if (r := line.requirement)):
+    pinned = any(r.specifier or r.url for line in lines if (r := line.requirement))
+    if not (pinned or any(host_of(line.package or "") for line in lines)):
         raise InputError(
             f"'{text}' is no side. Name a release, as in onnxruntime==1.22.0, or an interpreter's "
             "path. For two files use `compare BASE HEAD`, and for commits `continuous`."

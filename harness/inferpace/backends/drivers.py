@@ -1,0 +1,101 @@
+"""Asking graphics drivers which adapters they have, where a runtime does not tell."""
+
+import ctypes
+import struct
+from dataclasses import dataclass
+
+_VULKAN_1_1 = 1 << 22 | 1 << 12
+_VULKAN_PROPERTIES = struct.Struct("=16xI256s")
+"""The type and the name in a VkPhysicalDeviceProperties, which is under a kilobyte long."""
+_DISCRETE, _INTEGRATED, _SOFTWARE = 2, 1, 4
+_CUDA_CAPABILITY_MAJOR = 75
+
+
+@dataclass(frozen=True)
+class VulkanDevice:
+    name: str
+    type: int
+
+    @property
+    def software(self) -> bool:
+        return self.type == _SOFTWARE
+
+    @property
+    def rank(self) -> int:
+        """Its place when WebGPU is asked for high performance."""
+        return {_DISCRETE: 0, _INTEGRATED: 1, _SOFTWARE: 2}.get(self.type, 3)
+
+
+@dataclass(frozen=True)
+class CudaDevice:
+    name: str
+    generation: int
+    """The major number of its compute capability."""
+
+
+class _ApplicationInfo(ctypes.Structure):
+    _fields_ = (
+        ("type", ctypes.c_int),
+        ("next", ctypes.c_void_p),
+        ("name", ctypes.c_char_p),
+        ("version", ctypes.c_uint32),
+        ("engine", ctypes.c_char_p),
+        ("engine_version", ctypes.c_uint32),
+        ("api_version", ctypes.c_uint32),
+    )
+
+
+class _InstanceCreateInfo(ctypes.Structure):
+    _fields_ = (
+        ("type", ctypes.c_int),
+        ("next", ctypes.c_void_p),
+        ("flags", ctypes.c_uint32),
+        ("application", ctypes.POINTER(_ApplicationInfo)),
+        ("layer_count", ctypes.c_uint32),
+        ("layers", ctypes.c_void_p),
+        ("extension_count", ctypes.c_uint32),
+        ("extensions", ctypes.c_void_p),
+    )
+
+
+def vulkan_devices() -> list[VulkanDevice]:
+    """Empty without a loader or a driver. The instance stays: it holds no device."""
+    try:
+        vulkan = ctypes.CDLL("libvulkan.so.1")
+    except OSError:
+        return []
+    application = _ApplicationInfo(type=0, api_version=_VULKAN_1_1)
+    request = _InstanceCreateInfo(type=1, application=ctypes.pointer(application))
+    instance, count = ctypes.c_void_p(), ctypes.c_uint32()
+    if vulkan.vkCreateInstance(ctypes.byref(request), None, ctypes.byref(instance)):
+        return []
+    vulkan.vkEnumeratePhysicalDevices(instance, ctypes.byref(count), None)
+    handles = (ctypes.c_void_p * count.value)()
+    if vulkan.vkEnumeratePhysicalDevices(instance, ctypes.byref(count), handles):
+        return []
+    found = []
+    for handle in handles[: count.value]:
+        properties = ctypes.create_string_buffer(4096)
+        vulkan.vkGetPhysicalDeviceProperties(ctypes.c_void_p(handle), properties)
+        kind, name = _VULKAN_PROPERTIES.unpack_from(properties)
+        found.append(VulkanDevice(name.partition(b"\0")[0].decode(errors="replace"), kind))
+    return found
+
+
+def cuda_devices() -> list[CudaDevice]:
+    """In CUDA's own order. Empty without NVIDIA's driver."""
+    try:
+        cuda = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return []
+    count = ctypes.c_int()
+    if cuda.cuInit(0) or cuda.cuDeviceGetCount(ctypes.byref(count)):
+        return []
+    found = []
+    for index in range(count.value):
+        handle, major, name = ctypes.c_int(), ctypes.c_int(), ctypes.create_string_buffer(256)
+        cuda.cuDeviceGet(ctypes.byref(handle), index)
+        cuda.cuDeviceGetName(name, len(name), handle)
+        cuda.cuDeviceGetAttribute(ctypes.byref(major), _CUDA_CAPABILITY_MAJOR, handle)
+        found.append(CudaDevice(name.value.decode(errors="replace"), major.value))
+    return found

@@ -1,0 +1,26 @@
+"""Reading what a runtime says when it fails."""
+
+import re
+
+_REASON_LENGTH = 300
+_NO_MEMORY = re.compile(
+    r"bad.alloc|failed to allocate|out.?of.?(?:device.)?memory|insufficient memory", re.I
+)
+
+
+def gist(error: Exception) -> str:
+    """A runtime's message on one line, without its trail of source files."""
+    text = re.sub(
+        r"Exception from \S+|Check '.*?' failed at \S+|OpenCV\(\S+\) \S+ error:"
+        r"|\[ONNXRuntimeError\] : \d+ :|Load model from .*? failed:"
+        r"|/\S+\.(?:cc|cpp|h):\d+(?: .*?\)(?: const)? )?|^>",
+        " ",
+        str(error),
+        flags=re.MULTILINE,
+    )
+    text = " ".join(text.split()) or type(error).__name__
+    return text if len(text) <= _REASON_LENGTH else text[: _REASON_LENGTH - 1] + "…"
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    return isinstance(error, MemoryError) or bool(_NO_MEMORY.search(str(error)))

@@ -1,0 +1,375 @@
+"""Devices other than the plain CPU. The tests that need drivers run under `make test-devices`."""
+
+import json
+import os
+import shutil
+from dataclasses import asdict
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import onnxruntime as ort
+import openvino as ov
+import pytest
+from onnx import TensorProto, helper
+
+import graphs
+from inferpace.backends import onnxruntime_providers as providers
+from inferpace.backends.drivers import CudaDevice, VulkanDevice
+from inferpace.backends.messages import is_out_of_memory
+from inferpace.backends.openvino import OpenVino
+from inferpace.backends.protocol import Effective, Job
+from inferpace.cells import Device
+from inferpace.errors import CellFailure, Exit, InputError, Status
+from inferpace.machine import cpu_name
+from inferpace.tensors import write_series
+from inferpace.workers.requirements import Line, lines_for
+from inferpace.workers.worker import Interpreter, Worker
+from inferpace.workflows.devices import offers
+from inferpace.workflows.runtimes import Runtimes
+
+WEBGPU = "onnxruntime-ep-webgpu==0.5.0"
+OPENCV4 = "opencv-python-headless==4.14.0.94"
+
+
+def offer(backend, *side):
+    (found,) = offers(Runtimes().with_side(side), [backend], 120, print)
+    return found
+
+
+def measured(work, backend, device, *side, only="latency,throughput,drift"):
+    return work.outcome(backend=backend, devices=[device], runtimes=side, only=only, quick=True)
+
+
+def with_determinant(alone=False):
+    """No accelerator has a kernel for Det."""
+    nodes = [graphs.node("Relu", "x", "r"), graphs.node("Tanh", "r", "t")] * (not alone)
+    nodes.append(graphs.node("Det", "x" if alone else "t", "y"))
+    return graphs.model(nodes, {"x": [8, 3, 3]}, {"y": [8]})
+
+
+@pytest.mark.parametrize(
+    ("typed", "name", "on_cpu"),
+    [
+        ("cpu.0", "CPU", True),
+        ("CPU.00-BF16", "CPU-bf16", True),
+        ("CPU.1", "CPU.1", False),
+        ("gpu.0-fp16", "GPU.0-f16", False),
+        ("openvino_cpu", "OpenVINO", True),
+        ("openvino_gpu.1", "OpenVINO_GPU.1", False),
+    ],
+)
+def test_a_device_has_one_spelling(typed, name, on_cpu):
+    device = Device.parse(typed)
+    assert (str(device), device.is_cpu) == (name, on_cpu)
+
+
+@pytest.mark.parametrize(
+    ("facts", "labels"),
+    [
+        ({"cpu_share": 0.0}, []),
+        ({"cpu_share": 0.123}, ["12% on CPU"]),
+        ({"cpu_share": 0.001}, ["1% on CPU"]),
+        ({"cpu_share": 0.999, "software": True}, ["software", "99% on CPU"]),
+        ({"cpu_share": 0.0, "hidden_fallback": True}, ["CPU share unknown"]),
+        (
+            {"cpu_share": 0.5, "hidden_fallback": True, "emulated": True},
+            ["emulated", "≥50% on CPU"],
+        ),
+    ],
+)
+def test_no_fallback_is_rounded_away(facts, labels):
+    assert Effective("1", "GPU", None, None, **facts).labels == labels
+
+
+def test_a_plug_in_goes_to_its_runtime_alone():
+    base = Runtimes([Line.parse(text, Path()) for text in ("onnxruntime==1.30", "openvino==2025")])
+    side = base.with_side(["onnxruntime-ep-webgpu"])
+    assert side.named == {"onnxruntime"}
+    assert [line.text for line in lines_for("openvino", side.lines)] == ["openvino==2025"]
+    for runtimes in (side, side.with_side(["onnxruntime-gpu==1.31"])):
+        own = lines_for("onnxruntime", runtimes.lines)
+        assert len(own) == 2 and "onnxruntime-ep-webgpu" in [line.package for line in own]
+
+
+def test_all_that_is_offered_runs_natively_and_the_rest_says_what_it_needs(work):
+    work.single(graphs.residual(1))
+    found = offers(Runtimes(), ["openvino", "onnxruntime", "opencv"], 120, print)
+    for each in found:
+        on_cpu = [name for name in each.devices if Device.parse(name).is_cpu]
+        assert "CPU" in on_cpu and all(each.devices.values())
+        for outcome in work.run(backends=[each.backend], devices=on_cpu).outcomes:
+            assert outcome.is_right and not outcome.labels
+    assert "onnxruntime-ep-webgpu" in found[1].missing["WebGPU"]
+    assert "onnxruntime-ep-webgpu" in measured(work, "onnxruntime", "webgpu").reason
+
+
+def test_the_settings_that_were_used_are_recorded(work):
+    options = "options.onnxruntime.enable_mem_pattern = false\noptions.opencv.winograd = false"
+    work.single(graphs.dense(), top=f"requests = 2\n{options}")
+    run = work.run(only="throughput", quick=True, threads=2, devices=["cpu.0"])
+    openvino, onnxruntime, opencv = (cell["effective"] for cell in run.to_json()["cells"])
+    for settings in (openvino["settings"], openvino["async"]["settings"]):
+        config = dict(settings)
+        compiled = ov.Core().compile_model("m.onnx", config.pop("device"), config)
+        assert compiled.get_property("INFERENCE_PRECISION_HINT") == ov.Type.f32
+    assert openvino["settings"]["PERFORMANCE_HINT"] == "LATENCY"
+    assert openvino["async"]["settings"]["NUM_STREAMS"] == "2"
+    assert onnxruntime["settings"] == {
+        "providers": "CPUExecutionProvider",
+        "intra_op_num_threads": "2",
+        "enable_mem_pattern": "0",
+    }
+    assert onnxruntime["async"]["settings"]["intra_op_num_threads"] == "1"
+    assert opencv["settings"]["enableWinograd"] == "False"
+    assert [s["settings"]["setNumThreads"] for s in (opencv, opencv["async"])] == ["2", "1"]
+
+
+def test_running_out_of_memory_is_no_rejection_of_the_model(work):
+    nodes = [graphs.node("Expand", "x size", "vast"), graphs.node("ReduceMax", "vast", "y")]
+    work.single(graphs.model(nodes, {"x": [1, 1]}, {"y": [1, 1]}, {"size": np.array([2**28] * 2)}))
+    outcome = measured(work, "onnxruntime", "CPU", only="latency")
+    assert outcome.status is Status.CRASHED
+    assert outcome.reason.startswith("out of memory during 'load'")
+    assert is_out_of_memory(MemoryError()) and is_out_of_memory(RuntimeError("std::bad_alloc"))
+    assert not is_out_of_memory(RuntimeError("no input is named 'out_memory'"))
+
+
+def test_an_output_that_is_no_tensor_is_unsupported(work):
+    model = graphs.model([graphs.node("SequenceConstruct", "x x", "y")], {"x": [2]}, {})
+    model.graph.output.append(helper.make_tensor_sequence_value_info("y", TensorProto.FLOAT, [2]))
+    work.single(model)
+    assert work.outcome().status is Status.UNSUPPORTED
+    write_series(work.root / "inputs.npz", [{"x": graphs.weights(2)}])
+    with Worker(Interpreter(), "onnxruntime", 60) as worker:
+        worker.ask("load", asdict(Job("CPU", "m.onnx", {}, {"y": None}, 1, 1, {})), "inputs.npz")
+        with pytest.raises(CellFailure, match="'y' is no tensor") as failure:
+            worker.ask("save_outputs", "outputs.npz")
+    assert failure.value.status is Status.UNSUPPORTED
+
+
+# Hardware that the tests cannot count on is played by its driver's answers.
+
+
+def test_openvino_offers_each_device_in_its_native_precisions(monkeypatch):
+    native = {"CPU": ["FP32"], "GPU.0": ["FP32"], "GPU.1": ["FP32", "FP16"], "NPU": ["FP16"]}
+    core = SimpleNamespace(
+        available_devices=list(native),
+        get_property=lambda name, key: native[name] if "CAPAB" in key else f"Intel {name} ",
+    )
+    monkeypatch.setattr(ov, "Core", lambda: core)
+    found = OpenVino.devices()
+    names = [name for adapter in found.adapters for name in adapter.names()]
+    assert (names, found.missing) == (["CPU", "GPU.0", "GPU.1", "GPU.1-f16", "NPU-f16"], {})
+    assert found.find(Device("GPU"), "OpenVINO").product == "Intel GPU.0"
+    with pytest.raises(CellFailure, match="no FP32; ask for NPU-f16"):
+        OpenVino(Job("NPU", "m.onnx", {}, {}, 1, 1, {}))
+
+
+def test_tf32_is_off_on_nvidia_cards_unless_asked_for(monkeypatch):
+    cuda, tensorrt = providers.PROVIDERS["CUDA"], providers.PROVIDERS["TensorRT"]
+    monkeypatch.setattr(ort, "get_available_providers", lambda: [cuda.name, tensorrt.name])
+    monkeypatch.setattr(
+        providers, "cuda_devices", lambda: [CudaDevice("T4", 7), CudaDevice("L4", 8)]
+    )
+    assert [adapter.names() for adapter in tensorrt.adapters()] == [
+        ["TensorRT", "TensorRT-f16"],
+        ["TensorRT.1", "TensorRT.1-f16", "TensorRT.1-bf16"],
+    ]
+    load, half, free = providers.Load(1), Device.parse("TensorRT.1-f16"), Device.parse("CUDA-auto")
+    assert tensorrt.chain(half, load) == {
+        tensorrt.name: {"device_id": "1", "trt_fp16_enable": "True"},
+        cuda.name: {"device_id": "1", "use_tf32": "0"},
+    }
+    assert tensorrt.environment(half) == {"NVIDIA_TF32_OVERRIDE": "0"}
+    assert cuda.chain(free, load) == {cuda.name: {"device_id": "0"}}
+
+
+@pytest.fixture
+def webgpu_beside_software(monkeypatch):
+    def listed():
+        shown = "*lvp*" not in os.environ.get("VK_LOADER_DRIVERS_DISABLE", "")
+        return [VulkanDevice("llvmpipe", 4)] * shown + [VulkanDevice("Xe", 1), VulkanDevice("H", 2)]
+
+    webgpu = providers.WebGpu("WebGPU")
+    monkeypatch.setattr(os, "environ", dict(os.environ))
+    monkeypatch.setattr(providers.sys, "platform", "linux")
+    monkeypatch.setattr(providers, "vulkan_devices", listed)
+    monkeypatch.setattr(webgpu, "release", lambda: WEBGPU)
+    return webgpu
+
+
+def test_webgpu_prefers_a_discrete_card_and_hides_the_software(webgpu_beside_software):
+    webgpu_beside_software._count = lambda: 2
+    found = [(a.hardware, a.product, a.software) for a in webgpu_beside_software.adapters()]
+    assert found == [("WebGPU", "H", False), ("WebGPU.1", "Xe", False)]
+
+
+def test_webgpu_names_no_adapter_if_it_passed_one_over(webgpu_beside_software):
+    webgpu_beside_software._count = lambda: 1
+    with pytest.raises(CellFailure, match="accepts 1 of"):
+        webgpu_beside_software.adapters()
+
+
+# From here on the drivers are real, though they compute on the CPU.
+
+
+@pytest.fixture
+def drivers():
+    if not (folder := os.environ.get("INFERPACE_TEST_DRIVERS")):
+        pytest.skip("needs software GPU drivers and plug-ins, which `make test-devices` installs")
+    return Path(folder)
+
+
+@pytest.fixture
+def lavapipe(drivers, monkeypatch):
+    (manifest,) = drivers.glob("vulkan/share/vulkan/icd.d/lvp*.json")
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(drivers / "vulkan/lib"))
+    monkeypatch.setenv("VK_DRIVER_FILES", str(manifest))
+    return manifest
+
+
+@pytest.fixture
+def pocl(drivers, monkeypatch):
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(drivers / "opencl/lib"))
+    monkeypatch.setenv("OCL_ICD_VENDORS", str(drivers / "opencl/etc/OpenCL/vendors"))
+    monkeypatch.setenv("OPENCV_OPENCL_DEVICE", ":CPU:")
+
+
+@pytest.mark.parametrize("release", ["1.30.0", ort.__version__])
+def test_webgpu_runs_a_whole_graph(work, lavapipe, release):
+    side = (f"onnxruntime=={release}", WEBGPU)
+    found = offer("onnxruntime", *side)
+    assert found.software == ["WebGPU"] and "llvmpipe" in found.devices["WebGPU"]
+    work.single(graphs.residual(2), top="requests = 3")
+    outcome = measured(work, "onnxruntime", "webgpu", *side, only=None)
+    effective = outcome.to_json("here")["effective"]
+    assert outcome.is_right and {"latency", "throughput_async", "memory"} <= outcome.figures.keys()
+    assert (effective["cpu_share"], effective["labels"]) == (0, ["software"])
+    assert effective["adapter"] == found.devices["WebGPU"]
+    assert effective["settings"]["plug-in"] == WEBGPU
+    assert effective["async"]["requests"] == 1 and "1 request at a time" in outcome.notes[-1]
+
+
+def test_a_fallback_stands_in_the_row_with_its_share(work, lavapipe):
+    work.single(with_determinant())
+    done = work.cli(
+        *("run", "--with", WEBGPU, "-d", "WebGPU", "--only", "latency,drift", "--quick"),
+        *("--json", "run.json"),
+    )
+    (cell,) = work.json("run.json")["cells"]
+    assert (done.returncode, cell["status"]) == (0, "ok")
+    assert cell["effective"]["cpu_share"] == pytest.approx(1 / 3)
+    (row,) = (line for line in done.stdout.splitlines() if "onnxruntime WebGPU" in line)
+    assert "(software, 33% on CPU)" in row and row.rstrip().endswith("ok")
+
+
+def test_a_graph_wholly_on_the_cpu_has_no_figures(work, lavapipe):
+    work.single(with_determinant(alone=True))
+    outcome = measured(work, "onnxruntime", "WebGPU", WEBGPU)
+    assert (outcome.status, outcome.figures) == (Status.UNAVAILABLE, {})
+    assert "no node" in outcome.reason
+
+
+@pytest.mark.parametrize("hide", ["LD_LIBRARY_PATH", "VK_DRIVER_FILES"])
+def test_webgpu_without_vulkan_is_unavailable(work, lavapipe, monkeypatch, hide):
+    for variable in (hide, "VK_DRIVER_FILES"):
+        monkeypatch.setenv(variable, str(work.root / "nothing"))
+    assert "Vulkan" in offer("onnxruntime", WEBGPU).missing["WebGPU"]
+    work.single(graphs.dense())
+    run = work.run(devices=["WebGPU"], runtimes=[WEBGPU])
+    assert [o.status for o in run.outcomes] == [Status.UNAVAILABLE]
+    assert run.exit is Exit.NO_ANSWER
+
+
+def test_webgpu_adapters_go_by_index(work, lavapipe, monkeypatch):
+    manifest = json.loads(lavapipe.read_text())
+    manifest["ICD"]["library_path"] = shutil.copy(
+        manifest["ICD"]["library_path"], f"{work.root}/b.so"
+    )
+    second = work.write("second.json", json.dumps(manifest))
+    monkeypatch.setenv("VK_DRIVER_FILES", f"{lavapipe}:{second}")
+    work.single(graphs.dense())
+    run = work.run(devices=["WebGPU.0", "WebGPU.1", "WebGPU.2", "WebGPU-f16"], runtimes=[WEBGPU])
+    assert [o.status for o in run.outcomes] == [Status.OK] * 2 + [Status.UNAVAILABLE] * 2
+    assert run.outcomes[1].trial.effective.settings["provider.adapterIndex"] == "1"
+
+
+def test_a_provider_s_options_neither_choose_the_device_nor_blame_the_model(work, lavapipe):
+    work.single(graphs.dense(), top="options.onnxruntime.provider.adapterIndex = 0")
+    with pytest.raises(InputError, match=r"as in WebGPU\.1"):
+        measured(work, "onnxruntime", "WebGPU", WEBGPU)
+    work.single(graphs.dense(), top="options.onnxruntime.provider.preferredLayout = 'sideways'")
+    outcome = measured(work, "onnxruntime", "WebGPU", WEBGPU)
+    assert outcome.status is Status.UNAVAILABLE and "sideways" in outcome.reason
+    work.single(graphs.unknown_operator())
+    assert measured(work, "onnxruntime", "WebGPU", WEBGPU).status is Status.UNSUPPORTED
+
+
+def test_one_process_at_a_time_holds_a_device(work, lavapipe, monkeypatch):
+    holders, crowds, ask = [], [], Worker.ask
+
+    def asking(worker, command, *arguments, **options):
+        if command == "load" and arguments[0]["device"] == "WebGPU":
+            holders.append(worker._process)
+            crowds.append(sum(process.poll() is None for process in holders))
+        return ask(worker, command, *arguments, **options)
+
+    monkeypatch.setattr(Worker, "ask", asking)
+    work.single(graphs.dense(batch="n"), keys="batch = [3]")
+    result = work.compare(
+        base=["onnxruntime==1.30.0", WEBGPU], head=[WEBGPU], devices=["WebGPU", "CPU"]
+    )
+    assert result.exit is Exit.OK
+    assert len(crowds) >= 6, "each side is run, and twice more for its batch"
+    assert set(crowds) == {1}
+
+
+def test_an_operator_case_lists_its_kernels_on_webgpu(work, lavapipe):
+    work.write("m.onnx", with_determinant())
+    write_series(work.root / "inputs.npz", [{"x": graphs.weights(8, 3, 3)}])
+    python = Runtimes().with_side([WEBGPU]).interpreter("onnxruntime", print)
+    with Worker(python, "onnxruntime", 120) as worker:
+        worker.ask("load", asdict(Job("WebGPU", "m.onnx", {}, {"y": 1}, 1, 1, {})), "inputs.npz")
+        assert {"Relu", "Det"} <= set(worker.ask("kernels"))
+        assert worker.ask("profile", 0.01) is None, "it would time only the queueing"
+        assert len(worker.ask("time_calls", 0, 3)) == 3
+
+
+def test_the_openvino_plug_in_runs_on_intel_s_cpus_alone(work, drivers):
+    work.single(graphs.residual(2))
+    outcome = measured(work, "onnxruntime", "OpenVINO", "onnxruntime-ep-openvino==1.8.1")
+    if "intel" not in cpu_name().lower():
+        assert outcome.status is Status.UNAVAILABLE and "only Intel's CPUs" in outcome.reason
+        pytest.skip(f"the OpenVINO plug-in loaded, but offers no device on this {cpu_name()}")
+    assert outcome.is_right and outcome.trial.effective.cpu_share == 0
+
+
+@pytest.mark.parametrize(("release", "share"), [("1.24.1", 1 / 3), ("1.22.0", 1 / 2)])
+def test_the_built_in_openvino_provider_runs_in_fp32(work, drivers, release, share):
+    """The older release shows only the nodes after the provider has fused its own into one."""
+    side = f"onnxruntime-openvino=={release}"
+    work.single(graphs.residual(2))
+    whole = measured(work, "onnxruntime", "OpenVINO", side)
+    assert whole.is_right and not whole.labels and "throughput_async" in whole.figures
+    work.single(with_determinant())
+    partly = measured(work, "onnxruntime", "OpenVINO", side)
+    assert partly.is_right and partly.trial.effective.cpu_share == pytest.approx(share)
+
+
+def test_opencl_runs_and_its_f16_is_shown_to_be_emulated(work, pocl):
+    found = offer("opencv", OPENCV4)
+    assert "OpenCL" in found.software
+    work.single(graphs.residual(1))
+    full, half = (measured(work, "opencv", name, OPENCV4) for name in ("OpenCL", "OpenCL-f16"))
+    assert full.is_right and full.labels == ["software"] and "throughput_async" in full.figures
+    assert full.trial.effective.adapter == found.devices["OpenCL"]
+    same_bits = half.figures["drift_max_abs"] == full.figures["drift_max_abs"]
+    assert half.is_right
+    assert ("emulated" in half.labels) == same_bits == ("OpenCL-f16" not in found.devices)
+
+
+def test_an_opencv_that_ignores_the_target_does_not_offer_it(work, pocl):
+    assert "ignores targets" in offer("opencv").missing["OpenCL"]
+    work.single(graphs.residual(1))
+    assert measured(work, "opencv", "OpenCL").status is Status.UNAVAILABLE
