@@ -60,7 +60,7 @@ class History:
                 for name, base in _BASES.items()
             }
             started = datetime.fromtimestamp(START + 3600 * number, UTC)
-            run = {
+            run: dict[str, Any] = {
                 "id": f"{started:%Y%m%dT%H%M%SZ}-{place:06x}",
                 "started": started.isoformat(),
                 "machine": {"machine": machine},

@@ -1,4 +1,4 @@
-"""How long the report takes to build and to open on a long history: `python -m scripts.report_scale`.
+"""How long a long history's report takes to build and open: `python -m scripts.report_scale`.
 
 A runtime upgrade halfway slows a third of the cells, so that there are steps to find.
 """

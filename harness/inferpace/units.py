@@ -1,4 +1,4 @@
-"""Figures as people read them."""
+"""Figures and text as people read them."""
 
 import math
 
@@ -46,3 +46,8 @@ def error(value: float) -> str:
 def digits(value: float) -> str:
     """Three significant digits, or all those before the point."""
     return f"{value:.0f}" if value >= 99.95 else f"{value:#.3g}"
+
+
+def printable(words: str) -> str:
+    """Without control characters, which XML cannot hold and a terminal would obey."""
+    return "".join(filter(str.isprintable, words))

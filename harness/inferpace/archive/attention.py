@@ -97,8 +97,8 @@ class _Inquiry:
         return listed and cell.model in suite.models
 
     def _concern(self, kind: Kind, what: str, before: int | None, after: int | None) -> Concern:
-        ends = (None if place is None else self._commits[place] for place in (before, after))
-        return Concern(kind, self._machine, self._cell, what, *ends)
+        first, last = (None if place is None else self._commits[place] for place in (before, after))
+        return Concern(kind, self._machine, self._cell, what, first, last)
 
     def _lasting_fault(self, series: Series) -> Concern | None:
         broken = series.metrics.get(BROKEN.name)

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from inferpace.cli import options
-from inferpace.cli.performing import gate, perform, request_from
+from inferpace.cli.performing import gate, needing_extra, perform, request_from
 from inferpace.errors import Exit, InputError
 
 app = typer.Typer(
@@ -238,6 +238,84 @@ def report(
 
     writing = partial(workflow.report, Project.find(suite), out, with_asv=not no_asv)
     perform(writing, partial(report_view.show, port=port if serve else None), json)
+
+
+@app.command()
+def sweep(
+    models: options.Models = None,
+    hosts: Annotated[
+        str | None, typer.Option(metavar="A,B", help="Measure on these hosts, over SSH.")
+    ] = None,
+    slurm: Annotated[
+        str | None,
+        typer.Option(metavar="A,B", help="Measure on Slurm's nodes with these features."),
+    ] = None,
+    tune: Annotated[
+        bool,
+        typer.Option("--tune", help="Let each of those machines try its devices and settings."),
+    ] = False,
+    thread_counts: Annotated[
+        str | None,
+        typer.Option("--threads", metavar="LIST", help="The thread counts to try: 1,4,8."),
+    ] = None,
+    batch: Annotated[
+        str | None, typer.Option(metavar="LIST", help="The batch sizes to try.")
+    ] = None,
+    requests: options.Requests = None,
+    max_latency: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Recommend nothing slower than this: 20ms.")
+    ] = None,
+    ssh_config: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="In place of ~/.ssh/config.")
+    ] = None,
+    remote_python: Annotated[
+        str | None,
+        typer.Option(metavar="PATH", help="The hosts' Python, if it is not on their PATH."),
+    ] = None,
+    host_timeout: Annotated[
+        float,
+        typer.Option(metavar="SECONDS", min=2, max=1e6, help="When a silent host counts as lost."),
+    ] = 30,
+    suite: options.Suite = None,
+    backends: options.Backends = None,
+    devices: options.Devices = None,
+    shape: options.Shape = None,
+    inputs: options.Inputs = None,
+    timeout: options.Timeout = None,
+    only: options.Only = None,
+    runtimes: options.With = None,
+    quick: options.Quick = False,
+    machine: options.Machine = None,
+    json: options.Json = None,
+) -> None:
+    """Find the best device and settings on this machine, or set machines against each other."""
+    from inferpace.cli import run_view, sweep_view
+    from inferpace.workflows.tuning import Grid, sweep_here
+
+    request, grid = request_from(locals()), Grid.parse(thread_counts, batch, requests, max_latency)
+    if hosts is None and slurm is None:
+        perform(partial(sweep_here, request, grid), run_view.show, json)
+    with needing_extra("sweep"):
+        from inferpace.workflows.fleet import Fleet, sweep_fleet
+
+    fleet = Fleet(hosts, slurm, ssh_config, remote_python, host_timeout, tune)
+    perform(partial(sweep_fleet, request, fleet, grid), sweep_view.show_fleet, json)
+
+
+@app.command()
+def merge(
+    places: Annotated[
+        list[Path], typer.Argument(metavar="DIR...", help="Results folders from other machines.")
+    ],
+    suite: options.Suite = None,
+    json: options.Json = None,
+) -> None:
+    """Take in records that were made elsewhere."""
+    from inferpace.cli import sweep_view
+    from inferpace.suite.project import Project
+    from inferpace.workflows import merge as workflow
+
+    perform(partial(workflow.merge, Project.find(suite), places), sweep_view.show_merged, json)
 
 
 @app.command("devices")

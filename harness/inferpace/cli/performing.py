@@ -1,14 +1,15 @@
 """What every command does around its workflow: show progress, print, write files and exit."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeVar
 
 import typer
 
-from inferpace.errors import Exit
+from inferpace.errors import Exit, InputError
 from inferpace.files import require_writable
 from inferpace.workflows.progress import Progress
 
@@ -70,6 +71,17 @@ def gate(
 
     reports = (markdown, to_markdown), (junit, to_junit), (html, to_html)
     perform(workflow, comparison_view.show, json_file, *reports)
+
+
+@contextmanager
+def needing_extra(extra: str) -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"This needs {error.name}. Install inferpace again with its extra, as in "
+            f"`pip install 'path/to/inferpace[{extra}]'`."
+        ) from None
 
 
 def _to_json(result: Result) -> str:

@@ -1,6 +1,5 @@
 """The table of `inferpace run`."""
 
-import math
 import os
 from collections.abc import Callable, Iterable
 from itertools import groupby
@@ -9,6 +8,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from inferpace import metrics, units
+from inferpace.cli.settings_view import show_recommendations, show_settings
 from inferpace.cli.terminal import console, say, say_remarks, table
 from inferpace.errors import Status
 from inferpace.estimates import Estimate
@@ -60,11 +60,14 @@ def show(run: Run) -> None:
     remarks = [(o.cell, f"{o.status}: {o.reason}") for o in outcomes if o.reason]
     remarks += [(o.cell, f"note: {note}") for o in outcomes for note in o.notes]
     say_remarks(remarks, [outcome.cell for outcome in outcomes])
+    settings = [outcome.stored() for outcome in run.settings]
+    show_settings(settings)
     for gap in run.unanswered:
         say(f"No answer: {gap}.", "yellow")
     say(_versions(outcomes), "dim")
     kept = f"in the history of {run.commit[:8]}" if run.commit else f"no history: {run.kept_out}"
     say(f"Saved to {os.path.relpath(run.record)} ({kept})", "dim")
+    show_recommendations(settings)
 
 
 def _where(mark: str, outcome: Outcome) -> Text | Table:
@@ -83,8 +86,7 @@ def _styled(status: Status) -> Text:
 def _spread(estimate: Estimate) -> str:
     if estimate.low is None or estimate.high is None:
         return ""
-    reach = max(estimate.value - estimate.low, estimate.high - estimate.value) / estimate.value
-    return f"±{math.ceil(100 * reach)}%".rjust(5)
+    return units.spread(estimate.value, estimate.low, estimate.high).rjust(5)
 
 
 def _versions(outcomes: Iterable[Outcome]) -> str:

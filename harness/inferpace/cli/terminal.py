@@ -10,6 +10,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from inferpace.cells import Cell
+from inferpace.units import printable
 from inferpace.workflows.progress import Progress
 
 WIDTH = 100
@@ -34,7 +35,8 @@ def table(left: Iterable[str], right: Iterable[str] = (), last: Iterable[str] = 
 
 def say(text: str, style: str = "") -> None:
     """One line, left for the terminal to wrap so that it can be copied and searched whole."""
-    console().print(Text(text, style), soft_wrap=True)
+    lines = map(printable, text.split("\n"))  # A host's or a runtime's words must not steer it.
+    console().print(Text("\n".join(lines), style), soft_wrap=True)
 
 
 def say_remarks(remarks: Iterable[tuple[Cell, str]], cells: Sequence[Cell]) -> None:

@@ -74,7 +74,7 @@ def history_chart(
 def _history(metric: Metric, series: Series, number: int) -> list[Chart]:
     points: Points = series.metrics[metric.name]
     scale, unit = _SCALES.get(metric.unit, (1, ""))
-    look = _look(number) | {"legendgroup": str(number), "meta": {"machine": series.machine}}
+    look: Chart = _look(number) | {"legendgroup": str(number), "meta": {"machine": series.machine}}
     main = look | {
         "name": _text(series.source),
         "x": _packed(points.places),
@@ -216,7 +216,7 @@ def _load(lines: Sequence[Line], settings: Sequence[Line]) -> Chart:
 
 
 def _phases(lines: Sequence[Line]) -> Chart:
-    traces = []
+    traces: list[Chart] = []
     for line in lines:
         whole, compiled = line.value(metrics.FIRST_RESULT.name), line.value(metrics.COMPILE.name)
         if not (whole and compiled):

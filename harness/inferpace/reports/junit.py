@@ -2,9 +2,9 @@
 
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from inferpace.reports.plain import printable
 from inferpace.results.comparison import Comparison
 from inferpace.results.pairing import Finding
+from inferpace.units import printable
 
 
 def to_junit(comparison: Comparison) -> str:

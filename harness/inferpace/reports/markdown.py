@@ -5,8 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from inferpace.archive.attention import Concern
 from inferpace.reports.columns import LEGEND, figures
-from inferpace.reports.plain import ALL_WELL, printable
+from inferpace.reports.plain import ALL_WELL
 from inferpace.results.comparison import Comparison
+from inferpace.units import printable
 
 
 def to_markdown(comparison: Comparison) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from inferpace.archive.attention import Concern
+from inferpace.units import printable
 
 ALL_WELL = "Nothing needs attention."
 
@@ -24,8 +25,3 @@ def concerns_as_text(concerns: Sequence[Concern], damaged: Mapping[str, str]) ->
     ]
     entries += [printable(f"damaged: {path}: {why}") for path, why in damaged.items()]
     return "\n\n".join(entries or [ALL_WELL]) + "\n"
-
-
-def printable(words: str) -> str:
-    """Without control characters, which XML cannot hold and a terminal would obey."""
-    return "".join(filter(str.isprintable, words))

@@ -10,7 +10,7 @@ from inferpace.cells import Cell, Device
 from inferpace.drift.findings import TASK, Fault
 from inferpace.errors import Status
 from inferpace.estimates import Estimate, estimate, tails
-from inferpace.metrics import METRICS
+from inferpace.metrics import METRICS, Metric
 from inferpace.results.stored import StoredCell
 from inferpace.suite.checks import KnownIssue
 from inferpace.workers.trial import Trial
@@ -84,7 +84,12 @@ class Outcome:
             "effective": self._effective(),
             "metrics": {name: self._figure(name) for name in self.figures},
             "drift": drift
-            and {"fault": drift.fault, "precision": drift.precision, "tolerance_used": drift.used},
+            and {
+                "fault": drift.fault,
+                "precision": drift.precision,
+                "tolerance_used": drift.used,
+                "unchecked": drift.unchecked,
+            },
             "execution": execution(trial),
             "options": trial.entry and trial.entry.job.options,
             "shapes": trial.entry and trial.entry.job.shapes,
@@ -93,6 +98,10 @@ class Outcome:
             "setting": trial.setting and asdict(trial.setting),
             "recommended": self.recommended,
         }
+
+    def an_item(self, metric: Metric) -> float:
+        """The figure, shared among the items of a batch."""
+        return self.figures[metric.name].value / self.trial.batch
 
     def stored(self, machine: str = "") -> StoredCell:
         return StoredCell.of(self.to_json(machine))

@@ -2,7 +2,7 @@
 
 import json
 import secrets
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict
 from datetime import UTC, datetime
 from importlib import metadata
@@ -37,14 +37,21 @@ class Record:
         self, outcomes: Iterable[Outcome], commit: Callable[[Cell], str | None]
     ) -> None:
         """`commit` gives the one in whose history a cell stands, if any."""
+        name = self._machine.name
         self.append(
-            o.to_json(self._machine.name) | {"commit": commit(o.cell), "processes": raw_readings(o)}
-            for o in outcomes
+            [
+                o.to_json(name) | {"commit": commit(o.cell), "processes": raw_readings(o)}
+                for o in outcomes
+            ]
         )
 
-    def append(self, cells: Iterable[Mapping[str, Any]]) -> None:
+    def append(self, cells: Sequence[Mapping[str, Any]]) -> bytes:
+        """Returns what was written."""
+        start = {"format": FORMAT, "run": self._run, "together": len(cells)}
+        lines = encoded({**start, **cell} for cell in cells)
         self._machine.claim(self._results)
-        append_whole(self.path, encoded({"format": FORMAT, "run": self._run, **c} for c in cells))
+        append_whole(self.path, lines)
+        return lines
 
 
 def new_id(started: datetime) -> str:

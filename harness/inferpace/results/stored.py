@@ -48,6 +48,7 @@ class WhatRan(Struct, gc=False):
 
 class Judgement(Struct, gc=False):
     fault: str | None = None
+    unchecked: tuple[str, ...] = ()
 
 
 class Reference(Struct, gc=False):
@@ -137,6 +138,8 @@ class StoredRun(Struct, gc=False):
     files: dict[str, str] = {}
     """For the models that were named as files, those files."""
     sweep: str | None = None
+    target: str | None = None
+    """The host or feature, as a sweep was told it."""
 
 
 class StoredSide(Struct, gc=False):
@@ -156,6 +159,8 @@ class _Process(Struct):
 class Line(StoredCell, kw_only=True, gc=False):
     format: Literal[1]
     run: StoredRun
+    together: int = 1
+    """How many lines were written at once with this one."""
     commit: Hash | None = None
     sides: Sides | None = None
     processes: Raw = Raw()

@@ -106,6 +106,7 @@ class Suite(Table):
     results: str = "results"
     search: Annotated[list[str], Listed] = []
     options: Options = {}
+    interpreters: dict[BackendName, str] = {}
     operators: Annotated[list[str], Listed] = []
     known: Annotated[list[KnownIssue], Listed] = []
     models: dict[Annotated[str, checked(_model_name)], Model] = {}

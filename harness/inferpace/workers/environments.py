@@ -10,7 +10,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib import metadata
 from pathlib import Path
 
@@ -29,21 +29,33 @@ _PILLOW = f"pillow=={metadata.version('pillow')}"
 
 
 def interpreter_for(lines: list[Line], announce: Callable[[str], object]) -> Interpreter:
-    if all(map(_is_installed, lines)):
+    if all(map(is_installed, lines)):
         return Interpreter()
-    folder = cache_folder() / "environments" / _key(lines)
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    python, ready = folder / "bin" / "python", folder / "ready"
-    with FileLock(folder.with_suffix(".lock")):
-        if not (ready.exists() and python.exists()):
-            announce(f"Installing {_named(lines)}")
-            try:
-                _build(folder, lines)
-                ready.touch()
-            finally:
-                if not ready.exists():
-                    shutil.rmtree(folder, ignore_errors=True)
-    return Interpreter(str(python), isolated=True)
+
+    def build(folder: Path) -> None:
+        announce(f"Installing {_named(lines)}")
+        python = folder / "bin" / "python"
+        _run(lines, "venv", "--no-project", "--python", sys.executable, folder)
+        lock = _resolve(lines, folder, ["--python", python])
+        _run(lines, "pip", "sync", "--python", python, "--compile-bytecode", lock)
+
+    ours = [sys.implementation.cache_tag, sysconfig.get_platform()]
+    folder = _kept(_key(lines, ours), "bin/python", build)
+    return Interpreter(str(folder / "bin" / "python"), isolated=True)
+
+
+def packages_folder(lines: Sequence[Line], platform: Sequence[str]) -> Path:
+    """With `lock.txt` and `packages/`, for the Python and platform in these options of uv."""
+
+    def build(folder: Path) -> None:
+        folder.mkdir()
+        target = ["--python", sys.executable, *platform]
+        # Where a release is left open, uv keeps to these if they fit.
+        ours = "\n".join(f"{dist.name}=={dist.version}" for dist in metadata.distributions())
+        lock = _resolve(lines, folder, target, preferred=ours)
+        _run(lines, "pip", "sync", *target, "--target", folder / "packages", lock)
+
+    return _kept(_key(lines, platform), "packages", build)
 
 
 def releases_between(
@@ -83,7 +95,7 @@ def _uv(*arguments: str | Path, stdin: str = "") -> subprocess.CompletedProcess[
     )
 
 
-def _is_installed(line: Line) -> bool:
+def is_installed(line: Line) -> bool:
     wanted = line.requirement
     if wanted is None or wanted.url or wanted.extras:
         return False
@@ -93,38 +105,55 @@ def _is_installed(line: Line) -> bool:
         return False
 
 
-def _key(lines: list[Line]) -> str:
+def _key(lines: Sequence[Line], platform: Sequence[str]) -> str:
     contents = [
         f"{line.package} {sha256(line.wheel)}" if line.wheel else line.text for line in lines
     ]
-    identity = [sys.implementation.cache_tag, sysconfig.get_platform(), _PILLOW, *sorted(contents)]
+    identity = [*platform, _PILLOW, *sorted(contents)]
     return hashlib.sha256("\n".join(identity).encode()).hexdigest()[:16]
 
 
-def _build(folder: Path, lines: list[Line]) -> None:
-    shutil.rmtree(folder, ignore_errors=True)
-    python, wanted, lock = folder / "bin" / "python", folder / "wanted.txt", folder / "lock.txt"
+def _kept(key: str, proof: str, build: Callable[[Path], None]) -> Path:
+    """The folder that `build` makes, once. `proof` is a path in it that may go missing."""
+    folder = cache_folder() / "environments" / key
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    ready = folder / "ready"
+    with FileLock(folder.with_suffix(".lock")):
+        if not (ready.exists() and (folder / proof).exists()):
+            shutil.rmtree(folder, ignore_errors=True)
+            try:
+                build(folder)
+                ready.touch()
+            finally:
+                if not ready.exists():
+                    shutil.rmtree(folder, ignore_errors=True)
+    return folder
 
-    def uv(*arguments: str | Path) -> None:
-        if (done := _uv(*arguments)).returncode:
-            raise InputError(
-                f"Cannot install {_named(lines)} for Python {sysconfig.get_python_version()}. "
-                f"Choose releases that exist and agree.\n{done.stderr.strip()}"
-            )
 
-    def resolve(*more: str) -> None:
-        wanted.write_text("\n".join([*(line.text for line in lines), *more]), encoding="utf-8")
-        lock.unlink(missing_ok=True)
-        uv(
-            *("pip", "compile", "--python", python, "--only-binary=:all:", "--no-annotate"),
-            *("--no-header", "--emit-index-url", "--emit-find-links", wanted, "-o", lock),
+def _resolve(
+    lines: Sequence[Line], folder: Path, target: Sequence[str | Path], preferred: str = ""
+) -> Path:
+    wanted, lock = folder / "wanted.txt", folder / "lock.txt"
+    for numpy in ("numpy", "numpy<2"):
+        texts = [*(line.text for line in lines), numpy, _PILLOW]
+        wanted.write_text("\n".join(texts), encoding="utf-8")
+        lock.write_text(preferred, encoding="utf-8")
+        _run(
+            lines,
+            *("pip", "compile", *target, "--only-binary=:all:", "--no-annotate", "--no-header"),
+            *("--emit-index-url", "--emit-find-links", wanted, "-o", lock),
         )
+        if not _needs_numpy1(lock):
+            break
+    return lock
 
-    uv("venv", "--no-project", "--python", sys.executable, folder)
-    resolve("numpy", _PILLOW)
-    if _needs_numpy1(lock):
-        resolve("numpy<2", _PILLOW)
-    uv("pip", "sync", "--python", python, "--compile-bytecode", lock)
+
+def _run(lines: Sequence[Line], *arguments: str | Path) -> None:
+    if (done := _uv(*arguments)).returncode:
+        raise InputError(
+            f"Cannot install {_named(lines)}. Choose releases that exist for that Python and "
+            f"agree.\n{done.stderr.strip()}"
+        )
 
 
 def _needs_numpy1(lock: Path) -> bool:
@@ -136,5 +165,5 @@ def _needs_numpy1(lock: Path) -> bool:
     )
 
 
-def _named(lines: list[Line]) -> str:
+def _named(lines: Sequence[Line]) -> str:
     return ", ".join(line.text for line in lines if line.requirement)

@@ -1,5 +1,6 @@
 """A cell that is ready to be measured, and the readings that pile up for it."""
 
+import math
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -77,6 +78,10 @@ class Trial:
         job = replace(self.entry.job, threads=setting.threads, requests=setting.requests)
         return Trial(self.cell, replace(self.entry, job=job, peers=()), setting=setting)
 
+    @property
+    def batch(self) -> int:
+        return self.setting.batch if self.setting else 1
+
     def known_issues(self) -> list[KnownIssue]:
         issues, version = self.entry.known if self.entry else (), self.version
         return [issue for issue in issues if version and issue.holds(self.cell, version)]
@@ -85,12 +90,12 @@ class Trial:
         return [readings.values[metric] for readings in self.rounds if metric in readings.values]
 
     def log_ratios(self, other: "Trial", metric: str) -> list[float]:
-        """This ÷ other for each round: from the turns that they took, else from their values."""
+        """This ÷ other for one item in each round: from their turns, else from their values."""
         ratios = []
         for ours, theirs in zip(self.rounds, other.rounds, strict=True):
             if ours.values.get(metric) and theirs.values.get(metric):
                 a, b = ours.turns.get(metric, []), theirs.turns.get(metric, [])
                 if not a or len(a) != len(b):
                     a, b = [ours.values[metric]], [theirs.values[metric]]
-                ratios.append(log_ratio(a, b))
+                ratios.append(log_ratio(a, b) - math.log(self.batch / other.batch))
         return ratios

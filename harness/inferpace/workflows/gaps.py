@@ -1,12 +1,15 @@
 """What a call asked and did not get to know."""
 
 from collections.abc import Collection, Iterable, Sequence
+from itertools import product
 
+from inferpace import units
 from inferpace.drift.findings import Fault
 from inferpace.errors import Status
 from inferpace.metrics import BROKEN, Metric
 from inferpace.results.outcome import Outcome
 from inferpace.results.pairing import Pair
+from inferpace.results.stored import StoredCell
 from inferpace.workers.trial import Trial
 
 _AMPLE_PAIRS = 20
@@ -45,6 +48,40 @@ def unanswered(
         gaps += [f"{outcome.cell}: {reason}" for reason in unchecked]
     used = {outcome.cell.device for outcome in ran}
     return gaps + [f"nothing ran on {device}" for device in named_devices if device not in used]
+
+
+def unanswered_by_fleet(
+    cells: Sequence[StoredCell], named_devices: Iterable[str], judged: bool
+) -> list[str]:
+    """The same for several machines. A device need be on only one of them."""
+    ran = [cell for cell in cells if cell.ran and not cell.setting]
+    served = {(c.machine, c.model) for c in cells if c.ran or c.status is Status.KNOWN}
+    every = dict.fromkeys((cell.machine, cell.model) for cell in cells)
+    gaps = [
+        f"{model} ran on no backend of {name}"
+        for name, model in every
+        if (name, model) not in served
+    ]
+    unjudged = dict.fromkeys(cell.model for cell in ran if judged and not cell.drift)
+    gaps += [f"{model} has no baseline to judge its drift by" for model in unjudged]
+    for cell in ran:
+        unchecked = cell.drift.unchecked if cell.drift else ()
+        gaps += [f"{cell.cell} on {cell.machine}: {reason}" for reason in unchecked]
+    used = {cell.device for cell in ran}
+    return gaps + [f"nothing ran on {device}" for device in named_devices if device not in used]
+
+
+def unrecommended(
+    cells: Sequence[StoredCell], aims: Iterable[str], max_latency: float | None
+) -> list[str]:
+    """The aims for which one machine's sweep found no setting."""
+    bound = f" and within {units.duration(max_latency)}" if max_latency else ""
+    met = {(cell.model, aim) for cell in cells for aim in cell.recommended}
+    return [
+        f"{model} has no setting for {aim} that is within tolerance{bound}"
+        for model, aim in product(dict.fromkeys(cell.model for cell in cells if cell.ran), aims)
+        if (model, aim) not in met
+    ]
 
 
 def uncompared(

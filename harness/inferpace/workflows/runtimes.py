@@ -3,8 +3,8 @@
 import os
 import re
 import subprocess
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from importlib import metadata
 from pathlib import Path
 from typing import Self
@@ -32,11 +32,20 @@ class Runtimes:
     python: Interpreter = Interpreter()  # noqa: RUF009 - it is frozen
     named: frozenset[str] = frozenset()
     """The backends that the command line's side is about."""
+    own: Mapping[str, Interpreter] = field(default_factory=dict)
+    """The suite's interpreters, by backend or runtime. They win over `lines`."""
 
     @classmethod
     def of(cls, project: Project) -> Self:
         path = project.resolve(RUNTIMES_FILE)
-        return cls(read_requirements(path) if path.exists() else None)
+        own = {}
+        for backend, written in project.suite.interpreters.items():
+            if not (
+                python := project.root / os.path.expandvars(Path(written).expanduser())
+            ).is_file():
+                raise InputError(f"There is no {python}. Mend interpreters.{backend} in the suite.")
+            own[backend] = Interpreter(str(python), isolated=True)
+        return cls(read_requirements(path) if path.exists() else None, own=own)
 
     def with_side(self, side: Sequence[str]) -> "Runtimes":
         """Under an interpreter, or with requirements in place of those for the same packages."""
@@ -49,13 +58,23 @@ class Runtimes:
         old = installed_runtimes() if self.lines is None else self.lines
         kept = [line for line in old if (line.backend or line.package) not in replaced]
         named = frozenset(line.about for line in new if line.about)
-        return replace(self, lines=kept + new, named=named)
+        own = {name: one for name, one in self.own.items() if runtime_of(name) not in named}
+        return replace(self, lines=kept + new, named=named, own=own)
 
     def interpreter(self, backend: str, announce: Announce) -> Interpreter:
+        if python := self.own.get(backend) or self.own.get(runtime_of(backend)):
+            return python
         if self.lines is None:
             return self.python
-        if lines := lines_for(runtime_of(backend), self.lines):
-            return interpreter_for(lines, announce)
+        return interpreter_for(self.requirements(backend), announce)
+
+    def requirements(self, backend: str) -> list[Line]:
+        """What to install for it, here or on another machine."""
+        if self.python != Interpreter() or {backend, runtime_of(backend)} & self.own.keys():
+            raise unavailable("an interpreter cannot be sent to a host; name releases or wheels")
+        every = installed_runtimes() if self.lines is None else self.lines
+        if lines := lines_for(runtime_of(backend), every):
+            return lines
         raise unavailable(f"{RUNTIMES_FILE} names no release of {runtime_of(backend)}; add one")
 
 

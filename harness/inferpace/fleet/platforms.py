@@ -1,0 +1,60 @@
+"""The packages for another machine's Python and architecture, gathered here."""
+
+import hashlib
+from collections.abc import Sequence
+from importlib import metadata
+from pathlib import Path
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from inferpace.fleet.orders import Tree, files_under
+from inferpace.workers.environments import packages_folder
+from inferpace.workers.requirements import Line
+
+_NEEDED_HERE_ONLY = {"huggingface-hub", "jinja2", "plotly", "pooch"}
+_GLIBCS_OF_UV = [17, 28, *range(31, 41)]
+
+
+class Platform(Struct, frozen=True):
+    python: Annotated[str, Meta(pattern=r"^3\.\d\d\Z")]
+    system: Literal["linux", "darwin"]
+    arch: Annotated[str, Meta(pattern=r"^\w{1,16}\Z")]
+    glibc: Annotated[str, Meta(pattern=r"^(2\.\d{1,3})?\Z")]
+
+    @property
+    def options(self) -> list[str]:
+        arch = self.arch.replace("arm64", "aarch64")
+        if self.system == "darwin":
+            target = "apple-darwin"
+        elif self.glibc:
+            minor = max((n for n in _GLIBCS_OF_UV if n <= int(self.glibc[2:])), default=17)
+            target = f"manylinux_2_{minor}"
+        else:
+            target = "unknown-linux-musl"
+        return [f"--python-version={self.python}", f"--python-platform={arch}-{target}"]
+
+
+def harness_requirements() -> list[Line]:
+    lines = [Line.parse(text, Path()) for text in metadata.requires("inferpace") or ()]
+    return [
+        line
+        for line in lines
+        if "extra ==" not in line.text and line.package not in _NEEDED_HERE_ONLY
+    ]
+
+
+def harness_tree() -> Tree:
+    """This very harness, however it was installed."""
+    package = Path(__file__).parents[1]
+    files = {
+        f"inferpace/{n}": path for n, path in files_under(package).items() if n.endswith(".py")
+    }
+    (listed,) = (f for f in metadata.files("inferpace") or () if f.name == "METADATA")
+    return Tree.of(files | {listed.as_posix(): Path(listed.locate())})
+
+
+def packages_for(lines: Sequence[Line], platform: Platform) -> Tree:
+    folder = packages_folder(lines, platform.options)
+    key = hashlib.sha256((folder.name + (folder / "lock.txt").read_text()).encode()).hexdigest()
+    return Tree(key[:32], files_under(folder / "packages"))

@@ -1,0 +1,235 @@
+"""`inferpace sweep` on other machines."""
+
+import hashlib
+import json
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from inferpace import machine
+from inferpace.errors import CellFailure, Exit, InputError
+from inferpace.files import write_text
+from inferpace.fleet.orders import Bundle, Order
+from inferpace.fleet.platforms import harness_requirements
+from inferpace.fleet.slurm import Slurm, require_features
+from inferpace.fleet.ssh import HARNESS, Ssh
+from inferpace.results.identity import RECORDS, require_machine_name
+from inferpace.results.outcome import FORMAT
+from inferpace.results.records import new_id, record_files
+from inferpace.results.stored import Line, read_lines
+from inferpace.suite.project import Project
+from inferpace.workers.environments import is_installed
+from inferpace.workers.worker import Interpreter
+from inferpace.workflows.admission import Admission
+from inferpace.workflows.collecting import Collector, Terms
+from inferpace.workflows.freezing import freeze
+from inferpace.workflows.gaps import unanswered_by_fleet, unrecommended
+from inferpace.workflows.progress import Progress
+from inferpace.workflows.runtimes import installed_runtimes
+from inferpace.workflows.selecting import Request, select
+from inferpace.workflows.sides import Side
+from inferpace.workflows.tuning import Grid, aims_of
+
+
+@dataclass(frozen=True)
+class Fleet:
+    """The command line's options, as typed."""
+
+    hosts: str | None = None
+    slurm: str | None = None
+    ssh_config: Path | None = None
+    python: str | None = None
+    patience: float = 30
+    tune: bool = False
+    """Whether each machine sweeps, or only measures the suite's cells."""
+
+    @property
+    def targets(self) -> list[str]:
+        if self.hosts is not None and self.slurm is not None:
+            raise InputError("Give either --hosts or --slurm.")
+        if self.ssh_config and not self.ssh_config.is_file():
+            raise InputError(f"There is no file {self.ssh_config}. Check --ssh-config.")
+        names = [name.strip() for name in (self.hosts or self.slurm or "").split(",")]
+        for name in names:
+            require_machine_name(name)
+        return list(dict.fromkeys(names))
+
+
+@dataclass(frozen=True)
+class Swept:
+    lines: list[Line]
+    """By machine, in the order in which they were named."""
+    cells: list[dict[str, Any]]
+    """The same with all their keys."""
+    resumed: int
+    """How many of them an earlier attempt measured."""
+    failures: list[str]
+    unanswered: list[str]
+    commit: str | None
+    kept_out: str | None
+
+    @property
+    def exit(self) -> Exit:
+        faults = any(line.status.is_fault and not line.setting for line in self.lines)
+        return Exit.of(faults, bool(self.failures or self.unanswered))
+
+    def to_json(self) -> dict[str, object]:
+        return {
+            "format": FORMAT,
+            "commit": self.commit,
+            "cells": [cell for cell in self.cells if not cell.get("setting")],
+            "settings": [cell for cell in self.cells if cell.get("setting")],
+            "failures": self.failures,
+            "unanswered": self.unanswered,
+        }
+
+
+def sweep_fleet(request: Request, fleet: Fleet, grid: Grid, progress: Progress) -> Swept:
+    targets, aims = fleet.targets, aims_of(request) if fleet.tune else []
+    if request.machine:
+        raise InputError(
+            "A fleet's machines are named as in --hosts or --slurm. Leave out --machine."
+        )
+    if not fleet.tune:
+        if grid.batches or grid.max_latency or len(grid.threads) > 1:
+            raise InputError("To try settings on each machine of a fleet, add --tune.")
+        request = replace(request, threads=max(grid.threads, default=None))
+    if fleet.slurm:
+        require_features(targets)
+    selection = select(Project.find(request.suite), request)
+    results = selection.project.results
+    with tempfile.TemporaryDirectory() as scratch:
+        # Not held any longer: this machine may be one of the hosts.
+        with machine.exclusively(progress.announce):
+            side = Side.of("", selection, Path(scratch), progress.announce, judged=request.judged)
+            side = side.under(list(request.runtimes))
+            side = side.on(side.runtimes.named)
+            models, gaps = _available(side)
+            bundle = freeze(side, models)
+        carrier = _carrier(side, bundle, fleet, progress)
+        admission = Admission(selection, _unpinned(side, models) if request.judged else None)
+        options = _options(request, side, grid if fleet.tune else None)
+        pending = _Pending(
+            results, [bundle.identity, options, targets, admission.commit, carrier.runtimes]
+        )
+        about: dict[str, object] = {
+            "command": "sweep",
+            "sweep": pending.sweep,
+            "head": admission.head,
+        }
+        about |= {
+            "quick": request.quick,
+            "arguments": request.overrides(),
+            "files": selection.files,
+        }
+        backends = side.selection.backends
+        terms = Terms(results, models, backends, request.wanted(), fleet.tune, admission, about)
+        earlier = [line for line, _ in pending.lines()]
+
+        def on_news(news: str) -> None:
+            progress.announce(news)
+            done = (f"{c.target} {len(models) - len(c.missing)}/{len(models)}" for c in collectors)
+            progress.detail(", ".join(done))
+
+        collectors = [
+            Collector(target, terms, on_news, [one for one in earlier if one.run.target == target])
+            for target in targets
+        ]
+        if orders := [Order(c.target, options, c.missing, c) for c in collectors if c.missing]:
+            pending.begin()
+            carrier.carry_out(bundle, orders)
+    failures = [f"{one.target}: {why}" for one in collectors for why in _failures(one)]
+    kept = sorted(pending.lines(), key=lambda both: targets.index(str(both[0].run.target)))
+    if not failures:
+        pending.end()
+    lines = [line for line, _ in kept]
+    gaps += unanswered_by_fleet(lines, selection.devices if request.devices else [], request.judged)
+    for one in collectors:
+        lacking = unrecommended(one.lines, [aim.part for aim in aims], grid.max_latency)
+        gaps += [f"{one.target}: {gap}" for gap in lacking if not one.missing]
+    bulky = ("format", "run", "processes", "together")
+    cells = [{k: v for k, v in json.loads(text).items() if k not in bulky} for _, text in kept]
+    return Swept(lines, cells, len(earlier), failures, gaps, admission.commit, admission.kept_out)
+
+
+class _Pending:
+    """A sweep that has not finished. The same command on the same files takes it up again."""
+
+    def __init__(self, results: Path, identity: object) -> None:
+        key = hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:16]
+        self._results, self._folder = results, results / RECORDS / "unfinished"
+        found = sorted(self._folder.glob(f"{key}.*"))
+        self.sweep = found[-1].suffix[1:] if found else new_id(datetime.now(UTC))
+        self._marker = self._folder / f"{key}.{self.sweep}"
+
+    def lines(self) -> list[tuple[Line, bytes]]:
+        since = self.sweep.partition("-")[0]
+        files = (path for path in record_files(self._results) if path.name >= since)
+        every = (both for path in files for both in read_lines(path, lambda _: None))
+        return [(line, text) for line, text in every if line.run.sweep == self.sweep]
+
+    def begin(self) -> None:
+        write_text(self._marker, json.dumps({"format": FORMAT}) + "\n")
+
+    def end(self) -> None:
+        self._marker.unlink(missing_ok=True)
+
+
+def _available(side: Side) -> tuple[list[str], list[str]]:
+    """The models that can be sent, and why the others cannot."""
+    models, gaps = [], []
+    for model in side.selection.models:
+        try:
+            side.subjects.get(model)
+            models.append(model)
+        except CellFailure as failure:
+            gaps.append(f"{model} was sent nowhere: {failure.reason}")
+    return models, gaps
+
+
+def _unpinned(side: Side, models: Sequence[str]) -> str | None:
+    expected = {model: side.subjects.get(model).expectation for model in models}
+    return next((m for m, one in expected.items() if not (one and one.baseline.pinned)), None)
+
+
+def _carrier(side: Side, bundle: Bundle, fleet: Fleet, progress: Progress) -> Ssh | Slurm:
+    suite, runtimes = side.selection.project.suite, side.runtimes
+    peers = [parity.base for name in bundle.suite["models"] for parity in suite.models[name].parity]
+    needed = dict.fromkeys([*side.selection.backends, *peers])
+    try:
+        if fleet.slurm:
+            pythons = {name: runtimes.interpreter(name, progress.announce) for name in needed}
+            others = {name: one.path for name, one in pythons.items() if one != Interpreter()}
+            return Slurm(side.selection.project.root / ".asv" / "slurm", others, fleet.patience)
+        wanted = {name: runtimes.requirements(name) for name in needed}
+    except CellFailure as failure:
+        raise InputError(f"{failure.reason}.") from None
+    ours = installed_runtimes()
+    packages = {line.package for line in ours}
+    environments = {HARNESS: [*harness_requirements(), *ours]} | {
+        name: lines
+        for name, lines in wanted.items()
+        if not all(line.package in packages and is_installed(line) for line in lines)
+    }
+    return Ssh(environments, fleet.ssh_config, fleet.python, fleet.patience)
+
+
+def _options(request: Request, side: Side, grid: Grid | None) -> list[str]:
+    """The rest of the request is in the bundle's suite."""
+    options = ["sweep", *grid.arguments()] if grid else ["run"]
+    options += [f"--backend={name}" for name in side.selection.backends]
+    options += [f"--device={name}" for name in side.selection.devices if request.devices]
+    given = {"only": request.only, "requests": not grid and request.requests}
+    options += [f"--{name}={value}" for name, value in given.items() if value]
+    return options + ["--quick"] * request.quick
+
+
+def _failures(collector: Collector) -> list[str]:
+    if not (missing := collector.missing):
+        return collector.failures
+    words = f" ({collector.last_words})" if collector.last_words else ""
+    why = "; ".join(collector.failures) or "the command ended early"
+    return [f"{why}{words}; not measured: {', '.join(missing)}"]

@@ -1,0 +1,188 @@
+"""Sweeps over a real sshd and a real Slurm."""
+
+import json
+import os
+import signal
+import subprocess
+from collections import Counter
+
+import psutil
+import pytest
+
+import graphs
+from conftest import BIN
+from fleets import Cluster, Hosts, are_gone, end, running, until
+
+ODD = 'it\'s $(touch pwned) "m"'
+TOP = "backends = ['onnxruntime']\nthreads = 1\n"
+pytestmark = pytest.mark.xdist_group("fleet")
+
+
+@pytest.fixture(scope="module")
+def hosts(tmp_path_factory):
+    with running(Hosts, tmp_path_factory.mktemp("ssh")) as started:
+        yield started
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with running(Cluster, tmp_path_factory.mktemp("slurm")) as started:
+        yield started
+
+
+@pytest.fixture
+def two(work):
+    """A tracked repository with two models."""
+    work.write("a $(b).onnx", graphs.dense())
+    work.suite(
+        TOP + "".join(f"[models.{json.dumps(n)}]\npath = 'a $(b).onnx'\n" for n in (ODD, "z"))
+    )
+    work.track()
+    return work
+
+
+def start(work, *arguments, prefix=(), env=None):
+    return psutil.Popen(
+        [*prefix, BIN / "inferpace", "sweep", *arguments],
+        cwd=work.root,
+        env=os.environ | (env or {}),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+
+
+def finish(sweep):
+    output = sweep.communicate(timeout=240)[0]
+    print(output)
+    assert "Traceback" not in output
+    return sweep.returncode, output
+
+
+def wait_for(sweep, words):
+    assert any(words in line for line in iter(sweep.stdout.readline, ""))
+
+
+def over_ssh(work, hosts, names, *options):
+    return start(work, "--hosts", names, "--ssh-config", hosts.config, *options)
+
+
+def on_slurm(work, cluster, features, *options):
+    return start(work, "--slurm", features, *options, prefix=cluster.inside, env=cluster.env)
+
+
+def kept(work):
+    files = work.root.glob("results/records/*.jsonl")
+    return [json.loads(line) for file in files for line in file.read_text().splitlines()]
+
+
+def once_each(*machines):
+    return Counter((machine, model) for machine in machines for model in (ODD, "z"))
+
+
+def tally(work):
+    return Counter((line["machine"], line["model"]) for line in kept(work))
+
+
+def test_hosts_are_judged_by_one_pin_and_get_each_file_once(two, hosts):
+    two.write("a $(b).onnx", graphs.scaled(graphs.dense(), 1.01))
+    commit, odd_host = two.commit(), "a $(touch pwned) 'host'"
+    code, output = finish(over_ssh(two, hosts, odd_host, "--only=drift"))
+    assert (code, output.count("Sending models/")) == (1, 1)
+    assert {(line["status"], line["commit"]) for line in kept(two)} == {("drifted", commit)}
+    assert list(two.root.glob(f"results/{odd_host}/{commit[:8]}-*.json"))
+
+    two.write("a $(b).onnx", graphs.dense())
+    code, output = finish(over_ssh(two, hosts, "a,b", "--quick", "--json=out.json"))
+    assert code == 0
+    assert "speed-up against a" in output and "1.00×" in output
+    assert tally(two) == once_each(odd_host, "a", "b")
+    assert len({line["baseline"]["outputs_sha256"] for line in kept(two)}) == 1
+    assert [cell["machine"] for cell in two.json("out.json")["cells"]] == ["a", "a", "b", "b"]
+    assert 'data-of="b"' in (two.report().folder / "index.html").read_text()
+
+    code, output = finish(over_ssh(two, hosts, "a", "--only=drift", "z"))
+    assert (code, "Sending" in output, tally(two)["a", "z"]) == (0, False, 2)
+    assert not [*two.root.rglob("pwned"), *hosts.config.parent.glob("*/pwned")]
+
+
+def test_a_host_that_is_down_or_unknown_is_named(two, hosts):
+    code, output = finish(over_ssh(two, hosts, "down,stranger,a", "--only=drift"))
+    assert code == 3
+    assert "Failed: down: " in output
+    assert "Failed: stranger: its host key is unknown" in output
+    assert tally(two) == once_each("a")
+
+
+@pytest.mark.parametrize("mishap", ["dies", "freezes"])
+def test_a_host_that_is_lost_midway_is_made_up_for_later(two, hosts, mishap):
+    options = "a,b", "--only=latency", "--host-timeout=6"
+    sweep = over_ssh(two, hosts, *options)
+    wait_for(sweep, f"b: Finished {ODD}")
+    theirs = hosts.processes("b")
+    if mishap == "dies":
+        end(
+            process
+            for process in theirs
+            if process.name().startswith("sshd") or "-I" in process.cmdline()[:2]
+        )
+    else:
+        for process in theirs:
+            process.suspend()
+    code, output = finish(sweep)
+    for process in theirs if mishap == "freezes" else ():
+        process.resume()
+    assert code == 3
+    assert "Failed: b: " in output and "not measured: z" in output
+    until(lambda: are_gone(theirs), 30)
+    assert tally(two) == once_each("a", "b") - Counter([("b", "z")])
+    code, output = finish(over_ssh(two, hosts, *options))
+    assert (code, output.count("Measuring"), tally(two)) == (0, 1, once_each("a", "b"))
+
+
+def test_a_host_stops_when_the_sweep_is_killed(two, hosts):
+    sweep = over_ssh(two, hosts, "a")
+    wait_for(sweep, "a: Measuring")
+    theirs = hosts.processes("a")
+    sweep.kill()
+    sweep.communicate()
+    assert theirs and until(lambda: are_gone(theirs), 20)
+
+
+def test_a_host_runs_the_pinned_release_and_can_tune(work, hosts, old_python):
+    work.single(graphs.dense(), top=TOP)
+    work.write("runtimes.txt", "onnxruntime==1.18.0")
+    options = "--tune", "--quick", "--batch=1,2", "--only=drift,throughput"
+    code, output = finish(over_ssh(work, hosts, "a", *options))
+    assert (code, "m, for throughput: onnxruntime CPU" in output) == (0, True)
+    assert {line["effective"]["version"] for line in kept(work)} == {"1.18.0"}
+
+
+def test_slurm_runs_each_feature_and_splits_the_models_over_its_nodes(two, cluster):
+    code, _ = finish(on_slurm(two, cluster, "old,any", "--only=drift"))
+    assert (code, tally(two)) == (0, once_each("old", "any"))
+    jobs = cluster.ask("squeue", "-h", "--states=all", "-o%f %h").splitlines()
+    assert sorted(jobs) == ["any NO", "any NO", "old NO"]
+    assert "Did you mean 'new'" in finish(on_slurm(two, cluster, "neww"))[1]
+
+
+@pytest.mark.parametrize("mishap", ["killed", "requeued"])
+def test_a_slurm_job_that_is_killed_or_runs_twice(two, cluster, mishap):
+    options = "old,new", "--only=latency,throughput"
+    sweep = on_slurm(two, cluster, *options)
+    wait_for(sweep, f"new: Finished {ODD}")
+    job = cluster.ask("squeue", "-h", "-wn2", "-o%i").strip()
+    theirs = [
+        p for p in psutil.process_iter(["cmdline"]) if str(two.root) in " ".join(p.info["cmdline"])
+    ]
+    if mishap == "killed":
+        cluster.ask("scancel", "--full", f"--signal={signal.SIGKILL.value}", job)
+    else:
+        cluster.ask("scontrol", "requeue", job)
+    code, output = finish(sweep)
+    assert (code, f"Failed: new: job {job}" in output) == (3, True)
+    assert theirs and until(lambda: are_gone(theirs) and not cluster.ask("squeue", "-h"), 20)
+    assert max(tally(two).values()) == 1
+    missing = (once_each("old", "new") - tally(two)).total()
+    code, output = finish(on_slurm(two, cluster, *options))
+    assert (code, output.count("Measuring"), tally(two)) == (0, missing, once_each("old", "new"))

@@ -1,0 +1,199 @@
+"""The sweep of one machine, machines' identities, and records that come from elsewhere."""
+
+import json
+import shutil
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import graphs
+from conftest import Silence
+from inferpace.cells import Cell, Setting
+from inferpace.errors import Exit, InputError
+from inferpace.fleet.orders import Lost
+from inferpace.hardware import Hardware
+from inferpace.results.identity import Identity
+from inferpace.results.records import Record
+from inferpace.results.stored import read_lines
+from inferpace.suite.project import Project
+from inferpace.workflows.collecting import Collector, Terms
+from inferpace.workflows.merge import merge
+from inferpace.workflows.selecting import Request
+from inferpace.workflows.tuning import Grid, sweep_here
+
+TOP = "backends = ['onnxruntime']"
+
+
+def sweep(grid, **options):
+    return sweep_here(Request(quick=True, **options), grid, Silence())
+
+
+def best(run):
+    return {aim: one for one in run.settings for aim in one.recommended}
+
+
+def merged(*places):
+    return merge(Project.find(), places, Silence())
+
+
+def test_a_sweep_recommends_settings_with_the_runtimes_own_options(work):
+    work.single(graphs.dense(), top=TOP)
+    commit = work.track()
+    done = work.cli("sweep", "--threads=1,2", "--batch=1,32", "--requests=1", "--json=out.json")
+    assert done.returncode == 0
+    settings = work.json("out.json")["settings"]
+    chosen = {aim: cell for cell in settings for aim in cell["recommended"]}
+    assert len(settings) == 4 and {cell["status"] for cell in settings} == {"ok"}
+    assert chosen["throughput"]["shapes"] == {"x": [32, 32]}
+    assert len(chosen["latency"]["metrics"]["latency"]["samples"]) == 5
+    assert f"intra_op_num_threads={chosen['latency']['setting']['threads']}" in done.stdout
+    (record,) = work.root.glob("results/records/*.jsonl")
+    assert {(bool(line.setting), line.commit) for line, _ in read_lines(record, print)} == {
+        (False, commit),
+        (True, None),
+    }
+    assert "Best for throughput" in (work.report().folder / "index.html").read_text()
+
+
+def test_a_backend_that_drifts_is_never_recommended(work):
+    work.single(graphs.antialiased_resize(), top="backends = ['openvino', 'onnxruntime']")
+    run = sweep(Grid([1], [1], [1]), only="latency,drift")
+    assert run.exit is Exit.FAULT
+    assert {one.cell.backend for one in run.settings} == {"onnxruntime"}
+    assert best(run)["latency"].trial.setting == Setting(1)
+
+
+def test_a_batch_whose_items_leak_is_never_recommended(work):
+    work.single(graphs.leaky(), top=TOP, keys="batch = 1")
+    run = sweep(Grid([1], [1, 4], [1]), only="throughput,drift")
+    assert [(one.trial.batch, one.status) for one in run.settings] == [(1, "ok"), (4, "drifted")]
+    assert (best(run)["throughput"].trial.batch, run.exit) == (1, Exit.OK)
+
+
+def test_no_setting_within_the_latency_is_no_answer(work):
+    work.single(graphs.dense(), top=TOP)
+    run = sweep(Grid.parse("1", "1", "1", "0.01us"), only="latency,drift")
+    assert (best(run), run.exit) == ({}, Exit.NO_ANSWER)
+    assert "within 0.0100 µs" in run.unanswered[0]
+
+
+@pytest.mark.parametrize("typed", [("0", None), ("1,x", None), (None, "20"), (None, "0ms")])
+def test_a_wrong_grid_is_refused(typed):
+    with pytest.raises(InputError, match="Write --"):
+        Grid.parse(typed[0], None, None, typed[1])
+
+
+def test_a_name_on_other_hardware_starts_a_series_of_its_own(work, monkeypatch):
+    work.single(graphs.dense(), top=TOP)
+    work.track()
+    monkeypatch.setenv("INFERPACE_MACHINE", "ci")
+    here = Hardware.here()
+    names = [work.run().machine]
+    for other in (replace(here, memory=here.memory - 4096), replace(here, cpu="Another")):
+        monkeypatch.setattr(Hardware, "here", lambda other=other: other)
+        names.append(work.run().machine)
+    assert names == ["ci", "ci", f"ci-{other.fingerprint}"]
+    assert {path.parent.name for path in work.root.glob("results/*/machine.json")} == set(names)
+
+
+def test_bare_asv_keeps_a_reused_name_apart_too(work):
+    work.single(graphs.dense(), top=TOP)
+    work.track()
+    here = Hardware.here()
+    Identity({"machine": "ci"}, replace(here, cpu="Another")).claim(work.root / "results")
+    assert work.program("asv", "run", "-b", "broken", INFERPACE_MACHINE="ci").returncode == 0
+    (file,) = work.root.glob("results/*/*-asv-*.json")
+    assert file.parent.name == f"ci-{here.fingerprint}"
+
+
+@pytest.fixture
+def elsewhere(work, tmp_path):
+    """The results of a run, moved out of the repository."""
+    work.single(graphs.dense(), top=TOP)
+    work.track()
+    work.run(machine="runner")
+    return tmp_path / shutil.move(work.root / "results", tmp_path / "artefact")
+
+
+def rewrite(folder, change):
+    (record,) = folder.rglob("*.jsonl")
+    line = json.loads(record.read_text())
+    change(line)
+    record.write_text(json.dumps(line) + "\n")
+    return record.read_bytes()
+
+
+def test_merging_enters_the_history_once(work, elsewhere):
+    (original,) = elsewhere.glob("runner/*-inferpace-*.json")
+    assert merged(elsewhere).added == {"runner": 1}
+    before = work.contents()
+    again = merged(elsewhere, elsewhere)
+    assert (again.added, again.known, work.contents()) == ({}, 2, before)
+    ours = work.json(f"results/runner/{original.name}")["results"]
+    for name, row in json.loads(original.read_text())["results"].items():
+        assert json.dumps(ours[name][0]) == json.dumps(row[0])
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda line: line.update(machine="../../outside"),
+        lambda line: line["run"].update(id="../../outside"),
+        lambda line: line.update(commit="--output=outside"),
+        lambda line: line.update(commit="f" * 40),
+        lambda line: line.update(format=2),
+        lambda line: line["metrics"].update(latency={"value": -1}),
+    ],
+)
+def test_a_record_that_is_not_sound_is_left_out_and_writes_nothing(work, elsewhere, change):
+    rewrite(elsewhere, change)
+    before = set(work.root.parent.rglob("*"))
+    result = merged(elsewhere)
+    assert (result.exit, len(result.left_out)) == (Exit.NO_ANSWER, 1)
+    assert set(work.root.parent.rglob("*")) == before
+
+
+def test_a_host_chooses_no_name_path_or_commit(work, elsewhere):
+    def lie(line):
+        line |= {"machine": "../x", "commit": "f" * 40}
+        line["run"]["machine"]["machine"] = "../x"
+
+    nowhere = SimpleNamespace(look_again=list, commit_for=lambda _: None, enter=lambda *_: None)
+    terms = Terms(
+        work.root / "results", ["m"], ["onnxruntime"], [], False, nowhere, {"command": "sweep"}
+    )
+    collector = Collector("a", terms, print, [])
+    for _ in range(2):
+        collector.receive(rewrite(elsewhere, lie))
+    assert [(line.machine, line.commit) for line in collector.lines] == [("a", None)]
+    for text in (b"\x80\x04K\x01.", rewrite(elsewhere, lambda line: line.update(model="other"))):
+        with pytest.raises(Lost):
+            collector.receive(text)
+
+
+figures = st.floats(min_value=1e-300, max_value=1e300)
+
+
+@given(st.lists(st.tuples(st.text(), figures, st.lists(figures, max_size=5)), min_size=1))
+def test_records_come_back_as_they_were_written(tmp_path_factory, cells):
+    machine = Identity({"machine": "m"}, None)
+    record = Record(tmp_path_factory.mktemp("records"), machine, command="run")
+    place = {"backend": "opencv", "device": "CPU", "machine": "m", "status": "ok"}
+    record.append(
+        [
+            place
+            | {
+                "model": text,
+                "metrics": {"latency": {"value": value}},
+                "processes": [{"calls": calls}],
+            }
+            for text, value, calls in cells
+        ]
+    )
+    lines = [line for line, _ in read_lines(record.path, pytest.fail)]
+    assert [(line.cell, line.value("latency"), line.calls()) for line in lines] == [
+        (Cell(text, "opencv", "CPU"), value, calls) for text, value, calls in cells
+    ]
