@@ -185,6 +185,19 @@ def test_tf32_is_off_on_nvidia_cards_unless_asked_for(monkeypatch):
     assert cuda.chain(free, load) == {cuda.name: {"device_id": "0"}}
 
 
+def test_the_openvino_plug_in_is_handed_the_device_asked_for(monkeypatch):
+    names = ["CPU", "GPU.0", "GPU.1", "NPU"]
+    handles = [SimpleNamespace(ep_metadata={"ov_device": name}) for name in names]
+    gpu = providers.OpenVino("OpenVINO_GPU")
+    monkeypatch.setattr(gpu, "release", lambda: "onnxruntime-ep-openvino==1.8.1")
+    monkeypatch.setattr(gpu, "_handles", lambda: handles)
+    assert [adapter.hardware for adapter in gpu.adapters()] == ["OpenVINO_GPU", "OpenVINO_GPU.1"]
+    second = Device.parse("OpenVINO_GPU.1")
+    assert gpu.plugged_into(second) is handles[2]
+    config = json.loads(gpu.chain(second, providers.Load(2))[gpu.name]["load_config"])
+    assert config["GPU"]["INFERENCE_PRECISION_HINT"] == "f32"
+
+
 @pytest.fixture
 def webgpu_beside_software(monkeypatch):
     def listed():
@@ -321,8 +334,7 @@ def test_one_process_at_a_time_holds_a_device(work, lavapipe, monkeypatch):
         base=["onnxruntime==1.30.0", WEBGPU], head=[WEBGPU], devices=["WebGPU", "CPU"]
     )
     assert result.exit is Exit.OK
-    assert len(crowds) >= 6, "each side is run, and twice more for its batch"
-    assert set(crowds) == {1}
+    assert crowds == [1] * 4, "both sides are run, and the head twice more for its batch"
 
 
 def test_an_operator_case_lists_its_kernels_on_webgpu(work, lavapipe):
@@ -345,16 +357,19 @@ def test_the_openvino_plug_in_runs_on_intel_s_cpus_alone(work, drivers):
     assert outcome.is_right and outcome.trial.effective.cpu_share == 0
 
 
-@pytest.mark.parametrize(("release", "share"), [("1.24.1", 1 / 3), ("1.22.0", 1 / 2)])
-def test_the_built_in_openvino_provider_runs_in_fp32(work, drivers, release, share):
-    """The older release shows only the nodes after the provider has fused its own into one."""
+@pytest.mark.parametrize("release", ["1.22.0", "1.24.1"])
+def test_the_built_in_openvino_provider_runs_in_fp32(work, drivers, release):
+    """Only its profiler tells where the older release ran each node."""
     side = f"onnxruntime-openvino=={release}"
     work.single(graphs.residual(2))
     whole = measured(work, "onnxruntime", "OpenVINO", side)
     assert whole.is_right and not whole.labels and "throughput_async" in whole.figures
-    work.single(with_determinant())
-    partly = measured(work, "onnxruntime", "OpenVINO", side)
-    assert partly.is_right and partly.trial.effective.cpu_share == pytest.approx(share)
+    model = graphs.residual(2)
+    model.graph.node.append(graphs.node("Det", "y", "volume"))
+    model.graph.output.append(helper.make_tensor_value_info("volume", TensorProto.FLOAT, [1, 32]))
+    work.single(model)
+    partly = measured(work, "onnxruntime", "OpenVINO", side, only="latency")
+    assert partly.labels == ["50% on CPU" if release == "1.22.0" else "14% on CPU"]
 
 
 def test_opencl_runs_and_its_f16_is_shown_to_be_emulated(work, pocl):

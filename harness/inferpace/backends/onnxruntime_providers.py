@@ -140,6 +140,8 @@ class CoreMl(Provider):
 
     def adapters(self) -> list[Adapter]:
         self._require_built_in("it needs macOS")
+        if tuple(map(int, ort.__version__.split(".")[:2])) < (1, 21):
+            raise unavailable("it needs ONNX Runtime 1.21 or newer, to be held to a precision")
         return [Adapter(self.kind, precisions=(Precision.F32, Precision.F16))]
 
     def chain(self, device: Device, load: Load) -> dict[str, dict[str, str]]:
