@@ -194,6 +194,51 @@ def bisect(
 
 
 @app.command()
+def explain(
+    models: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="MODEL [HEAD]", help="A file, a name from the suite or ops:NAME; or two models."
+        ),
+    ],
+    base: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="SIDE", help="onnxruntime==1.20.1, a wheel, an interpreter or a backend."
+        ),
+    ] = None,
+    head: Annotated[
+        list[str] | None,
+        typer.Option(metavar="SIDE", help="The same. Left out, either is the current runtimes."),
+    ] = None,
+    suite: options.Suite = None,
+    backends: options.Backends = None,
+    devices: options.Devices = None,
+    shape: options.Shape = None,
+    inputs: options.Inputs = None,
+    runtimes: options.With = None,
+    threads: options.Threads = None,
+    timeout: options.Timeout = None,
+    only: Annotated[
+        str | None, typer.Option(metavar="LIST", help="drift or latency. Default: both.")
+    ] = None,
+    reproducer: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Write the faulty nodes and a script for a bug report."),
+    ] = None,
+    json: options.Json = None,
+) -> None:
+    """Find the nodes where drift starts, and the layers that take the time."""
+    from inferpace.cli import explain_view
+    from inferpace.workflows import explain as workflow
+
+    explaining = partial(
+        workflow.explain, request_from(locals()), base or [], head or [], reproducer
+    )
+    perform(explaining, explain_view.show, json)
+
+
+@app.command()
 def init(
     models: Annotated[
         list[str] | None,

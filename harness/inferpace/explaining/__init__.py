@@ -1,0 +1,1 @@
+"""Finding the nodes behind a drift, and the layers behind a time."""

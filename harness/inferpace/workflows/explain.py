@@ -1,0 +1,246 @@
+"""`inferpace explain`: the nodes behind a drift, and the layers behind a time."""
+
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from inferpace import machine, metrics
+from inferpace.cells import Precision
+from inferpace.drift.expectation import Expectation
+from inferpace.drift.findings import Fault
+from inferpace.errors import CellFailure, InputError, Status, about
+from inferpace.explaining.diagnosis import Cause, Culprit, Diagnosis, Specimen
+from inferpace.explaining.explanation import Account, Explanation, Finding
+from inferpace.explaining.network import Network
+from inferpace.explaining.profiles import breakdown
+from inferpace.explaining.reproducer import require_vacant, write_reproducer
+from inferpace.explaining.runner import Runner
+from inferpace.explaining.timing import Timing, profile
+from inferpace.metrics import Part
+from inferpace.models import onnx_format
+from inferpace.results.outcome import Outcome
+from inferpace.suite.project import Project
+from inferpace.workers.trial import Entry, Trial
+from inferpace.workers.worker import Interpreter
+from inferpace.workflows.baselining import _FOR_ONNX, compute_baseline
+from inferpace.workflows.compare import _parity, _sharing_a_baseline, runtime_sides
+from inferpace.workflows.matching import Match, match_backends, match_models, match_sides
+from inferpace.workflows.measuring import measure
+from inferpace.workflows.progress import Progress
+from inferpace.workflows.selecting import Request, select
+from inferpace.workflows.sides import Side
+
+_PARTS = (Part.DRIFT, Part.LATENCY)
+
+
+@dataclass(frozen=True)
+class _Case:
+    """A cell, with its trial on each side: the base's first, if there are two."""
+
+    trials: Sequence[Trial]
+    labels: Sequence[str | None]
+
+
+def explain(
+    request: Request, base: list[str], head: list[str], reproducer: Path | None, progress: Progress
+) -> Explanation:
+    request = replace(request, only=request.only or ",".join(_PARTS))
+    parts = {metric.part for metric in request.wanted()}
+    if not parts <= set(_PARTS):
+        raise InputError("explain knows drift and latency. Give --only one of these, or both.")
+    if len(request.models) not in ((1,) if base or head else (1, 2)):
+        raise InputError("Name one model, with --base and --head or without; or else two models.")
+    if reproducer:
+        if Part.DRIFT not in parts:
+            raise InputError("--reproducer is about drift. Add drift to --only.")
+        require_vacant(reproducer)
+    with machine.exclusively(progress.announce), tempfile.TemporaryDirectory() as scratch:
+        side, cases = _arrange(request, base, head, Path(scratch), progress)
+        progress.expect(len(cases) * (1 + request.judged))
+        accounts = []
+        for case in cases:
+            with about(case.trials[-1].cell.model):
+                accounts.append(_account(case, side, parts, progress))
+            progress.advance()
+        explanation = Explanation(accounts, _unanswered(accounts, request, parts))
+        return _with_reproducer(explanation, cases, reproducer) if reproducer else explanation
+
+
+def _arrange(
+    request: Request, base: list[str], head: list[str], scratch: Path, progress: Progress
+) -> tuple[Side, list[_Case]]:
+    selection = select(Project.find(request.suite), request)
+    if two_models := len(request.models) == 2:
+        selection = _sharing_a_baseline(selection)
+    side = Side.of("current runtimes", selection, scratch, progress.announce, judged=request.judged)
+    side = side.under(list(request.runtimes))
+    if parity := _parity(base, head, ()):
+        return side, _cases(match_backends(side, parity), parity.base, parity.head)
+    if base or head:
+        before, after = runtime_sides(side, base, head)
+        return side, _cases(match_sides(before, after, judge=before), before.label, after.label)
+    side = side.on(side.runtimes.named)
+    if two_models:
+        matches = match_models(side, selection.models[0], selection.models[-1])
+        return side, _cases(matches, *request.models)
+    trials = [trial for model in selection.models for trial in side.trials(model)]
+    return side, [_Case([trial], [None]) for trial in trials]
+
+
+def _cases(matches: Sequence[Match], *labels: str) -> list[_Case]:
+    return [_Case(match.trials, labels[-len(match.trials) :]) for match in matches]
+
+
+def _account(case: _Case, side: Side, parts: set[Part], progress: Progress) -> Account:
+    for trial in case.trials:
+        if trial.entry:
+            # To excuse a known issue is the gate's business. Here it is what was asked about.
+            trial.entry = replace(trial.entry, known=())
+    if Part.DRIFT in parts:
+        for trial in case.trials:
+            _mend_baseline(trial, side)
+        measure(list(case.trials), [metrics.BROKEN], progress)
+    timings = {
+        place: Timing(trial.entry)
+        for place, trial in enumerate(case.trials)
+        if trial.entry and not trial.failure and Part.LATENCY in parts
+    }
+    shifts = None
+    if timings:
+        cell, suite = case.trials[-1].cell, side.selection.project.suite
+        progress.announce(f"Profiling {cell}")
+        budget = suite.models[cell.model].budget or suite.budget
+        shifts = profile(list(timings.values()), budget, progress.detail)
+    findings = []
+    for place, (trial, label) in enumerate(zip(case.trials, case.labels, strict=True)):
+        finding = _finding(trial, label, timings.get(place))
+        if trial.entry and Part.DRIFT in parts:
+            finding = _diagnosed(finding, trial, trial.entry, side, progress)
+        findings.append(finding)
+    return Account(findings[-1], findings[0] if len(findings) > 1 else None, shifts)
+
+
+def _mend_baseline(trial: Trial, side: Side) -> None:
+    """The reference runtime refuses a file in which nodes share a name, but not a renamed copy."""
+    if not (entry := trial.entry) or entry.expectation:
+        return
+    subject = side.subjects.get(side.selection.project.suite.original_of(trial.cell.model))
+    if subject.graph.is_ir or not (network := Network(subject.graph.path)).has_namesakes:
+        return
+    copy = onnx_format.save(network.model, folder := side.subjects.new_folder())
+    try:
+        baseline = compute_baseline(
+            onnx_format.inspect(copy), subject.samples, folder, entry.timeout
+        )
+    except CellFailure:
+        return
+    expectation = Expectation(baseline, side.subjects.get(trial.cell.model).graph.arithmetic)
+    trial.entry = replace(entry, expectation=expectation, notes=tuple(expectation.notes()))
+
+
+def _finding(trial: Trial, label: str | None, timing: Timing | None) -> Finding:
+    status, reason, notes = Status.OK, None, trial.entry.notes if trial.entry else ()
+    if trial.failure or trial.rounds:
+        outcome = Outcome.of(trial)
+        status, reason, notes = outcome.status, outcome.reason, outcome.notes
+    version, time = trial.version, None
+    if timing and timing.failure:
+        if trial.rounds and not timing.failure.status.is_fault:
+            notes += (f"no layer was timed: {timing.failure.reason}",)
+        elif status is Status.OK:
+            status, reason = timing.failure.status, timing.failure.reason
+    elif timing:
+        version, time = timing.version, breakdown(timing.profiles)
+    judged = trial.drift is not None
+    return Finding(trial.cell, label, version, status, reason, judged, time=time, notes=notes)
+
+
+def _diagnosed(
+    finding: Finding, trial: Trial, entry: Entry, side: Side, progress: Progress
+) -> Finding:
+    def unplaced(why: str) -> Finding:
+        culprit = Culprit(Cause.UNKNOWN, why) if finding.status.is_fault else None
+        return replace(finding, culprit=culprit)
+
+    if finding.status is Status.UNAVAILABLE:
+        return finding
+    if not entry.expectation:
+        return unplaced("The reference runtime cannot run the model, so nothing can feed a cut.")
+    if trial.drift and trial.drift.fault is Fault.NAN_BASELINE:
+        return unplaced("The baseline itself holds NaN, so no runtime can be judged by it.")
+    suite, name = side.selection.project.suite, trial.cell.model
+    subject, original = (side.subjects.get(model) for model in (name, suite.original_of(name)))
+    baseline = entry.expectation.baseline
+    replaced = baseline.pinned and baseline.manifest.model_sha256 != original.sha256
+    if subject.graph.is_ir:
+        change = " The model file has changed since it was pinned." * replaced
+        return unplaced(f"Cutting needs the model as ONNX, and this one is OpenVINO IR.{change}")
+    computed_in = Precision((trial.effective and trial.effective.precision) or Precision.F32)
+    version = trial.version or ""
+    backend, options = _FOR_ONNX
+    plain = replace(entry.job, device="CPU", threads=machine.usable_cores(), options=options)
+    progress.announce(f"Examining {trial.cell}")
+    with (
+        Runner(entry.python, trial.cell.backend, entry.job, entry.timeout) as runtime,
+        Runner(Interpreter(), backend, plain, entry.timeout) as reference,
+    ):
+        diagnosis = Diagnosis(
+            Specimen(subject.graph, subject.samples),
+            None if original is subject else Specimen(original.graph, original.samples),
+            replaced,
+            entry.expectation.under(computed_in, lambda rule: rule.holds(trial.cell, version)),
+            computed_in,
+            trial.failure,
+            runtime,
+            reference,
+            progress.detail,
+        )
+        try:
+            culprit = None if finding.status is Status.OK else diagnosis.culprit()
+            return replace(_blaming(finding, culprit), ranking=diagnosis.ranking)
+        except CellFailure as failure:
+            why = f"the model's inner values could not be had: {failure.reason}"
+            return replace(unplaced("No cut could be tried."), notes=(*finding.notes, why))
+
+
+def _blaming(finding: Finding, culprit: Culprit | None) -> Finding:
+    if finding.status is not Status.UNSUPPORTED:
+        return replace(finding, culprit=culprit)
+    if not (culprit and culprit.evidence):
+        return finding
+    # A rejection turns out to be drift where it comes of an earlier node's wrong shape.
+    return replace(finding, culprit=culprit, status=culprit.evidence.status)
+
+
+def _unanswered(accounts: Sequence[Account], request: Request, parts: set[Part]) -> list[str]:
+    def answers(finding: Finding) -> bool:
+        told = finding.judged if Part.DRIFT in parts else finding.time is not None
+        return told or finding.status.is_fault
+
+    groups: dict[str, list[Account]] = {}
+    for account in accounts:
+        cell = account.head.cell
+        named = [cell.backend] * bool(request.backends) + [cell.device] * bool(request.devices)
+        groups.setdefault(" / ".join([cell.model, *named]), []).append(account)
+    return [
+        f"{subject} could not be {'judged' if Part.DRIFT in parts else 'profiled'}"
+        for subject, group in groups.items()
+        if not any(all(map(answers, account.findings)) for account in group)
+    ]
+
+
+def _with_reproducer(explanation: Explanation, cases: Sequence[_Case], folder: Path) -> Explanation:
+    """For the first fault that a cut shows, or else the first rejection."""
+    seen = [
+        pair
+        for account, case in zip(explanation.accounts, cases, strict=True)
+        for pair in zip(account.findings, case.trials, strict=True)
+    ]
+    for wanted in (*explanation.faulty, *(finding for finding, _ in seen)):
+        entry = next(trial.entry for finding, trial in seen if finding is wanted)
+        if entry and wanted.culprit and (evidence := wanted.culprit.evidence):
+            made = write_reproducer(folder, evidence, entry, wanted.version)
+            return replace(explanation, reproducer=made)
+    why = "no cut shows a fault of the runtime" if explanation.faulty else "no drift was found"
+    return replace(explanation, no_reproducer=why)
