@@ -71,11 +71,8 @@ class Diagnosis:
         """None unless the model runs at reduced precision, and there is an FP32 one to go by."""
         exact = (self.original or self.model).graph
         reduced = Precision.coarsest(self.computed_in, self.model.graph.precision)
-        if (
-            self.failure
-            or exact.is_ir
-            or Precision.coarsest(exact.precision, reduced) is (exact.precision)
-        ):
+        has_yardstick = exact.precision is Precision.F32 and not exact.is_ir
+        if self.failure or reduced is Precision.F32 or not has_yardstick:
             return None
         return rank_layers(self._original_trace, self._trace, self.runtime, self.on_step)
 
@@ -122,6 +119,12 @@ class Diagnosis:
         account = f"{extent}: {evidence.symptom}."
         if isolation.exhausted:
             account += f" The search stopped after {MOST_CUTS} cuts, so fewer nodes may do."
+        device_rounds = (
+            self.model.graph.arithmetic is Precision.F32 and self.computed_in is not Precision.F32
+        )
+        if device_rounds and not isolation.shows_in_fp32(evidence):
+            account += f" It shows in {self.computed_in}, but not in FP32."
+            return Culprit(Cause.PRECISION, account, names, ops, evidence=evidence)
         return Culprit(Cause.RUNTIME, account, names, ops, evidence=evidence)
 
     def _in_the_file(self, drift: Drift) -> Culprit:
@@ -138,7 +141,8 @@ class Diagnosis:
                 f"The reference runtime is itself beyond the tolerance of the baseline (from "
                 f"{self.expectation.baseline.manifest.runtime}), so its values can judge no cut.",
             )
-        if rounding := self._in_the_rounding():
+        converted = self.model.graph.precision is not self.original.graph.precision
+        if converted and (rounding := self._in_the_rounding()):
             return replace(rounding, account=f"{lead} {rounding.account}")
         if self.original.graph.is_ir:
             return Culprit(Cause.FILE, f"{lead} To find the node, both files must be ONNX.")

@@ -73,9 +73,10 @@ class Explanation:
 
     @property
     def faulty(self) -> list[Finding]:
-        """The heads' first."""
+        """The heads' first, but those whose nodes are known before all others."""
         findings = [a.head for a in self.accounts] + [a.base for a in self.accounts if a.base]
-        return [finding for finding in findings if finding.status.is_fault]
+        faulty = [finding for finding in findings if finding.status.is_fault]
+        return sorted(faulty, key=lambda finding: not (finding.culprit and finding.culprit.nodes))
 
     @property
     def exit(self) -> Exit:

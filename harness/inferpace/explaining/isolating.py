@@ -1,8 +1,8 @@
 """Finding the fewest nodes with which a runtime shows a model's fault."""
 
-import re
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from difflib import SequenceMatcher
 
 import numpy as np
 
@@ -18,6 +18,8 @@ from inferpace.explaining.trace import Trace, tightest_tolerances
 from inferpace.tensors import Tensors
 
 MOST_CUTS = 150
+_SAME_COMPLAINT = 0.7
+"""The share of words that two messages must have in common. Made-up names differ."""
 _FELT = 1 / 8
 """The share of the model's tolerance that a cut's error must use. Correct runs use a tenth."""
 
@@ -52,6 +54,11 @@ class Isolation:
         nodes = shrink(nodes, self._shows, lambda node: network.ancestry(node.writes))
         self.runtime.retire()  # What earlier cuts left in the process must play no part.
         return self._examine(nodes)
+
+    def shows_in_fp32(self, evidence: Evidence) -> bool:
+        with self.runtime.in_fp32() as runtime:
+            exact = replace(self, runtime=runtime, precision=Precision.F32)
+            return exact._examine(evidence.cut.nodes) is not None
 
     @property
     def exhausted(self) -> bool:
@@ -90,8 +97,8 @@ class Isolation:
         """A runtime may refuse a cut, or die of it, for reasons that the cutting brought about."""
         if not self.failure or failure.status is not self.failure.status:
             return False
-        ours, theirs = (re.sub(r"\S*[\d'\"/]\S*", "", f.reason) for f in (failure, self.failure))
-        return failure.status.is_fault or ours.split() == theirs.split()
+        words = SequenceMatcher(None, failure.reason.split(), self.failure.reason.split())
+        return failure.status.is_fault or words.ratio() > _SAME_COMPLAINT
 
     def _tolerances(self, cut: Cut) -> dict[str, Tolerance] | None:
         try:

@@ -182,9 +182,13 @@ def _reads(node: onnx.NodeProto) -> Iterator[str]:
 
 def _opaque_values(model: onnx.ModelProto) -> set[str]:
     """Those that cannot leave a runtime as an array."""
+    try:
+        ports = shape_inference.infer_shapes(model).graph.value_info
+    except shape_inference.InferenceError:
+        return set()  # Whether the model is sound is for the runtimes to say.
     return {
         port.name
-        for port in shape_inference.infer_shapes(model).graph.value_info
+        for port in ports
         if port.type.WhichOneof("value") and port.type.tensor_type.elem_type not in _PORT_TYPES
     }
 

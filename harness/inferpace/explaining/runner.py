@@ -10,6 +10,7 @@ from typing import Self
 import onnx
 
 from inferpace.backends.protocol import Job
+from inferpace.cells import Device
 from inferpace.errors import CellFailure
 from inferpace.models import onnx_format
 from inferpace.models.graph import Rewrite
@@ -36,6 +37,10 @@ class Runner:
         """End the process. The next run starts a fresh one."""
         self._life.close()
         self._worker = None
+
+    def in_fp32(self) -> "Runner":
+        job = replace(self._job, device=Device.parse(self._job.device).hardware)
+        return Runner(self._python, self._backend, job, self._timeout)
 
     def run(self, model: onnx.ModelProto, feed: Tensors, rewrite: Rewrite | None = None) -> Tensors:
         """`rewrite` is applied to the model's weights."""

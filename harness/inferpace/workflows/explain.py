@@ -3,10 +3,11 @@
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
 
 from inferpace import machine, metrics
-from inferpace.cells import Precision
+from inferpace.cells import Cell, Precision
 from inferpace.drift.expectation import Expectation
 from inferpace.drift.findings import Fault
 from inferpace.errors import CellFailure, InputError, Status, about
@@ -25,7 +26,7 @@ from inferpace.workers.trial import Entry, Trial
 from inferpace.workers.worker import Interpreter
 from inferpace.workflows.baselining import _FOR_ONNX, compute_baseline
 from inferpace.workflows.compare import _parity, _sharing_a_baseline, runtime_sides
-from inferpace.workflows.matching import Match, match_backends, match_models, match_sides
+from inferpace.workflows.matching import Match, match_models, match_sides
 from inferpace.workflows.measuring import measure
 from inferpace.workflows.progress import Progress
 from inferpace.workflows.selecting import Request, select
@@ -76,7 +77,12 @@ def _arrange(
     side = Side.of("current runtimes", selection, scratch, progress.announce, judged=request.judged)
     side = side.under(list(request.runtimes))
     if parity := _parity(base, head, ()):
-        return side, _cases(match_backends(side, parity), parity.base, parity.head)
+        # Each is held to the baseline alone: between two that differ, it tells which is wrong.
+        backends = (parity.base, parity.head)
+        return side, [
+            _Case([side.having(b).trial(Cell(model, b, device)) for b in backends], [None, None])
+            for model, device in product(selection.models, selection.devices)
+        ]
     if base or head:
         before, after = runtime_sides(side, base, head)
         return side, _cases(match_sides(before, after, judge=before), before.label, after.label)
@@ -176,6 +182,9 @@ def _diagnosed(
     if subject.graph.is_ir:
         change = " The model file has changed since it was pinned." * replaced
         return unplaced(f"Cutting needs the model as ONNX, and this one is OpenVINO IR.{change}")
+    if original.graph.precision is not Precision.F32:
+        hint = "to rank its layers by their error, name its FP32 original before it"
+        finding = replace(finding, notes=(*finding.notes, hint))
     computed_in = Precision((trial.effective and trial.effective.precision) or Precision.F32)
     version = trial.version or ""
     backend, options = _FOR_ONNX
@@ -197,17 +206,19 @@ def _diagnosed(
             progress.detail,
         )
         try:
-            culprit = None if finding.status is Status.OK else diagnosis.culprit()
-            return replace(_blaming(finding, culprit), ranking=diagnosis.ranking)
+            if finding.status is not Status.OK:
+                finding = _blaming(finding, diagnosis.culprit())
+            return replace(finding, ranking=diagnosis.ranking)
         except CellFailure as failure:
-            why = f"the model's inner values could not be had: {failure.reason}"
-            return replace(unplaced("No cut could be tried."), notes=(*finding.notes, why))
+            why = f"the model could not be taken apart: {failure.reason}"
+            finding = replace(finding, notes=(*finding.notes, why))
+            return finding if finding.culprit else unplaced("No cut could be tried.")
 
 
-def _blaming(finding: Finding, culprit: Culprit | None) -> Finding:
+def _blaming(finding: Finding, culprit: Culprit) -> Finding:
     if finding.status is not Status.UNSUPPORTED:
         return replace(finding, culprit=culprit)
-    if not (culprit and culprit.evidence):
+    if not culprit.evidence:
         return finding
     # A rejection turns out to be drift where it comes of an earlier node's wrong shape.
     return replace(finding, culprit=culprit, status=culprit.evidence.status)
