@@ -20,7 +20,7 @@ from inferpace.backends.protocol import Layer
 from inferpace.errors import Exit, InputError, Status
 from inferpace.explaining.diagnosis import Cause
 from inferpace.explaining.profiles import breakdown, shifts
-from inferpace.explaining.search import shrink
+from inferpace.explaining.search import smallest
 from inferpace.verdicts import Verdict
 from inferpace.workflows.explain import explain as explain_workflow
 from inferpace.workflows.selecting import Request
@@ -89,13 +89,13 @@ def matrices(count=3):
 
 @given(st.sets(st.integers(0, 59), min_size=1, max_size=9))
 def test_the_search_ends_at_exactly_the_nodes_that_are_needed(needed):
-    found = shrink(tuple(range(60)), needed.issubset, lambda last: range(last % 2, last + 1, 2))
+    found = smallest(tuple(range(60)), needed.issubset, lambda last: range(last % 2, last + 1, 2))
     assert found == tuple(sorted(needed))
 
 
 def test_the_search_needs_few_cuts_for_one_node_in_a_thousand():
     cuts = []
-    found = shrink(
+    found = smallest(
         tuple(range(1000)), lambda cut: cuts.append(cut) or 617 in cut, lambda n: range(n + 1)
     )
     assert found == (617,)
@@ -185,6 +185,12 @@ def test_an_error_that_never_reaches_the_outputs_is_not_blamed(work):
     assert culprit_of(explain("m.onnx")).nodes == ("harmful",)
 
 
+def test_a_fault_is_found_though_a_sensitive_node_drowns_it(work):
+    nodes = [resize("x", "small"), node("Mul", "small huge", "angle"), node("Sin", "angle", "y")]
+    work.write("m.onnx", around_resize(nodes, huge=F32(1e7)))
+    assert culprit_of(explain("m.onnx")).nodes == ("shrink",)
+
+
 def test_the_sample_that_drifts_is_the_one_examined(work):
     work.write("m.onnx", around_resize([node("Neg", "x", "n"), resize("n")]))
     flat = np.full((1, 1, 16, 16), 0.5, F32)
@@ -197,7 +203,7 @@ def test_rounding_beyond_a_tight_tolerance_is_blamed_on_no_cut(work):
     work.single(stack(*matrices()), keys="tolerance = [{ max_abs = 1e-12 }]")
     found = explain("m", reproducer=work.root / "bug")
     assert found.exit is Exit.FAULT
-    assert "no cut does" in culprit_of(found).account
+    assert "cuts does" in culprit_of(found).account
     assert not (work.root / "bug").exists()
 
 
@@ -264,13 +270,13 @@ def test_of_two_backends_the_wrong_one_is_blamed(work):
 
 
 def test_ir_is_timed_but_not_cut(work):
-    for name, layers in (("m", matrices()), ("other", matrices()[::-1])):
-        read = ov.Core().read_model(work.write(f"{name}.onnx", stack(*layers)))
+    for name, blocks in (("m", 1), ("other", 2)):
+        read = ov.Core().read_model(work.write(f"{name}.onnx", graphs.residual(blocks)))
         ov.save_model(read, f"{name}.xml", compress_to_fp16=False)
     work.suite("[models.m]\npath = 'm.xml'\n[models.v]\npath = 'other.xml'\nvariant_of = 'm'")
     finding = explain("v", only=None).accounts[0].head
     assert "needs the model as ONNX" in finding.culprit.account
-    assert finding.time.layers
+    assert finding.time.ops[0].op == "Convolution"
 
 
 def test_a_model_that_nothing_runs_gets_no_answer(work):

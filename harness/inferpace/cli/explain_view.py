@@ -62,7 +62,9 @@ def _show_culprit(culprit: Culprit) -> None:
 
 
 def _show_ranking(ranking: Ranking) -> None:
-    def size(error: float) -> str:
+    def size(error: float | None) -> str:
+        if error is None:
+            return ""
         return "malformed" if error == math.inf else units.error(error)
 
     grid = table(["layer that adds error", "operator"], ["its own", "at the outputs"])
@@ -73,6 +75,8 @@ def _show_ranking(ranking: Ranking) -> None:
     say(
         "Each layer alone, fed FP32 values. An error is a share of the right value's length.", "dim"
     )
+    if left := sum(layer.at_outputs is None for layer in ranking.layers):
+        say(f"The suite's `budget` ran out with {left} layers not followed to the outputs.", "dim")
     if ranking.skipped:
         say(f"{len(ranking.skipped)} layers cannot run alone, such as {ranking.skipped[0]}.", "dim")
 

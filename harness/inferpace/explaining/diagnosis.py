@@ -64,6 +64,7 @@ class Diagnosis:
     failure: CellFailure | None
     runtime: Runner
     reference: Runner
+    budget: float
     on_step: Callable[[str], object]
 
     @cached_property
@@ -74,7 +75,9 @@ class Diagnosis:
         has_yardstick = exact.precision is Precision.F32 and not exact.is_ir
         if self.failure or reduced is Precision.F32 or not has_yardstick:
             return None
-        return rank_layers(self._original_trace, self._trace, self.runtime, self.on_step)
+        return rank_layers(
+            self._original_trace, self._trace, self.runtime, self.budget, self.on_step
+        )
 
     def culprit(self) -> Culprit:
         index, recurs = self._sample
@@ -100,14 +103,14 @@ class Diagnosis:
             self.failure,
             self.on_step,
         )
-        evidence = isolation.smallest()
+        evidence = isolation.evidence()
         nodes = evidence.cut.nodes if evidence else trace.network.nodes
         names, ops = tuple(node.name for node in nodes), tuple(node.op for node in nodes)
         if not evidence:
             return self._in_the_rounding() or Culprit(
                 Cause.UNKNOWN,
-                "The whole model shows it, but no cut does. The error may be rounding that the "
-                "tolerance does not allow for, or need open shapes, or come and go.",
+                f"The whole model shows it, but none of {len(isolation.tried)} cuts does. It may be "
+                "rounding that the tolerance does not allow for, need open shapes, or come and go.",
                 names,
                 ops,
             )

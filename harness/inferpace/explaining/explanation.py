@@ -99,4 +99,5 @@ def _culprit(culprit: Culprit | None) -> dict[str, Any] | None:
 
 
 def _finite(items: list[tuple[str, Any]]) -> dict[str, Any]:
-    return {key: None if value == math.inf else value for key, value in items}
+    """JSON has no infinity."""
+    return {key: "inf" if value == math.inf else value for key, value in items}

@@ -13,7 +13,7 @@ from inferpace.drift.tolerance import Tolerance
 from inferpace.errors import CellFailure, Status
 from inferpace.explaining.network import Cut, Node
 from inferpace.explaining.runner import Runner
-from inferpace.explaining.search import shrink
+from inferpace.explaining.search import smallest
 from inferpace.explaining.trace import Trace, tightest_tolerances
 from inferpace.tensors import Tensors
 
@@ -46,12 +46,12 @@ class Isolation:
     on_cut: Callable[[str], object]
     tried: dict[tuple[Node, ...], bool] = field(default_factory=dict)
 
-    def smallest(self) -> Evidence | None:
-        """None if not even all the nodes show the fault, or the last cut does not do so twice."""
+    def evidence(self) -> Evidence | None:
+        """None if no cut shows the fault, or the smallest does not do so twice."""
         network = self.trace.network
-        if not (nodes := tuple(network.nodes)) or not self._shows(nodes):
+        nodes = smallest(tuple(network.nodes), self._shows, lambda n: network.ancestry(n.writes))
+        if not nodes:
             return None
-        nodes = shrink(nodes, self._shows, lambda node: network.ancestry(node.writes))
         self.runtime.retire()  # What earlier cuts left in the process must play no part.
         return self._examine(nodes)
 

@@ -116,22 +116,16 @@ def _shift(key: Hashable, base: Readings, head: Readings, tests: int) -> Shift:
 
 def _by_layer(profiles: Sequence[Profile]) -> Readings:
     """Names that a runtime makes up change between compiles, so those layers go by their order."""
-    lasting = set.intersection(
-        *(
-            {key for key, n in Counter((x.name, x.op) for x in p).items() if n == 1}
-            for p in profiles
-        )
-    )
-    counts = [Counter(x.op for x in p if (x.name, x.op) not in lasting) for p in profiles]
+    uses = [Counter(layer.name for layer in profile) for profile in profiles]
+    lasting = {name for name in uses[0] if all(use[name] == 1 for use in uses)}
+    counts = [Counter(x.op for x in profile if x.name not in lasting) for profile in profiles]
     readings = []
     for profile, count in zip(profiles, counts, strict=True):
         keyed: dict[Hashable, Layer] = {}
         seen = Counter[Hashable]()
         for layer in profile:
-            ordered = (layer.name, layer.op) not in lasting and all(
-                other[layer.op] == count[layer.op] for other in counts
-            )
-            kind = (None if ordered else layer.name, layer.op)
+            matching = all(other[layer.op] == count[layer.op] for other in counts)
+            kind = ("op", layer.op) if matching and layer.name not in lasting else layer.name
             keyed[kind, seen[kind]] = layer
             seen[kind] += 1
         readings.append(keyed)

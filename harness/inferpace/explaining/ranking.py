@@ -6,7 +6,9 @@ outputs, so that every layer's error is measured in the same place.
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from time import monotonic
 
 import numpy as np
 
@@ -31,7 +33,8 @@ class AddedError:
     op: str
     nodes: tuple[str, ...]
     own: float
-    at_outputs: float
+    at_outputs: float | None = None
+    """None if the time ran out first."""
 
 
 @dataclass(frozen=True)
@@ -45,27 +48,39 @@ class Ranking:
 
 
 def rank_layers(
-    exact: Trace, reduced: Trace, runtime: Runner, on_layer: Callable[[str], object]
+    exact: Trace, reduced: Trace, runtime: Runner, budget: float, on_layer: Callable[[str], object]
 ) -> Ranking:
     """`reduced` is a quantised or 16-bit file's trace, or `exact` if only the device rounds."""
-    layers, skipped = [], []
+    rounded, skipped = [], []
     for cut, original in _layers(exact, reduced):
         main = _main_node(cut)
         on_layer(main.name)
         try:
-            (result,) = runtime.run(cut.model, cut.feed).values()
-            own = at_outputs = _distance(exact.values[original], result)
-            if _FP32_ROUNDING < own < math.inf:
-                at_outputs = _output_error(exact, exact.outputs_given({original: result}))
+            results = runtime.run(cut.model, cut.feed)
         except CellFailure:
+            results = {}
+        if not results:
             skipped.append(main.name)
-            continue
-        if own > _FP32_ROUNDING:
-            names = tuple(node.name for node in cut.nodes)
-            layers.append(AddedError(main.name, main.op, names, own, at_outputs))
-    layers.sort(key=lambda layer: (layer.at_outputs, layer.own), reverse=True)
+        for result in results.values():
+            if (own := _distance(exact.values[original], result)) > _FP32_ROUNDING:
+                names = tuple(node.name for node in cut.nodes)
+                rounded.append((AddedError(main.name, main.op, names, own), {original: result}))
+    # Each of these runs most of the model, so the likeliest go first.
+    deadline, layers = monotonic() + budget, []
+    for layer, results in sorted(rounded, key=lambda both: -both[0].own):
+        on_layer(layer.name)
+        felt = _carried(exact, layer, results) if monotonic() < deadline else None
+        layers.append(replace(layer, at_outputs=felt))
+    layers.sort(key=lambda layer: layer.at_outputs or 0, reverse=True)
     (whole,) = runtime.run_whole([reduced.feed])
     return Ranking(tuple(layers), _output_error(exact, whole), tuple(skipped))
+
+
+def _carried(exact: Trace, layer: AddedError, results: Tensors) -> float:
+    with suppress(CellFailure):
+        if layer.own < math.inf:
+            return _output_error(exact, exact.outputs_given(results))
+    return math.inf
 
 
 def _layers(exact: Trace, reduced: Trace) -> Iterator[tuple[Cut, str]]:

@@ -17,6 +17,7 @@ from inferpace.workers.worker import Worker
 _PROCESSES = 3
 _MOST_PAIRS = 32
 _TURN_SECONDS = 0.05
+_UNTIMED = "the runtime has no profiler for this device, or every layer is too quick for it"
 
 
 @dataclass
@@ -68,9 +69,7 @@ def _play(timings: Sequence[Timing]) -> None:
         if first and second:
             timing.profiles.append(_faster(first, second))
         else:
-            cell = timing.entry.cell
-            no_profiler = unavailable(f"{cell.backend} times no layers on {cell.device}")
-            timing.failure = timing.failure or no_profiler
+            timing.failure = timing.failure or unavailable(_UNTIMED)
 
 
 def _start(entry: Entry) -> Worker:

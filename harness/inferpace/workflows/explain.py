@@ -114,10 +114,9 @@ def _account(case: _Case, side: Side, parts: set[Part], progress: Progress) -> A
     }
     shifts = None
     if timings:
-        cell, suite = case.trials[-1].cell, side.selection.project.suite
+        cell = case.trials[-1].cell
         progress.announce(f"Profiling {cell}")
-        budget = suite.models[cell.model].budget or suite.budget
-        shifts = profile(list(timings.values()), budget, progress.detail)
+        shifts = profile(list(timings.values()), _budget(side, cell.model), progress.detail)
     findings = []
     for place, (trial, label) in enumerate(zip(case.trials, case.labels, strict=True)):
         finding = _finding(trial, label, timings.get(place))
@@ -125,6 +124,11 @@ def _account(case: _Case, side: Side, parts: set[Part], progress: Progress) -> A
             finding = _diagnosed(finding, trial, trial.entry, side, progress)
         findings.append(finding)
     return Account(findings[-1], findings[0] if len(findings) > 1 else None, shifts)
+
+
+def _budget(side: Side, model: str) -> float:
+    suite = side.selection.project.suite
+    return suite.models[model].budget or suite.budget
 
 
 def _mend_baseline(trial: Trial, side: Side) -> None:
@@ -203,6 +207,7 @@ def _diagnosed(
             trial.failure,
             runtime,
             reference,
+            _budget(side, name),
             progress.detail,
         )
         try:
