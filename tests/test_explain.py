@@ -285,6 +285,14 @@ def test_a_model_that_nothing_runs_gets_no_answer(work):
     assert (found.exit, found.to_json()["culprit"]) == (Exit.NO_ANSWER, None)
 
 
+def test_the_node_that_a_runtime_rejects_is_named(work):
+    nodes = [node("Det", "x", "d"), node("Add", "d x", "y")]
+    work.write("m.onnx", buried(graphs.model(nodes, {"x": [5, 5]}, {"y": [5, 5]})))
+    answer = explain("m.onnx").to_json()
+    assert answer["culprit"] is None
+    assert answer["cells"][0]["rejected"]["ops"] == ("Det",)
+
+
 def test_wrong_calls_are_refused_before_any_work(work):
     work.write("m.onnx", graphs.dense())
     kept = work.write("mine/model.onnx", b"mine")
@@ -331,6 +339,11 @@ def test_noise_invents_no_change_and_hides_no_real_one():
     (layer,), (op,) = found.layers, found.ops
     assert (layer.change.verdict, op.name) == (Verdict.WORSE, "Subgraph")
     assert layer.change.ratio == pytest.approx(3, rel=0.2)
+
+
+def test_a_tick_of_the_profiler_is_no_change():
+    base, head = ([[Layer("add", "Add", seconds)]] * 24 for seconds in (1e-6, 2e-6))
+    assert not shifts(base, head).layers
 
 
 def test_a_layer_that_only_one_side_has_is_shown_as_such():

@@ -110,7 +110,7 @@ class Diagnosis:
             return self._in_the_rounding() or Culprit(
                 Cause.UNKNOWN,
                 f"The whole model shows it, but none of {len(isolation.tried)} cuts does. It may be "
-                "rounding that the tolerance does not allow for, need open shapes, or come and go.",
+                "rounding beyond a tight tolerance, or need open shapes, or come and go.",
                 names,
                 ops,
             )

@@ -126,6 +126,7 @@ class Network:
             ir_version=max(self.model.ir_version, _FIRST_IR_WITH_PLAIN_WEIGHTS),
             opset_import=self.model.opset_import,
             functions=self.model.functions,
+            producer_name=self.model.producer_name,  # OpenCV reads PyTorch's files differently.
         )
         graph = model.graph
         graph.name = "cut"

@@ -19,6 +19,7 @@ _SMALLEST_SHARE = 0.02
 """Of the model's time. What takes less on both sides is not compared."""
 _TICK = 1e-6
 """The finest time that the profilers tell."""
+_FEWEST_TICKS = 3
 
 
 @dataclass(frozen=True)
@@ -104,10 +105,11 @@ def _shift(key: Hashable, base: Readings, head: Readings, tests: int) -> Shift:
     change = None
     if before and after:
         ratios = [
-            math.log(max(_seconds(theirs, key), _TICK) / max(_seconds(ours, key), _TICK))
+            math.log(_seconds(theirs, key) / _seconds(ours, key))
             for ours, theirs in zip(base, head, strict=True)
         ]
-        change = judge_change(ratios, THRESHOLD, tests)
+        rounding = _FEWEST_TICKS * _TICK / max(min(before.seconds, after.seconds), _TICK)
+        change = judge_change(ratios, max(THRESHOLD, rounding), tests)
     named = after or before
     assert named
     was, now = (layer.seconds if layer else None for layer in (before, after))
@@ -143,7 +145,8 @@ def _by_op(profiles: Sequence[Profile]) -> Readings:
 
 
 def _seconds(reading: Mapping[Hashable, Layer], key: Hashable) -> float:
-    return reading[key].seconds if key in reading else 0.0
+    """A layer that reads zero, or that OpenVINO leaves out, took less than a tick."""
+    return (reading[key].seconds if key in reading else 0) or _TICK / 2
 
 
 def _typical(readings: Readings) -> dict[Hashable, Layer]:

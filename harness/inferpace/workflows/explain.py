@@ -186,7 +186,7 @@ def _diagnosed(
     if subject.graph.is_ir:
         change = " The model file has changed since it was pinned." * replaced
         return unplaced(f"Cutting needs the model as ONNX, and this one is OpenVINO IR.{change}")
-    if original.graph.precision is not Precision.F32:
+    if original.graph.precision is not Precision.F32 and finding.judged:
         hint = "to rank its layers by their error, name its FP32 original before it"
         finding = replace(finding, notes=(*finding.notes, hint))
     computed_in = Precision((trial.effective and trial.effective.precision) or Precision.F32)
