@@ -109,8 +109,8 @@ class Diagnosis:
         if not evidence:
             return self._in_the_rounding() or Culprit(
                 Cause.UNKNOWN,
-                f"The whole model shows it, but none of {len(isolation.tried)} cuts does. It may be "
-                "rounding beyond a tight tolerance, or need open shapes, or come and go.",
+                f"The whole model shows it, but none of {len(isolation.tried)} cuts does. It may "
+                "be rounding beyond a tight tolerance, or need open shapes, or come and go.",
                 names,
                 ops,
             )
