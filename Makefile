@@ -12,16 +12,12 @@ unexport PYTHONDONTWRITEBYTECODE
 # The report is published even when a cell fails; the exit code stays the measurement's.
 bench: $(READY)
 	@$(BIN)/inferpace run; status=$$?; \
-	if [ -f results/benchmarks.json ]; then \
-		$(BIN)/asv publish || exit; \
-		echo "To see the report: $(BIN)/python -m http.server -b 127.0.0.1 -d .asv/html"; \
-	else \
-		echo "No report: no run has entered the history yet."; \
-	fi; \
-	exit $$status
+	$(BIN)/inferpace report && exit $$status
 
+# Two at a time, but for the few that need the machine to themselves.
 test: $(READY)
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup -m "not alone"
+	$(BIN)/pytest -m alone
 
 # The backends that only conda-forge's OpenCV has. Needs micromamba, and 2 GB of disk.
 CONDA ?= micromamba
@@ -48,6 +44,7 @@ lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 setup: $(READY)
 

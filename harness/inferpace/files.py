@@ -2,11 +2,15 @@
 
 import hashlib
 import os
+import platform
+import shutil
 import tempfile
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import psutil
 from platformdirs import user_cache_path
 
 from inferpace.errors import InputError
@@ -51,11 +55,22 @@ def require_writable(path: Path) -> None:
 
 
 @contextmanager
+def drafts_in(folder: Path) -> Iterator[Path]:
+    """A hidden folder for files that are not whole yet. Those of killed processes are removed."""
+    folder.mkdir(parents=True, exist_ok=True)
+    ours = f".writing-{zlib.crc32(platform.node().encode())}"
+    for old in folder.glob(f"{ours}-*-*"):
+        if not psutil.pid_exists(int(old.name.split("-")[2])):
+            shutil.rmtree(old, ignore_errors=True)
+    with tempfile.TemporaryDirectory(dir=folder, prefix=f"{ours}-{os.getpid()}-") as name:
+        yield Path(name)
+
+
+@contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A path to write to, which takes the place of `path` in one step once it is whole."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".writing-") as folder:
-        draft = Path(folder, "draft")
+    with drafts_in(path.parent) as folder:
+        draft = folder / "draft"
         yield draft
         with draft.open("rb") as stream:
             os.fsync(stream.fileno())
@@ -73,6 +88,8 @@ def append_whole(path: Path, content: bytes) -> None:
             os.fsync(stream.fileno())
         except BaseException:
             stream.truncate(size)
+            if not size:
+                path.unlink()
             raise
 
 

@@ -4,6 +4,7 @@ import math
 import os
 import platform
 import re
+import shutil
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -14,6 +15,7 @@ import psutil
 from filelock import FileLock, Timeout
 
 _BUSY_PERCENT = 15
+_SCRATCH = "inferpace-scratch-"
 
 
 def describe(name: str | None = None) -> dict[str, str]:
@@ -71,16 +73,24 @@ def disturbances() -> list[str]:
 
 @contextmanager
 def exclusively(on_wait: Callable[[str], object]) -> Iterator[None]:
-    """Wait until nothing else measures here, and keep it so. The lock ends with the process."""
-    lock = FileLock(Path(tempfile.gettempdir(), "inferpace.lock"), mode=0o666)
+    """Wait until nothing else measures here, and keep it so. The lock ends with the process.
+
+    Temporary files meanwhile go into one folder, which the next holder clears if we are killed.
+    """
+    common = tempfile.gettempdir()
+    lock = FileLock(Path(common, "inferpace.lock"), mode=0o666)
     try:
         lock.acquire(blocking=False)
     except Timeout:
         on_wait("Waiting for another measurement on this machine to end")
         lock.acquire()
     try:
-        yield
+        for left in Path(common).glob(f"{_SCRATCH}*"):
+            shutil.rmtree(left, ignore_errors=True)
+        with tempfile.TemporaryDirectory(prefix=_SCRATCH) as tempfile.tempdir:
+            yield
     finally:
+        tempfile.tempdir = common
         lock.release()
 
 

@@ -16,7 +16,8 @@ _STYLES = {Exit.OK: "bold green", Exit.FAULT: "bold red", Exit.NO_ANSWER: "bold 
 
 def show(comparison: Comparison) -> None:
     _show_cells(comparison)
-    say(f"Saved to {os.path.relpath(comparison.record)}", "dim")
+    if comparison.record.exists():
+        say(f"Saved to {os.path.relpath(comparison.record)}", "dim")
     say(comparison.headline, _STYLES[comparison.exit])
 
 
@@ -42,9 +43,7 @@ def _show_cells(comparison: Comparison) -> None:
         grid.add_row(Text(model, "bold"))
         for pair, row in group:
             style = "red" if pair.failed else "yellow" if pair.open_questions else "green"
-            grid.add_row(
-                f"  {pair.cell.backend} {pair.cell.device}", *row, Text(pair.summary, style)
-            )
+            grid.add_row(f"  {pair.cell.backend} {pair.device}", *row, Text(pair.summary, style))
     say(f"{comparison.base} → {comparison.head}\n", "bold")
     console().print(grid)
     print()

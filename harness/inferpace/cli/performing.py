@@ -49,11 +49,13 @@ def perform(
         require_writable(path)
     with terminal.progress() as progress:
         result = workflow(progress)
-    for path, render in files:
-        # In place, since this may be /dev/stdout or a file that CI holds open.
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(render(result), encoding="utf-8")
-    show(result)
+    try:
+        for path, render in files:
+            # In place, since this may be /dev/stdout or a file that CI holds open.
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(render(result), encoding="utf-8")
+    finally:
+        show(result)
     raise typer.Exit(result.exit)
 
 

@@ -66,7 +66,8 @@ def show(run: Run) -> None:
         say(f"No answer: {gap}.", "yellow")
     say(_versions(outcomes), "dim")
     kept = f"in the history of {run.commit[:8]}" if run.commit else f"no history: {run.kept_out}"
-    say(f"Saved to {os.path.relpath(run.record)} ({kept})", "dim")
+    if run.record.exists():
+        say(f"Saved to {os.path.relpath(run.record)} ({kept})", "dim")
     show_recommendations(settings)
 
 

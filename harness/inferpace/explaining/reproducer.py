@@ -16,7 +16,7 @@ from inferpace.explaining.isolating import Evidence
 from inferpace.files import require_writable
 from inferpace.models import onnx_format
 from inferpace.tensors import Tensors
-from inferpace.workers.trial import Entry
+from inferpace.workers.trial import Entry, Trial
 
 SCRIPT = "reproduce.py"
 _START_UP_SECONDS = 60
@@ -36,9 +36,11 @@ def require_vacant(folder: Path) -> None:
 
 
 def write_reproducer(
-    folder: Path, evidence: Evidence, entry: Entry, version: str | None
+    folder: Path, evidence: Evidence, trial: Trial, version: str | None
 ) -> Reproducer:
     """Names and options go into `case.json`, never into the script's code."""
+    entry = trial.entry
+    assert entry
     require_vacant(folder)
     folder.mkdir(parents=True, exist_ok=True)
     cut, job, backend = evidence.cut, entry.job, entry.cell.backend
@@ -56,6 +58,7 @@ def write_reproducer(
         "precision": device.precision,
         "threads": job.threads,
         "options": job.options,
+        "settings": trial.effective.settings if trial.effective else {},
         "timeout": entry.timeout,
         "tolerances": {name: one.bounds() for name, one in evidence.tolerances.items()},
     }

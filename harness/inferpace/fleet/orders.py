@@ -3,16 +3,14 @@
 import hashlib
 import json
 import shutil
-import tempfile
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol, Self
 
 import tomli_w
 
-from inferpace.files import sha256
+from inferpace.files import drafts_in, sha256
 
 
 @dataclass(frozen=True)
@@ -30,13 +28,13 @@ class Tree:
 
     def cached_in(self, cache: Path) -> Path:
         if not (folder := cache / self.key).exists():
-            cache.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(dir=cache) as scratch:
+            with drafts_in(cache) as drafts:
+                (tree := drafts / "tree").mkdir()
                 for name, path in self.files.items():
-                    (copy := Path(scratch, "tree", name)).parent.mkdir(parents=True, exist_ok=True)
+                    (copy := tree / name).parent.mkdir(parents=True, exist_ok=True)
                     shutil.copyfile(path, copy)
-                with suppress(FileExistsError):
-                    Path(scratch, "tree").rename(folder)
+                if not folder.exists():
+                    tree.rename(folder)
         return folder
 
 

@@ -22,7 +22,7 @@ def to_markdown(comparison: Comparison) -> str:
         _row(["---"] * 3 + ["---:"] * len(titles) + ["---"]),
     ]
     for pair, row in zip(pairs, rows, strict=True):
-        words = [pair.cell.model, pair.cell.backend, pair.cell.device, *row]
+        words = [pair.cell.model, pair.cell.backend, pair.device, *row]
         verdict = f"**{pair.summary}**" if pair.failed else pair.summary
         lines.append(_row([*(_text(word.strip()) for word in words), verdict]))
     lines += ["", _text(LEGEND), ""] if any(pair.changes for pair in pairs) else [""]

@@ -59,6 +59,12 @@ class Pair:
         return Finding.MOVED if before and after and has_moved(before, after) else None
 
     @property
+    def device(self) -> str:
+        """With what must stand beside either side's figures."""
+        labels = (label for side in (self.head, self.base) if side for label in side.labels)
+        return self.cell.device + "".join(f" ({label})" for label in dict.fromkeys(labels))
+
+    @property
     def is_broken(self) -> bool:
         return self.finding in (Finding.STOPPED, Finding.NEW_FAULT)
 

@@ -4,6 +4,7 @@ This file is run as a script by an interpreter that need not have inferpace inst
 """
 
 import ctypes
+import errno
 import importlib.util
 import json
 import os
@@ -58,6 +59,10 @@ def serve(backend: str) -> None:
             answer = {"mistake": str(error)}
         except CellFailure as failure:
             answer = {"status": failure.status, "reason": failure.reason}
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            answer = {"mistake": "The temporary folder is full. Make room, or set TMPDIR."}
         except rejections as error:
             # To reject a model is fair. To fail after having run it is a fault.
             status = Status.UNSUPPORTED if command == "load" else Status.CRASHED

@@ -16,7 +16,7 @@ from inferpace.suite.checks import Parity
 from inferpace.suite.project import Project, require_models
 from inferpace.workflows.commits import Commits
 from inferpace.workflows.duel import duel
-from inferpace.workflows.gaps import uncompared
+from inferpace.workflows.gaps import saving, uncompared
 from inferpace.workflows.matching import Match, match_backends, match_models, match_sides
 from inferpace.workflows.progress import Progress
 from inferpace.workflows.selecting import Request, Selection, select
@@ -28,13 +28,13 @@ def compare(request: Request, base: list[str], head: list[str], progress: Progre
     project = Project.find(request.suite)
     if not (base or head) and len(request.models) != 2:
         raise InputError("Give two models to compare, or two runtimes with --base and --head.")
-    parity = _parity(base, head, request.bounds)
+    parity = parity_of(base, head, request.bounds)
     if request.bounds and not request.judged:
         raise InputError("--bound is about outputs. Add drift to --only.")
     with machine.exclusively(progress.announce), tempfile.TemporaryDirectory() as scratch:
         selection = select(project, request)
         if not (base or head):
-            selection = _sharing_a_baseline(selection)
+            selection = sharing_a_baseline(selection)
         side = Side.of(
             "current runtimes", selection, Path(scratch), progress.announce, judged=request.judged
         )
@@ -108,21 +108,23 @@ class Referee:
             for role, side in (("base", base), ("head", head))
         }
         name, pairs = self._machine.name, []
+        gaps: list[str] = []
         self._progress.expect(len(matches))
         for match in matches:
             self._progress.announce(f"Comparing {match.cell}")
             with about(match.cell.model):
                 pair = duel(match, wanted, tests, lambda n: self._progress.detail(f"pair {n}"))
             raw = {"processes": raw_readings(pair.head), "base_processes": raw_readings(pair.base)}
-            self._record.append([pair.to_json(name) | {"sides": sides} | raw])
+            with saving(gaps):
+                self._record.append([pair.to_json(name) | {"sides": sides} | raw])
             pairs.append(pair)
             self._progress.advance()
         named = head.selection.devices if self._request.devices else []
-        gaps = uncompared(pairs, named, wanted)
+        gaps += uncompared(pairs, named, wanted)
         return Comparison(base.label, head.label, pairs, gaps, name, self._record.path)
 
 
-def _parity(base: list[str], head: list[str], bounds: Sequence[str]) -> Parity | None:
+def parity_of(base: list[str], head: list[str], bounds: Sequence[str]) -> Parity | None:
     """None unless the two sides are backends."""
     names = [text.lower() for text in (*base, *head)]
     if not (len(base) == len(head) == 1 and set(names) <= set(BACKENDS)):
@@ -140,7 +142,7 @@ def _parity(base: list[str], head: list[str], bounds: Sequence[str]) -> Parity |
         raise InputError("Write --bound as 1e-6, or once for each output as NAME=1e-6.") from None
 
 
-def _sharing_a_baseline(selection: Selection) -> Selection:
+def sharing_a_baseline(selection: Selection) -> Selection:
     """Make the last model a variant of the first."""
     suite = selection.project.suite
     original, head = suite.original_of(selection.models[0]), selection.models[-1]

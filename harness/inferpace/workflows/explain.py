@@ -25,7 +25,7 @@ from inferpace.suite.project import Project
 from inferpace.workers.trial import Entry, Trial
 from inferpace.workers.worker import Interpreter
 from inferpace.workflows.baselining import _FOR_ONNX, compute_baseline
-from inferpace.workflows.compare import _parity, _sharing_a_baseline, runtime_sides
+from inferpace.workflows.compare import parity_of, runtime_sides, sharing_a_baseline
 from inferpace.workflows.matching import Match, match_models, match_sides
 from inferpace.workflows.measuring import measure
 from inferpace.workflows.progress import Progress
@@ -73,10 +73,10 @@ def _arrange(
 ) -> tuple[Side, list[_Case]]:
     selection = select(Project.find(request.suite), request)
     if two_models := len(request.models) == 2:
-        selection = _sharing_a_baseline(selection)
+        selection = sharing_a_baseline(selection)
     side = Side.of("current runtimes", selection, scratch, progress.announce, judged=request.judged)
     side = side.under(list(request.runtimes))
-    if parity := _parity(base, head, ()):
+    if parity := parity_of(base, head, ()):
         # Each is held to the baseline alone: between two that differ, it tells which is wrong.
         backends = (parity.base, parity.head)
         return side, [
@@ -254,9 +254,9 @@ def _with_reproducer(explanation: Explanation, cases: Sequence[_Case], folder: P
         for pair in zip(account.findings, case.trials, strict=True)
     ]
     for wanted in (*explanation.faulty, *(finding for finding, _ in seen)):
-        entry = next(trial.entry for finding, trial in seen if finding is wanted)
-        if entry and wanted.culprit and (evidence := wanted.culprit.evidence):
-            made = write_reproducer(folder, evidence, entry, wanted.version)
+        trial = next(trial for finding, trial in seen if finding is wanted)
+        if trial.entry and wanted.culprit and (evidence := wanted.culprit.evidence):
+            made = write_reproducer(folder, evidence, trial, wanted.version)
             return replace(explanation, reproducer=made)
     why = "no cut shows a fault of the runtime" if explanation.faulty else "no drift was found"
     return replace(explanation, no_reproducer=why)

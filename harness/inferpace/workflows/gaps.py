@@ -1,6 +1,7 @@
 """What a call asked and did not get to know."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import product
 
 from inferpace import units
@@ -15,6 +16,16 @@ from inferpace.workers.trial import Trial
 _AMPLE_PAIRS = 20
 _MORE_TIME = "raise --budget, or measure less with --only"
 _LESS_NOISE = "raise --budget or --threshold, or use a quieter machine"
+
+
+@contextmanager
+def saving(gaps: list[str]) -> Iterator[None]:
+    """On a full disk the measuring goes on, since its results can still be shown."""
+    try:
+        yield
+    except OSError as error:
+        if (gap := f"some results could not be saved: {error.strerror}") not in gaps:
+            gaps.append(gap)
 
 
 def unpinned(models: Iterable[Iterable[Trial]]) -> str | None:

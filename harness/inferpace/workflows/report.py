@@ -1,7 +1,6 @@
 """`inferpace report`: one folder that shows all the results and needs no network."""
 
 import shutil
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
@@ -13,7 +12,7 @@ from typing import ClassVar
 from inferpace.archive.attention import Concern, find_concerns
 from inferpace.archive.reading import Archive
 from inferpace.errors import Exit, InputError
-from inferpace.files import require_writable
+from inferpace.files import drafts_in, require_writable
 from inferpace.reports import asv_site
 from inferpace.reports.asv_scripts import ScriptsUnavailable, fetch_scripts
 from inferpace.reports.markdown import concerns_as_markdown
@@ -96,10 +95,10 @@ def _drafting(folder: Path) -> Iterator[Path]:
     """What is written there replaces its namesakes in the folder. Anything else stays."""
     folder.mkdir(parents=True, exist_ok=True)
     (folder / _MARKER).write_text(f'{{"format": {FORMAT}}}\n', encoding="utf-8")
-    with tempfile.TemporaryDirectory(dir=folder, prefix=".writing-") as name:
-        (draft := Path(name, "new")).mkdir()
+    with drafts_in(folder) as drafts:
+        (draft := drafts / "new").mkdir()
         yield draft
         for entry in list(draft.iterdir()):
             if (target := folder / entry.name).is_dir():
-                target.rename(Path(name, f"old-{entry.name}"))
+                target.rename(drafts / f"old-{entry.name}")
             entry.replace(target)

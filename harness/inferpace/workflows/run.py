@@ -16,7 +16,7 @@ from inferpace.results.records import Record
 from inferpace.suite.project import Project
 from inferpace.workers.trial import Trial
 from inferpace.workflows.admission import Admission
-from inferpace.workflows.gaps import unanswered, unpinned
+from inferpace.workflows.gaps import saving, unanswered, unpinned
 from inferpace.workflows.measuring import measure
 from inferpace.workflows.progress import Progress
 from inferpace.workflows.selecting import Request, counts, select
@@ -80,6 +80,7 @@ def run_models(request: Request, progress: Progress, command: str, widen: Widen,
     here = Identity.here(results, request.machine)
     outcomes: list[Outcome] = []
     settings: list[Outcome] = []
+    gaps: list[str] = []
     with machine.exclusively(progress.announce), tempfile.TemporaryDirectory() as scratch:
         side = Side.of("", selection, Path(scratch), progress.announce, judged=request.judged)
         side = side.under(list(request.runtimes))
@@ -94,13 +95,15 @@ def run_models(request: Request, progress: Progress, command: str, widen: Widen,
         for trials in models:
             finished = measure(trials, wanted, progress, quick=request.quick)
             admission.look_again()
-            record.add_outcomes(finished, admission.commit_for)
-            admission.enter(here.described, [outcome.stored() for outcome in finished], wanted)
+            with saving(gaps):
+                record.add_outcomes(finished, admission.commit_for)
+                admission.enter(here.described, [one.stored() for one in finished], wanted)
             if varied := vary(side, finished):
-                record.add_outcomes(varied, lambda _: None)
+                with saving(gaps):
+                    record.add_outcomes(varied, lambda _: None)
             outcomes, settings = outcomes + finished, settings + varied
     named = selection.devices if request.devices else []
-    gaps = unanswered(outcomes, named, judged=request.judged)
+    gaps += unanswered(outcomes, named, judged=request.judged)
     return Run(
         outcomes, settings, here.name, record.path, admission.commit, admission.kept_out, gaps
     )
