@@ -7,7 +7,7 @@ export ORT_DISABLE_TELEMETRY := 1
 # Hundreds of short processes import the harness; each would compile it anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: bench test test-conda test-devices lint setup lock
+.PHONY: bench peers test test-conda test-devices test-installs lint setup lock
 
 # The report is published even when a cell fails; the exit code stays the measurement's.
 bench: $(READY)
@@ -40,6 +40,16 @@ test-devices: $(READY) .drivers/ready
 		--channel conda-forge pocl-cpu
 	touch $@
 
+# inferpace beside benchmark_app, LoadGen, Polygraphy and bare asv. Keep the machine idle.
+peers: $(READY)
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint requirements.lock --editable '.[peers]'
+	$(BIN)/python -m scripts.peers
+
+# The README's commands, installed from a wheel and from git, on each of these Pythons.
+PYTHONS ?= 3.11 3.13
+test-installs: $(READY)
+	INFERPACE_TEST_PYTHONS="$(PYTHONS)" $(BIN)/pytest tests/test_readme.py
+
 lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -49,7 +59,8 @@ lint: $(READY)
 setup: $(READY)
 
 lock: $(BIN)/uv
-	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --all-extras --no-header \
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --extra default-suite --extra sweep --extra dev \
+		--no-header \
 		--no-annotate --constraint runtimes.txt pyproject.toml --output-file requirements.lock
 
 $(READY): requirements.lock pyproject.toml | $(BIN)/uv

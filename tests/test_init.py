@@ -1,4 +1,3 @@
-import zipfile
 
 import pytest
 
@@ -64,17 +63,3 @@ def test_another_asv_set_up_keeps_its_results(empty):
     assert "no asv history" in init().advice[0]
     empty.commit()
     assert "other benchmarks" in empty.run(backends=["opencv"]).kept_out
-
-
-def test_it_works_from_a_wheel(empty, tmp_path):
-    assert empty.program("uv", "build", "--quiet", ROOT, "--out-dir", tmp_path).returncode == 0
-    (wheel,) = tmp_path.glob("*.whl")
-    with zipfile.ZipFile(wheel) as archive:
-        archive.extractall(tmp_path / "site")
-    first = {"PYTHONPATH": str(tmp_path / "site")}
-    where = empty.program("python", "-c", "import inferpace; print(inferpace.__file__)", **first)
-    assert str(tmp_path) in where.stdout
-    empty.write("m.onnx", graphs.dense())
-    assert empty.cli("init", **first).returncode == 0
-    empty.commit()
-    assert empty.program("asv", "check", **first).returncode == 0

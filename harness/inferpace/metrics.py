@@ -55,6 +55,9 @@ FIRST_RESULT = Metric("first_result", "From file to first result", "seconds", Pa
 COMPILE_CACHED = Metric("compile_cached", "Compile from the cache", "seconds", Part.COMPILE)
 
 LATENCY = Metric("latency", "Median latency", "seconds", Part.LATENCY, _SPEED)
+LATENCY_RUNTIME = Metric(
+    "latency_runtime", "Median latency by the runtime's own clock", "seconds", Part.LATENCY
+)
 LATENCY_P90 = Metric("latency_p90", "90th percentile of latency", "seconds", Part.LATENCY)
 LATENCY_P95 = Metric("latency_p95", "95th percentile of latency", "seconds", Part.LATENCY)
 LATENCY_P99 = Metric("latency_p99", "99th percentile of latency", "seconds", Part.LATENCY)

@@ -91,6 +91,9 @@ class OnnxRuntime:
         names = list(self._job.outputs)
         return dict(zip(names, self._session.run(names, feed), strict=True))
 
+    def own_time(self) -> float | None:
+        return None
+
     def effective(self) -> Effective:
         index = self._session.get_provider_options()[self._provider.name].get("device_id")
         return Effective(

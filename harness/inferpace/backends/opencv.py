@@ -91,6 +91,9 @@ class OpenCv:
     def infer(self, feed: Tensors) -> Tensors:
         return self._net.infer(feed)
 
+    def own_time(self) -> float | None:
+        return None
+
     def effective(self) -> Effective:
         plain = Effective(
             self.version(),

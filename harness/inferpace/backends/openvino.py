@@ -90,6 +90,9 @@ class OpenVino:
         self.bind(feed)()
         return _outputs(self._compiled, self._request, self._job)
 
+    def own_time(self) -> float | None:
+        return float(self._request.latency) / 1e3
+
     def effective(self) -> Effective:
         used = self._compiled.get_property("EXECUTION_DEVICES")
         device = used if isinstance(used, str) else ",".join(used)

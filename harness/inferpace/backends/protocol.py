@@ -127,6 +127,9 @@ class Backend(Protocol):
 
     def infer(self, feed: Tensors) -> Tensors: ...
 
+    def own_time(self) -> float | None:
+        """The seconds of the last call by the runtime's own clock, if it keeps one."""
+
     def effective(self) -> Effective:
         """Read back what ran. Refuse if that is not the device and precision asked for."""
 

@@ -59,6 +59,7 @@ def show(run: Run) -> None:
     print()
     remarks = [(o.cell, f"{o.status}: {o.reason}") for o in outcomes if o.reason]
     remarks += [(o.cell, f"note: {note}") for o in outcomes for note in o.notes]
+    remarks += [(o.cell, words) for o in outcomes if (words := _own_clock(o))]
     say_remarks(remarks, [outcome.cell for outcome in outcomes])
     settings = [outcome.stored() for outcome in run.settings]
     show_settings(settings)
@@ -78,6 +79,16 @@ def _where(mark: str, outcome: Outcome) -> Text | Table:
     hanging = Table.grid(Column(no_wrap=True), Column(overflow="fold"), padding=(0, 1))
     hanging.add_row(mark, Text.assemble(place, (f" ({', '.join(outcome.labels)})", "yellow")))
     return hanging
+
+
+def _own_clock(outcome: Outcome) -> str | None:
+    """Where benchmark_app would tell a latency that is plainly lower."""
+    whole, own = (outcome.figures.get(m.name) for m in (metrics.LATENCY, metrics.LATENCY_RUNTIME))
+    if not (whole and own and own.value < 0.97 * whole.value):
+        return None
+    return (
+        f"the runtime's own clock, without handing arrays in and out: {units.duration(own.value)}"
+    )
 
 
 def _styled(status: Status) -> Text:

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import asdict
 from itertools import islice, pairwise
 from pathlib import Path
+from statistics import median
 from time import perf_counter
 from typing import Any
 
@@ -93,6 +94,17 @@ class Probe:
             call()
             stamps = stamp_calls(call, seconds, at_least)
         return [end - start for start, end in pairwise(stamps)]
+
+    def own_share(self, seconds: float) -> float | None:
+        """How much of a call the runtime's own clock covers. Reading it would slow timed calls."""
+        call, end = self._backend.bind(self._feed), perf_counter() + seconds
+        shares: list[float] = []
+        while self._backend.own_time() and (not shares or perf_counter() < end):
+            start = perf_counter()
+            call()
+            whole = perf_counter() - start
+            shares.append((self._backend.own_time() or 0) / whole)
+        return median(shares) if shares else None
 
     def save_outputs(self, path: str) -> None:
         results = map(self._backend.infer, read_series(self._inputs))

@@ -88,6 +88,8 @@ class _Round:
         self._each(lambda seat: seat.time_calls(pace.warm_up))
         self._there_and_back(lambda seat: seat.window(pace.window))
         self._take_turns(Seat.burst, pace.bursts)
+        if metrics.LATENCY_RUNTIME in self._wanted:
+            self._each(Seat.read_own_clock)
 
     def _time_end_to_end(self) -> None:
         self._each(Seat.stage_end_to_end)

@@ -55,6 +55,11 @@ class Seat:
         self.readings.values[metrics.LATENCY.name] = median(calls)
         self.readings.values[metrics.THROUGHPUT_SYNC.name] = fmean(calls)
 
+    def read_own_clock(self) -> None:
+        values = self.readings.values
+        if share := self.worker.ask("own_share", _BURST_SECONDS):
+            values[metrics.LATENCY_RUNTIME.name] = share * values[metrics.LATENCY.name]
+
     def burst(self) -> None:
         calls = self.time_calls(_BURST_SECONDS)
         self._add_turn(metrics.LATENCY, median(calls))
