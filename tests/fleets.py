@@ -104,6 +104,7 @@ class Hosts:
         common |= {"IdentityFile": folder / "user", "UserKnownHostsFile": folder / "known"}
         self.config.write_text(
             f"Host stranger\nPort {ports['a']}\nUserKnownHostsFile {folder / 'unknown'}\n"
+            + "Host careless\nUserKnownHostsFile none\n"
             + "".join(f"Host {name}\nPort {port}\n" for name, port in ports.items())
             + f"Host *\nPort {ports['a']}\n{_lines(common)}"
         )

@@ -107,10 +107,11 @@ def test_hosts_are_judged_by_one_pin_and_get_each_file_once(two, hosts):
 
 
 def test_a_host_that_is_down_or_unknown_is_named(two, hosts):
-    code, output = finish(over_ssh(two, hosts, "down,stranger,a", "--only=drift"))
+    code, output = finish(over_ssh(two, hosts, "down,stranger,careless,a", "--only=drift"))
     assert code == 3
     assert "Failed: down: " in output
     assert "Failed: stranger: its host key is unknown" in output
+    assert "Failed: careless: the SSH configuration names no file of known" in output
     assert tally(two) == once_each("a")
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import graphs
-from inferpace.archive.attention import Kind
+from inferpace.archive.concerns import Kind
 from inferpace.archive.series import Points
 from inferpace.archive.steps import find_steps
 from inferpace.cells import Cell
@@ -80,6 +80,35 @@ def test_a_step_is_placed_at_its_very_commit(count, place):
     (step,) = find_steps(values, 0.03).rises
     assert (step.before, step.after) == (place - 1, place)
     assert step.ratio == pytest.approx(1.3, rel=0.03)
+
+
+@pytest.mark.parametrize(("count", "factor", "every"), [(8, 1.2, 1), (60, 1.1, 10), (60, 1.01, 1)])
+def test_many_small_steps_add_up(count, factor, every):
+    values = [factor ** (place // every) for place in range(count)]
+    rises = find_steps(series(values, 0.01, np.random.default_rng(0)), 0.03).rises
+    assert rises[-1].after == count - 1 or len(rises) == 5
+    assert np.prod([step.ratio for step in rises]) > 0.8 * values[-1]
+
+
+def test_a_comparison_settles_only_what_it_decided(work):
+    commits = history(work, [1] * 6 + [2] * 6)
+    compared(work, commits[5], commits[6], 2.0, "same", second=1)  # Under a huge threshold.
+    compared(work, commits[4], commits[7], 1.04, "worse", second=2)
+    compared(work, commits[4], commits[7], 1.0, "unsure", second=3)
+    assert found(work) == [
+        (Kind.CONFIRMED, commits[4], commits[7]),
+        (Kind.SUSPECTED, *commits[5:7]),
+    ]
+
+
+def test_a_small_gain_does_not_make_a_large_loss_good(work):
+    commits = history(work, [1] * 6)
+    compared(work, commits[1], commits[2], 2.0, "worse")
+    compared(work, commits[2], commits[3], 0.95, "better", second=1)
+    (concern,) = work.report().concerns
+    assert concern.what.endswith("since down to +90%")
+    compared(work, commits[1], commits[5], 1.0, "same", second=2)
+    assert found(work) == []
 
 
 def test_a_slowdown_that_was_made_good_needs_no_attention(work):
@@ -157,6 +186,8 @@ def test_a_drifting_file_is_reproduced_by_its_path(work):
     work.run("some models/a.onnx", backends=["onnxruntime"], threads=1)
     (concern,) = work.report().concerns
     assert concern.command.endswith("--only drift --threads=1 'some models/a.onnx'")
+    work.run("some models/a.onnx", backends=["onnxruntime"], only="latency", quick=True)
+    assert work.report().concerns == [concern], "a run that judges nothing mends nothing"
 
 
 def test_no_results_and_one_result(work):

@@ -5,6 +5,8 @@ import shutil
 from dataclasses import replace
 from types import SimpleNamespace
 
+import onnx
+import openvino
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -13,6 +15,7 @@ import graphs
 from conftest import Silence
 from inferpace.cells import Cell, Setting
 from inferpace.errors import Exit, InputError
+from inferpace.fleet.agent import lay_out
 from inferpace.fleet.orders import Lost
 from inferpace.hardware import Hardware
 from inferpace.results.identity import Identity
@@ -20,8 +23,10 @@ from inferpace.results.records import Record
 from inferpace.results.stored import read_lines
 from inferpace.suite.project import Project
 from inferpace.workflows.collecting import Collector, Terms
+from inferpace.workflows.freezing import freeze
 from inferpace.workflows.merge import merge
-from inferpace.workflows.selecting import Request
+from inferpace.workflows.selecting import Request, select
+from inferpace.workflows.sides import Side
 from inferpace.workflows.tuning import Grid, sweep_here
 
 TOP = "backends = ['onnxruntime']"
@@ -137,6 +142,25 @@ def test_merging_enters_the_history_once(work, elsewhere):
         assert json.dumps(ours[name][0]) == json.dumps(row[0])
 
 
+def test_merging_keeps_a_removed_model_and_never_replaces_a_newer_result(work, elsewhere):
+    def errors():
+        (file,) = work.root.glob("results/runner/*-inferpace-*.json")
+        values, (models, *_), *_ = work.json(file)["results"]["drift.Drift.track_max_abs"]
+        return dict(zip(models, values, strict=True))["'m'"]
+
+    work.suite(f"{TOP}\n[models.new]\npath = 'm.onnx'")
+    merged(elsewhere)
+    first = errors()
+    for year, value, kept in (("2000", 1.0, first), ("2100", 2.0, 2.0)):
+
+        def redate(line, year=year, value=value):
+            line["run"]["id"] = year + line["run"]["id"][4:]
+            line["metrics"]["drift_max_abs"]["value"] = value
+
+        rewrite(elsewhere, redate)
+        assert (merged(elsewhere).added, errors()) == ({"runner": 1}, kept)
+
+
 @pytest.mark.parametrize(
     "change",
     [
@@ -163,7 +187,7 @@ def test_a_host_chooses_no_name_path_or_commit(work, elsewhere):
 
     nowhere = SimpleNamespace(look_again=list, commit_for=lambda _: None, enter=lambda *_: None)
     terms = Terms(
-        work.root / "results", ["m"], ["onnxruntime"], [], False, nowhere, {"command": "sweep"}
+        work.root / "results", ["m"], ["onnxruntime"], [], bool, nowhere, {"command": "sweep"}
     )
     collector = Collector("a", terms, print, [])
     for _ in range(2):
@@ -172,6 +196,42 @@ def test_a_host_chooses_no_name_path_or_commit(work, elsewhere):
     for text in (b"\x80\x04K\x01.", rewrite(elsewhere, lambda line: line.update(model="other"))):
         with pytest.raises(Lost):
             collector.receive(text)
+
+
+def test_a_frozen_suite_is_judged_like_the_original(work, tmp_path):
+    model = graphs.dense()
+    onnx.save(model, work.root / "m.onnx", save_as_external_data=True, location="w $HOME.bin")
+    work.write("off.onnx", graphs.scaled(graphs.dense(), 1.01))
+    openvino.save_model(openvino.Core().read_model("off.onnx"), "ir.xml", compress_to_fp16=False)
+    work.write("d.py", "def rows(outputs): return [[0, 0.9, 0, 0, 1, 1]]")
+    work.suite("""
+        backends = ['onnxruntime', 'openvino']
+        operators = ['softmax/axis1']
+        known = { model = 'ir', backend = 'openvino', reason = 'scaled' }
+        [models.m]
+        path = 'm.onnx'
+        batch = [2]
+        task = { kind = 'detection', decoder = 'd.py:rows' }
+        parity = { base = 'onnxruntime', head = 'openvino' }
+        [models.ir]
+        path = 'ir.xml'
+        variant_of = 'm'
+        [models.lenient]
+        path = 'off.onnx'
+        variant_of = 'm'
+        tolerance = { backend = 'openvino', max_abs = 0.1 }
+    """)
+    selection = select(Project.find(), Request())
+    bundle = freeze(Side.of("", selection, tmp_path, print, judged=True), selection.models)
+    (job := tmp_path / "job").mkdir()
+    trees = {name: tree.cached_in(tmp_path / "trees") for name, tree in bundle.mounts.items()}
+    lay_out(job, bundle.suite_text({}), trees)
+    here, there = (
+        [(o.cell, o.status, o.reason, o.figures) for o in work.run(suite=suite).outcomes]
+        for suite in (None, job / "inferpace.toml")
+    )
+    assert here == there
+    assert {status for _, status, *_ in here} == {"ok", "drifted", "known", "unsupported"}
 
 
 figures = st.floats(min_value=1e-300, max_value=1e300)

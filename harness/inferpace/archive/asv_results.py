@@ -4,8 +4,10 @@ asv's own reader takes minutes for a long history, and stops at some kinds of da
 """
 
 import ast
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from functools import cache
 from itertools import product
 from pathlib import Path
@@ -43,7 +45,14 @@ def read_result_files(folder: Path, on_damage: Callable[[Path, str], object]) ->
         if path.name != "machine.json":
             try:
                 files.append(_read(path, names))
-            except (ValueError, TypeError, LookupError, AttributeError, SyntaxError) as error:
+            except (
+                ValueError,
+                TypeError,
+                LookupError,
+                AttributeError,
+                SyntaxError,
+                OverflowError,
+            ) as error:
                 on_damage(path, f"it is no whole asv result ({error})")
             except OSError as error:
                 on_damage(path, str(error.strerror))
@@ -61,7 +70,8 @@ def _read(path: Path, names: dict[tuple[str, ...], str]) -> ResultFile:
         raise ValueError(f"format {content['version']}")
     described = {key: str(value) for key, value in content["params"].items()}
     commit, date = content["commit_hash"], int(content["date"]) // 1000
-    int(commit, 16)
+    if not re.fullmatch("[0-9a-f]{40,64}", commit) or datetime.fromtimestamp(date, UTC).year < 1970:
+        raise ValueError("no commit")
     rows = {
         name: dict(zip(content["result_columns"], row, strict=False))
         for name, row in content["results"].items()

@@ -47,6 +47,8 @@ class Digest:
         self.settings: dict[tuple[str, str], list[Line]] = {}
         """The same for the latest run that tried other settings."""
         self.latest: dict[Spot, Line] = {}
+        self.told: dict[Spot, Line] = {}
+        """The latest line that says whether the cell is right."""
         self.figures: dict[Spot, dict[str, Line]] = defaultdict(dict)
         """By metric, the latest line that has it."""
         self.committed: dict[Spot, Line] = {}
@@ -82,7 +84,7 @@ class Digest:
             self._provenances[spot][place] = _provenance(line.effective.version, model, baseline)
             held = self.committed.get(spot)
             newest = not held or self._timeline.places[str(held.commit)] <= place
-            if newest and (line.drift or not line.ran):
+            if newest and line.is_telling:
                 self.committed[spot] = line
         elif line.run.command == "history":
             return
@@ -91,6 +93,9 @@ class Digest:
         if not (held := self.latest.get(spot)) or self._age(held) <= age:
             self.latest[spot] = line
             self.figures[spot] |= dict.fromkeys(line.metrics, line)
+        told = self.told.get(spot)
+        if (line.is_telling or not (told and told.ran)) and (not told or self._age(told) <= age):
+            self.told[spot] = line
 
     def _add_compared(self, spot: Spot, line: Line) -> None:
         line = structs.replace(line, processes=Raw())

@@ -44,8 +44,8 @@ Standings = dict[Cell, dict[str, Standing]]
 """For each cell, by machine."""
 
 
-def standing(line: Line, metric: Metric) -> Standing:
-    status = [] if line.status is Status.OK else [line.status]
+def standing(line: Line, metric: Metric, verdict: Status) -> Standing:
+    status = [] if verdict is Status.OK else [verdict]
     work = [
         line.model_sha256,
         line.shapes,
@@ -64,20 +64,18 @@ def standing(line: Line, metric: Metric) -> Standing:
 def standings_of(lines: Iterable[Line], metric: Metric) -> Standings:
     found: Standings = defaultdict(dict)
     for line in lines:
-        found[line.cell][line.machine] = standing(line, metric)
+        found[line.cell][line.machine] = standing(line, metric, line.status)
     return found
 
 
 def standings_in(archive: Archive, metric: Metric) -> Standings:
     """The latest figure from the records, or where there are none, from asv's files."""
     digest = archive.digest
-    found = standings_of(
-        (
-            digest.figures[spot].get(metric.name, line) if line.status is Status.OK else line
-            for spot, line in digest.latest.items()
-        ),
-        metric,
-    )
+    found: Standings = defaultdict(dict)
+    for (machine, cell), latest in digest.latest.items():
+        line = digest.figures[machine, cell].get(metric.name, latest) if latest.ran else latest
+        told = line if line.is_telling else digest.told[machine, cell]
+        found[cell][machine] = standing(line, metric, told.status)
     for series in archive.series:
         points, broken = series.metrics.get(metric.name), series.metrics.get(BROKEN.name)
         if points and series.machine not in found[series.cell]:

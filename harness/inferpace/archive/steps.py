@@ -1,7 +1,7 @@
 """Lasting rises and falls in a series: asv's step detection, held to the series' own noise."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from itertools import pairwise
 
 import numpy as np
@@ -17,6 +17,7 @@ _STANDARD_ERRORS = 4
 _INTERVAL_WIDTH = 6
 """Of a 99% interval from a few samples, in standard errors."""
 _ENOUGH_FOR_SCATTER = 12
+_WIDEST_STRETCH = 20
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Step:
     """The places of the last commit at the old level and the first at the new."""
     old: float
     new: float
+    gradual: bool = False
 
     @property
     def ratio(self) -> float:
@@ -40,12 +42,11 @@ class Steps:
 
 
 def find_steps(points: Points, threshold: float) -> Steps:
+    points = Points(*(column[points.values > 0] for column in astuple(points)))
     values = points.values.astype(float)
-    if len(values) < 2 or values.min() <= 0:
+    if len(values) < 2:
         return Steps([], [])
     ends = _segment_ends(values)
-    if len(ends) == 2:
-        return Steps([], [])
     levels = [_level(values, start, end) for start, end in pairwise(ends)]
     noise = _noise(points, ends)
 
@@ -65,7 +66,23 @@ def find_steps(points: Points, threshold: float) -> Steps:
         for number, (earlier, later) in enumerate(pairwise(levels))
         if later[2] < earlier[2]
     ]
-    return Steps(list(filter(None, rises)), list(filter(None, falls)))
+    found = list(filter(None, rises))
+    creep = _creep(points, noise, threshold, math.prod(one.ratio for one in found))
+    return Steps([*found, *filter(None, [creep])], list(filter(None, falls)))
+
+
+def _creep(points: Points, noise: float, threshold: float, explained: float) -> Step | None:
+    """From the best stretch to the last. asv takes many small steps for correlated noise."""
+    width = min(_WIDEST_STRETCH, len(points.values) // 4)
+    if width < 2:
+        return None
+    levels = np.median(np.lib.stride_tricks.sliding_window_view(points.values, width), axis=1)
+    best = int(levels.argmin())
+    ends = int(points.places[best + width // 2]), int(points.places[-1])
+    step = Step(*ends, float(levels[best]), float(levels[-1]), gradual=True)
+    # The best of many stretches was lucky, and a median is less steady than a mean.
+    doubt = 2 * _STANDARD_ERRORS * noise * math.sqrt(2 / width)
+    return step if math.log(step.ratio / explained) > max(math.log1p(threshold), doubt) else None
 
 
 def _level(values: Array, start: int, end: int) -> tuple[int, int, float, float, float]:
@@ -97,8 +114,9 @@ def _segment_ends(values: Array) -> list[int]:
 def _noise(points: Points, ends: list[int]) -> float:
     """The standard deviation of a point's logarithm."""
     logs = np.log(points.values.astype(float))
-    moves = np.abs(np.delete(np.diff(logs), np.array(ends[1:-1]) - 1))
-    scatter = 1.05 * float(np.median(moves)) if moves.size else 0.0
+    moves = np.delete(np.diff(logs), np.array(ends[1:-1], int) - 1)
+    trend = np.median(moves) if moves.size > 2 else 0
+    scatter = 1.05 * float(np.median(np.abs(moves - trend))) if moves.size else 0.0
     widths = ((points.high - points.low) / points.values)[~np.isnan(points.high - points.low)]
     if moves.size >= _ENOUGH_FOR_SCATTER or not widths.size:
         return scatter

@@ -338,6 +338,8 @@ def sweep(
     from inferpace.workflows.tuning import Grid, sweep_here
 
     request, grid = request_from(locals()), Grid.parse(thread_counts, batch, requests, max_latency)
+    if hosts is None and (ssh_config or remote_python):
+        raise InputError("--ssh-config and --remote-python are for --hosts. Name some.")
     if hosts is None and slurm is None:
         perform(partial(sweep_here, request, grid), run_view.show, json)
     with needing_extra("sweep"):

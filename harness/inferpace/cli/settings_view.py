@@ -13,7 +13,7 @@ from inferpace.results.stored import StoredCell
 def show_settings(settings: Sequence[StoredCell]) -> None:
     if not settings:
         return
-    grid = table(["model", "setting"], ["latency", "items/s"], ["status"])
+    grid = table(["model", "setting"], ["latency", "inferences/s"], ["status"])
     for model, group in groupby(settings, key=lambda one: one.model):
         grid.add_row(Text(model, "bold"))
         for one in group:
@@ -31,7 +31,7 @@ def show_recommendations(settings: Sequence[StoredCell]) -> None:
     for one in settings:
         for aim in one.recommended:
             latency, rate = _latency(one), one.seconds_an_item
-            figures = [f"{units.rate(rate)} items/s"] if rate else []
+            figures = [f"{units.rate(rate)} inferences/s"] if rate else []
             figures += [units.duration(latency)] if latency else []
             say(
                 f"{one.model}, for {aim}: {_place(one)}, {one.setting}: {' at '.join(figures)}",

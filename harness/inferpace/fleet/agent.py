@@ -24,6 +24,8 @@ from typing import Any
 MARK = "inferpace: "
 """Sets our lines apart from whatever a login script prints."""
 BEAT_SECONDS = 0.5
+ORDERLY_EXITS = (0, 1, 3)
+"""Those of a command that measured all that it could."""
 _PR_SET_PDEATHSIG = 1
 _GRACE_SECONDS = 5
 _CHUNK = 2**20

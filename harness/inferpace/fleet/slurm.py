@@ -15,7 +15,7 @@ from pathlib import Path
 import submitit
 
 from inferpace.errors import InputError, suggest
-from inferpace.fleet.agent import Tail, lay_out, supervised, tails_of
+from inferpace.fleet.agent import ORDERLY_EXITS, Tail, lay_out, supervised, tails_of
 from inferpace.fleet.orders import Bundle, Lost, Order
 
 _POLL_SECONDS = 1.0
@@ -70,10 +70,11 @@ class Slurm:
     def _look_after(self, jobs: list[_Job]) -> list[_Job]:
         """Those that go on. submitit's own states need accounting, which a cluster may lack."""
         try:
-            listed = _ask("squeue", "--me", "--noheader", "--states=all", "--format=%i %T")
+            listed = _ask("squeue", "--me", "--all", "--noheader", "--states=all", "--format=%i %T")
             states, nodes = dict(line.split() for line in listed), _working_nodes()
         except InputError as error:  # The jobs go on while their controller restarts.
-            states, nodes = {job.id: job.state or "PENDING" for job in jobs}, {}
+            states = {job.id: job.state or "PENDING" for job in jobs}
+            nodes = {job.order.name: 1 for job in jobs}
             jobs[0].order.listener.say(str(error))
         going_on = []
         for job in jobs:
@@ -129,7 +130,8 @@ def run_job(arguments: list[str], folder: Path) -> None:
             elif time.monotonic() > heard + _ORPHANED_SECONDS:
                 break
             time.sleep(_POLL_SECONDS / 2)
-    os._exit(0)  # Or submitit would store a result in a folder that may be gone.
+    # At once, or submitit would store a result in a folder that may be gone.
+    os._exit(process.returncode not in ORDERLY_EXITS)
 
 
 def _submit(order: Order, models: Sequence[str], folder: Path) -> list[_Job]:
@@ -157,7 +159,8 @@ def _cancel(jobs: Sequence[_Job]) -> None:
     for job in jobs:
         (job.folder / "wanted").unlink(missing_ok=True)
     if jobs:
-        subprocess.run(["scancel", "--quiet", *(job.id for job in jobs)], check=False)
+        with suppress(InputError):  # Without that file a job ends as soon as it starts.
+            _ask("scancel", "--quiet", *(job.id for job in jobs))
 
 
 def _copies(folder: Path) -> list[str]:
@@ -167,7 +170,9 @@ def _copies(folder: Path) -> list[str]:
 
 def _working_nodes() -> dict[str, int]:
     """For every feature, how many of its nodes are in service."""
-    nodes = {line.split("|")[0]: line.split("|")[1:] for line in _ask("sinfo", "-Nh", "-o%N|%f|%T")}
+    nodes = {
+        line.split("|")[0]: line.split("|")[1:] for line in _ask("sinfo", "-aNh", "-o%N|%f|%T")
+    }
     counts: dict[str, int] = {}
     for features, state in nodes.values():
         # A draining node still finishes its jobs, and a star marks one that does not answer.
@@ -178,7 +183,11 @@ def _working_nodes() -> dict[str, int]:
 
 
 def _ask(*command: str) -> list[str]:
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    # A profile's own filters would hide our jobs.
+    env = {
+        k: v for k, v in os.environ.items() if not k.startswith(("SQUEUE_", "SINFO_", "SCANCEL_"))
+    }
+    done = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
     if done.returncode:
         raise InputError(f"{command[0]} failed: {done.stderr.strip()}")
     return done.stdout.splitlines()

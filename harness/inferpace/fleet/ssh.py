@@ -82,7 +82,7 @@ class Ssh:
             )
         except TimeoutError:
             order.listener.fail(f"it gave no answer for {self.patience:g} s")
-        except (asyncssh.Error, OSError, ValueError, InputError, Lost) as error:
+        except (asyncssh.Error, OSError, OverflowError, ValueError, InputError, Lost) as error:
             order.listener.fail(str(error) or type(error).__name__)
 
     async def _connect(self, name: str) -> asyncssh.SSHClientConnection:
@@ -95,6 +95,9 @@ class Ssh:
             options["port"] = int(options["port"])
         if self.config:
             options["config"] = [self.config]
+        resolved = asyncssh.SSHClientConnectionOptions(**options)
+        if resolved.known_hosts is None:  # To asyncssh this means that any key will do.
+            raise Lost("the SSH configuration names no file of known host keys; add one")
         return await asyncssh.connect(**options, connect_timeout=self.patience)
 
 
@@ -137,6 +140,8 @@ class _Conversation:
             if message.error:
                 raise Lost(message.error)
             if message.exit is not None:
+                if message.exit not in agent.ORDERLY_EXITS:
+                    raise Lost(f"the command ended with the code {message.exit}")
                 return
             if message.record:
                 self._listener.receive(message.record.encode())

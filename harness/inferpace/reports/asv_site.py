@@ -76,8 +76,8 @@ def publish(archive: Archive, scripts: dict[str, Path] | None, site: Path) -> No
 def _benchmarks(files: list[ResultFile], listing: Path) -> dict[str, dict[str, Any]]:
     """With every cell that was ever measured. asv's list has today's alone."""
     try:
-        listed = {n: b for n, b in json.loads(listing.read_bytes()).items() if n != "version"}
-    except (OSError, ValueError):
+        listed = {n: b for n, b in json.loads(listing.read_bytes()).items() if isinstance(b, dict)}
+    except (OSError, ValueError, AttributeError):
         listed = {}  # Ours follow from the results; only a user's own are lost.
     axes: dict[str, list[dict[str, None]]] = defaultdict(lambda: [{}, {}, {}])
     for file in files:

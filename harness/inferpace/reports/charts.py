@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from inferpace import metrics, units
-from inferpace.archive.attention import Concern, Kind
+from inferpace.archive.concerns import Concern, Kind
 from inferpace.archive.series import Points, Series
 from inferpace.archive.timeline import Commit
 from inferpace.errors import Status

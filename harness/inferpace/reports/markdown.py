@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
-from inferpace.archive.attention import Concern
+from inferpace.archive.concerns import Concern
 from inferpace.reports.columns import LEGEND, figures
 from inferpace.reports.plain import ALL_WELL
 from inferpace.results.comparison import Comparison

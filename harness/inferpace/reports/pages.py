@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from inferpace import metrics
-from inferpace.archive.attention import Concern
+from inferpace.archive.concerns import Concern
 from inferpace.archive.reading import Archive
 from inferpace.archive.series import Points, Series
 from inferpace.archive.standings import COMPARED, machines_of, standings_in

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from inferpace.archive.attention import Concern
+from inferpace.archive.concerns import Concern
 from inferpace.units import printable
 
 ALL_WELL = "Nothing needs attention."

@@ -111,6 +111,11 @@ class StoredCell(Struct, kw_only=True, gc=False):
         return self.status is Status.OK and self.drift is not None
 
     @property
+    def is_telling(self) -> bool:
+        """Whether it says if the cell is right. One that was only timed does not."""
+        return self.drift is not None or not self.ran
+
+    @property
     def seconds_an_item(self) -> float | None:
         """With several requests in flight."""
         each = self.value(THROUGHPUT_ASYNC.name)
@@ -186,7 +191,12 @@ def parse_line(text: bytes) -> Line:
 def read_lines(path: Path, on_damage: Callable[[str], object]) -> Iterator[tuple[Line, bytes]]:
     """Each whole line, with its text. `on_damage` hears once of those that are not."""
     damaged = []
-    with path.open("rb", buffering=2**20) as stream:
+    try:
+        stream = path.open("rb", buffering=2**20)
+    except OSError as error:
+        on_damage(str(error.strerror))
+        return
+    with stream:
         for number, text in enumerate(stream, 1):
             try:
                 if not text.isspace():

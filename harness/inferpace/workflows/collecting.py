@@ -29,7 +29,8 @@ class Terms:
     models: list[str]
     backends: list[str]
     wanted: Collection[Metric]
-    tuned: bool
+    is_varied: Callable[[Line], bool]
+    """Whether a cell with this result is measured at other settings too."""
     admission: Admission
     about: dict[str, object]
     """For the records."""
@@ -52,7 +53,7 @@ class Collector:
     @property
     def missing(self) -> list[str]:
         have = {(line.model, bool(line.setting)) for line in self.lines}
-        tunable = {line.model for line in self.lines if line.is_right and self.terms.tuned}
+        tunable = {line.model for line in self.lines if self.terms.is_varied(line)}
         return [
             model
             for model in self.terms.models

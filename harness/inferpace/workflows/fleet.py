@@ -13,9 +13,10 @@ from inferpace import machine
 from inferpace.errors import CellFailure, Exit, InputError
 from inferpace.files import write_text
 from inferpace.fleet.orders import Bundle, Order
-from inferpace.fleet.platforms import harness_requirements
+from inferpace.fleet.platforms import harness_requirements, harness_tree
 from inferpace.fleet.slurm import Slurm, require_features
 from inferpace.fleet.ssh import HARNESS, Ssh
+from inferpace.metrics import END_TO_END
 from inferpace.results.identity import RECORDS, require_machine_name
 from inferpace.results.outcome import FORMAT
 from inferpace.results.records import new_id, record_files
@@ -73,7 +74,8 @@ class Swept:
 
     @property
     def exit(self) -> Exit:
-        faults = any(line.status.is_fault and not line.setting for line in self.lines)
+        unbatched = (line for line in self.lines if not line.setting or line.setting.batch == 1)
+        faults = any(line.status.is_fault for line in unbatched)
         return Exit.of(faults, bool(self.failures or self.unanswered))
 
     def to_json(self) -> dict[str, object]:
@@ -93,6 +95,8 @@ def sweep_fleet(request: Request, fleet: Fleet, grid: Grid, progress: Progress) 
         raise InputError(
             "A fleet's machines are named as in --hosts or --slurm. Leave out --machine."
         )
+    if request.only and END_TO_END in request.wanted():
+        raise InputError("end_to_end is not measured on a fleet. Leave it out of --only.")
     if not fleet.tune:
         if grid.batches or grid.max_latency or len(grid.threads) > 1:
             raise InputError("To try settings on each machine of a fleet, add --tune.")
@@ -112,9 +116,12 @@ def sweep_fleet(request: Request, fleet: Fleet, grid: Grid, progress: Progress) 
         carrier = _carrier(side, bundle, fleet, progress)
         admission = Admission(selection, _unpinned(side, models) if request.judged else None)
         options = _options(request, side, grid if fleet.tune else None)
-        pending = _Pending(
-            results, [bundle.identity, options, targets, admission.commit, carrier.runtimes]
-        )
+        software = [
+            harness_tree().key,
+            carrier.runtimes,
+            [one.text for one in installed_runtimes()],
+        ]
+        pending = _Pending(results, [bundle.identity, options, targets, admission.commit, software])
         about: dict[str, object] = {
             "command": "sweep",
             "sweep": pending.sweep,
@@ -125,8 +132,12 @@ def sweep_fleet(request: Request, fleet: Fleet, grid: Grid, progress: Progress) 
             "arguments": request.overrides(),
             "files": selection.files,
         }
+
+        def is_varied(line: Line) -> bool:
+            return line.is_right if fleet.tune else line.ran and bool(request.requests)
+
         backends = side.selection.backends
-        terms = Terms(results, models, backends, request.wanted(), fleet.tune, admission, about)
+        terms = Terms(results, models, backends, request.wanted(), is_varied, admission, about)
         earlier = [line for line, _ in pending.lines()]
 
         def on_news(news: str) -> None:

@@ -33,7 +33,7 @@ def freeze(side: Side, models: Sequence[str]) -> Bundle:
             continue
         mounts[place], file = _model_files(subject)
         table["path"] = f"{place}/{file}"
-        if subject.expectation and (script := subject.expectation.decoder):
+        if spec.task and subject.expectation and (script := subject.expectation.decoder):
             mounts[f"decoders/{number}"], decoder = _decoder(script, f"decoders/{number}")
             table["task"]["decoder"] = decoder
         if not spec.variant_of:

@@ -76,6 +76,8 @@ def unanswered_by_fleet(
     unjudged = dict.fromkeys(cell.model for cell in ran if judged and not cell.drift)
     gaps += [f"{model} has no baseline to judge its drift by" for model in unjudged]
     for cell in ran:
+        if not (cell.metrics or cell.drift):
+            gaps.append(f"{cell.cell} on {cell.machine} gave none of the figures asked for")
         unchecked = cell.drift.unchecked if cell.drift else ()
         gaps += [f"{cell.cell} on {cell.machine}: {reason}" for reason in unchecked]
     used = {cell.device for cell in ran}

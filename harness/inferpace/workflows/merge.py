@@ -5,19 +5,21 @@ import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 from inferpace import machine
+from inferpace.cells import Cell
 from inferpace.errors import Exit, InputError
 from inferpace.files import append_whole
 from inferpace.git import Repository
-from inferpace.metrics import BROKEN, METRICS, Metric
+from inferpace.metrics import BROKEN, METRICS, Part
 from inferpace.results.asv_files import AsvFiles
 from inferpace.results.identity import Identity
 from inferpace.results.outcome import FORMAT
-from inferpace.results.records import encoded, record_file
+from inferpace.results.records import encoded, record_file, record_files
 from inferpace.results.stored import Line, read_lines
 from inferpace.suite.project import Project
 from inferpace.workflows.progress import Progress
@@ -63,6 +65,18 @@ class _Merger:
         keeps_history = self._repository and not AsvFiles.absent(project.root)
         self._files = AsvFiles(project.root) if keeps_history else None
 
+    @cached_property
+    def _measured_last(self) -> dict[tuple[str, str | None, Cell, Part], str]:
+        """The latest run here before the merge, which an older result must not replace."""
+        files = record_files(self._results)
+        lines = (line for file in files for line, _ in read_lines(file, lambda _: None))
+        return {
+            (line.machine, line.commit, line.cell, part): line.run.id
+            for line in lines
+            if line.commit
+            for part in _parts([line])
+        }
+
     def take(self, file: Path) -> None:
         def leave_out(why: object) -> None:
             if (remark := f"{file}: {why}") not in self.merged.left_out:
@@ -94,7 +108,13 @@ class _Merger:
                 )
             date, lines = self._repository.date(first.commit), list(fresh.values())
             stored = self._files.load(identity.described, first.commit, date)
-            self._files.add(stored, lines, _measured(lines))
+            for part in _parts(lines):
+                keys = ((identity.name, first.commit, line.cell, part) for line in lines)
+                later = (self._measured_last.get(key, "") for key in keys)
+                newest = [
+                    line for line, run in zip(lines, later, strict=True) if run <= first.run.id
+                ]
+                self._files.add(stored, newest, [m for m in METRICS.values() if m.part is part])
         # Last, since a line that is in the records counts as merged.
         if fresh:
             identity.claim(self._results)
@@ -112,8 +132,7 @@ def _hashes(record: Path) -> Iterator[bytes]:
         yield hashlib.sha256(encoded([json.loads(text)])).digest()
 
 
-def _measured(lines: list[Line]) -> list[Metric]:
+def _parts(lines: list[Line]) -> set[Part]:
     """What their run asked for. If none has a figure, they count as failed in everything."""
     names = {name for line in lines for name in [*line.metrics, *[BROKEN.name] * bool(line.drift)]}
-    parts = {METRICS[name].part for name in names & METRICS.keys()}
-    return [metric for metric in METRICS.values() if metric.part in parts or not parts]
+    return {METRICS[name].part for name in names & METRICS.keys()} or set(Part)

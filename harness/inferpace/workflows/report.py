@@ -9,7 +9,8 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import ClassVar
 
-from inferpace.archive.attention import Concern, find_concerns
+from inferpace.archive.attention import find_concerns
+from inferpace.archive.concerns import Concern
 from inferpace.archive.reading import Archive
 from inferpace.errors import Exit, InputError
 from inferpace.files import drafts_in, require_writable
@@ -36,7 +37,7 @@ class Report:
     exit: ClassVar[Exit] = Exit.OK
 
     def to_json(self) -> dict[str, object]:
-        concerns = [asdict(concern) for concern in self.concerns]
+        concerns = [asdict(concern) | {"command": concern.command} for concern in self.concerns]
         return {"format": FORMAT, "concerns": concerns, "damaged": self.damaged}
 
 

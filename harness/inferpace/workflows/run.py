@@ -32,7 +32,7 @@ Vary = Callable[[Side, list[Outcome]], list[Outcome]]
 class Run:
     outcomes: list[Outcome]
     settings: list[Outcome]
-    """The same cells at other settings. These never decide the exit code."""
+    """The same cells at other settings. A batch is of our making, so its faults do not count."""
     machine: str
     record: Path
     commit: str | None
@@ -54,7 +54,8 @@ class Run:
 
     @property
     def exit(self) -> Exit:
-        faults = any(outcome.status.is_fault for outcome in self.outcomes)
+        every = self.outcomes + self.settings
+        faults = any(outcome.status.is_fault and outcome.trial.batch == 1 for outcome in every)
         return Exit.of(faults, bool(self.unanswered))
 
 

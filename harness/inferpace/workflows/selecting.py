@@ -176,7 +176,7 @@ def _admit(typed: str, suite: Suite, models: dict[str, Model], stems: Counter[st
         )
     choices = [path.stem] * (stems[path.stem] == 1) + [typed, str(path.absolute())]
     file = Model(path=str(path.absolute()))
-    name = next(n for n in choices if models.get(n, file) == file)
+    name = next(n for n in choices if models.get(n, file) == file and n[0] != ".")
     models[name] = file
     return [name]
 

@@ -1,0 +1,129 @@
+"""Where a cell got slower or larger: the history's steps, set against what taking turns found."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from inferpace import units
+from inferpace.archive.concerns import Concern, Kind
+from inferpace.archive.dossier import Dossier, Duel
+from inferpace.archive.steps import Step, find_steps
+from inferpace.metrics import METRICS, Metric
+from inferpace.results.stored import Line
+from inferpace.suite.thresholds import threshold_for
+from inferpace.verdicts import Change, Verdict
+
+
+def find_regressions(dossier: Dossier) -> list[Concern]:
+    """One for all the metrics that changed between the same commits, as sure as the surest."""
+    groups: dict[object, list[Concern]] = defaultdict(list)
+    for metric in METRICS.values():
+        for concern in _Inquiry(dossier, metric).concerns() if metric.gate else ():
+            groups[concern.before, concern.after, concern.arguments].append(concern)
+    return list(map(_joined, groups.values()))
+
+
+def _joined(group: list[Concern]) -> Concern:
+    kind = min((concern.kind for concern in group), key=list(Kind).index)
+    alike = {concern.metrics: concern for concern in group if concern.kind is kind}
+    return replace(
+        max(alike.values(), key=lambda concern: concern.ratio),
+        what="; ".join(concern.what for concern in alike.values()),
+        metrics=tuple(name for names in alike for name in names),
+    )
+
+
+@dataclass
+class _Inquiry:
+    dossier: Dossier
+    metric: Metric
+
+    def __post_init__(self) -> None:
+        self._duels = self.dossier.duels(self._decides)
+        self._falls: list[Step] = []
+        self._cited: list[Duel] = []
+
+    def concerns(self) -> Iterator[Concern]:
+        for series in self.dossier.series:
+            if (points := series.metrics.get(self.metric.name)) and points.values[-1] > 0:
+                threshold = self._threshold(float(points.values[-1]))
+                steps = find_steps(points, threshold)
+                self._falls = max(self._falls, steps.falls, key=len)
+                for step in steps.rises:
+                    yield replace(self._judged(step, threshold), source=series.source)
+        # Taking turns finds changes that are too small to show in the history.
+        for duel in self._duels:
+            change = self._change(duel)
+            if change.verdict is Verdict.WORSE and duel not in self._cited:
+                left = change.ratio * self._made_good(duel)
+                # Of a large change, the measurements' own errors may leave a little.
+                if left > max(1 + change.threshold / 2, change.ratio**0.05):
+                    since = f", since down to {units.percent(left)}" * (left < change.ratio)
+                    what, options = self._by_turns(duel) + since, duel.line.run.arguments
+                    found = self._concern(Kind.CONFIRMED, what, duel.base, duel.head, left)
+                    yield replace(found, arguments=options)
+
+    def _judged(self, step: Step, threshold: float) -> Concern:
+        levels = " → ".join(units.amount(self.metric.unit, size) for size in (step.old, step.new))
+        size = f"{units.percent(step.ratio)}{' gradually' * step.gradual} ({levels})"
+        ends = step.before, step.after
+        for duel in reversed(self._duels):
+            change, turns = self._change(duel), self._by_turns(duel)
+            if duel.head is None or duel.line.run.arguments:
+                continue
+            if (duel.base, duel.head) == ends and (change.high or math.inf) <= 1 + threshold:
+                return self._concern(Kind.CLEARED, f"{size}, but {turns}", *ends, 1)
+            # A far smaller change is another one.
+            if change.verdict is Verdict.WORSE and change.ratio**2 >= step.ratio:
+                if step.before <= duel.base and duel.head <= step.after:
+                    self._cited.append(duel)
+                    what = f"{turns}, and {size} in the history"
+                    return self._concern(Kind.CONFIRMED, what, duel.base, duel.head, change.ratio)
+                if duel.spans(*ends):
+                    self._cited.append(duel)
+                    commits = self.dossier.archive.timeline.commits
+                    wider = f"from {commits[duel.base].short} to {commits[duel.head].short}"
+                    return self._concern(
+                        Kind.CONFIRMED, f"{size}, within {turns} {wider}", *ends, step.ratio
+                    )
+        return self._concern(Kind.SUSPECTED, size, *ends, step.ratio)
+
+    def _made_good(self, duel: Duel) -> float:
+        """The ratio of what came after it, by comparisons or by the history."""
+        if duel.head is None:
+            return 1
+        by_turns, reached = 1.0, duel.head
+        for later in sorted(self._duels, key=lambda one: one.head or 0):
+            change = self._change(later)
+            if later.line.run.arguments != duel.line.run.arguments or (later.head or 0) <= reached:
+                continue
+            if later.base <= duel.base and change.verdict is not Verdict.WORSE:
+                return 0
+            if later.base >= reached and change.verdict is Verdict.BETTER:
+                by_turns, reached = by_turns * change.ratio, later.head or 0
+        return min(by_turns, math.prod(s.ratio for s in self._falls if s.after > duel.head))
+
+    def _decides(self, line: Line) -> bool:
+        change = line.changes.get(self.metric.name)
+        return bool(change and change.verdict is not Verdict.UNSURE)
+
+    def _change(self, duel: Duel) -> Change:
+        return duel.line.changes[self.metric.name]
+
+    def _by_turns(self, duel: Duel) -> str:
+        change = self._change(duel)
+        return f"{units.percent(change.ratio)}{units.interval(change.low, change.high)} in turns"
+
+    def _threshold(self, value: float) -> float:
+        suite, model = self.dossier.archive.project.suite, self.dossier.spot[1].model
+        own = suite.models[model].threshold if model in suite.models else {}
+        return threshold_for(self.metric, value, [own, suite.threshold])
+
+    def _concern(
+        self, kind: Kind, what: str, before: int, after: int | None, ratio: float
+    ) -> Concern:
+        name = self.metric.name
+        return self.dossier.concern(
+            kind, f"{name} {what}", before, after, ratio=ratio, metrics=(name,)
+        )
