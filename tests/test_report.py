@@ -11,7 +11,7 @@ import pytest
 import graphs
 from inferpace.archive.concerns import Kind
 from inferpace.archive.series import Points
-from inferpace.archive.steps import find_steps
+from inferpace.archive.steps import find_steps, may_have_risen
 from inferpace.cells import Cell
 from inferpace.errors import InputError
 from inferpace.reports.junit import to_junit
@@ -78,8 +78,19 @@ def test_flat_series_have_hardly_any_steps(count):
 def test_a_step_is_placed_at_its_very_commit(count, place):
     values = series([1] * place + [1.3] * (count - place), 0.01, np.random.default_rng(0))
     (step,) = find_steps(values, 0.03).rises
+    assert may_have_risen(values, 0.03)
     assert (step.before, step.after) == (place - 1, place)
     assert step.ratio == pytest.approx(1.3, rel=0.03)
+
+
+def test_a_step_in_noise_is_never_put_at_the_wrong_commit():
+    random = np.random.default_rng(0)
+    rises = [
+        find_steps(series([1] * 30 + [1.1] * 30, 0.03, random), 0.03).rises for _ in range(100)
+    ]
+    steps = [step for found in rises for step in found]
+    assert len(steps) >= 95
+    assert sum(not step.before < 30 <= step.after for step in steps) <= 1
 
 
 @pytest.mark.parametrize(("count", "factor", "every"), [(8, 1.2, 1), (60, 1.1, 10), (60, 1.01, 1)])

@@ -31,6 +31,7 @@ class Concern:
     """None: it was seen in a run of no one commit."""
     ratio: float = 1
     metrics: tuple[str, ...] = ()
+    gradual: bool = False
     source: str = ""
     changes: tuple[str, ...] = ()
     """Which of the runtime, the model and the baseline changed there."""

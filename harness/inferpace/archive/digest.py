@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import datetime
 from functools import cache
 from itertools import pairwise
 
@@ -114,9 +115,9 @@ class Digest:
         elif not held or self._age(held[0]) <= self._age(line):
             runs[key] = [line]
 
-    def _age(self, line: Line) -> tuple[float, int]:
+    def _age(self, line: Line) -> tuple[datetime, int]:
         """`history` measures today what was true at the time of its commit."""
         if line.run.command != "history":
-            return line.run.started.timestamp(), len(self._timeline.commits)
+            return line.run.started, 0
         place = self._timeline.places.get(str(line.commit), 0)
-        return self._timeline.reached[place], place
+        return self._timeline.reached[place], place - len(self._timeline.commits)

@@ -1,14 +1,14 @@
 """Where a cell got slower or larger: the history's steps, set against what taking turns found."""
 
 import math
-from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from inferpace import units
 from inferpace.archive.concerns import Concern, Kind
 from inferpace.archive.dossier import Dossier, Duel
-from inferpace.archive.steps import Step, find_steps
+from inferpace.archive.steps import Step, find_steps, may_have_risen
+from inferpace.archive.timeline import Commit
 from inferpace.metrics import METRICS, Metric
 from inferpace.results.stored import Line
 from inferpace.suite.thresholds import threshold_for
@@ -16,21 +16,39 @@ from inferpace.verdicts import Change, Verdict
 
 
 def find_regressions(dossier: Dossier) -> list[Concern]:
-    """One for all the metrics that changed between the same commits, as sure as the surest."""
-    groups: dict[object, list[Concern]] = defaultdict(list)
-    for metric in METRICS.values():
-        for concern in _Inquiry(dossier, metric).concerns() if metric.gate else ():
-            groups[concern.before, concern.after, concern.arguments].append(concern)
-    return list(map(_joined, groups.values()))
+    """One for all the metrics whose steps overlap, as sure as the surest."""
+    places = dossier.archive.timeline.places
+
+    def place(commit: Commit | None) -> float:
+        return places[commit.hash] if commit else math.inf
+
+    def belongs(concern: Concern, other: Concern) -> bool:
+        alike = (concern.arguments, concern.gradual) == (other.arguments, other.gradual)
+        if not (alike and place(concern.before) < place(other.after)):
+            return False
+        return concern.metrics != other.metrics or concern.where == other.where
+
+    found = [c for m in METRICS.values() if m.gate for c in _Inquiry(dossier, m).concerns()]
+    groups: list[list[Concern]] = []
+    for concern in sorted(found, key=lambda one: place(one.before)):
+        if group := next((g for g in groups if all(belongs(concern, o) for o in g)), None):
+            group.append(concern)
+        else:
+            groups.append([concern])
+    return [_joined(group, place) for group in groups]
 
 
-def _joined(group: list[Concern]) -> Concern:
+def _joined(group: list[Concern], place: Callable[[Commit | None], float]) -> Concern:
     kind = min((concern.kind for concern in group), key=list(Kind).index)
-    alike = {concern.metrics: concern for concern in group if concern.kind is kind}
+    alike = list({concern.metrics: concern for concern in group if concern.kind is kind}.values())
+    alike.sort(key=lambda concern: list(METRICS).index(concern.metrics[0]))
     return replace(
-        max(alike.values(), key=lambda concern: concern.ratio),
-        what="; ".join(concern.what for concern in alike.values()),
-        metrics=tuple(name for names in alike for name in names),
+        max(alike, key=lambda concern: concern.ratio),
+        what="; ".join(concern.what for concern in alike),
+        before=min((concern.before for concern in alike), key=place),
+        after=max((concern.after for concern in alike), key=place),
+        metrics=tuple(concern.metrics[0] for concern in alike),
+        changes=tuple(dict.fromkeys(text for concern in alike for text in concern.changes)),
     )
 
 
@@ -48,10 +66,13 @@ class _Inquiry:
         for series in self.dossier.series:
             if (points := series.metrics.get(self.metric.name)) and points.values[-1] > 0:
                 threshold = self._threshold(float(points.values[-1]))
+                if not (self._duels or may_have_risen(points, threshold)):
+                    continue
                 steps = find_steps(points, threshold)
                 self._falls = max(self._falls, steps.falls, key=len)
                 for step in steps.rises:
-                    yield replace(self._judged(step, threshold), source=series.source)
+                    judged = self._judged(step, threshold)
+                    yield replace(judged, source=series.source, gradual=step.gradual)
         # Taking turns finds changes that are too small to show in the history.
         for duel in self._duels:
             change = self._change(duel)
@@ -72,7 +93,10 @@ class _Inquiry:
             change, turns = self._change(duel), self._by_turns(duel)
             if duel.head is None or duel.line.run.arguments:
                 continue
-            if (duel.base, duel.head) == ends and (change.high or math.inf) <= 1 + threshold:
+            alone = duel.spans(*ends) and not any(
+                duel.spans(s.before, s.after) for s in self._falls
+            )
+            if alone and (change.high or math.inf) <= 1 + threshold:
                 return self._concern(Kind.CLEARED, f"{size}, but {turns}", *ends, 1)
             # A far smaller change is another one.
             if change.verdict is Verdict.WORSE and change.ratio**2 >= step.ratio:

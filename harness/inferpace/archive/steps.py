@@ -18,13 +18,14 @@ _INTERVAL_WIDTH = 6
 """Of a 99% interval from a few samples, in standard errors."""
 _ENOUGH_FOR_SCATTER = 12
 _WIDEST_STRETCH = 20
+_SURE = math.log(1000)
 
 
 @dataclass(frozen=True)
 class Step:
     before: int
     after: int
-    """The places of the last commit at the old level and the first at the new."""
+    """The places of the last commit surely at the old level and the first surely at the new."""
     old: float
     new: float
     gradual: bool = False
@@ -55,7 +56,12 @@ def find_steps(points: Points, threshold: float) -> Steps:
         doubt = noise * math.sqrt(1 / (middle - left) + 1 / (right - start))
         if abs(math.log(new / old)) <= max(math.log1p(threshold), _STANDARD_ERRORS * doubt):
             return None
-        return Step(int(points.places[middle - 1]), int(points.places[start]), old, new)
+        # How much likelier each point is at the new level than at the old one, as a logarithm.
+        rise = math.log(levels[later][2] / old)
+        evidence = (np.log(values / old) - rise / 2) * rise / max(noise, 1e-9) ** 2
+        before = middle - 1 - _doubtful(-evidence[left + 1 : middle][::-1])
+        after = start + _doubtful(evidence[start : right - 1])
+        return Step(int(points.places[before]), int(points.places[after]), old, new)
 
     rises = [
         step(ends.index(last + 1) - 1, ends.index(first), new)
@@ -69,6 +75,26 @@ def find_steps(points: Points, threshold: float) -> Steps:
     found = list(filter(None, rises))
     creep = _creep(points, noise, threshold, math.prod(one.ratio for one in found))
     return Steps([*found, *filter(None, [creep])], list(filter(None, falls)))
+
+
+def _doubtful(evidence: Array) -> int:
+    """How many of the points beside a step may as well lie on its other side."""
+    sure = np.cumsum(evidence) > _SURE
+    return int(sure.argmax()) if sure.any() else len(evidence)
+
+
+def may_have_risen(points: Points, threshold: float) -> bool:
+    """A quick look that spares most series the search: does any last stretch top an earlier one?"""
+    logs = np.log(points.values[points.values > 0].astype(float))
+    if len(logs) < _ENOUGH_FOR_SCATTER:
+        return True
+    noise, sums = _scatter(np.diff(logs)), np.concatenate([[0], np.cumsum(logs)])
+    for width in 2 ** np.arange(int(math.log2(len(logs)))):
+        means = (sums[width:] - sums[:-width]) / width
+        doubt = _STANDARD_ERRORS * noise * math.sqrt(2 / width)
+        if means[-1] - means.min() > 0.8 * max(math.log1p(threshold), doubt):
+            return True
+    return False
 
 
 def _creep(points: Points, noise: float, threshold: float, explained: float) -> Step | None:
@@ -111,12 +137,17 @@ def _segment_ends(values: Array) -> list[int]:
     return sorted({*ends, count})
 
 
+def _scatter(moves: Array) -> float:
+    """A standard deviation, from the moves between neighbours."""
+    trend = np.median(moves) if moves.size > 2 else 0
+    return 1.05 * float(np.median(np.abs(moves - trend))) if moves.size else 0.0
+
+
 def _noise(points: Points, ends: list[int]) -> float:
     """The standard deviation of a point's logarithm."""
     logs = np.log(points.values.astype(float))
     moves = np.delete(np.diff(logs), np.array(ends[1:-1], int) - 1)
-    trend = np.median(moves) if moves.size > 2 else 0
-    scatter = 1.05 * float(np.median(np.abs(moves - trend))) if moves.size else 0.0
+    scatter = _scatter(moves)
     widths = ((points.high - points.low) / points.values)[~np.isnan(points.high - points.low)]
     if moves.size >= _ENOUGH_FOR_SCATTER or not widths.size:
         return scatter

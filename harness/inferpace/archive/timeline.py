@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from itertools import accumulate
 
 from inferpace.git import Repository
@@ -33,6 +34,8 @@ class Timeline:
         ]
         self.commits = sorted(lost, key=lambda commit: commit.date) + known
         self.places = {commit.hash: place for place, commit in enumerate(self.commits)}
-        self.reached = list(accumulate((commit.date for commit in self.commits), max))
+        self.reached = list(
+            accumulate((datetime.fromtimestamp(c.date, UTC) for c in self.commits), max)
+        )
         """The dates, made to rise: a rebased commit keeps its author's."""
         self.elsewhere = sorted(dates.keys() - self.places.keys())
