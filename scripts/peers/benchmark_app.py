@@ -100,7 +100,8 @@ def _arguments(entry: Entry, api: str, settings: dict[str, str], folder: Path) -
     for name, array in feed.items():
         np.save(file := folder / f"{name}.npy", array)
         files.append(f"{name}:{file}")
-    (folder / "config.json").write_text(json.dumps({"CPU": settings}))
+    config = dict(settings)
+    (folder / "config.json").write_text(json.dumps({config.pop("device"): config}))
     # Left alone, it would turn a picture's floats into bytes.
     floats = ["-ip", "f32"] * all(array.dtype == np.float32 for array in feed.values())
     return [

@@ -22,16 +22,16 @@ _BETWEEN_COMMITS = ("continuous", "bisect")
 
 @dataclass(frozen=True)
 class Provenance:
-    version: str | None
+    runtime: str | None
     model: str | None
     baseline: str | None
+    inferpace: str | None
 
     def changes_to(self, later: "Provenance") -> Iterator[str]:
         """What is unknown at either end has not changed."""
-        for name, title in (("version", "runtime"), ("model", "model"), ("baseline", "baseline")):
-            old, new = getattr(self, name), getattr(later, name)
-            if old and new and old != new:
-                yield f"{title} {old} → {new}"
+        for name, old in vars(self).items():
+            if old and (new := getattr(later, name)) and old != new:
+                yield f"{name} {old} → {new}"
 
 
 _provenance = cache(Provenance)
@@ -82,7 +82,8 @@ class Digest:
         if place is not None:
             baseline = line.baseline and line.baseline.outputs_sha256[:8]
             model = line.model_sha256 and line.model_sha256[:8]
-            self._provenances[spot][place] = _provenance(line.effective.version, model, baseline)
+            runtime, harness = line.effective.version, line.run.inferpace
+            self._provenances[spot][place] = _provenance(runtime, model, baseline, harness)
             held = self.committed.get(spot)
             newest = not held or self._timeline.places[str(held.commit)] <= place
             if newest and line.is_telling:

@@ -263,28 +263,36 @@ class _Queue:
         )
 
     def saturate(self, feed: Tensors, seconds: float, waves: int) -> list[Span]:
+        """Without a Python callback, which cost a model of 0.3 ms a seventh of its throughput."""
         queue, inputs = self._queue, _keyed(self._compiled, feed)
         spans: list[Span] = []
-        queue.set_callback(lambda _, start: spans.append((start, perf_counter_ns())))
+        flying: dict[int, int] = {}
         deadline = perf_counter_ns() + seconds * 1e9
         owed = waves * len(queue)
         while owed > 0 or perf_counter_ns() < deadline:
-            queue.get_idle_request_id()  # Waiting for a free request is no part of its latency.
-            queue.start_async(inputs, perf_counter_ns(), share_inputs=True)
-            owed -= 1
+            free, now = queue.get_idle_request_id(), perf_counter_ns()
+            if start := flying.pop(free, None):
+                spans.append((start, now))
+            # A request goes on reading the arrays that it was given.
+            queue.start_async(None if start else inputs, share_inputs=True)
+            flying[free], owed = now, owed - 1
+        for number, start in flying.items():
+            queue[number].wait()
+            spans.append((start, perf_counter_ns()))
         queue.wait_all()
         return spans
 
     def infer_all(self, feeds: Sequence[Tensors]) -> list[Tensors]:
-        results: dict[int, Tensors] = {}
-
-        def keep(request: Any, index: int) -> None:
-            results[index] = _outputs(self._compiled, request, self._job)
-
-        self._queue.set_callback(keep)
+        queue, results = self._queue, dict[int, Tensors]()
+        flying: dict[int, int] = {}
         for index, feed in enumerate(feeds):
-            self._queue.start_async(_keyed(self._compiled, feed), index, share_inputs=True)
-        self._queue.wait_all()
+            if (free := queue.get_idle_request_id()) in flying:
+                results[flying[free]] = _outputs(self._compiled, queue[free], self._job)
+            queue.start_async(_keyed(self._compiled, feed), share_inputs=True)
+            flying[free] = index
+        queue.wait_all()
+        for number, index in flying.items():
+            results[index] = _outputs(self._compiled, queue[number], self._job)
         return [results[index] for index in range(len(feeds))]
 
 

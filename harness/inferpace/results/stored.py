@@ -136,6 +136,7 @@ class StoredRun(Struct, gc=False):
     started: Annotated[datetime, Meta(tz=True)]
     machine: dict[str, str]
     command: str
+    inferpace: str | None = None
     hardware: Hardware | None = None
     quick: bool = False
     arguments: tuple[str, ...] = ()
