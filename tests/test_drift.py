@@ -108,7 +108,9 @@ def test_an_ir_that_only_stores_fp16_is_held_to_fp32(work):
 
 def test_nan_in_the_baseline_never_passes_and_cannot_be_pinned(work):
     work.single(graphs.unary("Log"))
-    assert work.outcome().status is Status.DRIFTED
+    run = work.run(backends=["onnxruntime"])
+    assert run.exit is Exit.NO_ANSWER
+    assert "holds NaN in the baseline" in run.unanswered[0]
     with pytest.raises(InputError, match="range"):
         work.pin()
     work.single(graphs.unary("Log"), keys="inputs.x.range = [0.5, 2]")

@@ -48,7 +48,7 @@ def test_one_wrong_item_is_not_hidden_by_its_batch():
         ([1, -np.inf], [1, -np.inf], None),
         ([1, -np.inf], [1, np.inf], Fault.NOT_FINITE),
         ([1, 2.0], [1, np.inf], Fault.NOT_FINITE),
-        ([1, np.nan], [1, np.nan], Fault.NAN_BASELINE),
+        ([1, np.nan], [np.nan, np.nan], Fault.NOT_FINITE),
         ([[1.0, 2]], [1.0, 2], Fault.SHAPE),
         ([], [], None),
     ],

@@ -16,6 +16,15 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 Tensors = dict[str, Array]
 
+BLOCK = 2**13
+"""So many elements are worked on at once, so that no step needs a copy of a large array."""
+
+
+def blocks(array: Array) -> Iterator[Array]:
+    """The elements in order, as flat views if the array is contiguous."""
+    flat = array.reshape(-1)
+    return (flat[start : start + BLOCK] for start in range(0, flat.size, BLOCK))
+
 
 def write_series(path: Path, series: Iterable[Tensors], *, compress: bool = False) -> None:
     with zipfile.ZipFile(path, "w") as archive:

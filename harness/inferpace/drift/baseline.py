@@ -58,4 +58,4 @@ def compare_baselines(old: Baseline, new: Baseline) -> str:
     if figure := drift.figures.get(DRIFT_MAX_ABS.name):
         side = "beyond" if drift.fault else "within"
         return f"moved by {figure.value:.2g}, {side} the old pin's tolerance"
-    return f"differs in that {drift.reason}"
+    return f"differs in that {drift.reason}" if drift.fault else "is as random as the old one"

@@ -11,7 +11,7 @@ from inferpace.drift.classification import Labels
 from inferpace.drift.decoders import DECODERS, from_function
 from inferpace.drift.detection import Detections
 from inferpace.drift.findings import TASK, Drift
-from inferpace.drift.judging import Pairs, TaskErrors, judge
+from inferpace.drift.judging import Pairs, TaskErrors, judge, nan_outputs
 from inferpace.drift.padding import without_padding
 from inferpace.drift.tolerance import Tolerance, overridden, task_tolerance, tolerance_for, weakness
 from inferpace.errors import InputError, suggest
@@ -57,14 +57,14 @@ class Expectation:
             default = task_tolerance(task.kind, self.precision)
             cosine = overridden(default, TASK, self.precision, self.rules).cosine
             found[self._main_output()] = replace(found[self._main_output()], cosine=cosine)
-        elif task:
+        elif task and not self._task_is_random(task):
             found[TASK] = task_tolerance(task.kind, self.precision)
         return {name: overridden(t, name, self.precision, self.rules) for name, t in found.items()}
 
     def pairs(self, results: Path, inputs: Path, reference: Path | None = None) -> Pairs:
         """`results` goes through the samples in order, once or several times."""
         expected = endless_series(reference or self.baseline.outputs)
-        pairs = zip(expected, read_series(results), strict=False)
+        pairs = ((next(expected), actual) for actual in read_series(results))
         return (
             pairs
             if self.precision is Precision.F32
@@ -74,8 +74,10 @@ class Expectation:
     def judge(
         self, pairs: Pairs, tolerances: dict[str, Tolerance] | None = None, slot: int | None = None
     ) -> Drift:
-        """`slot` is for detections: see `Detections`."""
-        tolerances = tolerances or self.tolerances()
+        """`tolerances` are for holding two runs to each other, where a NaN in only one is a
+        difference. `slot` is for detections: see `Detections`."""
+        given = {name: replace(each, nan=True) for name, each in (tolerances or {}).items()}
+        tolerances = given or self.tolerances()
         with self._task_errors(tolerances.get(TASK), slot) as task:
             return judge(pairs, tolerances, self.precision, task)
 
@@ -84,18 +86,31 @@ class Expectation:
         with self._task_errors(self.tolerances().get(TASK)) as task:
             return set(task.unordered(next(read_series(self.baseline.outputs))) if task else ())
 
+    def undefined(self) -> set[str]:
+        """The outputs whose baseline holds NaN, unless the suite says that this is right."""
+        tolerances, baseline = self.tolerances(), read_series(self.baseline.outputs)
+        return {name for sample in baseline for name in nan_outputs(sample, tolerances)}
+
     def notes(self) -> list[str]:
         """What makes agreeing with the baseline prove little."""
         weak: dict[str, list[str]] = {}
-        unordered = self.unordered()
-        for name, output in self.baseline.manifest.outputs.items():
-            if name not in unordered and (why := weakness(output)):
+        outputs, unordered = self.baseline.manifest.outputs, self.unordered()
+        for name, output in outputs.items():
+            if not (name in unordered or output.random) and (why := weakness(output)):
                 weak.setdefault(why, []).append(f"'{name}'")
         reasons = [f"of {', '.join(names)} {why}" for why, names in weak.items()]
         with self._task_errors(self.tolerances().get(TASK)) as task:
             if task and (why := task.weakness(read_series(self.baseline.outputs))):
                 reasons.append(why)
-        return [f"the baseline {why}, which proves little; give other inputs" for why in reasons]
+        notes = [f"the baseline {why}, which proves little; give other inputs" for why in reasons]
+        if random := [f"'{name}'" for name, output in outputs.items() if output.random]:
+            random += ["the task"] if self.task and self._task_is_random(self.task) else []
+            notes.insert(0, f"not judged, as not repeatable: {', '.join(random)} (random operator)")
+        return notes
+
+    def _task_is_random(self, task: Task) -> bool:
+        outputs = self.baseline.manifest.outputs
+        return any(outputs[name].random for name in ([task.output] if task.output else outputs))
 
     @contextmanager
     def _task_errors(

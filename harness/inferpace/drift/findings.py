@@ -15,7 +15,6 @@ class Fault(StrEnum):
     MISSING = "missing output"
     SHAPE = "wrong shape"
     NOT_FINITE = "not finite"
-    NAN_BASELINE = "NaN in the baseline"
     VALUES = "wrong values"
     LEAK = "leak between batch items"
     PARITY = "differs from another backend"
@@ -68,6 +67,8 @@ class Drift:
     unchecked: tuple[str, ...] = ()
     """Which of the checks asked for could not be made, and why."""
     notes: tuple[str, ...] = ()
+    conclusive: bool = True
+    """False if the baseline can show a result to be wrong, but not to be right."""
 
     @property
     def is_malformed(self) -> bool:

@@ -1,8 +1,8 @@
 """Holding outputs against a baseline: pure functions over arrays."""
 
 import math
+import sys
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
@@ -10,60 +10,17 @@ import numpy as np
 from inferpace import metrics
 from inferpace.cells import Precision
 from inferpace.drift.findings import TASK, Drift, Fault, Figure, Flaw, larger
-from inferpace.drift.noise import is_discrete
+from inferpace.drift.gathering import Errors
 from inferpace.drift.tolerance import Tolerance
-from inferpace.tensors import Array, Tensors
+from inferpace.tensors import Array, Tensors, blocks
 
 Pairs = Iterable[tuple[Tensors, Tensors]]
 """What was expected and what came, for each sample."""
 
-_SMALLEST_ITEM = 8
-"""Below so many elements, an item's direction says too little; the output counts as one item."""
-
-
-@dataclass
-class Errors:
-    """One output's errors, gathered over the samples."""
-
-    discrete: bool = False
-    max_abs: float = 0.0
-    cosine: float = 0.0
-    total_abs: float = 0.0
-    differing: int = 0
-    count: int = 0
-    length_gap: float = 0.0
-    longest: float = 0.0
-    faintest: float = math.inf
-    """The smallest root mean square of a baseline item that is not all zeros."""
-
-    @property
-    def disagreement(self) -> float:
-        return self.differing / self.count if self.count else 0.0
-
-    @property
-    def length(self) -> float:
-        """The largest change of an item's length, as a share of the longest item."""
-        return self.length_gap / (self.longest or 1)
-
-    def add(self, expected: Array, actual: Array) -> None:
-        if not expected.size:
-            return
-        self.discrete = is_discrete(expected)
-        self.differing += int(np.count_nonzero(expected != actual))
-        self.count += expected.size
-        wanted, got = _items(expected), _items(actual)
-        gaps = np.abs(wanted - got)
-        self.max_abs = max(self.max_abs, float(gaps.max()))
-        self.total_abs += float(gaps.sum())
-        wanted_lengths, got_lengths = _lengths(wanted), _lengths(got)
-        self.length_gap = max(self.length_gap, float(np.abs(wanted_lengths - got_lengths).max()))
-        self.longest = max(self.longest, float(wanted_lengths.max()))
-        for a, b, length_a, length_b in zip(wanted, got, wanted_lengths, got_lengths, strict=True):
-            if length_a:
-                # Half the squared distance of the unit vectors keeps digits that 1 - a·b loses.
-                distance = np.square(a / length_a - b / length_b).sum() / 2 if length_b else 1
-                self.cosine = max(self.cosine, float(distance))
-                self.faintest = min(self.faintest, float(length_a) / math.sqrt(a.size))
+_ALL_RANDOM = (
+    "every output is random, so drift cannot be judged; feed the random values as an input, "
+    "or leave drift out of --only"
+)
 
 
 class TaskErrors(Protocol):
@@ -92,14 +49,18 @@ def judge(
     """Names, shapes and finiteness first, then every element, then the task."""
     errors: dict[str, Errors] = {}
     malformed: dict[str, Flaw] = {}
+    undefined: set[str] = set()
     for expected, actual in pairs:
         unordered = set(task.unordered(expected) if task else ()) & actual.keys()
         for name in (tolerances.keys() & expected.keys()) - malformed.keys() - unordered:
-            if flaw := _malformed(name, expected[name], actual):
+            tolerance = tolerances[name]
+            if flaw := _malformed(name, expected[name], actual, tolerance):
                 malformed[name] = flaw
-            else:
-                errors.setdefault(name, Errors()).add(expected[name], actual[name])
-        if task and not malformed:
+            elif not tolerance.random:
+                step = _or(tolerance.max_abs, math.inf)
+                errors.setdefault(name, Errors(step)).add(expected[name], actual[name])
+        undefined |= nan_outputs(expected, tolerances)
+        if task and not (malformed or undefined):
             try:
                 task.add(expected, actual)
             except (ValueError, LookupError) as error:
@@ -109,35 +70,74 @@ def judge(
         if name in malformed:
             flaws.append(malformed[name])
         elif found := task if name == TASK else errors.get(name):
-            bounds = tolerance.bounds().items()
-            checks = [(key, getattr(found, key), b) for key, b in bounds if hasattr(found, key)]
+            checks = _checks(found, tolerance)
             detail = getattr(found, "detail", "")
             flaws += [
                 Flaw(name, Fault.VALUES, k, size, b, detail) for k, size, b in checks if size > b
             ]
-            used[name] = max((size / bound for _, size, bound in checks if bound), default=0.0)
+            ratios = (size / bound for _, size, bound in checks if bound)
+            used[name] = min(max(ratios, default=0.0), sys.float_info.max)
     flaws.sort(key=lambda flaw: flaw.gravity, reverse=True)
     figures = larger(
         _figures(errors, tolerances) if errors else {},
         task.figures(tolerances[TASK]) if task else {},
     )
-    return Drift(precision, tuple(flaws), {} if malformed else figures, used)
+    unchecked = [explain_nan(name) for name in sorted(undefined)]
+    if tolerances and all(tolerance.random for tolerance in tolerances.values()):
+        unchecked.append(_ALL_RANDOM)
+    figures = {} if malformed else figures
+    return Drift(precision, tuple(flaws), figures, used, tuple(unchecked), conclusive=not unchecked)
 
 
-def _malformed(name: str, expected: Array, outputs: Tensors) -> Flaw | None:
+def nan_outputs(baseline: Tensors, tolerances: Mapping[str, Tolerance]) -> set[str]:
+    """Those that hold a NaN of which nobody has said that it is right."""
+    return {
+        name
+        for name in tolerances.keys() & baseline.keys()
+        if not (tolerances[name].nan or tolerances[name].random)
+        and any(np.isnan(part).any() for part in blocks(baseline[name]))
+    }
+
+
+def explain_nan(output: str) -> str:
+    return (
+        f"'{output}' holds NaN in the baseline, which passes nothing; give real inputs or a "
+        "`range` in which the model is defined, or if NaN is right, tolerance = { nan = true }"
+    )
+
+
+def _checks(found: Errors | TaskErrors, tolerance: Tolerance) -> list[tuple[str, float, float]]:
+    """The name, size and bound of each error that is gated."""
+    sizes = {key: getattr(found, key) for key in tolerance.bounds() if hasattr(found, key)}
+    if (
+        isinstance(found, Errors)
+        and (allowed := tolerance.jumps)
+        and found.jumps <= allowed.share * found.count
+        and found.max_abs <= allowed.size
+    ):
+        sizes["max_abs"] = found.max_abs_without_jumps
+    return [(key, size, getattr(tolerance, key)) for key, size in sizes.items()]
+
+
+def _malformed(name: str, expected: Array, outputs: Tensors, tolerance: Tolerance) -> Flaw | None:
     if name not in outputs:
         return Flaw(name, Fault.MISSING, "is missing from the outputs")
     actual = outputs[name]
+    if tolerance.random and actual.ndim == expected.ndim:
+        return None
     if actual.shape != expected.shape:
         shapes = f"{list(actual.shape)} instead of {list(expected.shape)}"
         return Flaw(name, Fault.SHAPE, f"has the shape {shapes}")
-    if np.isnan(expected).any():
-        words = "holds NaN even in the baseline; give inputs that suit the model"
-        return Flaw(name, Fault.NAN_BASELINE, words)
-    if np.isnan(actual).any():
-        return Flaw(name, Fault.NOT_FINITE, "holds NaN")
-    if ((np.isinf(expected) | np.isinf(actual)) & (expected != actual)).any():
-        return Flaw(name, Fault.NOT_FINITE, "and its baseline are infinite in different places")
+    for wanted, got in zip(blocks(expected), blocks(actual), strict=True):
+        if np.isfinite(wanted).all() and np.isfinite(got).all():
+            continue
+        defined = ~np.isnan(wanted)
+        if np.isnan(got[defined]).any():
+            return Flaw(name, Fault.NOT_FINITE, "holds NaN")
+        if tolerance.nan and not np.isnan(got[~defined]).all():
+            return Flaw(name, Fault.NOT_FINITE, "holds numbers where its baseline holds NaN")
+        if ((np.isinf(wanted) | np.isinf(got)) & (wanted != got) & defined).any():
+            return Flaw(name, Fault.NOT_FINITE, "and its baseline are infinite in different places")
     return None
 
 
@@ -152,19 +152,18 @@ def _figures(
         )
     numbers = {name: e for name, e in errors.items() if not e.discrete} or errors
     # Where a figure has no bound of its own, the bound on another limits it all the same.
-    reach = {name: _or(tolerances[name].max_abs, e.longest) for name, e in numbers.items()}
+    reach = {name: _reach(tolerances[name], e) for name, e in numbers.items()}
     turn = [
-        _or(tolerances[name].cosine, min(2.0, (reach[name] / e.faintest) ** 2))
+        _or(tolerances[name].cosine, min(math.sqrt(2), reach[name] / e.faintest) ** 2)
         for name, e in numbers.items()
     ]
+    largest = max(e.max_abs for e in numbers.values())
     mean = sum(e.total_abs for e in numbers.values()) / (
         sum(e.count for e in numbers.values()) or 1
     )
     return figures | {
-        metrics.DRIFT_MAX_ABS.name: Figure(
-            max(e.max_abs for e in numbers.values()), max(reach.values())
-        ),
-        metrics.DRIFT_MEAN_ABS.name: Figure(mean, max(reach.values())),
+        metrics.DRIFT_MAX_ABS.name: Figure(largest, max(reach.values())),
+        metrics.DRIFT_MEAN_ABS.name: Figure(min(mean, largest), max(reach.values())),
         metrics.DRIFT_COSINE.name: Figure(max(e.cosine for e in numbers.values()), max(turn)),
     }
 
@@ -173,13 +172,8 @@ def _or(bound: float | None, otherwise: float) -> float:
     return otherwise if bound is None else bound
 
 
-def _items(array: Array) -> Array:
-    """One row for each item of the batch. Infinities, already seen to match, count as zero."""
-    rows = len(array) if array.ndim > 1 and array[0].size >= _SMALLEST_ITEM else 1
-    return np.nan_to_num(array.astype(np.float64), posinf=0, neginf=0).reshape(rows, -1)
-
-
-def _lengths(items: Array) -> Array:
-    # Not a matrix product: that would wake BLAS threads, which spin beside the next measurement.
-    lengths: Array = np.sqrt(np.square(items).sum(axis=1))
-    return lengths
+def _reach(tolerance: Tolerance, errors: Errors) -> float:
+    """How large an error may be."""
+    return max(
+        _or(tolerance.max_abs, errors.longest), tolerance.jumps.size if tolerance.jumps else 0
+    )

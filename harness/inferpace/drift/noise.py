@@ -1,17 +1,27 @@
 """How far a model's outputs move under rounding alone."""
 
+import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from inferpace.tensors import Array, Tensors
+from inferpace.tensors import Array, Tensors, blocks
 
 NUDGE_ULPS = 2
 NUDGES = 3
 _FEWEST_TO_SATURATE = 4
+_SIGN_AND_EXPONENT = np.uint32(0xFF800000)
 MARGIN = 32
 """Correct runtimes stay within 3 times the noise; the subtlest known fault lies at 124 times."""
+
+
+@dataclass(frozen=True)
+class Jumps:
+    """The elements of a float output that lie at a step, as of Floor or a threshold."""
+
+    share: float
+    size: float
 
 
 @dataclass(frozen=True)
@@ -25,10 +35,15 @@ class OutputNoise:
     high: float
     saturated: bool = False
     """Nearly all its values sit at the ends of their range."""
+    jumps: Jumps | None = None
+    steady_noise: float | None = None
+    """If `noise` is a jump, that of the elements that lie at no step."""
+    random: bool = False
+    """It depends on a random operator, so no two runs need agree on it."""
 
     @property
     def discrete(self) -> bool:
-        return np.dtype(self.dtype).kind != "f"
+        return is_discrete(np.empty(0, self.dtype))
 
     @property
     def quantised(self) -> bool:
@@ -46,7 +61,11 @@ class OutputNoise:
     @property
     def unit(self) -> float:
         """One FP32 unit in the last place of the largest value, or of 1 if all are zero."""
-        return float(np.spacing(np.float32(min(self.peak or 1, 1e38))))
+        return max(math.ldexp(1, math.frexp(self.peak or 1)[1] - 24), 2**-149)
+
+
+def is_discrete(array: Array) -> bool:
+    return array.dtype.kind != "f"
 
 
 def nudged(array: Array, ulps: int, random: np.random.RandomState) -> Array:
@@ -54,16 +73,19 @@ def nudged(array: Array, ulps: int, random: np.random.RandomState) -> Array:
 
     Whole numbers are left alone: they are indices, sizes or switches, where a nudge is no rounding.
     """
-    if array.dtype not in (np.float32, np.float64) or np.array_equal(array, np.rint(array)):
+    if array.dtype not in (np.float32, np.float64) or all(
+        np.array_equal(part, np.rint(part)) for part in blocks(array)
+    ):
         return array
-    signs = random.randint(0, 2, array.shape, dtype=np.int8) * 2 - 1
+    result = np.array(array, order="C")
     with np.errstate(invalid="ignore", over="ignore"):
-        moved = array + np.spacing(array.astype(np.float32)) * signs * ulps
-    return np.where(np.isfinite(moved) & (array != 0), moved, array).astype(array.dtype)
-
-
-def is_discrete(array: Array) -> bool:
-    return array.dtype.kind != "f"
+        for part in blocks(result):
+            signs = random.randint(0, 2, part.size, dtype=np.int8) * 2 - 1
+            # np.spacing gives the same, and takes five times as long as all the rest.
+            powers = (part.astype(np.float32).view(np.uint32) & _SIGN_AND_EXPONENT).view(np.float32)
+            moved = part + powers * np.float32(ulps * 2**-23) * signs
+            np.copyto(part, moved, where=np.isfinite(moved))
+    return result
 
 
 def movement(baseline: Iterable[Tensors], moved: Iterable[Tensors]) -> dict[str, float]:
@@ -71,7 +93,8 @@ def movement(baseline: Iterable[Tensors], moved: Iterable[Tensors]) -> dict[str,
     largest: dict[str, float] = {}
     for before, after in zip(baseline, moved, strict=True):
         for name, array in before.items():
-            largest[name] = max(largest.get(name, 0.0), _distance(array, after[name]))
+            share, size, _ = moves_beyond(0, array, after[name])
+            largest[name] = max(largest.get(name, 0.0), share if is_discrete(array) else size)
     return largest
 
 
@@ -79,34 +102,58 @@ def summarise(
     baseline: Iterable[Tensors], moves: Sequence[dict[str, float]], ties: dict[str, float]
 ) -> dict[str, OutputNoise]:
     """`moves` are the movements under each nudge, `ties` those under a far larger one."""
+    found: dict[str, OutputNoise] = {}
     extremes: dict[str, list[float]] = {}
-    dtypes, saturated = {}, dict[str, bool]()
     for sample in baseline:
         for name, array in sample.items():
-            dtypes[name] = array.dtype
-            finite = array[np.isfinite(array)]
-            ends = [float(finite.min()), float(finite.max())] if finite.size else []
-            extremes[name] = sorted([*extremes.get(name, []), *ends])
-            del extremes[name][1:-1]
-            pinned = finite.size > _FEWEST_TO_SATURATE and np.isin(finite, ends).mean() > 0.99
-            saturated[name] = saturated.get(name, True) and bool(pinned) and not is_discrete(array)
-    return {
-        name: OutputNoise(
-            dtypes[name].name,
-            float(np.median([m[name] for m in moves])) if dtypes[name].kind == "f" else ties[name],
-            min(values, default=0.0),
-            max(values, default=0.0),
-            saturated[name],
-        )
-        for name, values in extremes.items()
-    }
+            ends = _ends(float(end) for part in _finite(array) for end in (part.min(), part.max()))
+            extremes[name] = _ends([*extremes.get(name, []), *ends])
+            low, high = extremes[name] or (0.0, 0.0)
+            discrete = is_discrete(array)
+            found[name] = OutputNoise(
+                array.dtype.name,
+                ties[name] if discrete else float(np.median([move[name] for move in moves])),
+                low,
+                high,
+                saturated=not discrete
+                and (name not in found or found[name].saturated)
+                and _is_saturated(array, ends),
+            )
+    return found
 
 
-def _distance(before: Array, after: Array) -> float:
+def of_long_sum(output: OutputNoise, terms: float) -> OutputNoise:
+    """Nudges cancel out in a sum, while adding its terms one by one errs by up to √terms units."""
+    least = 2 * math.sqrt(terms) * output.unit / MARGIN
+    return output if output.discrete else replace(output, noise=max(output.noise, least))
+
+
+def moves_beyond(limit: float, before: Array, after: Array) -> tuple[float, float, float]:
+    """The share of the elements that moved further, the largest move, and the largest within."""
     if before.shape != after.shape or not before.size:
-        return 0.0
-    if is_discrete(before):
-        return float(np.mean(before != after))
-    with np.errstate(invalid="ignore"):
-        gaps = np.abs(before.astype(np.float64) - after)
-    return float(np.max(gaps, where=np.isfinite(gaps), initial=0.0))
+        return 0.0, 0.0, 0.0
+    count, largest, within = 0, 0.0, 0.0
+    for a, b in zip(blocks(before), blocks(after), strict=True):
+        with np.errstate(invalid="ignore", over="ignore"):
+            gaps = a != b if is_discrete(a) else np.abs(a.astype(np.float64) - b)
+        gaps[~np.isfinite(gaps)] = 0
+        beyond = gaps > limit
+        count, largest = count + int(np.count_nonzero(beyond)), max(largest, float(gaps.max()))
+        within = max(within, float((gaps * ~beyond).max()))
+    return count / before.size, largest, within
+
+
+def _finite(array: Array) -> Iterable[Array]:
+    return filter(len, (part[np.isfinite(part)] for part in blocks(array)))
+
+
+def _ends(values: Iterable[float]) -> list[float]:
+    ordered = sorted(values)
+    return ordered[:1] + ordered[-1:]
+
+
+def _is_saturated(array: Array, ends: list[float]) -> bool:
+    count = at_ends = 0
+    for part in _finite(array):
+        count, at_ends = count + part.size, at_ends + int(np.isin(part, ends).sum())
+    return count > _FEWEST_TO_SATURATE and at_ends > 0.99 * count

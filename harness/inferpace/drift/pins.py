@@ -15,6 +15,7 @@ import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
 from inferpace.drift.baseline import Baseline, Manifest
+from inferpace.drift.noise import is_discrete
 from inferpace.errors import InputError
 from inferpace.files import replacing, require_content, sha256, write_text
 from inferpace.models.samples import Samples
@@ -69,8 +70,10 @@ class Pin:
         )
 
     def write(self, baseline: Baseline, samples: Samples, scratch: Path) -> None:
-        manifest = baseline.manifest
-        files = {self._file("outputs", manifest.outputs_sha256): baseline.outputs}
+        outputs = scratch / "stored-outputs.npz"
+        write_series(outputs, read_series(baseline.outputs), compress=True)
+        manifest = replace(baseline.manifest, outputs_sha256=sha256(outputs))
+        files = {self._file("outputs", manifest.outputs_sha256): outputs}
         if not samples.reproducible and samples.path.stat().st_size <= LARGEST_STORED_INPUTS:
             inputs = scratch / "stored-inputs.npz"
             write_series(inputs, samples, compress=True)
@@ -110,6 +113,8 @@ class Pin:
 def _nearly_equal(old: Array, new: Array) -> bool:
     if (old.shape, old.dtype) != (new.shape, new.dtype):
         return False
-    if old.dtype.kind != "f" and old.dtype != np.uint8:
+    if is_discrete(old) and old.dtype != np.uint8:
         return np.array_equal(old, new)
-    return np.allclose(old, new, rtol=0, atol=_MACHINE_DIFFERENCE * float(np.ptp(old)))
+    finite = old[np.isfinite(old)]
+    reach = _MACHINE_DIFFERENCE * float(np.ptp(finite)) if finite.size else 0
+    return np.allclose(old, new, rtol=0, atol=reach, equal_nan=True)

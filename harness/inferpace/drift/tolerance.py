@@ -1,11 +1,14 @@
 """How far an output may be from its baseline."""
 
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
+from typing import Any
 
 from inferpace.cells import Precision
-from inferpace.drift.noise import MARGIN, OutputNoise
+from inferpace.drift.noise import MARGIN, Jumps, OutputNoise
 from inferpace.suite.checks import ToleranceRule
+
+_BOUNDS = ("max_abs", "cosine", "length", "disagreement", "score", "box")
 
 
 @dataclass(frozen=True)
@@ -18,12 +21,20 @@ class Tolerance:
     disagreement: float | None = None
     score: float | None = None
     box: float | None = None
+    jumps: Jumps | None = None
+    """The share of the elements that may go beyond `max_abs`, and how far."""
+    nan: bool = False
+    """NaN in the baseline is a right answer. Otherwise it leaves the output unchecked."""
+    random: bool = False
+    """Neither its values nor its sizes are judged."""
 
     def bounds(self) -> dict[str, float]:
-        return {name: bound for name, bound in asdict(self).items() if bound is not None}
+        return {name: bound for name in _BOUNDS if (bound := getattr(self, name)) is not None}
 
     def times(self, factor: float) -> "Tolerance":
-        return Tolerance(**{name: factor * bound for name, bound in self.bounds().items()})
+        wider: dict[str, Any] = {name: factor * bound for name, bound in self.bounds().items()}
+        jumps = self.jumps and replace(self.jumps, share=factor * self.jumps.share)
+        return replace(self, **wider, jumps=jumps)
 
 
 @dataclass(frozen=True)
@@ -46,6 +57,8 @@ _INT8 = Tolerance(cosine=0.05, length=0.25)
 """A cosine cannot see a wrong scale, so the length of each item is held too."""
 _LABELS_THAT_MAY_DIFFER = {Precision.F16: 0.01, Precision.BF16: 0.05, Precision.INT8: 0.1}
 _NEGLIGIBLE = 1e-4
+MOST_AT_TIES = 0.01
+"""The share of an output's elements that rounding may tip over at FP32."""
 # For each task: at f32, f16, bf16 and int8.
 _TASKS = {
     "classification": [
@@ -73,8 +86,9 @@ def overridden(
 ) -> Tolerance:
     for rule in rules:
         if rule.precision in (None, precision) and rule.output in (None, output):
-            given = rule.model_dump(include=set(asdict(tolerance)), exclude_none=True)
-            tolerance = replace(tolerance, **given)
+            given = rule.model_dump(include={*_BOUNDS, "nan"}, exclude_none=True)
+            jumps = tolerance.jumps if rule.max_abs is None else None
+            tolerance = replace(tolerance, **given, jumps=jumps)
     return tolerance
 
 
@@ -91,17 +105,34 @@ def weakness(output: OutputNoise) -> str | None:
 
 
 def tolerance_for(output: OutputNoise, precision: Precision) -> Tolerance:
+    if output.random:
+        return Tolerance(random=True)
     if precision is Precision.INT8 and (output.quantised or not output.discrete):
         return _INT8
     if output.discrete:
-        near_ties = min(2 * output.noise, 0.01)
-        return Tolerance(disagreement=_LABELS_THAT_MAY_DIFFER.get(precision, near_ties))
-    number_format = _FORMATS[precision]
-    return Tolerance(max_abs=min(_uncapped(output, number_format), _cap(output, number_format)))
+        return Tolerance(disagreement=_may_differ(output.noise, precision))
+    number_format, seen = _FORMATS[precision], output.jumps
+    return Tolerance(
+        max_abs=min(_uncapped(output, number_format), _cap(output, number_format)),
+        jumps=seen and Jumps(_may_differ(seen.share, precision), 2 * seen.size),
+    )
+
+
+def smooth_reach(output: OutputNoise) -> float:
+    """Under the large nudge a smooth output moves by about its tolerance, and never this far."""
+    full = _FORMATS[Precision.F32]
+    return min(MARGIN * _uncapped(output, full), _cap(output, full))
+
+
+def _may_differ(near_ties: float, precision: Precision) -> float:
+    return _LABELS_THAT_MAY_DIFFER.get(precision, min(2 * near_ties, MOST_AT_TIES))
 
 
 def _uncapped(output: OutputNoise, number_format: _Format) -> float:
-    return number_format.margin * number_format.coarseness * max(output.noise, output.unit)
+    # At 16 bits most elements lie near a step, so there a jump counts as noise.
+    steady = output.steady_noise if number_format.coarseness == 1 else None
+    noise = output.noise if steady is None else steady
+    return number_format.margin * number_format.coarseness * max(noise, output.unit)
 
 
 def _cap(output: OutputNoise, number_format: _Format) -> float:

@@ -1,9 +1,12 @@
 """Reading users' arrays, and checking them against a model's inputs."""
 
+import math
 import zipfile
+import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain, islice, zip_longest
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 
@@ -12,6 +15,7 @@ from inferpace.files import require_content
 from inferpace.models import dimensions
 from inferpace.models.dimensions import Shape
 from inferpace.models.graph import Port
+from inferpace.models.room import require_memory
 from inferpace.tensors import Array, Tensors
 
 _SUFFIXES = (".npy", ".npz")
@@ -26,9 +30,13 @@ def read_arrays(path: Path, ports: Mapping[str, Port]) -> Tensors:
     require_content(path)
     try:
         with path.open("rb") as stream:
+            mend = "If it is whole, split it into files with fewer samples, in one folder."
+            # Twice, to leave room for the samples that are made from it.
+            require_memory(2 * _declared_size(stream), f"Reading {path}", mend)
+            stream.seek(0)
             loaded = np.load(stream, allow_pickle=False)
             arrays = {"arr_0": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
-    except (ValueError, EOFError, zipfile.BadZipFile):
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error):
         raise InputError(
             f"{path} is truncated, or is no .npy or .npz file of numbers. "
             "Save it again with numpy.save or numpy.savez."
@@ -41,6 +49,22 @@ def read_arrays(path: Path, ports: Mapping[str, Port]) -> Tensors:
             f"{', '.join(ports)}, or give it as `inputs.NAME.file` in the suite."
         )
     return dict.fromkeys(ports, arrays["arr_0"])
+
+
+def _declared_size(stream: IO[bytes]) -> int:
+    """The bytes that the headers announce, which NumPy allocates before it reads."""
+    if stream.read(2) != b"PK":
+        stream.seek(0)
+        return _array_size(stream)
+    with zipfile.ZipFile(stream) as archive:
+        return sum(_array_size(archive.open(member)) for member in archive.infolist())
+
+
+def _array_size(stream: IO[bytes]) -> int:
+    npy = np.lib.format
+    is_first = npy.read_magic(stream) == (1, 0)
+    shape, _, dtype = (npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0)(stream)
+    return math.prod(shape) * dtype.itemsize
 
 
 def zipped(sources: Iterable[Iterable[Tensors]]) -> Iterator[Tensors]:
@@ -73,17 +97,24 @@ def split(
         port = ports[name]
         stacked = port.shape is not None and array.ndim == len(port.shape) + 1
         shape = array.shape[1:] if stacked else array.shape
-        if not dimensions.fits(port, shape) or shapes.get(name, shape) != shape or not array.size:
+        # Other axes may be empty, as that of a transformer's cache is at first.
+        counts_items = stacked or name in dimensions.batch_inputs(ports)
+        no_items = counts_items and array.shape[:1] == (0,)
+        if not dimensions.fits(port, shape) or shapes.get(name, shape) != shape or no_items:
             wanted = f"{name}{list(shapes[name])}" if name in shapes else dimensions.describe(port)
             raise InputError(
                 f"{origin} has the shape {list(array.shape)} where the model takes {wanted}. "
                 "Give that shape, or a stack of such samples."
             )
-        values = converted(array, port, origin)
-        series.append([{name: np.asarray(one)} for one in (values if stacked else [values])])
+        dimensions.require_room(ports, {name: shape})
+        series.append(_each(array if stacked else [array], port, origin))
     if not series:
         raise InputError(f"{origin} holds no arrays. Give one for an input: {', '.join(ports)}.")
     return zipped(series)
+
+
+def _each(arrays: Iterable[Array], port: Port, origin: str) -> Iterator[Tensors]:
+    return ({port.name: converted(np.asarray(one), port, origin)} for one in arrays)
 
 
 def converted(array: Array, port: Port, origin: str) -> Array:

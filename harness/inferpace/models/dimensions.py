@@ -1,16 +1,20 @@
 """Settling the sizes that a model leaves open."""
 
+import math
 import re
 from collections.abc import Mapping, Sequence
 
 from inferpace.errors import InputError, suggest
 from inferpace.models.graph import Port
+from inferpace.models.room import COPIES, require_memory
 from inferpace.suite.shapes import EVERY_INPUT, format_shapes, parse_shapes
 
 Shape = tuple[int, ...]
 
 _BATCH = re.compile("batch", re.IGNORECASE)
 _NO_BATCH = re.compile("seq|len|time|frame|token|width|height|node|point|edge", re.IGNORECASE)
+_BYTES_BESIDE_AN_ITEM = 100
+"""Until they are joined, each item of a batch is an array of its own."""
 
 
 def requested_shapes(ports: Mapping[str, Port], text: str | None) -> dict[str, Shape]:
@@ -48,6 +52,7 @@ def shapes_to_open(
         if batch and port.shape and port.shape[0] == 1:
             known = {name: shapes[name]} if name in shapes else {}
             shapes[name] = (batch, *complete_shapes({name: port}, known)[name][1:])
+    require_room(ports, shapes)
     return shapes
 
 
@@ -59,6 +64,22 @@ def batch_inputs(ports: Mapping[str, Port], *, by_name: bool = False) -> list[st
         for name, axis in leading.items()
         if isinstance(axis, str) and (not by_name or _BATCH.search(axis) or axis == "N")
     ]
+
+
+def size_of(ports: Mapping[str, Port], shapes: Mapping[str, Shape], batch: int = 1) -> int:
+    """The bytes of a sample. Inputs without a batch axis are in a batch only once."""
+    joined = batch_inputs(ports)
+    return sum(
+        math.prod(shape) * ports[name].dtype.itemsize * (batch if name in joined else 1)
+        for name, shape in shapes.items()
+    )
+
+
+def require_room(ports: Mapping[str, Port], shapes: Mapping[str, Shape], batch: int = 1) -> None:
+    size = size_of(ports, shapes, batch) + _BYTES_BESIDE_AN_ITEM * batch
+    what = f"A batch of {batch} samples" if batch > 1 else "A sample"
+    mend = f"Choose a smaller shape{' or batch' * (batch > 1)}."
+    require_memory(COPIES * size, f"{what} of {format_shapes(shapes)}", mend)
 
 
 def describe(port: Port) -> str:

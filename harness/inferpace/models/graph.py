@@ -1,6 +1,6 @@
 """What the harness needs to know of a model file, whatever its format."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 
 from inferpace.cells import Precision
-from inferpace.tensors import Array
+from inferpace.tensors import Array, Tensors
 
 Rewrite = Callable[[Array], Array]
+Chance = frozenset[str]
+"""A random operator, as the model's inputs of which any one switches it off by being zero."""
 
 
 class NotReshapable(Exception):
@@ -27,10 +29,21 @@ class Port:
     """An open dimension is its name, or '?'. None: even the rank is open."""
     table_rows: int | None = None
     """If the values index a table, as token ids do, the size of that table."""
+    sizing: bool = False
+    """Its values decide a tensor's size, as the scales of a Resize do."""
 
     @property
     def is_mask(self) -> bool:
         return "mask" in self.name.lower()
+
+    @property
+    def is_open(self) -> bool:
+        return self.shape is None or any(isinstance(size, str) for size in self.shape)
+
+    @property
+    def is_bytes(self) -> bool:
+        """Pixels or quantised values."""
+        return self.dtype in (np.int8, np.uint8) and not self.is_mask
 
 
 @dataclass(frozen=True)
@@ -46,6 +59,12 @@ class Graph:
     """The same, but for weights that are only stored in 16 bits and computed with in 32."""
     inferred: dict[str, tuple[int | str, ...]] = field(default_factory=dict)
     """After a reshape, the shapes that shape inference promises for the outputs."""
+    declared: dict[str, tuple[int | str, ...]] = field(default_factory=dict)
+    """The shapes that the file states for its outputs."""
+    chances: dict[str, frozenset[Chance]] = field(default_factory=dict)
+    """The random operators on which outputs depend."""
+    sums: frozenset[str] = frozenset()
+    """The outputs that are a sum or a mean, but for some scaling."""
 
     @property
     def path(self) -> Path:
@@ -54,6 +73,14 @@ class Graph:
     @property
     def is_ir(self) -> bool:
         return is_ir(self.path)
+
+    def random_outputs(self, samples: Iterable[Tensors]) -> set[str]:
+        return {
+            name
+            for sample in (samples if self.chances else ())
+            for name, chances in self.chances.items()
+            if any(all(sample[switch].any() for switch in chance) for chance in chances)
+        }
 
 
 def is_ir(path: Path) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
 import numpy as np
 import openvino as ov
@@ -11,10 +12,11 @@ import openvino as ov
 from inferpace.cells import Precision
 from inferpace.errors import InputError, unsupported
 from inferpace.files import require_content
-from inferpace.models.graph import Graph, NotReshapable, Port, Rewrite
+from inferpace.models.graph import Chance, Graph, NotReshapable, Port, Rewrite
 
 _PRODUCTS = {"Convolution", "GroupConvolution", "ConvolutionBackpropData", "MatMul"}
 _KEEPING_VALUES = {"Convert", "Reshape", "Transpose", "Squeeze", "Unsqueeze"}
+_RANDOM = {"RandomUniform", "RandomPoisson", "Multinomial"}
 _PORT_TYPES = {"f32", "f64", "f16", "boolean"} | {f"{s}{n}" for s in "iu" for n in (8, 16, 32, 64)}
 
 
@@ -35,6 +37,7 @@ def inspect(path: Path, preferred_names: Collection[str]) -> Graph:
             np.dtype(port.get_element_type().to_dtype()),
             _shape(port),
             min(_table_sizes(port), default=None),
+            any(map(_is_sizing, port.get_target_inputs())),
         )
         for port in model.inputs
     ]
@@ -46,12 +49,18 @@ def inspect(path: Path, preferred_names: Collection[str]) -> Graph:
     layers = model.get_ordered_ops()
     computing = [layer for layer in layers if layer.get_type_name() != "Constant"]
     quantised = [Precision.INT8] if any(map(_is_quantised, layers)) else []
+    random = _random_layers(path, layers)
     return Graph(
         files,
         {port.name: port for port in inputs},
         outputs,
         precision=Precision.coarsest(*quantised, *_half_types(layers)),
         arithmetic=Precision.coarsest(*quantised, *_half_types(computing)),
+        chances={
+            name: frozenset({Chance()})
+            for name, port in zip(outputs, model.outputs, strict=False)
+            if port.get_node().get_name() in random
+        },
     )
 
 
@@ -103,6 +112,25 @@ def _parse(path: Path) -> Any:
         ) from None
 
 
+def _random_layers(path: Path, layers: list[Any]) -> set[str]:
+    """The unique names of the layers that are random, hold such a one, or follow one."""
+    text = path.read_bytes()
+    if not any(kind.encode() in text for kind in _RANDOM):
+        return set()
+    # From the file, where every kind of layer with a body has it in the same way.
+    sources = {
+        layer.get("name")
+        for layer in ElementTree.fromstring(text).iterfind("layers/layer")
+        if any(inner.get("type") in _RANDOM for inner in layer.iter("layer"))
+    }
+    found: set[str] = set()
+    for layer in layers:
+        feeding = {value.get_node().get_name() for value in layer.input_values()}
+        if layer.get_friendly_name() in sources or feeding & found:
+            found.add(layer.get_name())
+    return found
+
+
 def _weights(model: Any) -> list[Any]:
     found = {}
     for layer in model.get_ordered_ops():
@@ -128,6 +156,11 @@ def _table_sizes(port: Any) -> Iterator[int]:
             table, axis = node.input_value(0).get_partial_shape(), node.input_value(2).get_node()
             if table.is_static and axis.get_type_name() == "Constant":
                 yield table.to_shape()[axis.get_data().item()]
+
+
+def _is_sizing(use: Any) -> bool:
+    kind = str(use.get_node().get_type_name())
+    return kind == "Range" or (kind == "Interpolate" and use.get_index() > 0)
 
 
 def _shape(port: Any) -> tuple[int | str, ...] | None:

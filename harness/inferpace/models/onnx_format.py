@@ -1,6 +1,7 @@
 """Reading and rewriting ONNX files."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,12 +11,19 @@ from onnx import TensorProto, external_data_helper, helper, numpy_helper
 
 from inferpace.cells import Precision
 from inferpace.errors import InputError, unsupported
-from inferpace.files import require_content
 from inferpace.models.graph import Graph, Port, Rewrite
+from inferpace.models.onnx_chance import chances
+from inferpace.models.onnx_weights import copy_weight_files, rewrite_in_file, weight_files
+from inferpace.tensors import Array
 
 _QUANTISING = ("Quantize", "Dequantize", "DynamicQuantize", "QLinear", "QGemm", "MatMulNBits")
 _PRODUCTS = {"Conv", "ConvTranspose", "FusedConv", "MatMul", "Gemm", "Einsum", "LSTM", "GRU", "RNN"}
 _KEEPING_VALUES = {"Reshape", "Transpose", "Squeeze", "Unsqueeze", "Flatten", "Identity", "Cast"}
+_SUMS = ("ReduceSum", "ReduceMean", "ReduceL", "GlobalAveragePool", "GlobalLpPool")
+_LOSSES = ("SoftmaxCrossEntropyLoss", "NegativeLogLikelihoodLoss")
+_SCALING = {"Add", "Sub", "Mul", "Div", "Neg", "Sqrt", "Log"}
+_SIZING = {"Resize": 1, "Upsample": 1, "Range": 0}
+"""From this input on, their values decide the size of their result."""
 _PORT_TYPES = {
     getattr(TensorProto, name)
     for name in {"FLOAT", "DOUBLE", "FLOAT16", "BOOL"}
@@ -25,17 +33,21 @@ _LARGEST_SINGLE_FILE = 2**30
 
 
 def inspect(path: Path) -> Graph:
-    model = _parse(path)
-    stored = _stored_tensors(model.graph)
-    for port in model.graph.output:
-        _element_type(port)
-    precision = _precision(model.graph, [tensor for _, tensor in stored])
+    model = parse(path)
+    stored, outputs = _stored_tensors(model), model.graph.output
+    for port in outputs:
+        if port.type.WhichOneof("value"):
+            _element_type(port)
+    precision = _precision(model, [tensor for _, tensor in stored])
     return Graph(
-        files=(path, *_weight_files(path, (tensor for _, tensor in stored))),
+        files=(path, *weight_files(path, tensors(model))),
         inputs=_inputs(model.graph, dict(stored)),
-        outputs={port.name: _rank(port) for port in model.graph.output},
+        outputs={port.name: _rank(port) for port in outputs},
         precision=precision,
         arithmetic=precision,
+        declared={p.name: shape for p in outputs if (shape := port_shape(p)) is not None},
+        chances=chances(model),
+        sums=frozenset(_sums(model.graph) & {port.name for port in outputs}),
     )
 
 
@@ -48,30 +60,40 @@ def save(model: onnx.ModelProto, folder: Path) -> Path:
 
 def rewrite_weights(path: Path, rewrite: Rewrite, folder: Path) -> Path:
     """A copy of the model with other weights in its convolutions and matrix products."""
-    model = onnx.load(path, format="protobuf")
-    nodes = list(_nodes(model.graph))
-    weights = {name for node in nodes if node.op_type in _PRODUCTS for name in node.input}
-    for node in reversed(nodes):
-        if node.op_type in _KEEPING_VALUES and node.output[0] in weights:
-            weights.add(node.input[0])
-    scales = _pixel_scales(model.graph)
-    for name, tensor in _stored_tensors(model.graph):
-        if name in weights or name in scales:
-            values = numpy_helper.to_array(tensor)
-            if name in weights:
-                values = rewrite(values)
-            elif values.dtype.kind == "f":
-                # A scale such as 255 is whole, yet no index: move it as a fraction would be moved.
-                values = values * (rewrite(np.full_like(values, 0.5)) * 2)
-            tensor.CopyFrom(numpy_helper.from_array(np.asarray(values), tensor.name))
+    model = parse(path)
+    copy_weight_files(path, tensors(model), folder)
+    stored = _stored_tensors(model)
+    scales = _pixel_scales(model.graph, _inputs(model.graph, dict(stored)).values())
+    rewrites: dict[str, Rewrite] = dict.fromkeys(scales, partial(_as_fraction, rewrite))
+    rewrites |= dict.fromkeys(_weights(model), rewrite)
+    for name, tensor in stored:
+        if name in rewrites and tensor.data_type in (TensorProto.FLOAT, TensorProto.DOUBLE):
+            if external_data_helper.uses_external_data(tensor):
+                rewrite_in_file(tensor, rewrites[name], folder)
+            else:
+                values = np.asarray(rewrites[name](numpy_helper.to_array(tensor)))
+                tensor.CopyFrom(numpy_helper.from_array(values, tensor.name))
     return save(model, folder)
 
 
-def _pixel_scales(graph: onnx.GraphProto) -> set[str]:
+def _weights(model: onnx.ModelProto) -> set[str]:
+    """What goes into products, or into functions, which may hold some."""
+    nodes, products = list(_nodes(model)), _PRODUCTS | {f.name for f in model.functions}
+    weights = {name for node in nodes if node.op_type in products for name in node.input}
+    for node in reversed(nodes):
+        if node.op_type in _KEEPING_VALUES and node.output[0] in weights:
+            weights.add(node.input[0])
+    return weights
+
+
+def _as_fraction(rewrite: Rewrite, scale: Array) -> Array:
+    """A scale such as 255 is whole, yet no index: move it as a fraction would be moved."""
+    return np.asarray(scale * (rewrite(np.full_like(scale, 0.5)) * 2))
+
+
+def _pixel_scales(graph: onnx.GraphProto, inputs: Iterable[Port]) -> set[str]:
     """What 8-bit inputs are multiplied or divided by. They stand in for inputs that cannot move."""
-    bytewise = (TensorProto.UINT8, TensorProto.INT8)
-    pixels = {port.name for port in graph.input if port.type.tensor_type.elem_type in bytewise}
-    pixels -= {name for name in pixels if "mask" in name.lower()}
+    pixels = {port.name for port in inputs if port.is_bytes}
     scales: set[str] = set()
     for node in graph.node:
         if pixels.intersection(node.input):
@@ -82,7 +104,8 @@ def _pixel_scales(graph: onnx.GraphProto) -> set[str]:
     return scales
 
 
-def _parse(path: Path) -> onnx.ModelProto:
+def parse(path: Path) -> onnx.ModelProto:
+    """Weights in other files stay there."""
     try:
         model = onnx.load(path, format="protobuf", load_external_data=False)
     except DecodeError:
@@ -95,46 +118,44 @@ def _parse(path: Path) -> onnx.ModelProto:
     return model
 
 
-def _graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
-    yield graph
-    for node in graph.node:
-        for attribute in node.attribute:
-            if attribute.HasField("g"):
-                yield from _graphs(attribute.g)
+def tensors(model: onnx.ModelProto) -> list[TensorProto]:
+    """All that the file holds or points to."""
+    attributes = (attribute for node in _nodes(model) for attribute in node.attribute)
+    initial = [tensor for graph in _graphs(model) for tensor in graph.initializer]
+    return initial + [attribute.t for attribute in attributes if attribute.HasField("t")]
 
 
-def _nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
-    return (node for part in _graphs(graph) for node in part.node)
+def _subgraphs(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.GraphProto]:
+    for attribute in (attribute for node in nodes for attribute in node.attribute):
+        if attribute.HasField("g"):
+            yield attribute.g
+            yield from _subgraphs(attribute.g.node)
 
 
-def _stored_tensors(graph: onnx.GraphProto) -> list[tuple[str, TensorProto]]:
-    initial = [(tensor.name, tensor) for part in _graphs(graph) for tensor in part.initializer]
+def _graphs(model: onnx.ModelProto) -> list[onnx.GraphProto]:
+    in_functions = (node for function in model.functions for node in function.node)
+    return [model.graph, *_subgraphs(model.graph.node), *_subgraphs(in_functions)]
+
+
+def _nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
+    yield from (node for graph in _graphs(model) for node in graph.node)
+    yield from (node for function in model.functions for node in function.node)
+
+
+def _stored_tensors(model: onnx.ModelProto) -> list[tuple[str, TensorProto]]:
+    initial = [(tensor.name, tensor) for graph in _graphs(model) for tensor in graph.initializer]
     return initial + [
         (node.output[0], attribute.t)
-        for node in _nodes(graph)
+        for node in _nodes(model)
         for attribute in node.attribute
         if node.op_type == "Constant" and attribute.HasField("t")
     ]
 
 
-def _weight_files(path: Path, tensors: Iterable[TensorProto]) -> list[Path]:
-    needed: dict[Path, int] = {}
-    for tensor in filter(external_data_helper.uses_external_data, tensors):
-        place = external_data_helper.ExternalDataInfo(tensor)
-        file = path.parent / place.location
-        needed[file] = max(needed.get(file, 0), (place.offset or 0) + (place.length or 0))
-    for file, size in needed.items():
-        if not file.is_file():
-            raise InputError(f"{path} keeps its weights in {file.name}. Put that file beside it.")
-        require_content(file)
-        if file.stat().st_size < size:
-            raise InputError(f"{file} is truncated: it needs {size} bytes. Download it again.")
-    return sorted(needed)
-
-
 def _inputs(graph: onnx.GraphProto, stored: dict[str, TensorProto]) -> dict[str, Port]:
     origin: dict[str, str] = {}
     rows: dict[str, int] = {}
+    sizing: set[str] = set()
     for node in graph.node:
         if node.op_type in _KEEPING_VALUES:
             origin[node.output[0]] = origin.get(node.input[0], node.input[0])
@@ -142,23 +163,37 @@ def _inputs(graph: onnx.GraphProto, stored: dict[str, TensorProto]) -> dict[str,
             axis = next((attribute.i for attribute in node.attribute), 0)
             size, name = stored[node.input[0]].dims[axis], origin.get(node.input[1], node.input[1])
             rows[name] = min(size, rows.get(name, size))
+        elif node.op_type in _SIZING:
+            sizing.update(origin.get(name, name) for name in node.input[_SIZING[node.op_type] :])
     return {
         port.name: Port(
             port.name,
             helper.tensor_dtype_to_np_dtype(_element_type(port)),
             port_shape(port),
             rows.get(port.name),
+            port.name in sizing,
         )
         for port in graph.input
         if port.name not in stored  # Old exporters list the weights among the inputs.
     }
 
 
+def _sums(graph: onnx.GraphProto) -> set[str]:
+    sums: set[str] = set()
+    for node in graph.node:
+        passes_on = node.op_type in _SCALING or node.op_type in _KEEPING_VALUES
+        if node.op_type.startswith(_SUMS + _LOSSES) or (
+            passes_on and sums.intersection(node.input)
+        ):
+            sums.update(node.output[:1])
+    return sums
+
+
 def _element_type(port: onnx.ValueInfoProto) -> int:
-    kind = port.type.WhichOneof("value")
+    kind = (port.type.WhichOneof("value") or "tensor").removesuffix("_type")
     element = port.type.tensor_type.elem_type
-    if kind and element not in _PORT_TYPES:
-        name = TensorProto.DataType.Name(element) if kind == "tensor_type" else kind
+    if element not in _PORT_TYPES:
+        name = TensorProto.DataType.Name(element) if kind == "tensor" else kind
         raise unsupported(f"inferpace cannot handle '{port.name}' of type {name.lower()}")
     return element
 
@@ -177,14 +212,14 @@ def _rank(port: onnx.ValueInfoProto) -> int | None:
     return None if shape is None else len(shape)
 
 
-def _precision(graph: onnx.GraphProto, stored: list[TensorProto]) -> Precision:
+def _precision(model: onnx.ModelProto, stored: list[TensorProto]) -> Precision:
     # ConvInteger and MatMulInteger alone are exact. It is the conversion that loses digits.
-    if any(node.op_type.startswith(_QUANTISING) for node in _nodes(graph)):
+    if any(node.op_type.startswith(_QUANTISING) for node in _nodes(model)):
         return Precision.INT8
     types = {tensor.data_type for tensor in stored}
-    types |= {port.type.tensor_type.elem_type for port in (*graph.input, *graph.output)}
+    types |= {port.type.tensor_type.elem_type for port in (*model.graph.input, *model.graph.output)}
     types |= {
-        a.i for n in _nodes(graph) if n.op_type == "Cast" for a in n.attribute if a.name == "to"
+        a.i for n in _nodes(model) if n.op_type == "Cast" for a in n.attribute if a.name == "to"
     }
     if TensorProto.BFLOAT16 in types:
         return Precision.BF16

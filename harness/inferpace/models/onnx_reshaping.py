@@ -6,15 +6,25 @@ from dataclasses import replace
 from pathlib import Path
 
 import onnx
-from onnx import shape_inference
+from onnx import external_data_helper, shape_inference
 
 from inferpace.models.graph import Graph, NotReshapable
-from inferpace.models.onnx_format import inspect, port_shape, save
+from inferpace.models.onnx_format import inspect, parse, port_shape, save, tensors
+from inferpace.models.onnx_weights import copy_weight_files
+
+_LARGEST_SHAPE = 64
+"""Shape inference reads the values of tensors as small as shapes are, and of no others."""
 
 
 def open_up(graph: Graph, shapes: Mapping[str, Sequence[int]], folder: Path) -> Graph:
     """Open just those dimensions that differ, if shape inference accepts the new sizes."""
-    model = onnx.load(graph.path, format="protobuf")
+    model = parse(graph.path)
+    copy_weight_files(graph.path, tensors(model), folder)
+    for tensor in filter(external_data_helper.uses_external_data, tensors(model)):
+        if math.prod(tensor.dims) <= _LARGEST_SHAPE:
+            external_data_helper.load_external_data_for_tensor(tensor, str(folder))
+            tensor.ClearField("data_location")
+            tensor.ClearField("external_data")
     del model.graph.value_info[:]
     inferred = _inferred(model, shapes)
     for port in model.graph.input:

@@ -4,12 +4,15 @@ import gzip
 import struct
 import zlib
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 from inferpace.errors import InputError
 from inferpace.files import require_content
+from inferpace.models.room import require_memory
 from inferpace.tensors import Array
 
 _ENCODED = (".bmp", ".png", ".jpg", ".jpeg")
@@ -17,6 +20,10 @@ _IDX = ("idx3-ubyte", "idx3-ubyte.gz")
 _RAW = (".nv12", ".yuv")
 _IDX_HEADER = struct.Struct(">4I")
 _IDX_PICTURES = 0x803
+_BYTES_PER_PIXEL = 14
+"""Decoded, in RGB order, and twice in Pillow, which takes four."""
+
+Image.MAX_IMAGE_PIXELS = None  # The limit is the memory's; see `_require_room`.
 
 
 def is_picture_file(path: Path) -> bool:
@@ -35,6 +42,8 @@ def read_pictures(path: Path, frame: Sequence[int] | None) -> Iterator[Array]:
 def _decoded(path: Path) -> Array:
     import cv2
 
+    with suppress(OSError, ValueError), Image.open(path) as header:
+        _require_room(path, *header.size)
     # This one call also turns by EXIF, drops alpha, and brings grey and 16 bits to 8-bit colour.
     try:
         pixels = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_COLOR)
@@ -51,6 +60,7 @@ def _idx(path: Path) -> Iterator[Array]:
             magic, count, height, width = _IDX_HEADER.unpack(stream.read(_IDX_HEADER.size))
             if magic != _IDX_PICTURES or not count * height * width:
                 raise ValueError(magic)
+            _require_room(path, width, height)
             for _ in range(count):
                 yield np.frombuffer(stream.read(height * width), np.uint8).reshape(height, width)
     except (ValueError, EOFError, struct.error, gzip.BadGzipFile, zlib.error):
@@ -71,7 +81,13 @@ def _nv12(path: Path, frame: Sequence[int] | None) -> Iterator[Array]:
             f"{path} has {size} bytes, but an NV12 frame of {width}×{height} has {needed}. "
             "Mend `preprocess.frame`."
         )
+    _require_room(path, width, height)
     with path.open("rb") as stream:
         while planes := stream.read(needed):
             rows = np.frombuffer(planes, np.uint8).reshape(-1, width)
             yield cv2.cvtColor(rows, cv2.COLOR_YUV2RGB_NV12)
+
+
+def _require_room(path: Path, width: int, height: int) -> None:
+    what = f"{path}, a picture of {width}×{height},"
+    require_memory(_BYTES_PER_PIXEL * width * height, what, "Scale it down, or remove it.")

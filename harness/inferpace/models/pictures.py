@@ -44,9 +44,10 @@ class PictureFeed:
                 "one of them of 1 or 3 channels; give `preprocess.layout` or a shape."
             )
         if spec.fit != "none":
-            sizes = dimensions.complete_shapes(
-                {port.name: port}, {port.name: shape} if shape else {}
-            )[port.name]
+            ports = {port.name: port}
+            shapes = dimensions.complete_shapes(ports, {port.name: shape} if shape else {})
+            dimensions.require_room(ports, shapes)
+            sizes = shapes[port.name]
         channels, height, width = (sizes[axis] for axis in _AXES[layouts[0]])
         colour = spec.colour or ("grey" if channels == 1 else "rgb")
         _check(port, spec, colour, int(channels))

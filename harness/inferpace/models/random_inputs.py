@@ -7,7 +7,7 @@ import numpy as np
 
 from inferpace.errors import InputError
 from inferpace.models.graph import Port
-from inferpace.tensors import Array
+from inferpace.tensors import Array, blocks
 
 
 def random_values(
@@ -17,11 +17,16 @@ def random_values(
     if bounds is None and port.is_mask:
         return _mask(port, shape, padded=sample > 0)
     random = np.random.RandomState([seed, sample, zlib.crc32(port.name.encode())])
+    values = np.empty(shape, port.dtype)
     if port.dtype.kind == "f":
         low, high = bounds or (-1, 1)
-        return np.asarray(low + (high - low) * random.random_sample(shape), dtype=port.dtype)
-    low, high = _whole_bounds(port, bounds)
-    return np.asarray(random.randint(low, high + 1, shape, dtype=np.int64), dtype=port.dtype)
+        for part in blocks(values):
+            part[:] = low + (high - low) * random.random_sample(part.size)
+    else:
+        low, high = _whole_bounds(port, bounds)
+        for part in blocks(values):
+            part[:] = random.randint(low, high + 1, part.size, dtype=np.int64)
+    return values
 
 
 def _mask(port: Port, shape: tuple[int, ...], *, padded: bool) -> Array:

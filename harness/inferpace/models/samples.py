@@ -2,14 +2,13 @@
 
 import hashlib
 import json
-import math
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import psutil
 
 from inferpace.errors import InputError
 from inferpace.files import sha256
@@ -21,11 +20,15 @@ from inferpace.models.given import gather
 from inferpace.models.graph import Port
 from inferpace.models.pictures import PictureFeed
 from inferpace.models.random_inputs import random_values
+from inferpace.models.room import require_disk
 from inferpace.suite.feeding import Feeding
 from inferpace.suite.project import Project
-from inferpace.tensors import Array, Tensors, read_series, write_series
+from inferpace.tensors import Array, Tensors, blocks, read_series, write_series
 
 Ports = Mapping[str, Port]
+
+_BYTES_BESIDE_AN_ARRAY = 256
+"""Its header, and its entries in the file's directory."""
 
 
 @dataclass(frozen=True)
@@ -34,12 +37,13 @@ class Samples:
     hashes: dict[str, str]
     shapes: dict[str, list[int]]
     """With -1 where the samples differ."""
+    dtypes: dict[str, str] = field(default_factory=dict)
     recipe: str = ""
     """A hash of the suite's keys and the files from which the values were made."""
     reproducible: bool = True
     """Whether every machine makes the same bits, which decoders and users' functions need not."""
     fixed: frozenset[str] = frozenset()
-    """The masks and constants among the inputs."""
+    """The inputs that no nudge may move: masks, constants and those that decide sizes."""
     pictures: tuple[PictureFeed, ...] = ()
     notes: tuple[str, ...] = ()
 
@@ -52,7 +56,10 @@ def make_samples(project: Project, spec: Feeding, ports: Ports, path: Path) -> S
         dimensions.require_input(ports, name)
     shapes = dimensions.requested_shapes(ports, spec.shape)
     given = gather(project, spec, ports, shapes)
-    parts = zipped(given.sources) if given.sources else [{}] * spec.samples * (spec.batch or 1)
+    parts: Iterable[Tensors] = zipped(given.sources)
+    if not given.sources:
+        parts = repeat({}, spec.samples * (spec.batch or 1))
+        _require_disk(spec, ports, shapes, path.parent)
     series: Iterator[Tensors] = (
         _completed(spec, ports, shapes, part, i) for i, part in enumerate(parts)
     )
@@ -67,7 +74,9 @@ def make_samples(project: Project, spec: Feeding, ports: Ports, path: Path) -> S
         store_samples(path, series),
         recipe=hashlib.sha256(recipe.encode()).hexdigest(),
         reproducible=not given.machine_dependent,
-        fixed=frozenset(constants | {name for name, port in ports.items() if port.is_mask}),
+        fixed=frozenset(
+            constants | {name for name, port in ports.items() if port.is_mask or port.sizing}
+        ),
         pictures=tuple(given.pictures),
         notes=tuple(given.notes),
     )
@@ -76,27 +85,39 @@ def make_samples(project: Project, spec: Feeding, ports: Ports, path: Path) -> S
 def store_samples(path: Path, series: Iterable[Tensors]) -> Samples:
     digests: dict[str, Any] = {}
     shapes: dict[str, list[int]] = {}
+    dtypes: dict[str, str] = {}
 
     def noted(sample: Tensors) -> Tensors:
         for name, array in sample.items():
             digest = digests.setdefault(name, hashlib.sha256())
             digest.update(f"{array.dtype.name}{array.shape}".encode())
-            digest.update(array.tobytes())
+            for part in blocks(array):
+                digest.update(part.tobytes())
             sizes = zip(shapes.get(name, array.shape), array.shape, strict=False)
             shapes[name] = [new if new == old else -1 for old, new in sizes]
+            dtypes[name] = array.dtype.name
         return sample
 
     write_series(path, map(noted, series))
-    return Samples(path, {name: digest.hexdigest() for name, digest in digests.items()}, shapes)
+    hashes = {name: digest.hexdigest() for name, digest in digests.items()}
+    return Samples(path, hashes, shapes, dtypes)
 
 
 def adapt(samples: Samples, ports: Ports, path: Path) -> Samples:
-    """A baseline's samples in the types of another model's inputs."""
+    """A baseline's samples in the types of another model's inputs. `path` is for a new file."""
     if missing := ports.keys() - samples.shapes.keys():
         raise InputError(
             f"Its input '{min(missing)}' is not among the baseline's "
             f"({', '.join(samples.shapes)}). Export it with the same names."
         )
+    # In the same order too: a runtime may know an input only by its place.
+    if list(ports) == list(samples.shapes) and all(
+        samples.dtypes.get(name) == port.dtype.name and dimensions.fits(port, samples.shapes[name])
+        for name, port in ports.items()
+    ):
+        return samples
+    if not ports:
+        return store_samples(path, ({} for _ in samples))
     own = ({name: sample[name] for name in ports} for sample in samples)
     return store_samples(
         path, (s for one in own for s in split(one, ports, {}, "The baseline's sample"))
@@ -107,18 +128,10 @@ def _completed(
     spec: Feeding, ports: Ports, shapes: dict[str, Shape], given: Tensors, index: int
 ) -> Tensors:
     """Add constants, which win over everything, and random values for what is left."""
-    constants = {
-        name: _constant(source.value, ports[name])
-        for name, source in spec.inputs.items()
-        if source.value is not None
-    }
-    known = {
-        name: c.shape for name, c in constants.items() if dimensions.fits(ports[name], c.shape)
-    }
-    known |= shapes | {name: array.shape for name, array in given.items()}
+    constants = _constants(spec, ports)
+    known = shapes | {name: array.shape for name, array in given.items()}
     sample = {}
-    for name, shape in dimensions.complete_shapes(ports, known).items():
-        _require_room(name, shape, spec.batch or 1)
+    for name, shape in _settled(spec, ports, constants, known).items():
         if name in constants:
             sample[name] = _spread(constants[name], name, shape)
         elif name in given:
@@ -127,6 +140,32 @@ def _completed(
             bounds = spec.inputs[name].range if name in spec.inputs else None
             sample[name] = random_values(ports[name], shape, bounds, spec.seed, index)
     return sample
+
+
+def _settled(
+    spec: Feeding, ports: Ports, constants: Tensors, known: dict[str, Shape]
+) -> dict[str, Shape]:
+    """Every input's shape, if a batch of them fits in memory."""
+    fitting = {n: c.shape for n, c in constants.items() if dimensions.fits(ports[n], c.shape)}
+    shapes = dimensions.complete_shapes(ports, fitting | known)
+    dimensions.require_room(ports, shapes, spec.batch or 1)
+    return shapes
+
+
+def _require_disk(spec: Feeding, ports: Ports, shapes: dict[str, Shape], folder: Path) -> None:
+    """For the samples, and the nudged copy from which a baseline's noise is found."""
+    settled = _settled(spec, ports, _constants(spec, ports), shapes)
+    each = dimensions.size_of(ports, settled, spec.batch or 1) + _BYTES_BESIDE_AN_ARRAY * len(ports)
+    what = f"Making {spec.samples} samples"
+    require_disk(2 * spec.samples * each, folder, what, "Lower `samples`.")
+
+
+def _constants(spec: Feeding, ports: Ports) -> Tensors:
+    return {
+        name: _constant(source.value, ports[name])
+        for name, source in spec.inputs.items()
+        if source.value is not None
+    }
 
 
 def _constant(value: object, port: Port) -> Array:
@@ -144,12 +183,3 @@ def _spread(constant: Array, name: str, shape: Shape) -> Array:
             f"inputs.{name}.value has the shape {list(constant.shape)}, which does not fill "
             f"{list(shape)}. Give one number, or values of that shape."
         ) from None
-
-
-def _require_room(name: str, shape: Shape, batch: int) -> None:
-    needed, total = math.prod(shape) * 8 * batch, psutil.virtual_memory().total
-    if needed > total:
-        raise InputError(
-            f"Making a sample of {name}{list(shape)} takes {needed / 1e9:.0f} GB, and "
-            f"this machine has {total / 1e9:.0f} GB. Choose a smaller shape."
-        )

@@ -10,7 +10,7 @@ from inferpace import machine
 from inferpace.cells import Cell, Precision
 from inferpace.errors import suggest
 from inferpace.suite.sources import Function
-from inferpace.suite.tables import BackendName, Bound, Count, DeviceName, Listed, Table
+from inferpace.suite.tables import BackendName, Bound, Count, DeviceName, Listed, Lowered, Table
 
 Share = Annotated[FiniteFloat, Field(gt=0, le=1)]
 DecoderName = Literal["rows7", "ssd", "yolov3", "yolov2"]
@@ -41,7 +41,7 @@ class Condition(Table):
 class ToleranceRule(Condition):
     """Bounds that replace the defaults."""
 
-    precision: Precision | None = None
+    precision: Annotated[Precision | None, Lowered] = None
     output: str | None = None
     max_abs: Bound | None = None
     cosine: Bound | None = None
@@ -49,6 +49,8 @@ class ToleranceRule(Condition):
     disagreement: Bound | None = None
     score: Bound | None = None
     box: Bound | None = None
+    nan: bool | None = None
+    """Whether NaN in the baseline is a right answer."""
 
 
 class KnownIssue(Condition):
@@ -75,7 +77,7 @@ class Parity(Table):
 
 
 class Task(Table):
-    kind: Literal["classification", "detection", "embedding"]
+    kind: Annotated[Literal["classification", "detection", "embedding"], Lowered]
     output: str | None = None
     top: Count = 5
     decoder: DecoderName | Function | None = None

@@ -23,6 +23,7 @@ def _several(regions: object) -> object:
     return [regions] if one else regions
 
 
+_MOST_SAMPLES = 10**6
 _Word = BeforeValidator(_word)
 _Offset = Annotated[StrictInt, Field(ge=0)]
 _Positive = Annotated[FiniteFloat, Field(gt=0)]
@@ -80,5 +81,5 @@ class Feeding(Table):
     generate: Function | None = None
     inputs: dict[str, Input] = {}
     preprocess: Preprocess | None = None
-    samples: Count = 3
+    samples: Annotated[Count, Field(le=_MOST_SAMPLES)] = 3
     seed: Annotated[StrictInt, Field(ge=0, lt=2**32)] = 0

@@ -8,6 +8,7 @@ from inferpace.errors import InputError
 EVERY_INPUT = ""
 """The name under which a shape without a name is kept."""
 
+_MOST_DIGITS = 18
 _ENTRY = re.compile(r"\s*([^\[\],]*?)\s*\[([^\[\]]*)\]\s*(?:,|$)")
 
 
@@ -31,6 +32,8 @@ def format_shapes(shapes: Mapping[str, Sequence[object]]) -> str:
 def _dimensions(sizes: str, text: str) -> tuple[int, ...]:
     words = [word.strip() for word in sizes.split(",")] if sizes.strip() else []
     for word in words:
+        if len(word) > _MOST_DIGITS:
+            raise InputError(f"In the shape '{text}', replace '{word}' with a smaller size.")
         if not word.isdecimal() or int(word) == 0:
             raise InputError(f"In the shape '{text}', replace '{word}' with a size of 1 or more.")
     return tuple(map(int, words))

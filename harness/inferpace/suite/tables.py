@@ -40,6 +40,7 @@ DeviceName = Annotated[str, checked(lambda text: str(Device.parse(text)))]
 Count = Annotated[StrictInt, Field(gt=0)]
 Bound = Annotated[FiniteFloat, Field(ge=0)]
 Listed = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
+Lowered = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 
 
 class Table(BaseModel):

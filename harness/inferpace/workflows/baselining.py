@@ -1,6 +1,9 @@
 """Computing a baseline: a model's plainest FP32 run, and its rounding noise."""
 
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -10,6 +13,7 @@ from inferpace import machine
 from inferpace.backends.protocol import Job, Option
 from inferpace.drift import noise
 from inferpace.drift.baseline import Baseline, Manifest
+from inferpace.drift.steps import with_steps
 from inferpace.errors import InputError
 from inferpace.files import sha256
 from inferpace.models.dimensions import agrees
@@ -37,7 +41,8 @@ def compute_baseline(graph: Graph, samples: Samples, folder: Path, timeout: floa
         results = place / "outputs.npz"
         return results, run_once(Interpreter(), backend, job, inputs, results, timeout)
 
-    def movement(seed: int, ulps: int) -> dict[str, float]:
+    @contextmanager
+    def nudged_results(seed: int, ulps: int) -> Iterator[Path]:
         nudge = partial(noise.nudged, ulps=ulps, random=np.random.RandomState(seed))
         inputs = (
             {name: a if name in samples.fixed else nudge(a) for name, a in sample.items()}
@@ -46,18 +51,28 @@ def compute_baseline(graph: Graph, samples: Samples, folder: Path, timeout: floa
         (place := folder / "nudged").mkdir()
         model = rewrite_weights(graph, nudge, place)
         write_series(place / "inputs.npz", inputs)
-        moved, _ = run(model, place / "inputs.npz", place)
-        distances = noise.movement(read_series(outputs), read_series(moved))
+        yield run(model, place / "inputs.npz", place)[0]
         shutil.rmtree(place)
-        return distances
 
-    raw, version = run(graph.path, samples.path, folder)
-    _check_reshape(graph, next(read_series(raw)))
-    write_series(outputs := folder / "baseline.npz", read_series(raw), compress=True)
-    moves = [movement(seed, noise.NUDGE_ULPS) for seed in range(noise.NUDGES)]
-    # A label flips where two scores are within the tolerance of each other, not within the noise.
-    has_labels = any(map(noise.is_discrete, next(read_series(outputs)).values()))
-    ties = movement(0, noise.NUDGE_ULPS * noise.MARGIN) if has_labels else {}
+    outputs, version = run(graph.path, samples.path, folder)
+    if graph.inferred:
+        _check_reshape(graph, next(read_series(outputs)))
+    moves = []
+    for seed in range(noise.NUDGES):
+        with nudged_results(seed, noise.NUDGE_ULPS) as moved:
+            moves.append(noise.movement(read_series(outputs), read_series(moved)))
+    # A label flips, and a float jumps, within the tolerance of a tie, not within the noise.
+    with nudged_results(0, noise.NUDGE_ULPS * noise.MARGIN) as moved:
+        ties = noise.movement(read_series(outputs), read_series(moved))
+        found = noise.summarise(read_series(outputs), moves, ties)
+        pairs = zip(read_series(outputs), read_series(moved), strict=True)
+        found = with_steps(found, ties, pairs)
+    if graph.sums:
+        fed, first = next(iter(samples)), next(read_series(outputs))
+        largest = max((array.size for array in fed.values()), default=0)
+        for name in graph.sums:
+            found[name] = noise.of_long_sum(found[name], largest / (first[name].size or 1))
+    random = graph.random_outputs(samples)
     manifest = Manifest(
         format=1,
         model_sha256=sha256(*graph.files),
@@ -67,10 +82,25 @@ def compute_baseline(graph: Graph, samples: Samples, folder: Path, timeout: floa
         samples=series_length(samples.path),
         inputs_sha256=samples.hashes,
         recipe_sha256=samples.recipe,
-        outputs=noise.summarise(read_series(outputs), moves, ties),
+        outputs={name: replace(o, random=name in random) for name, o in found.items()},
         outputs_sha256=sha256(outputs),
     )
     return Baseline(manifest, outputs, pinned=False)
+
+
+def doubts(graph: Graph, baseline: Baseline) -> list[str]:
+    """Where the reference runtime contradicts the file. Exporters err too, so this only warns."""
+    # With open inputs, a fixed output size is most often left over from the export.
+    if any(port.is_open for port in graph.inputs.values()):
+        return []
+    outputs = next(read_series(baseline.outputs))
+    return [
+        f"the baseline of '{name}' has the shape {list(outputs[name].shape)} where the model "
+        f"declares {list(shape)}; if the model is right, {baseline.manifest.runtime} is wrong, "
+        "and so are these verdicts"
+        for name, shape in graph.declared.items()
+        if name in outputs and not agrees(shape, outputs[name].shape)
+    ]
 
 
 def _check_reshape(graph: Graph, outputs: Tensors) -> None:

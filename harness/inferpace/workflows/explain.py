@@ -9,7 +9,6 @@ from pathlib import Path
 from inferpace import machine, metrics
 from inferpace.cells import Cell, Precision
 from inferpace.drift.expectation import Expectation
-from inferpace.drift.findings import Fault
 from inferpace.errors import CellFailure, InputError, Status, about
 from inferpace.explaining.diagnosis import Cause, Culprit, Diagnosis, Specimen
 from inferpace.explaining.explanation import Account, Explanation, Finding
@@ -177,7 +176,7 @@ def _diagnosed(
         return finding
     if not entry.expectation:
         return unplaced("The reference runtime cannot run the model, so nothing can feed a cut.")
-    if trial.drift and trial.drift.fault is Fault.NAN_BASELINE:
+    if entry.expectation.undefined():
         return unplaced("The baseline itself holds NaN, so no runtime can be judged by it.")
     suite, name = side.selection.project.suite, trial.cell.model
     subject, original = (side.subjects.get(model) for model in (name, suite.original_of(name)))

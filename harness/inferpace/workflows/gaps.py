@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from itertools import product
 
 from inferpace import units
-from inferpace.drift.findings import Fault
 from inferpace.errors import Status
 from inferpace.metrics import BROKEN, Metric
 from inferpace.results.outcome import Outcome
@@ -41,19 +40,19 @@ def unanswered(
 ) -> list[str]:
     """The questions that the call asked and these outcomes leave open."""
     ran = [outcome for outcome in outcomes if outcome.ran]
+    by_model: dict[str, list[Outcome]] = {}
+    for outcome in outcomes:
+        by_model.setdefault(outcome.cell.model, []).append(outcome)
     gaps = []
-    for model in dict.fromkeys(outcome.cell.model for outcome in outcomes):
-        own = [outcome for outcome in ran if outcome.cell.model == model]
-        if not own:
-            if any(o.status is Status.KNOWN for o in outcomes if o.cell.model == model):
+    for model, cells in by_model.items():
+        if not (own := [outcome for outcome in cells if outcome.ran]):
+            if any(outcome.status is Status.KNOWN for outcome in cells):
                 continue
             gaps.append(f"{model} ran on no backend")
         elif judged and not any(outcome.trial.drift for outcome in own):
             gaps.append(f"{model} has no baseline to judge its drift by")
         elif not any(outcome.figures or outcome.trial.drift for outcome in own):
             gaps.append(f"{model} gave none of the figures that --only asks for")
-        elif any(map(_has_nan_baseline, own)):
-            gaps.append(f"{model} cannot be judged while its baseline holds NaN")
     for outcome in ran:
         unchecked = outcome.trial.drift.unchecked if outcome.trial.drift else ()
         gaps += [f"{outcome.cell}: {reason}" for reason in unchecked]
@@ -106,9 +105,9 @@ def uncompared(
     common = [(pair, pair.base, pair.head) for pair in pairs if pair.base and pair.head]
     if not common:
         gaps.append("the two sides have no cell in common")
+    had = {pair.cell.model for pair, base, _ in common if base.status is not Status.UNAVAILABLE}
     for model in dict.fromkeys(pair.cell.model for pair, _, _ in common):
-        statuses = {base.status for pair, base, _ in common if pair.cell.model == model}
-        if statuses == {Status.UNAVAILABLE}:
+        if model not in had:
             gaps.append(f"{model} is unavailable at the base, so nothing was compared")
     for pair, base, head in common:
         if names := pair.open_questions:
@@ -118,8 +117,3 @@ def uncompared(
         elif base.ran and head.ran and not (pair.changes or head.trial.drift):
             gaps.append(f"{pair.cell} gave no figure to compare")
     return gaps
-
-
-def _has_nan_baseline(outcome: Outcome) -> bool:
-    drift = outcome.trial.drift
-    return bool(drift and any(flaw.fault is Fault.NAN_BASELINE for flaw in drift.flaws))

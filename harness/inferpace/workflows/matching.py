@@ -1,6 +1,6 @@
 """Pairing the cells of two sides by name, and deciding whose pins judge them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from inferpace.cells import Cell
 from inferpace.drift.baseline import compare_baselines
@@ -60,11 +60,7 @@ def match_backends(side: Side, parity: Parity) -> list[Match]:
     for model in side.selection.models:
         if subject := _own(side, model):
             same = [p for p in subject.parity if (p.base, p.head) == (parity.base, parity.head)]
-            if subject.expectation and isinstance(parity.max_abs, dict):
-                subject.expectation.require_outputs(parity.max_abs)
-            subject = replace(
-                subject, parity=(same[0] if same and parity.max_abs is None else parity,)
-            )
+            subject = subject.with_parity(same[:1] if same and parity.max_abs is None else [parity])
         for device in side.selection.devices:
             base, head = (
                 side.having(b).trial(Cell(model, b, device), subject)

@@ -6,17 +6,15 @@ from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 
-import numpy as np
-
 from inferpace import machine
 from inferpace.drift.baseline import Baseline, compare_baselines
+from inferpace.drift.judging import explain_nan
 from inferpace.drift.pins import Pin
 from inferpace.errors import CellFailure, Exit, InputError, about
 from inferpace.files import sha256
 from inferpace.models.samples import Samples
 from inferpace.suite.project import Project, require_models
-from inferpace.tensors import read_series
-from inferpace.workflows.baselining import compute_baseline
+from inferpace.workflows.baselining import compute_baseline, doubts
 from inferpace.workflows.progress import Progress
 from inferpace.workflows.subjects import Subjects
 
@@ -57,14 +55,17 @@ def pin(project: Project, names: Sequence[str], progress: Progress) -> list[PinR
                     graph, samples = subjects.read(name)
                     folder, timeout = subjects.new_folder(), project.suite.timeout
                     baseline = compute_baseline(graph, samples, folder, timeout)
-                    _refuse_nan(baseline)
+                    expectation = subjects.expectation(name, baseline)
+                    if undefined := expectation.undefined():
+                        raise InputError(f"It cannot be pinned: {explain_nan(min(undefined))}.")
             except CellFailure as failure:
                 reports[name] = PinReport(name, State.UNAVAILABLE, [failure.reason])
             else:
                 computed[name] = baseline, samples
                 details = [
-                    *_described(baseline),
-                    *subjects.weaknesses(name, baseline),
+                    _described(baseline),
+                    *doubts(graph, baseline),
+                    *expectation.notes(),
                     *samples.notes,
                     *_move(Pin(project, name), baseline),
                 ]
@@ -94,9 +95,9 @@ def _status(subjects: Subjects, name: str) -> PinReport:
     except CellFailure as failure:
         return PinReport(name, State.UNAVAILABLE, [failure.reason])
     if sha256(*graph.files) == baseline.manifest.model_sha256:
-        return PinReport(name, State.PINNED, _described(baseline))
+        return PinReport(name, State.PINNED, [_described(baseline)])
     note = "the pin is of an earlier file, and today's is judged by it"
-    return PinReport(name, State.MODEL_CHANGED, [*_described(baseline), note])
+    return PinReport(name, State.MODEL_CHANGED, [_described(baseline), note])
 
 
 def _originals(project: Project, names: Sequence[str]) -> list[str]:
@@ -104,21 +105,9 @@ def _originals(project: Project, names: Sequence[str]) -> list[str]:
     return project.suite.pinnable(names or project.suite.models)
 
 
-def _refuse_nan(baseline: Baseline) -> None:
-    for sample in read_series(baseline.outputs):
-        for name, array in sample.items():
-            if np.isnan(array).any():
-                raise InputError(
-                    f"The output '{name}' holds NaN, so it cannot be a baseline. Give real "
-                    "inputs, or a `range` in which the model is defined."
-                )
-
-
-def _described(baseline: Baseline) -> list[str]:
+def _described(baseline: Baseline) -> str:
     manifest = baseline.manifest
-    return [
-        f"{manifest.samples} samples, by {manifest.runtime} on {manifest.cpu}",
-    ]
+    return f"{manifest.samples} samples, by {manifest.runtime} on {manifest.cpu}"
 
 
 def _move(stored: Pin, new: Baseline) -> list[str]:

@@ -1,7 +1,7 @@
 """A suite's models made ready: their files, their samples and what their outputs are held to."""
 
 import tempfile
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -22,7 +22,7 @@ from inferpace.suite.checks import KnownIssue, Parity, ToleranceRule
 from inferpace.suite.project import Project
 from inferpace.suite.schema import Model
 from inferpace.suite.sources import Function
-from inferpace.workflows.baselining import compute_baseline
+from inferpace.workflows.baselining import compute_baseline, doubts
 from inferpace.workflows.runtimes import Announce
 
 
@@ -41,6 +41,14 @@ class Subject:
     parity: tuple[Parity, ...] = ()
     batched: tuple[str, ...] = ()
     pictures: Path | None = None
+
+    def with_parity(self, parity: Iterable[Parity]) -> "Subject":
+        """Refuses a bound for an output that the baseline lacks."""
+        subject = replace(self, parity=tuple(parity))
+        for pair in subject.parity:
+            if self.expectation and isinstance(pair.max_abs, dict):
+                self.expectation.require_outputs(pair.max_abs)
+        return subject
 
 
 class Subjects:
@@ -90,8 +98,11 @@ class Subjects:
         graph = opened_for(graph, shapes, folder := self.new_folder())
         return graph, make_samples(self.project, spec, graph.inputs, folder / "inputs.npz")
 
-    def weaknesses(self, name: str, baseline: Baseline) -> list[str]:
-        return self._expectation(name, baseline).notes()
+    def expectation(self, name: str, baseline: Baseline) -> Expectation:
+        # An original keeps the precision of the file that was pinned. Otherwise, swapping in a
+        # quantised file would widen its own tolerance.
+        plain = Expectation(baseline, baseline.manifest.precision)
+        return self._as_stated(plain, self.project.suite.models[name])
 
     def new_folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self._scratch))
@@ -105,14 +116,11 @@ class Subjects:
                 subject = self._variant(spec, original)
             else:
                 subject = self._case(spec) if spec.operator else self._original(name)
-            for parity in spec.parity:
-                if subject.expectation and isinstance(parity.max_abs, dict):
-                    subject.expectation.require_outputs(parity.max_abs)
+            subject = subject.with_parity(spec.parity)
             feeds = (original or subject).samples.pictures
             return replace(
                 self._staged(subject, feeds) if spec.end_to_end else subject,
                 known=tuple(issue for issue in suite.known if issue.concerns(name)),
-                parity=tuple(spec.parity),
                 batched=_batched(subject, spec, suite.models[suite.original_of(name)]),
             )
 
@@ -137,9 +145,12 @@ class Subjects:
                 notes.append(f"drift was not judged, as the baseline run failed: {failure.reason}")
             if baseline and name not in self._off_suite:
                 notes.append(f"no pin, so a changed model file would go unseen; run {pin.command}")
-        expectation = self._expectation(name, baseline) if baseline else None
+        expectation = self.expectation(name, baseline) if baseline else None
         notes[:0] = expectation.notes() if expectation else []
-        return Subject(graph, sha256(*graph.files), samples, None, expectation, tuple(notes))
+        digest = sha256(*graph.files)
+        if baseline and baseline.manifest.model_sha256 == digest:
+            notes[:0] = doubts(graph, baseline)
+        return Subject(graph, digest, samples, None, expectation, tuple(notes))
 
     def _variant(self, spec: Model, original: Subject) -> Subject:
         names = {*original.graph.inputs, *original.graph.outputs}
@@ -161,12 +172,6 @@ class Subjects:
         expectation = self._as_stated(Expectation(built.baseline, Precision.F32, (rule,)), spec)
         digest = built.baseline.manifest.model_sha256
         return Subject(built.graph, digest, built.samples, built.native, expectation)
-
-    def _expectation(self, name: str, baseline: Baseline) -> Expectation:
-        # An original keeps the precision of the file that was pinned. Otherwise, swapping in a
-        # quantised file would widen its own tolerance.
-        plain = Expectation(baseline, baseline.manifest.precision)
-        return self._as_stated(plain, self.project.suite.models[name])
 
     def _as_stated(self, plain: Expectation, spec: Model) -> Expectation:
         """With the model's own precision, tolerances and task."""
