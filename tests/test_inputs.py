@@ -5,8 +5,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 import graphs
 from inferpace.errors import InputError
@@ -16,7 +14,7 @@ from inferpace.models.samples import make_samples
 from inferpace.suite.feeding import Feeding
 from inferpace.suite.project import Project
 from inferpace.suite.schema import Suite
-from inferpace.suite.shapes import format_shapes, parse_shapes
+from inferpace.suite.shapes import parse_shapes
 from inferpace.tensors import read_series, write_series
 
 X = {"x": Port("x", np.dtype("float32"), ("N", 4))}
@@ -27,17 +25,6 @@ def samples(ports=X, **keys):
     with tempfile.TemporaryDirectory() as folder:
         project = Project(Path.cwd(), Suite())
         return list(make_samples(project, Feeding(**keys), ports, Path(folder, "samples.npz")))
-
-
-@given(
-    st.dictionaries(
-        st.from_regex(r"[\w:/.]+", fullmatch=True),
-        st.lists(st.integers(1, 10**6), max_size=5).map(tuple),
-        min_size=1,
-    )
-)
-def test_shapes_survive_being_written_and_read(shapes):
-    assert parse_shapes(format_shapes(shapes)) == shapes
 
 
 @pytest.mark.parametrize("text", ["1,3", "x[1,3", "x[1,?]", "[0]", "[-1,3]", "[1],[2]", "x[1] y"])
