@@ -81,8 +81,10 @@ def test_a_runtime_that_no_longer_imports_fails(work):
 
 def test_a_baseline_with_nan_passes_nothing(work):
     work.write("a.onnx", graphs.unary("Log"))
-    work.write("b.onnx", graphs.unary("Sqrt"))
+    work.write("b.onnx", graphs.unary("Log"))
     assert work.compare("a.onnx", "b.onnx", backends=ORT).exit is Exit.NO_ANSWER
+    work.write("b.onnx", graphs.unary("Sqrt"))
+    assert work.compare("a.onnx", "b.onnx", backends=ORT).exit is Exit.FAULT
 
 
 def test_a_file_is_measured_as_the_suites_model_is(work):
