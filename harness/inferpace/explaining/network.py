@@ -8,7 +8,7 @@ from pathlib import Path
 import onnx
 from onnx import external_data_helper, helper, numpy_helper, shape_inference
 
-from inferpace.models.onnx_format import _PORT_TYPES
+from inferpace.models.onnx_format import PORT_TYPES
 from inferpace.tensors import Tensors
 
 _FIXED_BY_SHAPES = {"Shape", "Size"}
@@ -190,7 +190,7 @@ def _opaque_values(model: onnx.ModelProto) -> set[str]:
     return {
         port.name
         for port in ports
-        if port.type.WhichOneof("value") and port.type.tensor_type.elem_type not in _PORT_TYPES
+        if port.type.WhichOneof("value") and port.type.tensor_type.elem_type not in PORT_TYPES
     }
 
 

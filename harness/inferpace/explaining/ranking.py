@@ -17,12 +17,12 @@ from inferpace.errors import CellFailure
 from inferpace.explaining.network import Cut, Node
 from inferpace.explaining.runner import Runner
 from inferpace.explaining.trace import Trace
-from inferpace.models.onnx_format import _KEEPING_VALUES
+from inferpace.models.onnx_format import KEEPING_VALUES
 from inferpace.tensors import Array, Tensors
 
 _FP32_ROUNDING = 1e-5
 """A layer whose own error is smaller was computed in FP32."""
-_BOOKKEEPING = ("Quantize", "Dequantize", "DynamicQuantize", *_KEEPING_VALUES)
+_BOOKKEEPING = ("Quantize", "Dequantize", "DynamicQuantize", *KEEPING_VALUES)
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ def _layers(exact: Trace, reduced: Trace) -> Iterator[tuple[Cut, str]]:
     known = shared.keys() | network.constants
     for name, original in shared.items():
         nodes = network.ancestry([name], known)
-        moves_only = all(node.op in _KEEPING_VALUES - {"Cast"} for node in nodes)
+        moves_only = all(node.op in KEEPING_VALUES - {"Cast"} for node in nodes)
         if values[name].dtype.kind == "f" and not moves_only:
             yield network.cut(nodes, values, [name]), original
 

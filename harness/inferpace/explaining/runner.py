@@ -45,7 +45,7 @@ class Runner:
     def run(self, model: onnx.ModelProto, feed: Tensors, rewrite: Rewrite | None = None) -> Tensors:
         """`rewrite` is applied to the model's weights."""
         shapes = {name: list(array.shape) for name, array in feed.items()}
-        ranks = {port.name: onnx_format._rank(port) for port in model.graph.output}
+        ranks = {port.name: onnx_format.port_rank(port) for port in model.graph.output}
         with tempfile.TemporaryDirectory() as first, tempfile.TemporaryDirectory() as second:
             path = _saved(model, Path(first))
             if rewrite:

@@ -18,13 +18,13 @@ from inferpace.tensors import Array
 
 _QUANTISING = ("Quantize", "Dequantize", "DynamicQuantize", "QLinear", "QGemm", "MatMulNBits")
 _PRODUCTS = {"Conv", "ConvTranspose", "FusedConv", "MatMul", "Gemm", "Einsum", "LSTM", "GRU", "RNN"}
-_KEEPING_VALUES = {"Reshape", "Transpose", "Squeeze", "Unsqueeze", "Flatten", "Identity", "Cast"}
+KEEPING_VALUES = {"Reshape", "Transpose", "Squeeze", "Unsqueeze", "Flatten", "Identity", "Cast"}
 _SUMS = ("ReduceSum", "ReduceMean", "ReduceL", "GlobalAveragePool", "GlobalLpPool")
 _LOSSES = ("SoftmaxCrossEntropyLoss", "NegativeLogLikelihoodLoss")
 _SCALING = {"Add", "Sub", "Mul", "Div", "Neg", "Sqrt", "Log"}
 _SIZING = {"Resize": 1, "Upsample": 1, "Range": 0}
 """From this input on, their values decide the size of their result."""
-_PORT_TYPES = {
+PORT_TYPES = {
     getattr(TensorProto, name)
     for name in {"FLOAT", "DOUBLE", "FLOAT16", "BOOL"}
     | {f"{sign}INT{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)}
@@ -42,7 +42,7 @@ def inspect(path: Path) -> Graph:
     return Graph(
         files=(path, *weight_files(path, tensors(model))),
         inputs=_inputs(model.graph, dict(stored)),
-        outputs={port.name: _rank(port) for port in outputs},
+        outputs={port.name: port_rank(port) for port in outputs},
         precision=precision,
         arithmetic=precision,
         declared={p.name: shape for p in outputs if (shape := port_shape(p)) is not None},
@@ -81,7 +81,7 @@ def _weights(model: onnx.ModelProto) -> set[str]:
     nodes, products = list(_nodes(model)), _PRODUCTS | {f.name for f in model.functions}
     weights = {name for node in nodes if node.op_type in products for name in node.input}
     for node in reversed(nodes):
-        if node.op_type in _KEEPING_VALUES and node.output[0] in weights:
+        if node.op_type in KEEPING_VALUES and node.output[0] in weights:
             weights.add(node.input[0])
     return weights
 
@@ -99,7 +99,7 @@ def _pixel_scales(graph: onnx.GraphProto, inputs: Iterable[Port]) -> set[str]:
         if pixels.intersection(node.input):
             if node.op_type in ("Mul", "Div"):
                 scales.update(node.input)
-            elif node.op_type in {*_KEEPING_VALUES, "Add", "Sub"}:
+            elif node.op_type in {*KEEPING_VALUES, "Add", "Sub"}:
                 pixels.add(node.output[0])
     return scales
 
@@ -157,7 +157,7 @@ def _inputs(graph: onnx.GraphProto, stored: dict[str, TensorProto]) -> dict[str,
     rows: dict[str, int] = {}
     sizing: set[str] = set()
     for node in graph.node:
-        if node.op_type in _KEEPING_VALUES:
+        if node.op_type in KEEPING_VALUES:
             origin[node.output[0]] = origin.get(node.input[0], node.input[0])
         elif node.op_type == "Gather" and node.input[0] in stored:
             axis = next((attribute.i for attribute in node.attribute), 0)
@@ -181,7 +181,7 @@ def _inputs(graph: onnx.GraphProto, stored: dict[str, TensorProto]) -> dict[str,
 def _sums(graph: onnx.GraphProto) -> set[str]:
     sums: set[str] = set()
     for node in graph.node:
-        passes_on = node.op_type in _SCALING or node.op_type in _KEEPING_VALUES
+        passes_on = node.op_type in _SCALING or node.op_type in KEEPING_VALUES
         if node.op_type.startswith(_SUMS + _LOSSES) or (
             passes_on and sums.intersection(node.input)
         ):
@@ -192,7 +192,7 @@ def _sums(graph: onnx.GraphProto) -> set[str]:
 def _element_type(port: onnx.ValueInfoProto) -> int:
     kind = (port.type.WhichOneof("value") or "tensor").removesuffix("_type")
     element = port.type.tensor_type.elem_type
-    if element not in _PORT_TYPES:
+    if element not in PORT_TYPES:
         name = TensorProto.DataType.Name(element) if kind == "tensor" else kind
         raise unsupported(f"inferpace cannot handle '{port.name}' of type {name.lower()}")
     return element
@@ -207,7 +207,7 @@ def port_shape(port: onnx.ValueInfoProto) -> tuple[int | str, ...] | None:
     )
 
 
-def _rank(port: onnx.ValueInfoProto) -> int | None:
+def port_rank(port: onnx.ValueInfoProto) -> int | None:
     shape = port_shape(port)
     return None if shape is None else len(shape)
 

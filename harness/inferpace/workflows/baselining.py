@@ -24,7 +24,7 @@ from inferpace.tensors import Tensors, read_series, series_length, write_series
 from inferpace.workers.once import run_once
 from inferpace.workers.worker import Interpreter
 
-_FOR_ONNX: tuple[str, dict[str, Option]] = (
+FOR_ONNX: tuple[str, dict[str, Option]] = (
     "onnxruntime",
     {"graph_optimization_level": "ORT_DISABLE_ALL"},
 )
@@ -33,7 +33,7 @@ _FOR_IR: tuple[str, dict[str, Option]] = ("openvino", {"EXECUTION_MODE_HINT": "A
 
 def compute_baseline(graph: Graph, samples: Samples, folder: Path, timeout: float) -> Baseline:
     """Always with the harness's own runtime, never with one under test. May raise CellFailure."""
-    backend, options = _FOR_IR if graph.is_ir else _FOR_ONNX
+    backend, options = _FOR_IR if graph.is_ir else FOR_ONNX
     threads = machine.usable_cores()
 
     def run(model: Path, inputs: Path, place: Path) -> tuple[Path, str]:

@@ -23,7 +23,7 @@ from inferpace.results.outcome import Outcome
 from inferpace.suite.project import Project
 from inferpace.workers.trial import Entry, Trial
 from inferpace.workers.worker import Interpreter
-from inferpace.workflows.baselining import _FOR_ONNX, compute_baseline
+from inferpace.workflows.baselining import FOR_ONNX, compute_baseline
 from inferpace.workflows.compare import parity_of, runtime_sides, sharing_a_baseline
 from inferpace.workflows.matching import Match, match_models, match_sides
 from inferpace.workflows.measuring import measure
@@ -190,7 +190,7 @@ def _diagnosed(
         finding = replace(finding, notes=(*finding.notes, hint))
     computed_in = Precision((trial.effective and trial.effective.precision) or Precision.F32)
     version = trial.version or ""
-    backend, options = _FOR_ONNX
+    backend, options = FOR_ONNX
     plain = replace(entry.job, device="CPU", threads=machine.usable_cores(), options=options)
     progress.announce(f"Examining {trial.cell}")
     with (
