@@ -44,11 +44,13 @@ def test_check_run_and_publish(tracked):
     assert tracked.json(".asv/html/index.json")["params"]["driver"] == ["asv", "inferpace"]
 
 
+@pytest.mark.alone
 def test_continuous_passes_an_empty_commit(tracked):
     tracked.commit()
     assert continuous(tracked, "latency|broken|max_abs", "--factor", "1.3").returncode == 0
 
 
+@pytest.mark.alone
 def test_continuous_fails_a_model_that_is_twice_as_slow(tracked):
     tracked.write("m.onnx", graphs.residual(8, idle=8))
     tracked.commit()

@@ -32,6 +32,11 @@ def test_inputs_and_outputs_go_by_name(work, make):
     assert all(outcome.is_right for outcome in run.outcomes)
 
 
+def test_an_input_that_openvino_renames_is_still_fed(work):
+    work.single(graphs.unary("Dropout"))
+    assert work.outcome(backend="openvino").is_right
+
+
 def test_samples_may_differ_in_shape(work):
     work.single(graphs.embedding(), keys="data = 'samples'")
     (work.root / "samples").mkdir()

@@ -111,6 +111,7 @@ def test_nan_in_the_baseline_never_passes_and_cannot_be_pinned(work):
     run = work.run(backends=["onnxruntime"])
     assert run.exit is Exit.NO_ANSWER
     assert "holds NaN in the baseline" in run.unanswered[0]
+    assert not (run.outcomes[0].is_right or run.outcomes[0].stored().is_right)
     with pytest.raises(InputError, match="range"):
         work.pin()
     work.single(graphs.unary("Log"), keys="inputs.x.range = [0.5, 2]")

@@ -1,6 +1,6 @@
 """OpenVINO, for ONNX and IR files."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
@@ -307,13 +307,14 @@ def _inventory(core: Any) -> Inventory:
     return Inventory(adapters, {kind: need for kind, need in _NEEDS.items() if kind not in kinds})
 
 
-def _positions(ports: Sequence[Any], names: Iterable[str]) -> dict[str, int]:
-    """Which port each name means. Unused inputs have none, and IR ports may have no name."""
+def _positions(ports: Sequence[Any], names: Collection[str]) -> dict[str, int]:
+    """Which port each name means. Unused inputs have none, IR ports may have no name, and an
+    input that reaches an output through a Dropout alone takes that output's name."""
     named = {name: index for index, port in enumerate(ports) for name in port.get_names()}
     return {
         name: named.get(name, place)
         for place, name in enumerate(names)
-        if name in named or (place < len(ports) and not ports[place].get_names())
+        if name in named or (place < len(ports) and ports[place].get_names().isdisjoint(names))
     }
 
 

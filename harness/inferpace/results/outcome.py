@@ -63,7 +63,8 @@ class Outcome:
     @property
     def is_right(self) -> bool:
         """Judged, and found within tolerance."""
-        return self.status is Status.OK and self.trial.drift is not None
+        drift = self.trial.drift
+        return self.status is Status.OK and drift is not None and drift.conclusive
 
     @property
     def labels(self) -> list[str]:
@@ -89,6 +90,7 @@ class Outcome:
                 "precision": drift.precision,
                 "tolerance_used": drift.used,
                 "unchecked": drift.unchecked,
+                "conclusive": drift.conclusive,
             },
             "execution": execution(trial),
             "options": trial.entry and trial.entry.job.options,

@@ -49,6 +49,7 @@ class WhatRan(Struct, gc=False):
 class Judgement(Struct, gc=False):
     fault: str | None = None
     unchecked: tuple[str, ...] = ()
+    conclusive: bool = True
 
 
 class Reference(Struct, gc=False):
@@ -108,7 +109,7 @@ class StoredCell(Struct, kw_only=True, gc=False):
     @property
     def is_right(self) -> bool:
         """Judged, and found within tolerance."""
-        return self.status is Status.OK and self.drift is not None
+        return self.status is Status.OK and self.drift is not None and self.drift.conclusive
 
     @property
     def is_telling(self) -> bool:

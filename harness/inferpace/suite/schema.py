@@ -20,7 +20,16 @@ from inferpace.suite.checks import KnownIssue, Parity, Task, ToleranceRule
 from inferpace.suite.expansion import expanded
 from inferpace.suite.feeding import Feeding
 from inferpace.suite.sources import Function, Source
-from inferpace.suite.tables import BackendName, Count, DeviceName, Listed, Table, checked, placed
+from inferpace.suite.tables import (
+    BackendName,
+    Count,
+    DeviceName,
+    Listed,
+    Lowered,
+    Table,
+    checked,
+    placed,
+)
 from inferpace.suite.thresholds import GENERAL, parse_thresholds
 
 
@@ -63,7 +72,7 @@ class Model(Source, Feeding):
     operator: Annotated[str, checked(_one_case)] | None = None
     beside: dict[str, Source] = {}
     variant_of: str | None = None
-    precision: Precision | None = None
+    precision: Annotated[Precision | None, Lowered] = None
     tolerance: Annotated[list[ToleranceRule], Listed] = []
     task: Task | None = None
     parity: Annotated[list[Parity], Listed] = []

@@ -87,7 +87,7 @@ def _parity(peer: Peer, entry: Entry, expectation: Expectation, results: Path) -
     for name, tolerance in expectation.tolerances().items():
         bound = None if name == TASK else peer.parity.bound_of(name)
         wide = tolerance.times(_TWO_RUNS)
-        tolerances[name] = wide if bound is None else replace(wide, max_abs=bound)
+        tolerances[name] = wide if bound is None else replace(wide, max_abs=bound, jumps=None)
     found = expectation.judge(expectation.pairs(results, entry.inputs, theirs), tolerances)
     gap = found.figures.get(metrics.DRIFT_MAX_ABS.name)
     return Drift(

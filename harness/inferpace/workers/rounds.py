@@ -13,6 +13,7 @@ from inferpace import metrics
 from inferpace.cells import Device
 from inferpace.errors import CellFailure
 from inferpace.metrics import Metric
+from inferpace.models.room import memory_limit
 from inferpace.workers.seat import Seat
 from inferpace.workers.trial import Entry, Trial
 
@@ -125,7 +126,7 @@ def _tables(seats: list[Seat]) -> Iterator[list[Seat]]:
     """Who can be loaded together. A suspended process keeps its memory, an accelerator's too."""
     on_cpu = [seat for seat in seats if Device.parse(seat.entry.cell.device).is_cpu]
     needed = sum(_footprint(seat.entry) for seat in on_cpu)
-    together = on_cpu if needed < psutil.virtual_memory().available else []
+    together = on_cpu if needed < min(psutil.virtual_memory().available, memory_limit()) else []
     if together:
         yield together
     yield from ([seat] for seat in seats if seat not in together)

@@ -161,7 +161,7 @@ def _finding(trial: Trial, label: str | None, timing: Timing | None) -> Finding:
             status, reason = timing.failure.status, timing.failure.reason
     elif timing:
         version, time = timing.version, breakdown(timing.profiles)
-    judged = trial.drift is not None
+    judged = trial.drift is not None and trial.drift.conclusive
     return Finding(trial.cell, label, version, status, reason, judged, time=time, notes=notes)
 
 
