@@ -28,6 +28,7 @@ from onnx.backend.test.loader import load_model_tests
 
 from inferpace.backends import RUNTIMES
 from inferpace.backends.onnxruntime import OnnxRuntime
+from inferpace.drift.findings import without_advice
 from inferpace.errors import CellFailure, InputError, Status
 from inferpace.results.outcome import Outcome
 from inferpace.suite.project import Project
@@ -247,7 +248,7 @@ def report(rows: list[Row]) -> bool:
     }.items():
         print(f"\n{title}: {len(found)}")
         for row in found:
-            reason = (row.reason or "").partition("; it would pass")[0]
+            reason = without_advice(row.reason or "")
             print(f"  {row.case} / {row.backend}  {reason}".rstrip())
     return not (raised or silent)
 

@@ -94,7 +94,6 @@ def test_a_profile_finds_the_heavy_layer_by_its_name(work, backend):
     names = [layer.name[:5] for layer in layers]
     assert names.index("heavy") < names.index("light")
     assert call / 30 < sum(layer.seconds for layer in layers) < call * 30, "the unit is seconds"
-    assert all(layer.on_cpu for layer in layers)
 
 
 def test_memory_grows_with_the_weights(work):

@@ -130,6 +130,16 @@ def test_history_does_not_retry_a_cell_that_cannot_run(work):
     assert [len(fill("HEAD", "memory").visits[0].outcomes) for _ in range(2)] == [2, 0]
 
 
+def test_history_does_not_retry_a_known_issue_that_is_not_run(work):
+    work.single(
+        graphs.dense(),
+        top="backends = ['opencv']\nknown = { model = 'm', reason = 'hangs', run = false }",
+    )
+    work.track()
+    first, second = (fill_history(Request(only="memory"), "HEAD", Silence()) for _ in range(2))
+    assert [len(filled.visits[0].outcomes) for filled in (first, second)] == [1, 0]
+
+
 def test_files_of_a_package_installed_inside_the_repository_do_not_count(work, monkeypatch):
     work.write("env/samples/__init__.py", "")
     np.save("env/samples/x.npy", np.full((1, 32), 0.5))

@@ -34,6 +34,10 @@ def spread(value: float, low: float, high: float) -> str:
     return f"±{math.ceil(100 * max(value - low, high - value) / value)}%"
 
 
+def rate_spread(value: float, low: float, high: float) -> str:
+    return spread(1 / value, 1 / high, 1 / low)
+
+
 def amount(unit: str, value: float) -> str:
     """In the form that suits a metric's unit."""
     return {"seconds": duration, "bytes": megabytes}.get(unit, error)(value)

@@ -54,6 +54,11 @@ class Concern:
         options += self.arguments
         if self.before:
             ends = [commit.short for commit in (self.before, self.after) if commit]
-            return shlex.join(["inferpace", "continuous", *ends, f"--model={cell.model}", *options])
+            # Of the two commands that compare commits, only bisect takes other inputs.
+            if not any(option.startswith(("--shape", "--inputs")) for option in options):
+                return shlex.join(
+                    ["inferpace", "continuous", *ends, f"--model={cell.model}", *options]
+                )
+            return shlex.join(["inferpace", "bisect", *options, "--", *ends, cell.model])
         model = self.file or cell.model
         return shlex.join(["inferpace", "run", *options, *["--"] * model.startswith("-"), model])

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from inferpace import units
 from inferpace.archive.concerns import Concern, Kind
 from inferpace.archive.dossier import Dossier
+from inferpace.drift.findings import without_advice
 from inferpace.errors import Status
 from inferpace.metrics import BROKEN, DRIFT_MAX_ABS
 from inferpace.results.pairing import Finding
@@ -84,7 +85,7 @@ def _at_other_settings(dossier: Dossier) -> Iterator[Concern]:
 def _seen(
     dossier: Dossier, line: Line, before: int | None, after: int | None, when: str = "", *more: str
 ) -> Concern:
-    reason, drifts = str(line.reason).partition("; it would pass")[0], line.status is Status.DRIFTED
+    reason, drifts = without_advice(line.reason), line.status is Status.DRIFTED
     kind, what = (Kind.DRIFTED, reason) if drifts else (Kind.BROKEN, f"{line.status}: {reason}")
     file = line.run.files.get(line.model)
     return dossier.concern(

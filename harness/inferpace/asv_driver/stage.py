@@ -12,7 +12,7 @@ from inferpace.cells import Cell
 from inferpace.errors import CellFailure, InputError, Status
 from inferpace.suite.project import Project, require_models
 from inferpace.workers.trial import Entry, Trial
-from inferpace.workflows.runtimes import Announce
+from inferpace.workflows.progress import Announce
 from inferpace.workflows.selecting import Request, select
 from inferpace.workflows.sides import Side
 

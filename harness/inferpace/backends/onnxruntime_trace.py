@@ -34,7 +34,6 @@ class Trace:
                 name.removesuffix(_NODE),
                 node["op_name"],
                 median(self._micros[name]) / 1e6,
-                on_cpu=node["provider"] == CPU_PROVIDER,
             )
             for name, node in self._nodes.items()
         ]

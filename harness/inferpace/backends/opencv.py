@@ -225,9 +225,7 @@ class Net:
         if len(names) != len(times):
             return None
         return [
-            Layer(
-                name.removeprefix("onnx_node!"), net.getLayer(name).type, float(time), on_cpu=True
-            )
+            Layer(name.removeprefix("onnx_node!"), net.getLayer(name).type, float(time))
             for name, time in zip(names, times, strict=True)
             if time  # A layer that was fused into another has none.
         ] or None

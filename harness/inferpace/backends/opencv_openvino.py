@@ -14,7 +14,7 @@ from inferpace.backends.opencv import Net, OpenCv, engines
 from inferpace.backends.protocol import Concurrency, Effective, Job, Layer, Pipeline, Settings, Span
 from inferpace.backends.threaded import ThreadedPipeline
 from inferpace.cells import Device
-from inferpace.errors import unavailable
+from inferpace.errors import InputError, unavailable
 from inferpace.tensors import Tensors
 
 WHICH_BUILD = "conda-forge's opencv has it, so give that environment's python to --with"
@@ -34,6 +34,8 @@ class OpenCvOpenVino(OpenCv):
         (cpu,) = self.devices().adapters
         if Device.parse(job.device) != cpu.device:
             raise unavailable("inferpace runs OpenCV's OpenVINO backend on the CPU in FP32 only")
+        if job.options:
+            raise InputError("opencv-openvino has no options. Remove them from the suite.")
         self._job = job
 
     def effective(self) -> Effective:

@@ -146,8 +146,7 @@ class OpenVino:
         def layer(node: Any) -> Layer:
             name = node.node_name
             times = [2 * after.get(name, 0) - before.get(name, 0) for before, after in stretches]
-            on_cpu = self._device.is_cpu or _CPU_KERNEL in node.exec_type
-            return Layer(name, node.node_type, max(0.0, median(times)), node.exec_type, on_cpu)
+            return Layer(name, node.node_type, max(0.0, median(times)), node.exec_type)
 
         return [layer(node) for node in ran] or None
 

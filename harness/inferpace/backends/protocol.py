@@ -84,7 +84,6 @@ class Layer:
     seconds: float
     """The median per call, after warm-up."""
     kernel: str | None = None
-    on_cpu: bool | None = None
 
 
 class Pipeline(Protocol):

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from inferpace import units
 from inferpace.cli.terminal import console, say, table
+from inferpace.drift.findings import without_advice
 from inferpace.errors import Status
 from inferpace.explaining.diagnosis import Culprit
 from inferpace.explaining.explanation import Explanation, Finding
@@ -37,7 +38,7 @@ def _show_finding(finding: Finding, *, timed: bool) -> None:
     side = f"{finding.side}: " if finding.side else ""
     say(f"{side}{finding.cell}" + (f" ({finding.version})" if finding.version else ""), "bold")
     if finding.status is not Status.OK:
-        reason = str(finding.reason).partition("; it would pass")[0]
+        reason = without_advice(finding.reason)
         say(f"{finding.status}: {reason}", "red" if finding.status.is_fault else "yellow")
     elif finding.judged:
         say("Nothing drifts.", "green")

@@ -21,7 +21,7 @@ _COLUMNS: list[tuple[str, Metric, Callable[[Estimate], str]]] = [
     ("p95", metrics.LATENCY_P95, lambda e: units.duration(e.value)),
     ("e2e", metrics.END_TO_END, lambda e: units.duration(e.value)),
     ("sync/s", metrics.THROUGHPUT_SYNC, lambda e: units.rate(e.value)),
-    ("async/s", metrics.THROUGHPUT_ASYNC, lambda e: units.rate(e.value) + _spread(e)),
+    ("async/s", metrics.THROUGHPUT_ASYNC, lambda e: units.rate(e.value) + _spread(e, rate=True)),
     ("first", metrics.FIRST_RESULT, lambda e: units.duration(e.value)),
     ("memory", metrics.MEMORY, lambda e: units.megabytes(e.value)),
     ("drift", metrics.DRIFT_MAX_ABS, lambda e: units.error(e.value)),
@@ -95,10 +95,11 @@ def _styled(status: Status) -> Text:
     return Text(status, "green" if status is Status.OK else "red" if status.is_fault else "yellow")
 
 
-def _spread(estimate: Estimate) -> str:
+def _spread(estimate: Estimate, *, rate: bool = False) -> str:
     if estimate.low is None or estimate.high is None:
         return ""
-    return units.spread(estimate.value, estimate.low, estimate.high).rjust(5)
+    spread = units.rate_spread if rate else units.spread
+    return spread(estimate.value, estimate.low, estimate.high).rjust(5)
 
 
 def _versions(outcomes: Iterable[Outcome]) -> str:

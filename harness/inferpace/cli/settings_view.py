@@ -46,8 +46,7 @@ def show_recommendations(settings: Sequence[StoredCell]) -> None:
             if tied := [f"{_place(other)}, {other.setting}" for other in rivals if other.tied]:
                 say(f"  not shown to be faster than {'; '.join(tied)}", "dim")
             for note in one.notes:
-                if note.startswith("no batch"):
-                    say(f"  {note}", "dim")
+                say(f"  note: {note}", "dim")
 
 
 def _place(one: StoredCell) -> str:

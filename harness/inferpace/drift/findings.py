@@ -9,6 +9,7 @@ from inferpace.cells import Precision
 
 TASK = "(task)"
 """The name under which a task's errors stand beside the outputs'."""
+_ADVICE = "; it would pass with"
 
 
 class Fault(StrEnum):
@@ -111,9 +112,14 @@ class Drift:
         output = json.dumps(worst.output, ensure_ascii=False)
         return (
             f"'{worst.output}' {worst.words}"
-            f'{more}; it would pass with tolerance = {{ precision = "{self.precision}", '
+            f'{more}{_ADVICE} tolerance = {{ precision = "{self.precision}", '
             f"output = {output}, {', '.join(bounds)} }}"
         )
+
+
+def without_advice(reason: str | None) -> str:
+    """A cell's reason, without the tolerance that would pass."""
+    return str(reason).partition(_ADVICE)[0]
 
 
 def larger(ours: dict[str, Figure], theirs: dict[str, Figure]) -> dict[str, Figure]:

@@ -7,10 +7,10 @@ from time import monotonic
 from typing import Any
 
 from inferpace.backends.protocol import Layer
-from inferpace.cells import Device
 from inferpace.errors import CellFailure, unavailable
 from inferpace.explaining.profiles import Profile, Shifts, shifts
 from inferpace.verdicts import FEWEST_PAIRS
+from inferpace.workers.rounds import tables
 from inferpace.workers.trial import Entry
 from inferpace.workers.worker import Worker
 
@@ -38,7 +38,7 @@ def profile(
     for done in range(1, _MOST_PAIRS + 1):
         on_round(f"process {done}")
         live = [timing for timing in timings if not timing.failure]
-        for table in _tables(live[:: 1 if done % 2 else -1]):
+        for table in tables(live[:: 1 if done % 2 else -1]):
             _play(table)
         paired = len(timings) == 2 and not any(timing.failure for timing in timings)
         found = shifts(timings[0].profiles, timings[1].profiles) if paired else None
@@ -46,12 +46,6 @@ def profile(
         if enough or monotonic() > deadline:
             break
     return found
-
-
-def _tables(timings: Sequence[Timing]) -> list[Sequence[Timing]]:
-    """A suspended process keeps its share of an accelerator's memory."""
-    together = all(Device.parse(timing.entry.cell.device).is_cpu for timing in timings)
-    return [timings] if together else [[timing] for timing in timings]
 
 
 def _play(timings: Sequence[Timing]) -> None:

@@ -7,7 +7,7 @@ from typing import Any, Self
 from inferpace import metrics
 from inferpace.backends.protocol import Effective
 from inferpace.cells import Cell, Device
-from inferpace.drift.findings import TASK, Fault
+from inferpace.drift.findings import TASK, Fault, without_advice
 from inferpace.errors import Status
 from inferpace.estimates import Estimate, estimate, tails
 from inferpace.metrics import METRICS, Metric
@@ -46,7 +46,7 @@ class Outcome:
             stale = [f"the known issue '{issue.reason}' no longer shows" for issue in issues]
             return replace(plain, notes=(*plain.notes, *stale))
         for issue in filter(plain._is_explained_by, issues):
-            seen = str(plain.reason).partition("; it would pass")[0]
+            seen = without_advice(plain.reason)
             return replace(
                 plain, status=Status.KNOWN, reason=f"{issue.reason} ({plain.status}: {seen})"
             )
@@ -105,8 +105,8 @@ class Outcome:
         """The figure, shared among the items of a batch."""
         return self.figures[metric.name].value / self.trial.batch
 
-    def stored(self, machine: str = "") -> StoredCell:
-        return StoredCell.of(self.to_json(machine))
+    def stored(self) -> StoredCell:
+        return StoredCell.of(self.to_json(machine=""))
 
     def _figure(self, name: str) -> dict[str, Any]:
         drift = self.trial.drift and self.trial.drift.figures.get(name)

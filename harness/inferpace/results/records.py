@@ -2,7 +2,7 @@
 
 import json
 import secrets
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from datetime import UTC, datetime
 from importlib import metadata
@@ -13,6 +13,7 @@ from inferpace.cells import Cell
 from inferpace.files import append_whole, require_writable
 from inferpace.results.identity import RECORDS, Identity
 from inferpace.results.outcome import FORMAT, Outcome
+from inferpace.results.stored import Line, read_lines
 
 _CALLS_KEPT = 1000
 
@@ -66,6 +67,11 @@ def record_file(results: Path, run: str) -> Path:
 def record_files(results: Path) -> list[Path]:
     """The oldest first."""
     return sorted((results / RECORDS).glob("*.jsonl"))
+
+
+def all_lines(results: Path) -> Iterator[Line]:
+    """Those that can be read. The report names the others."""
+    return (line for file in record_files(results) for line, _ in read_lines(file, lambda _: None))
 
 
 def encoded(lines: Iterable[Mapping[str, Any]]) -> bytes:

@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from time import monotonic
+from typing import Protocol, TypeVar
 
 import psutil
 
@@ -20,6 +21,13 @@ from inferpace.workers.trial import Entry, Trial
 _SYNC = (metrics.LATENCY, metrics.THROUGHPUT_SYNC)
 _RUNTIME_BYTES = 300 * 2**20
 _COPIES_OF_WEIGHTS = 3
+
+
+class _Seated(Protocol):
+    entry: Entry
+
+
+S = TypeVar("S", bound=_Seated)
 
 
 @dataclass(frozen=True)
@@ -51,7 +59,7 @@ def play_round(
         cache.mkdir(parents=True, exist_ok=True)
         # Whoever starts first may be favoured by where its memory lands, so that rotates.
         first = len(seats[0].trial.rounds) % len(seats)
-        for table in _tables(seats[first:] + seats[:first]):
+        for table in tables(seats[first:] + seats[:first]):
             _Round(table, wanted, pace).play()
 
 
@@ -122,14 +130,16 @@ class _Round:
                     seat.trial.failure = failure
 
 
-def _tables(seats: list[Seat]) -> Iterator[list[Seat]]:
+def tables(seats: Sequence[S]) -> Iterator[list[S]]:
     """Who can be loaded together. A suspended process keeps its memory, an accelerator's too."""
     on_cpu = [seat for seat in seats if Device.parse(seat.entry.cell.device).is_cpu]
     needed = sum(_footprint(seat.entry) for seat in on_cpu)
-    together = on_cpu if needed < min(psutil.virtual_memory().available, memory_limit()) else []
-    if together:
-        yield together
-    yield from ([seat] for seat in seats if seat not in together)
+    fits = needed < min(psutil.virtual_memory().available, memory_limit())
+    if fits and on_cpu:
+        yield on_cpu
+    yield from (
+        [seat] for seat in seats if not (fits and Device.parse(seat.entry.cell.device).is_cpu)
+    )
 
 
 def _footprint(entry: Entry) -> int:

@@ -7,7 +7,6 @@ from statistics import fmean, harmonic_mean, median
 
 from inferpace import metrics
 from inferpace.backends.protocol import Concurrency, Effective
-from inferpace.cells import Device, Precision
 from inferpace.errors import CellFailure, Status
 from inferpace.metrics import METRICS, Metric
 from inferpace.workers.checking import check
@@ -109,9 +108,8 @@ class Seat:
     def finish(self, wanted: Collection[Metric]) -> None:
         trial, effective = self.trial, self.trial.effective
         if self.results and self.entry.expectation and effective:
-            asked = Device.parse(trial.cell.device).precision
             expectation = self.entry.expectation.under(
-                Precision(effective.precision or asked or Precision.F32),
+                trial.computed_in,
                 lambda rule: rule.holds(trial.cell, effective.version),
             )
             trial.drift = check(self.entry, expectation, self.results)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from inferpace.backends.protocol import Concurrency, Effective, Job
-from inferpace.cells import Cell, Setting
+from inferpace.cells import Cell, Device, Precision, Setting
 from inferpace.drift.expectation import Expectation
 from inferpace.drift.findings import Drift
 from inferpace.errors import CellFailure
@@ -81,6 +81,12 @@ class Trial:
     @property
     def batch(self) -> int:
         return self.setting.batch if self.setting else 1
+
+    @property
+    def computed_in(self) -> Precision:
+        """As the runtime tells it, or else as it was asked."""
+        told = self.effective and self.effective.precision
+        return Precision(told or Device.parse(self.cell.device).precision or Precision.F32)
 
     def known_issues(self) -> list[KnownIssue]:
         issues, version = self.entry.known if self.entry else (), self.version

@@ -9,12 +9,14 @@ from inferpace.metrics import Metric
 from inferpace.results.asv_files import AsvFiles
 from inferpace.results.stored import StoredCell
 from inferpace.suite.project import SUITE_FILE
-from inferpace.workflows.selecting import Selection
+from inferpace.workflows.sides import Side
 
 
 class Admission:
-    def __init__(self, selection: Selection, unpinned: str | None) -> None:
+    def __init__(self, side: Side, *, judged: bool) -> None:
         """Make it once the models are prepared: only then is it known which files they use."""
+        selection = side.selection
+        unpinned = side.subjects.first_unpinned(selection.models) if judged else None
         self._project = project = selection.project
         self._repository = Repository.around(project.root)
         self.head = self._repository.head() if self._repository else None

@@ -11,9 +11,9 @@ from inferpace.results.pairing import Pair
 from inferpace.verdicts import Verdict
 from inferpace.workflows.bisection import Mark, narrow
 from inferpace.workflows.candidates import Candidates, candidates
-from inferpace.workflows.compare import Referee
 from inferpace.workflows.matching import match_sides
 from inferpace.workflows.progress import Progress
+from inferpace.workflows.referee import Referee
 from inferpace.workflows.selecting import Request
 from inferpace.workflows.sides import Side
 

@@ -13,7 +13,7 @@ from inferpace.suite.project import Project, require_models
 from inferpace.workers.environments import releases_between
 from inferpace.workers.requirements import Line
 from inferpace.workflows.commits import Commits
-from inferpace.workflows.runtimes import Announce
+from inferpace.workflows.progress import Announce
 from inferpace.workflows.selecting import Request, select
 from inferpace.workflows.sides import Side
 
@@ -66,8 +66,7 @@ def _releases(request: Request, good: str, bad: str, announce: Announce) -> Iter
         ordered = [first, *sorted(between, reverse=last < first), last]
 
         def under(release: str) -> AbstractContextManager[Side]:
-            pinned = side.under([release])
-            return nullcontext(pinned.on(pinned.runtimes.named))
+            return nullcontext(side.under([release]).narrowed())
 
         yield Candidates("release", [f"{package}=={v}" for v in ordered], under, str, project)
 

@@ -10,7 +10,7 @@ from typing import Self
 from inferpace.errors import InputError
 from inferpace.git import Repository
 from inferpace.suite.project import SUITE_FILE, Project, Snapshot
-from inferpace.workflows.runtimes import Announce
+from inferpace.workflows.progress import Announce
 from inferpace.workflows.selecting import Request, select
 from inferpace.workflows.sides import Side
 

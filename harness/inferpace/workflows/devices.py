@@ -11,8 +11,8 @@ from inferpace.errors import CellFailure, Exit
 from inferpace.results.outcome import FORMAT
 from inferpace.suite.project import Project
 from inferpace.workers.worker import Worker
-from inferpace.workflows.progress import Progress
-from inferpace.workflows.runtimes import Announce, Runtimes
+from inferpace.workflows.progress import Announce, Progress
+from inferpace.workflows.runtimes import Runtimes
 
 
 @dataclass(frozen=True)

@@ -23,9 +23,8 @@ from inferpace.results.outcome import Outcome
 from inferpace.suite.project import Project
 from inferpace.workers.trial import Entry, Trial
 from inferpace.workers.worker import Interpreter
+from inferpace.workflows.arranging import parity_of, sharing_a_baseline, two_sides
 from inferpace.workflows.baselining import FOR_ONNX, compute_baseline
-from inferpace.workflows.compare import parity_of, runtime_sides, sharing_a_baseline
-from inferpace.workflows.matching import Match, match_models, match_sides
 from inferpace.workflows.measuring import measure
 from inferpace.workflows.progress import Progress
 from inferpace.workflows.selecting import Request, select
@@ -73,8 +72,7 @@ def _arrange(
     selection = select(Project.find(request.suite), request)
     if two_models := len(request.models) == 2:
         selection = sharing_a_baseline(selection)
-    side = Side.of("current runtimes", selection, scratch, progress.announce, judged=request.judged)
-    side = side.under(list(request.runtimes))
+    side = Side.asked(request, selection, scratch, progress.announce)
     if parity := parity_of(base, head, ()):
         # Each is held to the baseline alone: between two that differ, it tells which is wrong.
         backends = (parity.base, parity.head)
@@ -82,19 +80,13 @@ def _arrange(
             _Case([side.having(b).trial(Cell(model, b, device)) for b in backends], [None, None])
             for model, device in product(selection.models, selection.devices)
         ]
-    if base or head:
-        before, after = runtime_sides(side, base, head)
-        return side, _cases(match_sides(before, after, judge=before), before.label, after.label)
-    side = side.on(side.runtimes.named)
-    if two_models:
-        matches = match_models(side, selection.models[0], selection.models[-1])
-        return side, _cases(matches, *request.models)
+    if base or head or two_models:
+        before, after, matches = two_sides(request, base, head, side)
+        labels = before.label, after.label
+        return side, [_Case(match.trials, labels[-len(match.trials) :]) for match in matches]
+    side = side.narrowed()
     trials = [trial for model in selection.models for trial in side.trials(model)]
     return side, [_Case([trial], [None]) for trial in trials]
-
-
-def _cases(matches: Sequence[Match], *labels: str) -> list[_Case]:
-    return [_Case(match.trials, labels[-len(match.trials) :]) for match in matches]
 
 
 def _account(case: _Case, side: Side, parts: set[Part], progress: Progress) -> Account:
@@ -188,8 +180,7 @@ def _diagnosed(
     if original.graph.precision is not Precision.F32 and finding.judged:
         hint = "to rank its layers by their error, name its FP32 original before it"
         finding = replace(finding, notes=(*finding.notes, hint))
-    computed_in = Precision((trial.effective and trial.effective.precision) or Precision.F32)
-    version = trial.version or ""
+    computed_in, version = trial.computed_in, trial.version or ""
     backend, options = FOR_ONNX
     plain = replace(entry.job, device="CPU", threads=machine.usable_cores(), options=options)
     progress.announce(f"Examining {trial.cell}")

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import tempfile
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -27,7 +26,7 @@ from inferpace.workers.worker import Interpreter
 from inferpace.workflows.admission import Admission
 from inferpace.workflows.collecting import Collector, Terms
 from inferpace.workflows.freezing import freeze
-from inferpace.workflows.gaps import unanswered_by_fleet, unrecommended
+from inferpace.workflows.gaps import unanswered, unrecommended
 from inferpace.workflows.progress import Progress
 from inferpace.workflows.runtimes import installed_runtimes
 from inferpace.workflows.selecting import Request, select
@@ -108,13 +107,11 @@ def sweep_fleet(request: Request, fleet: Fleet, grid: Grid, progress: Progress) 
     with tempfile.TemporaryDirectory() as scratch:
         # Not held any longer: this machine may be one of the hosts.
         with machine.exclusively(progress.announce):
-            side = Side.of("", selection, Path(scratch), progress.announce, judged=request.judged)
-            side = side.under(list(request.runtimes))
-            side = side.on(side.runtimes.named)
+            side = Side.asked(request, selection, Path(scratch), progress.announce).narrowed()
             models, gaps = _available(side)
             bundle = freeze(side, models)
         carrier = _carrier(side, bundle, fleet, progress)
-        admission = Admission(selection, _unpinned(side, models) if request.judged else None)
+        admission = Admission(side, judged=request.judged)
         options = _options(request, side, grid if fleet.tune else None)
         software = [
             harness_tree().key,
@@ -157,7 +154,8 @@ def sweep_fleet(request: Request, fleet: Fleet, grid: Grid, progress: Progress) 
     if not failures:
         pending.end()
     lines = [line for line, _ in kept]
-    gaps += unanswered_by_fleet(lines, selection.devices if request.devices else [], request.judged)
+    named = selection.devices if request.devices else []
+    gaps += unanswered((line for line in lines if not line.setting), named, judged=request.judged)
     for one in collectors:
         lacking = unrecommended(one.lines, [aim.part for aim in aims], grid.max_latency)
         gaps += [f"{one.target}: {gap}" for gap in lacking if not one.missing]
@@ -199,11 +197,6 @@ def _available(side: Side) -> tuple[list[str], list[str]]:
         except CellFailure as failure:
             gaps.append(f"{model} was sent nowhere: {failure.reason}")
     return models, gaps
-
-
-def _unpinned(side: Side, models: Sequence[str]) -> str | None:
-    expected = {model: side.subjects.get(model).expectation for model in models}
-    return next((m for m, one in expected.items() if not (one and one.baseline.pinned)), None)
 
 
 def _carrier(side: Side, bundle: Bundle, fleet: Fleet, progress: Progress) -> Ssh | Slurm:

@@ -1,5 +1,6 @@
 """What a call asked and did not get to know."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import product
@@ -7,10 +8,8 @@ from itertools import product
 from inferpace import units
 from inferpace.errors import Status
 from inferpace.metrics import BROKEN, Metric
-from inferpace.results.outcome import Outcome
 from inferpace.results.pairing import Pair
 from inferpace.results.stored import StoredCell
-from inferpace.workers.trial import Trial
 
 _AMPLE_PAIRS = 20
 _MORE_TIME = "raise --budget, or measure less with --only"
@@ -27,59 +26,26 @@ def saving(gaps: list[str]) -> Iterator[None]:
             gaps.append(gap)
 
 
-def unpinned(models: Iterable[Iterable[Trial]]) -> str | None:
-    """The first model whose drift would not be measured against a pin."""
-    for entry in (trial.entry for trials in models for trial in trials if trial.entry):
-        if not (entry.expectation and entry.expectation.baseline.pinned):
-            return entry.cell.model
-    return None
-
-
 def unanswered(
-    outcomes: Sequence[Outcome], named_devices: Iterable[str], *, judged: bool
+    results: Iterable[StoredCell], named_devices: Iterable[str], *, judged: bool
 ) -> list[str]:
-    """The questions that the call asked and these outcomes leave open."""
-    ran = [outcome for outcome in outcomes if outcome.ran]
-    by_model: dict[str, list[Outcome]] = {}
-    for outcome in outcomes:
-        by_model.setdefault(outcome.cell.model, []).append(outcome)
+    """The questions that the call asked and these leave open. A device need be on one machine."""
+    groups: dict[str, list[StoredCell]] = defaultdict(list)
+    for one in results:
+        groups[f"{one.machine}: " * bool(one.machine) + one.model].append(one)
     gaps = []
-    for model, cells in by_model.items():
-        if not (own := [outcome for outcome in cells if outcome.ran]):
-            if any(outcome.status is Status.KNOWN for outcome in cells):
-                continue
-            gaps.append(f"{model} ran on no backend")
-        elif judged and not any(outcome.trial.drift for outcome in own):
+    for model, cells in groups.items():
+        if not (ran := [one for one in cells if one.ran]):
+            if not any(one.status is Status.KNOWN for one in cells):
+                gaps.append(f"{model} ran on no backend")
+        elif judged and not any(one.drift for one in ran):
             gaps.append(f"{model} has no baseline to judge its drift by")
-        elif not any(outcome.figures or outcome.trial.drift for outcome in own):
+        elif not any(one.metrics or one.drift for one in ran):
             gaps.append(f"{model} gave none of the figures that --only asks for")
-    for outcome in ran:
-        unchecked = outcome.trial.drift.unchecked if outcome.trial.drift else ()
-        gaps += [f"{outcome.cell}: {reason}" for reason in unchecked]
-    used = {outcome.cell.device for outcome in ran}
-    return gaps + [f"nothing ran on {device}" for device in named_devices if device not in used]
-
-
-def unanswered_by_fleet(
-    cells: Sequence[StoredCell], named_devices: Iterable[str], judged: bool
-) -> list[str]:
-    """The same for several machines. A device need be on only one of them."""
-    ran = [cell for cell in cells if cell.ran and not cell.setting]
-    served = {(c.machine, c.model) for c in cells if c.ran or c.status is Status.KNOWN}
-    every = dict.fromkeys((cell.machine, cell.model) for cell in cells)
-    gaps = [
-        f"{model} ran on no backend of {name}"
-        for name, model in every
-        if (name, model) not in served
-    ]
-    unjudged = dict.fromkeys(cell.model for cell in ran if judged and not cell.drift)
-    gaps += [f"{model} has no baseline to judge its drift by" for model in unjudged]
-    for cell in ran:
-        if not (cell.metrics or cell.drift):
-            gaps.append(f"{cell.cell} on {cell.machine} gave none of the figures asked for")
-        unchecked = cell.drift.unchecked if cell.drift else ()
-        gaps += [f"{cell.cell} on {cell.machine}: {reason}" for reason in unchecked]
-    used = {cell.device for cell in ran}
+        for one in ran:
+            unchecked = one.drift.unchecked if one.drift else ()
+            gaps += [f"{model} / {one.backend} / {one.device}: {why}" for why in unchecked]
+    used = {one.device for cells in groups.values() for one in cells if one.ran}
     return gaps + [f"nothing ran on {device}" for device in named_devices if device not in used]
 
 
@@ -100,7 +66,7 @@ def uncompared(
     pairs: Sequence[Pair], named_devices: Iterable[str], wanted: Collection[Metric]
 ) -> list[str]:
     """The same for a comparison, which must not pass for want of anything to compare."""
-    heads = [pair.head for pair in pairs if pair.head]
+    heads = [pair.head.stored() for pair in pairs if pair.head]
     gaps = unanswered(heads, named_devices, judged=BROKEN in wanted)
     common = [(pair, pair.base, pair.head) for pair in pairs if pair.base and pair.head]
     if not common:

@@ -2,16 +2,18 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from inferpace import machine
-from inferpace.errors import Exit, InputError
+from inferpace.cells import Cell
+from inferpace.errors import Exit, InputError, Status
 from inferpace.results.asv_files import AsvFiles
 from inferpace.results.identity import Identity
 from inferpace.results.outcome import FORMAT, Outcome
-from inferpace.results.records import Record
+from inferpace.results.records import Record, all_lines
 from inferpace.suite.project import require_models
 from inferpace.workflows.commits import Commits, NoSuiteYet
-from inferpace.workflows.gaps import unanswered, unpinned
+from inferpace.workflows.gaps import unanswered
 from inferpace.workflows.measuring import measure
 from inferpace.workflows.progress import Progress
 from inferpace.workflows.selecting import Request, select
@@ -45,7 +47,8 @@ class Filled:
             for visit in self.visits
             for outcome in visit.outcomes
         ]
-        return {"format": FORMAT, "cells": cells}
+        gaps = [f"{visit.commit}: {gap}" for visit in self.visits for gap in visit.unanswered]
+        return {"format": FORMAT, "cells": cells, "unanswered": gaps}
 
 
 def fill_history(request: Request, revisions: str, progress: Progress) -> Filled:
@@ -60,18 +63,22 @@ def fill_history(request: Request, revisions: str, progress: Progress) -> Filled
     listed = commits.repository.commits(revisions)
     here, wanted = Identity.here(today.project.results, request.machine), request.wanted()
     files = AsvFiles(today.project.root)
+    excused = _known_not_to_run(today.project.results, here.name)
     record = Record(today.project.results, here, command="history")
 
     def measured(commit: str) -> Iterator[list[Outcome]]:
         stored = files.load(here.described, commit, commits.repository.date(commit))
-        missing = [m for m in today.models if not files.covers(stored, today.cells(m), wanted)]
+        due = {m: [c for c in today.cells(m) if (commit, c) not in excused] for m in today.models}
+        missing = [
+            m for m, cells in due.items() if cells and not files.covers(stored, cells, wanted)
+        ]
         if not missing:
             return
         progress.announce(f"Commit {commit[:8]}, {listed.index(commit) + 1} of {len(listed)}")
         asked = replace(request, models=missing)
         with commits.side(commit, asked, progress.announce, judged=False) as side:
             models = [[side.trial(cell) for cell in today.cells(m)] for m in side.selection.models]
-            if request.judged and (model := unpinned(models)):
+            if request.judged and (model := side.subjects.first_unpinned(side.selection.models)):
                 raise InputError(f"{model} has no pinned baseline; measure it without drift.")
             progress.expect(len(models))
             for trials in models:
@@ -86,9 +93,17 @@ def fill_history(request: Request, revisions: str, progress: Progress) -> Filled
             try:
                 for outcomes in measured(visit.commit):
                     visit.outcomes += outcomes
-                visit.unanswered = unanswered(visit.outcomes, [], judged=request.judged)
+                visit.unanswered = unanswered(
+                    map(Outcome.stored, visit.outcomes), [], judged=request.judged
+                )
             except NoSuiteYet:
                 visit.remark = "before the suite"
             except InputError as error:
                 visit.unanswered = [str(error)]
     return Filled(visits, here.name)
+
+
+def _known_not_to_run(results: Path, machine: str) -> set[tuple[str | None, Cell]]:
+    """With their commits. In asv's files these look like cells that were never tried."""
+    ours = (line for line in all_lines(results) if line.machine == machine)
+    return {(one.commit, one.cell) for one in ours if one.status is Status.KNOWN and not one.ran}

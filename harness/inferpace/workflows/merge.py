@@ -19,7 +19,7 @@ from inferpace.metrics import BROKEN, METRICS, Part
 from inferpace.results.asv_files import AsvFiles
 from inferpace.results.identity import Identity
 from inferpace.results.outcome import FORMAT
-from inferpace.results.records import encoded, record_file, record_files
+from inferpace.results.records import all_lines, encoded, record_file
 from inferpace.results.stored import Line, read_lines
 from inferpace.suite.project import Project
 from inferpace.workflows.progress import Progress
@@ -68,11 +68,9 @@ class _Merger:
     @cached_property
     def _measured_last(self) -> dict[tuple[str, str | None, Cell, Part], str]:
         """The latest run here before the merge, which an older result must not replace."""
-        files = record_files(self._results)
-        lines = (line for file in files for line, _ in read_lines(file, lambda _: None))
         return {
             (line.machine, line.commit, line.cell, part): line.run.id
-            for line in lines
+            for line in all_lines(self._results)
             if line.commit
             for part in _parts([line])
         }

@@ -1,6 +1,9 @@
 """How a workflow tells whoever started it what it is doing."""
 
+from collections.abc import Callable
 from typing import Protocol
+
+Announce = Callable[[str], object]
 
 
 class Progress(Protocol):

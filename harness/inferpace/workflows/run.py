@@ -16,7 +16,7 @@ from inferpace.results.records import Record
 from inferpace.suite.project import Project
 from inferpace.workers.trial import Trial
 from inferpace.workflows.admission import Admission
-from inferpace.workflows.gaps import saving, unanswered, unpinned
+from inferpace.workflows.gaps import saving, unanswered
 from inferpace.workflows.measuring import measure
 from inferpace.workflows.progress import Progress
 from inferpace.workflows.selecting import Request, counts, select
@@ -50,6 +50,7 @@ class Run:
             "commit": self.commit,
             "cells": cells(self.outcomes),
             "settings": cells(self.settings),
+            "unanswered": self.unanswered,
         }
 
     @property
@@ -83,12 +84,10 @@ def run_models(request: Request, progress: Progress, command: str, widen: Widen,
     settings: list[Outcome] = []
     gaps: list[str] = []
     with machine.exclusively(progress.announce), tempfile.TemporaryDirectory() as scratch:
-        side = Side.of("", selection, Path(scratch), progress.announce, judged=request.judged)
-        side = side.under(list(request.runtimes))
-        side = side.on(side.runtimes.named)
+        side = Side.asked(request, selection, Path(scratch), progress.announce).narrowed()
         # Every model first, so that a mistake in the last stops the run before anything is stored.
         models = list(map(widen(side), selection.models))
-        admission = Admission(selection, unpinned(models) if request.judged else None)
+        admission = Admission(side, judged=request.judged)
         admission.load(here.described)
         about = {"head": admission.head, "quick": request.quick, "arguments": request.overrides()}
         record = Record(results, here, command=command, files=selection.files, **about)
@@ -104,7 +103,7 @@ def run_models(request: Request, progress: Progress, command: str, widen: Widen,
                     record.add_outcomes(varied, lambda _: None)
             outcomes, settings = outcomes + finished, settings + varied
     named = selection.devices if request.devices else []
-    gaps += unanswered(outcomes, named, judged=request.judged)
+    gaps += unanswered(map(Outcome.stored, outcomes), named, judged=request.judged)
     return Run(
         outcomes, settings, here.name, record.path, admission.commit, admission.kept_out, gaps
     )

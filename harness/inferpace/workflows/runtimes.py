@@ -3,7 +3,7 @@
 import os
 import re
 import subprocess
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from importlib import metadata
 from pathlib import Path
@@ -17,9 +17,9 @@ from inferpace.suite.project import Project
 from inferpace.workers.environments import interpreter_for
 from inferpace.workers.requirements import Line, backend_of, host_of, lines_for, read_requirements
 from inferpace.workers.worker import Interpreter, Worker
+from inferpace.workflows.progress import Announce
 
 RUNTIMES_FILE = "runtimes.txt"
-Announce = Callable[[str], object]
 
 _PROBE = "import sys, numpy; sys.exit(sys.version_info < (3, 11))"
 _PROBE_SECONDS = 120

@@ -11,8 +11,9 @@ from inferpace.cells import Cell
 from inferpace.errors import CellFailure
 from inferpace.suite.checks import Parity
 from inferpace.workers.trial import Entry, Peer, Trial
-from inferpace.workflows.runtimes import Announce, Runtimes
-from inferpace.workflows.selecting import Selection
+from inferpace.workflows.progress import Announce
+from inferpace.workflows.runtimes import Runtimes
+from inferpace.workflows.selecting import Request, Selection
 from inferpace.workflows.subjects import Subject, Subjects
 
 
@@ -33,6 +34,14 @@ class Side:
         subjects = Subjects(project, scratch, announce, judged=judged, off_suite=off_suite)
         return cls(label, selection, subjects, Runtimes.of(project), announce)
 
+    @classmethod
+    def asked(
+        cls, request: Request, selection: Selection, scratch: Path, announce: Announce
+    ) -> Self:
+        """The working tree's models, under the request's runtimes."""
+        side = cls.of("current runtimes", selection, scratch, announce, judged=request.judged)
+        return side.under(list(request.runtimes))
+
     def under(self, runtimes: list[str]) -> Self:
         """The same models under other requirements or another interpreter."""
         label = " ".join(runtimes) or self.label
@@ -45,6 +54,9 @@ class Side:
         listed = [b for b in self.selection.backends if runtime_of(b) in backends]
         chosen = listed or [runtime for runtime in RUNTIMES if runtime in backends]
         return replace(self, selection=replace(self.selection, backends=chosen))
+
+    def narrowed(self) -> Self:
+        return self.on(self.runtimes.named)
 
     def having(self, backend: str) -> Self:
         """For parity: a runtime that the side's interpreter lacks is the project's."""

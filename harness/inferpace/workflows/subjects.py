@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -23,7 +24,7 @@ from inferpace.suite.project import Project
 from inferpace.suite.schema import Model
 from inferpace.suite.sources import Function
 from inferpace.workflows.baselining import compute_baseline, doubts
-from inferpace.workflows.runtimes import Announce
+from inferpace.workflows.progress import Announce
 
 
 @dataclass(frozen=True)
@@ -103,6 +104,15 @@ class Subjects:
         # quantised file would widen its own tolerance.
         plain = Expectation(baseline, baseline.manifest.precision)
         return self._as_stated(plain, self.project.suite.models[name])
+
+    def first_unpinned(self, names: Iterable[str]) -> str | None:
+        """Of the models that can be had, the first whose drift is not measured against a pin."""
+        for name in names:
+            with suppress(CellFailure):
+                expectation = self.get(name).expectation
+                if not (expectation and expectation.baseline.pinned):
+                    return name
+        return None
 
     def new_folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self._scratch))

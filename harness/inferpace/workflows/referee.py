@@ -1,0 +1,59 @@
+"""Playing the matches of a comparison, and recording them."""
+
+from collections.abc import Collection, Sequence
+
+from inferpace.errors import about
+from inferpace.metrics import END_TO_END, Metric
+from inferpace.results.comparison import Comparison
+from inferpace.results.identity import Identity
+from inferpace.results.records import Record, raw_readings
+from inferpace.suite.project import Project
+from inferpace.workflows.duel import duel
+from inferpace.workflows.gaps import saving, uncompared
+from inferpace.workflows.matching import Match
+from inferpace.workflows.progress import Progress
+from inferpace.workflows.selecting import Request
+from inferpace.workflows.sides import Side
+
+
+class Referee:
+    def __init__(
+        self, request: Request, project: Project, progress: Progress, command: str
+    ) -> None:
+        self._request, self._progress = request, progress
+        self._machine = Identity.here(project.results, request.machine)
+        self._record = Record(
+            project.results, self._machine, command=command, arguments=request.overrides()
+        )
+
+    def compare(
+        self,
+        base: Side,
+        head: Side,
+        matches: Sequence[Match],
+        wanted: Collection[Metric] | None = None,
+    ) -> Comparison:
+        wanted = wanted or self._request.wanted()
+        contested = [m for m in matches if sum(not trial.failure for trial in m.trials) == 2]
+        staged = any(trial.entry and trial.entry.pictures for m in contested for trial in m.trials)
+        gated = [m for m in wanted if m.gate and (staged or m is not END_TO_END)]
+        tests = len(contested) * len(gated)
+        sides = {
+            role: {"label": side.label, "commit": side.commit}
+            for role, side in (("base", base), ("head", head))
+        }
+        name, pairs = self._machine.name, []
+        gaps: list[str] = []
+        self._progress.expect(len(matches))
+        for match in matches:
+            self._progress.announce(f"Comparing {match.cell}")
+            with about(match.cell.model):
+                pair = duel(match, wanted, tests, lambda n: self._progress.detail(f"pair {n}"))
+            raw = {"processes": raw_readings(pair.head), "base_processes": raw_readings(pair.base)}
+            with saving(gaps):
+                self._record.append([pair.to_json(name) | {"sides": sides} | raw])
+            pairs.append(pair)
+            self._progress.advance()
+        named = head.selection.devices if self._request.devices else []
+        gaps += uncompared(pairs, named, wanted)
+        return Comparison(base.label, head.label, pairs, gaps, name, self._record.path)
