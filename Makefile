@@ -14,9 +14,9 @@ bench: $(READY)
 	@$(BIN)/inferpace run; status=$$?; \
 	$(BIN)/inferpace report && exit $$status
 
-# Two at a time, but for the few that need the machine to themselves.
+# Side by side, but for the few that need the machine to themselves.
 test: $(READY)
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup -m "not alone"
+	$(BIN)/pytest --numprocesses 3 --dist loadgroup -m "not alone"
 	$(BIN)/pytest -m alone
 
 # The backends that only conda-forge's OpenCV has. Needs micromamba, and 2 GB of disk.

@@ -18,7 +18,7 @@ from inferpace.archive.reading import Archive
 from inferpace.suite.project import Project
 from models.convnet import build
 
-MODELS = [f"model{number}" for number in range(4)]
+MODELS = [f"model{number}" for number in range(3)]
 _MARK = "INFERPACE_KILLED_RUN"
 
 

@@ -36,6 +36,7 @@ from inferpace.suite.schema import Suite
 from inferpace.tensors import Tensors, read_series
 from inferpace.workers import checking, once, seat
 from inferpace.workers.worker import Interpreter, Worker
+from inferpace.workflows import baselining
 from inferpace.workflows.measuring import measure
 from inferpace.workflows.selecting import Request, select
 from inferpace.workflows.sides import Side
@@ -98,7 +99,9 @@ def kept_workers() -> Iterator[None]:
         return kept[backend]
 
     try:
-        with patch.object(once, "Worker", worker), patch.object(seat, "Worker", worker):
+        with ExitStack() as patches:
+            for module in (baselining, once, seat):
+                patches.enter_context(patch.object(module, "Worker", worker))
             yield
     finally:
         for each in kept.values():

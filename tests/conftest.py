@@ -30,6 +30,9 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+# In each of thousands of short processes, a second BLAS thread would spin through the import.
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
+
 # Started in the background, pytest would hand on an ignored SIGINT to the commands that it runs.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 

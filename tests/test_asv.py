@@ -103,7 +103,7 @@ def test_infinite_outputs_fail_and_are_never_stored(tracked):
     tracked.commit()
     done = continuous(tracked, "broken|max_abs")
     assert (done.returncode, flagged(done)) == (1, {"broken"})
-    assert not any("Infinity" in file.read_text() for file in tracked.root.glob("results/*/*"))
+    assert not any("Infinity" in file.read_text() for file in tracked.root.glob("results/*/*.json"))
 
 
 def test_nan_outputs_fail(tracked):

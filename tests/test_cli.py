@@ -16,7 +16,8 @@ def test_a_file_needs_no_configuration(work):
     (file,) = work.root.glob("*.onnx")
     done = work.cli("run", file, "--json", "out/r.json")
     assert done.returncode == 0
-    table = done.stdout[done.stdout.index("model  ") : done.stdout.index("Saved to")]
+    table, _, remarks = done.stdout[done.stdout.index("model  ") :].partition("max abs\n")
+    assert "openvino / CPU: the runtime's own clock" in remarks
     assert max(map(len, table.splitlines())) <= 100
     assert "[red]a model" in table and "±" in table and "…" not in table
     report = work.json("out/r.json")
@@ -27,6 +28,8 @@ def test_a_file_needs_no_configuration(work):
     latency = fastest["metrics"]["latency"]
     assert latency["low"] <= latency["value"] <= latency["high"]
     assert (latency["unit"], len(latency["samples"])) == ("seconds", 5)
+    own = report["cells"][0]["metrics"]
+    assert 0 < own["latency_runtime"]["value"] < own["latency"]["value"]
     (record,) = work.root.glob("results/records/*.jsonl")
     lines = [json.loads(line) for line in record.read_text().splitlines()]
     assert [line["metrics"] for line in lines] == [cell["metrics"] for cell in report["cells"]]

@@ -138,6 +138,6 @@ def test_ctrl_c_keeps_finished_cells_and_leaves_no_checkout(work, tmp_path):
         message = process.stderr.read()
     assert process.returncode == 130
     assert "Interrupted" in message and "Traceback" not in message
-    (record,) = work.root.glob("results/records/*")
+    (record,) = work.root.glob("results/records/*.jsonl")
     assert '"backend": "openvino"' in record.read_text()
     assert not list(scratch.glob("tmp*/*"))

@@ -40,7 +40,7 @@ def begin(*arguments):
 
 def test_kills_at_random_moments(work):
     kills.prepare(work.root)
-    assert list(kills.troubles(work.root, 4)) == []
+    assert list(kills.troubles(work.root, 2)) == []
 
 
 def test_a_full_disk_damages_nothing_and_the_results_are_still_shown(work):

@@ -52,9 +52,8 @@ def test_the_readmes_commands_lead_from_a_file_to_a_report(
         ("commit.gpgsign", "no"),
     ):
         work.git("config", key, value)
-    commands = re.findall(
-        r"^(inferpace (\w+).*?)(?: +#.*)?$", (ROOT / "README.md").read_text(), re.M
-    )
+    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "README.md").read_text(), re.S)
+    commands = re.findall(r"^(inferpace (\w+).*?)(?: +#.*)?$", "".join(blocks), re.M)
     assert {"init", "continuous", "report"} <= {verb for _, verb in commands}
     variables = os.environ | {"PATH": f"{programs}:{os.environ['PATH']}"}
     for command, verb in [*commands, ("asv check", None)]:

@@ -15,9 +15,14 @@ def run_once(
 ) -> str:
     """Returns the runtime's version. May raise CellFailure."""
     with Worker(python, backend, timeout) as worker:
-        worker.ask("load", asdict(job), str(inputs))
-        version: str = worker.ask("effective")["version"]
-        worker.ask("save_outputs", str(outputs), patience=patience_for(inputs))
+        return run_in(worker, job, inputs, outputs)
+
+
+def run_in(worker: Worker, job: Job, inputs: Path, outputs: Path) -> str:
+    """The same in a worker that goes on to run other models."""
+    worker.ask("load", asdict(job), str(inputs))
+    version: str = worker.ask("effective")["version"]
+    worker.ask("save_outputs", str(outputs), patience=patience_for(inputs))
     return version
 
 

@@ -21,8 +21,8 @@ from inferpace.models.graph import Graph
 from inferpace.models.loading import rewrite_weights
 from inferpace.models.samples import Samples
 from inferpace.tensors import Tensors, read_series, series_length, write_series
-from inferpace.workers.once import run_once
-from inferpace.workers.worker import Interpreter
+from inferpace.workers.once import run_in
+from inferpace.workers.worker import Interpreter, Worker
 
 FOR_ONNX: tuple[str, dict[str, Option]] = (
     "onnxruntime",
@@ -34,12 +34,17 @@ _FOR_IR: tuple[str, dict[str, Option]] = ("openvino", {"EXECUTION_MODE_HINT": "A
 def compute_baseline(graph: Graph, samples: Samples, folder: Path, timeout: float) -> Baseline:
     """Always with the harness's own runtime, never with one under test. May raise CellFailure."""
     backend, options = _FOR_IR if graph.is_ir else FOR_ONNX
-    threads = machine.usable_cores()
+    job = Job("CPU", "", samples.shapes, graph.outputs, machine.usable_cores(), 1, options)
+    with Worker(Interpreter(), backend, timeout) as worker:
+        return _baseline(graph, samples, folder, backend, job, worker)
 
+
+def _baseline(
+    graph: Graph, samples: Samples, folder: Path, backend: str, job: Job, worker: Worker
+) -> Baseline:
     def run(model: Path, inputs: Path, place: Path) -> tuple[Path, str]:
-        job = Job("CPU", str(model), samples.shapes, graph.outputs, threads, 1, options)
         results = place / "outputs.npz"
-        return results, run_once(Interpreter(), backend, job, inputs, results, timeout)
+        return results, run_in(worker, replace(job, model=str(model)), inputs, results)
 
     @contextmanager
     def nudged_results(seed: int, ulps: int) -> Iterator[Path]:
