@@ -3,6 +3,7 @@
 import getpass
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -28,10 +29,17 @@ def until(condition, seconds=90):
     return found
 
 
-def end(processes):
+def end(processes, number=signal.SIGKILL):
     for process in processes:
         with suppress(psutil.NoSuchProcess):
-            process.kill()
+            process.send_signal(number)
+
+
+def command_of(process):
+    """Empty once it has ended."""
+    with suppress(psutil.Error):
+        return " ".join(process.cmdline())
+    return ""
 
 
 def are_gone(processes):

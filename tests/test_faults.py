@@ -12,7 +12,7 @@ import pytest
 
 import graphs
 from conftest import BIN
-from fleets import until
+from fleets import command_of, until
 from inferpace.errors import Status
 from inferpace.files import cache_folder
 from scripts import kills
@@ -115,7 +115,7 @@ def test_two_runs_at_once_both_enter_the_history(work):
 def test_a_worker_that_the_kernel_kills_for_memory_costs_its_cell(work):
     work.single(graphs.dense(), top="backends = ['onnxruntime', 'opencv']")
     run = begin("run", "--quick", "--only", "latency", "--json", "r.json")
-    (worker,) = until(lambda: [child for child in run.children() if "opencv" in child.cmdline()])
+    (worker,) = until(lambda: [child for child in run.children() if "opencv" in command_of(child)])
     worker.kill()
     assert "killed by SIGKILL (out of memory?)" in run.communicate()[0]
     assert [cell["status"] for cell in work.json("r.json")["cells"]] == ["ok", "crashed"]

@@ -11,7 +11,7 @@ import pytest
 
 import graphs
 from conftest import BIN
-from fleets import Cluster, Hosts, are_gone, end, running, until
+from fleets import Cluster, Hosts, are_gone, command_of, end, running, until
 
 ODD = 'it\'s $(touch pwned) "m"'
 TOP = "backends = ['onnxruntime']\nthreads = 1\n"
@@ -122,17 +122,11 @@ def test_a_host_that_is_lost_midway_is_made_up_for_later(two, hosts, mishap):
     wait_for(sweep, f"b: Finished {ODD}")
     theirs = hosts.processes("b")
     if mishap == "dies":
-        end(
-            process
-            for process in theirs
-            if process.name().startswith("sshd") or "-I" in process.cmdline()[:2]
-        )
+        end([process for process in theirs if "sys.stdin.buffer.read" in command_of(process)])
     else:
-        for process in theirs:
-            process.suspend()
+        end(theirs, signal.SIGSTOP)
     code, output = finish(sweep)
-    for process in theirs if mishap == "freezes" else ():
-        process.resume()
+    end(theirs, signal.SIGCONT)
     assert code == 3
     assert "Failed: b: " in output and "not measured: z" in output
     until(lambda: are_gone(theirs), 30)
@@ -173,9 +167,7 @@ def test_a_slurm_job_that_is_killed_or_runs_twice(two, cluster, mishap):
     sweep = on_slurm(two, cluster, *options)
     wait_for(sweep, f"new: Finished {ODD}")
     job = cluster.ask("squeue", "-h", "-wn2", "-o%i").strip()
-    theirs = [
-        p for p in psutil.process_iter(["cmdline"]) if str(two.root) in " ".join(p.info["cmdline"])
-    ]
+    theirs = [p for p in psutil.process_iter() if str(two.root) in command_of(p)]
     if mishap == "killed":
         cluster.ask("scancel", "--full", f"--signal={signal.SIGKILL.value}", job)
     else:
