@@ -48,7 +48,8 @@ def troubles(root: Path, count: int) -> Iterator[str]:
             deadline = time.monotonic() + chance.uniform(0, duration)
             while run.poll() is None and time.monotonic() < deadline:
                 time.sleep(0.001)
-            while run.poll() is None and number % 2 and not any(root.glob("results/*/.writing-*")):
+            drafts = f"results/[!.]*/.writing-*-{run.pid}-*"
+            while run.poll() is None and number % 2 and not any(root.glob(drafts)):
                 pass
             run.kill()
             begun = run.communicate()[0].count("Measuring ")

@@ -41,7 +41,7 @@ class ResultFile:
 def read_result_files(folder: Path, on_damage: Callable[[Path, str], object]) -> list[ResultFile]:
     files = []
     names: dict[tuple[str, ...], str] = {}
-    for path in sorted(folder.glob("*/*.json")):
+    for path in sorted(folder.glob("[!.]*/*.json")):  # A run's hidden drafts come and go.
         if path.name != "machine.json":
             try:
                 files.append(_read(path, names))

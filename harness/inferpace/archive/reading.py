@@ -20,6 +20,7 @@ from inferpace.suite.project import Project
 @dataclass(frozen=True)
 class Archive:
     project: Project
+    title: str
     timeline: Timeline
     files: list[ResultFile]
     series: list[Series]
@@ -34,11 +35,14 @@ class Archive:
         def on_damage(path: Path, why: str) -> None:
             damaged[os.path.relpath(path, root)] = why
 
-        folder = project.results if AsvFiles.absent(root) else root / asv_config(root).results_dir
+        title, folder = root.name, project.results
+        if not AsvFiles.absent(root):
+            conf = asv_config(root)
+            title, folder = conf.project, root / conf.results_dir
         files = read_result_files(folder, on_damage)
         timeline = Timeline(Repository.around(root), {file.commit: file.date for file in files})
         digest = Digest(timeline)
         for path in record_files(project.results):
             for line, _ in read_lines(path, partial(on_damage, path)):
                 digest.add(line)
-        return cls(project, timeline, files, gather_series(files, timeline), digest, damaged)
+        return cls(project, title, timeline, files, gather_series(files, timeline), digest, damaged)

@@ -43,13 +43,15 @@ def history_chart(
     commits: Sequence[Commit],
     marks: Mapping[int, Sequence[str]],
     concerns: Sequence[Concern],
+    *,
+    bounded: bool,
 ) -> Chart:
     """`x` is a commit's place. The page names the commits, once for all its charts."""
     traces = [
         trace
         for number, one in enumerate(series)
         if metric.name in one.metrics
-        for trace in _history(metric, one, number)
+        for trace in _history(metric, one, number, bounded=bounded)
     ]
     shapes = [_mark(place, changes) for place, changes in marks.items()]
     places = {commit.hash: place for place, commit in enumerate(commits)} if concerns else {}
@@ -71,7 +73,7 @@ def history_chart(
     return {"data": traces, "layout": {"yaxis": y, "shapes": shapes}, "commits": True}
 
 
-def _history(metric: Metric, series: Series, number: int) -> list[Chart]:
+def _history(metric: Metric, series: Series, number: int, *, bounded: bool) -> list[Chart]:
     points: Points = series.metrics[metric.name]
     scale, unit = _SCALES.get(metric.unit, (1, ""))
     look: Chart = _look(number) | {"legendgroup": str(number), "meta": {"machine": series.machine}}
@@ -82,7 +84,7 @@ def _history(metric: Metric, series: Series, number: int) -> list[Chart]:
         "mode": "lines+markers" if len(points.places) < 80 else "lines",
         "hovertemplate": f"%{{y:.4~g}} {unit} at %{{customdata}}",
     }
-    if np.isnan(points.high).all():
+    if np.isnan(points.high).all() or not bounded:
         return [main]
     aside = look | {"mode": "lines", "hoverinfo": "skip"}
     if metric.part is Part.DRIFT:
@@ -133,7 +135,9 @@ def _upright(left: int, right: int) -> Chart:
 
 def _speed_and_drift(lines: Sequence[Line]) -> Chart:
     errors = [line.metrics.get(metrics.DRIFT_MAX_ABS.name) for line in lines]
-    sizes = [size for error in errors if error for size in (error.value, error.tolerance) if size]
+    sizes = [error.value for error in errors if error and error.value]
+    held = (error for line, error in zip(lines, errors, strict=True) if line.is_held_by_element)
+    sizes += [error.tolerance for error in held if error and error.tolerance]
     floor = min(sizes, default=1e-6) / 10  # Where a logarithmic axis shows no error at all.
     traces, reach = [], 0.0
     for number, (line, error) in enumerate(zip(lines, errors, strict=True)):
@@ -146,15 +150,14 @@ def _speed_and_drift(lines: Sequence[Line]) -> Chart:
         point = {
             "x": [latency * 1e3],
             "y": [error.value or floor],
-            "mode": "markers+text",
+            "mode": "markers",
+            "name": look["name"] + f": {word}" * bool(word),
             "marker": look["marker"] | {"symbol": symbol, "size": 17 if line.fastest else 11},
-            "text": [word],
-            "textposition": "bottom center" if line.fastest else "top center",
             "cliponaxis": False,
             "hovertemplate": f"{units.duration(latency)}, error {units.error(error.value)}",
         }
         traces.append(look | point)
-        if error.tolerance:
+        if error.tolerance and line.is_held_by_element:
             marker = {"symbol": "line-ew-open", "size": 22, "color": look["marker"]["color"]}
             limit = {"y": [error.tolerance], "mode": "markers", "marker": marker}
             words = {"showlegend": False, "hovertemplate": "tolerance %{y:.1e}"}
@@ -199,13 +202,13 @@ def _load(lines: Sequence[Line], settings: Sequence[Line]) -> Chart:
                 points[loaded.requests] = each, latency
         if points:
             ticks |= set(counts := sorted(points))
+            costs = ", ".join(units.digits(points[count][1] * 1e3) for count in counts)
             curve = {
                 "x": counts,
                 "y": [1 / points[count][0] for count in counts],
                 "text": [units.duration(points[count][1]) for count in counts],
-                "mode": "lines+markers+text",
-                "textposition": ["top center", "bottom center"][number % 2],
-                "textfont": {"size": 10, "color": _look(number)["line"]["color"]},
+                "mode": "lines+markers",
+                "name": f"{_name(line)}: {costs} ms",
                 "cliponaxis": False,
                 "hovertemplate": "%{y:.4~g} a second, each in %{text}",
             }

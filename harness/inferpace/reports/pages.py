@@ -23,6 +23,7 @@ from inferpace.reports.html import STATIC, render
 from inferpace.results.stored import Line
 
 _SPARK_POINTS = 40
+_BY_ELEMENT = (metrics.DRIFT_MAX_ABS, metrics.DRIFT_MEAN_ABS)
 _FIRST = (metrics.LATENCY, metrics.DRIFT_MAX_ABS, metrics.THROUGHPUT_ASYNC)
 
 
@@ -113,6 +114,8 @@ def _cell_page(
     for machine in machines:
         for place, changes in digest.marks((machine, cell)).items():
             marks[place] += [change for change in changes if change not in marks[place]]
+    latest = [digest.latest[name, cell] for name in machines if (name, cell) in digest.latest]
+    unbounded = () if all(line.is_held_by_element for line in latest) else _BY_ELEMENT
     shown = [m for m in dict.fromkeys([*_FIRST, *METRICS.values()]) if _has(series, m.name)]
     places = {int(p) for one in series for points in one.metrics.values() for p in points.places}
     return render(
@@ -120,8 +123,11 @@ def _cell_page(
         **common,
         cell=cell,
         concerns=concerns,
-        latest=[digest.latest[m, cell] for m in machines if (m, cell) in digest.latest],
-        charts={m.title: history_chart(m, series, commits, marks, concerns) for m in shown},
+        latest=latest,
+        charts={
+            m.title: history_chart(m, series, commits, marks, concerns, bounded=m not in unbounded)
+            for m in shown
+        },
         marks=[(commits[place], marks[place]) for place in sorted(marks, reverse=True)],
         commits={place: [commits[place].short, commits[place].subject] for place in sorted(places)},
         choices={"machine": machines},

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 import msgspec
 from msgspec import Meta, Raw, Struct
 
-from inferpace.cells import Cell, Setting
+from inferpace.cells import Cell, Precision, Setting
 from inferpace.errors import Status
 from inferpace.hardware import Hardware
 from inferpace.metrics import METRICS, THROUGHPUT_ASYNC, Part
@@ -50,6 +50,7 @@ class Judgement(Struct, gc=False):
     fault: str | None = None
     unchecked: tuple[str, ...] = ()
     conclusive: bool = True
+    precision: Precision = Precision.F32
 
 
 class Reference(Struct, gc=False):
@@ -110,6 +111,11 @@ class StoredCell(Struct, kw_only=True, gc=False):
     def is_right(self) -> bool:
         """Judged, and found within tolerance."""
         return self.status is Status.OK and self.drift is not None and self.drift.conclusive
+
+    @property
+    def is_held_by_element(self) -> bool:
+        """A quantised model is not: its largest error is shown, and no bound of it."""
+        return not self.drift or self.drift.precision is not Precision.INT8
 
     @property
     def is_telling(self) -> bool:
