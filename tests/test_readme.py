@@ -36,9 +36,7 @@ def install(source, python, folder):
 
 
 @pytest.mark.parametrize(("source", "python"), INSTALLS)
-def test_the_readmes_commands_lead_from_a_file_to_a_report(
-    work, tmp_path, old_python, source, python
-):
+def test_the_readmes_commands_lead_from_a_file_to_a_report(work, tmp_path, source, python):
     programs = install(source, python, tmp_path)
     for name in ("model.onnx", "pruned.onnx"):
         work.write(name, graphs.picture_net())
