@@ -12,6 +12,7 @@ import pytest
 import graphs
 from conftest import BIN
 from fleets import Cluster, Hosts, are_gone, command_of, end, running, until
+from inferpace.fleet.platforms import Platform, harness_requirements
 
 ODD = 'it\'s $(touch pwned) "m"'
 TOP = "backends = ['onnxruntime']\nthreads = 1\n"
@@ -151,6 +152,18 @@ def test_a_host_runs_the_pinned_release_and_can_tune(work, hosts, old_python):
     code, output = finish(over_ssh(work, hosts, "a", *options))
     assert (code, "m, for throughput: onnxruntime CPU" in output) == (0, True)
     assert {line["effective"]["version"] for line in kept(work)} == {"1.18.0"}
+
+
+@pytest.mark.parametrize(
+    "host",
+    [Platform("3.12", "linux", "aarch64", "2.35"), Platform("3.13", "darwin", "arm64", "", "14.0")],
+)
+def test_the_harness_has_wheels_for_other_architectures(old_python, host):
+    texts = "\n".join(line.text for line in harness_requirements())
+    command = [BIN / "uv", "pip", "compile", "-", "--only-binary=:all:", *host.options]
+    variables = os.environ | {"MACOSX_DEPLOYMENT_TARGET": "14.0"}
+    done = subprocess.run(command, input=texts, env=variables, capture_output=True, text=True)
+    assert "openvino==" in done.stdout, done.stderr
 
 
 def test_slurm_runs_each_feature_and_splits_the_models_over_its_nodes(two, cluster):

@@ -168,6 +168,7 @@ def _platform() -> dict[str, str]:
         "system": sys.platform,
         "arch": platform.machine(),
         "glibc": platform.libc_ver()[1] if platform.libc_ver()[0] == "glibc" else "",
+        "macos": f"{major}.0" if (major := platform.mac_ver()[0].partition(".")[0]) else "",
     }
 
 

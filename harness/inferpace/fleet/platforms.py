@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from importlib import metadata
+from importlib import metadata, resources
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -12,6 +12,8 @@ from inferpace.fleet.orders import Tree, files_under
 from inferpace.workers.environments import packages_folder
 from inferpace.workers.requirements import Line
 
+_SENT_AS_SOURCE = ("inferpace", "asv")
+"""asv has no wheel for Linux on ARM, and a host does not need its one compiled module."""
 _NEEDED_HERE_ONLY = {"huggingface-hub", "jinja2", "plotly", "pooch"}
 _GLIBCS_OF_UV = [17, 28, *range(31, 41)]
 
@@ -21,6 +23,7 @@ class Platform(Struct, frozen=True):
     system: Literal["linux", "darwin"]
     arch: Annotated[str, Meta(pattern=r"^\w{1,16}\Z")]
     glibc: Annotated[str, Meta(pattern=r"^(2\.\d{1,3})?\Z")]
+    macos: Annotated[str, Meta(pattern=r"^(\d\d\.0)?\Z")] = ""
 
     @property
     def options(self) -> list[str]:
@@ -36,25 +39,23 @@ class Platform(Struct, frozen=True):
 
 
 def harness_requirements() -> list[Line]:
-    lines = [Line.parse(text, Path()) for text in metadata.requires("inferpace") or ()]
-    return [
-        line
-        for line in lines
-        if "extra ==" not in line.text and line.package not in _NEEDED_HERE_ONLY
-    ]
+    texts = (text for package in _SENT_AS_SOURCE for text in metadata.requires(package) or ())
+    lines = [Line.parse(text, Path()) for text in texts if "extra ==" not in text]
+    return [line for line in lines if line.package not in (*_SENT_AS_SOURCE, *_NEEDED_HERE_ONLY)]
 
 
 def harness_tree() -> Tree:
     """This very harness, however it was installed."""
-    package = Path(__file__).parents[1]
-    files = {
-        f"inferpace/{n}": path for n, path in files_under(package).items() if n.endswith(".py")
-    }
-    (listed,) = (f for f in metadata.files("inferpace") or () if f.name == "METADATA")
-    return Tree.of(files | {listed.as_posix(): Path(listed.locate())})
+    files: dict[str, Path] = {}
+    for package in _SENT_AS_SOURCE:
+        own = files_under(Path(str(resources.files(package))))
+        files |= {f"{package}/{name}": path for name, path in own.items() if name.endswith(".py")}
+        (listed,) = (file for file in metadata.files(package) or () if file.name == "METADATA")
+        files[listed.as_posix()] = Path(listed.locate())
+    return Tree.of(files)
 
 
 def packages_for(lines: Sequence[Line], platform: Platform) -> Tree:
-    folder = packages_folder(lines, platform.options)
+    folder = packages_folder(lines, platform.options, platform.macos)
     key = hashlib.sha256((folder.name + (folder / "lock.txt").read_text()).encode()).hexdigest()
     return Tree(key[:32], files_under(folder / "packages"))

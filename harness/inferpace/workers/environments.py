@@ -11,6 +11,7 @@ import subprocess
 import sys
 import sysconfig
 from collections.abc import Callable, Sequence
+from functools import partial
 from importlib import metadata
 from pathlib import Path
 
@@ -35,27 +36,30 @@ def interpreter_for(lines: list[Line], announce: Callable[[str], object]) -> Int
     def build(folder: Path) -> None:
         announce(f"Installing {_named(lines)}")
         python = folder / "bin" / "python"
-        _run(lines, "venv", "--no-project", "--python", sys.executable, folder)
-        lock = _resolve(lines, folder, ["--python", python])
-        _run(lines, "pip", "sync", "--python", python, "--compile-bytecode", lock)
+        uv = partial(_run, lines)
+        uv("venv", "--no-project", "--python", sys.executable, folder)
+        lock = _resolve(uv, lines, folder, ["--python", python])
+        uv("pip", "sync", "--python", python, "--compile-bytecode", lock)
 
     ours = [sys.implementation.cache_tag, sysconfig.get_platform()]
     folder = _kept(_key(lines, ours), "bin/python", build)
     return Interpreter(str(folder / "bin" / "python"), isolated=True)
 
 
-def packages_folder(lines: Sequence[Line], platform: Sequence[str]) -> Path:
+def packages_folder(lines: Sequence[Line], platform: Sequence[str], macos: str) -> Path:
     """With `lock.txt` and `packages/`, for the Python and platform in these options of uv."""
+
+    uv = partial(_run, lines, **{"MACOSX_DEPLOYMENT_TARGET": macos} if macos else {})
 
     def build(folder: Path) -> None:
         folder.mkdir()
         target = ["--python", sys.executable, *platform]
         # Where a release is left open, uv keeps to these if they fit.
         ours = "\n".join(f"{dist.name}=={dist.version}" for dist in metadata.distributions())
-        lock = _resolve(lines, folder, target, preferred=ours)
-        _run(lines, "pip", "sync", *target, "--target", folder / "packages", lock)
+        lock = _resolve(uv, lines, folder, target, preferred=ours)
+        uv("pip", "sync", *target, "--target", folder / "packages", lock)
 
-    return _kept(_key(lines, platform), "packages", build)
+    return _kept(_key(lines, [*platform, macos]), "packages", build)
 
 
 def releases_between(
@@ -82,12 +86,14 @@ def releases_between(
     return found[1:-1]
 
 
-def _uv(*arguments: str | Path, stdin: str = "") -> subprocess.CompletedProcess[str]:
+def _uv(
+    *arguments: str | Path, stdin: str = "", **variables: str
+) -> subprocess.CompletedProcess[str]:
     # Away from the user's project, whose pyproject.toml could override what is asked for.
     return subprocess.run(
         [find_uv_bin(), "--color=never", *arguments],
         cwd=Path(sys.prefix).anchor,
-        env=os.environ | {"UV_NO_WRAP": "1"},
+        env=os.environ | {"UV_NO_WRAP": "1"} | variables,
         input=stdin,
         capture_output=True,
         text=True,
@@ -131,15 +137,18 @@ def _kept(key: str, proof: str, build: Callable[[Path], None]) -> Path:
 
 
 def _resolve(
-    lines: Sequence[Line], folder: Path, target: Sequence[str | Path], preferred: str = ""
+    uv: Callable[..., None],
+    lines: Sequence[Line],
+    folder: Path,
+    target: Sequence[str | Path],
+    preferred: str = "",
 ) -> Path:
     wanted, lock = folder / "wanted.txt", folder / "lock.txt"
     for numpy in ("numpy", "numpy<2"):
         texts = [*(line.text for line in lines), numpy, _PILLOW]
         wanted.write_text("\n".join(texts), encoding="utf-8")
         lock.write_text(preferred, encoding="utf-8")
-        _run(
-            lines,
+        uv(
             *("pip", "compile", *target, "--only-binary=:all:", "--no-annotate", "--no-header"),
             *("--emit-index-url", "--emit-find-links", wanted, "-o", lock),
         )
@@ -148,8 +157,8 @@ def _resolve(
     return lock
 
 
-def _run(lines: Sequence[Line], *arguments: str | Path) -> None:
-    if (done := _uv(*arguments)).returncode:
+def _run(lines: Sequence[Line], *arguments: str | Path, **variables: str) -> None:
+    if (done := _uv(*arguments, **variables)).returncode:
         raise InputError(
             f"Cannot install {_named(lines)}. Choose releases that exist for that Python and "
             f"agree.\n{done.stderr.strip()}"
@@ -166,4 +175,5 @@ def _needs_numpy1(lock: Path) -> bool:
 
 
 def _named(lines: Sequence[Line]) -> str:
-    return ", ".join(line.text for line in lines if line.requirement)
+    """The runtimes and their plug-ins. uv names any other package that is at fault."""
+    return ", ".join(dict.fromkeys(line.text for line in lines if line.about))
