@@ -37,6 +37,8 @@ def measure(commits: int, root: Path) -> str:
         page, start = watched_page(browser, troubles), perf_counter()
         page.goto((root / ".asv/report/index.html").as_uri())
         page.select_option("[name=model]", _MODELS[-1])
+        page.wait_for_selector(".run[hidden]", state="attached")
+        usable = perf_counter() - start
         page.locator(".run:not([hidden]) figure").first.scroll_into_view_if_needed()
         page.wait_for_selector(".run:not([hidden]) .main-svg")
         opened = perf_counter() - start
@@ -44,7 +46,8 @@ def measure(commits: int, root: Path) -> str:
         sys.exit(f"The report failed: {troubles}")
     return (
         f"{commits} commits ({size / 1e9:.2f} GB): built in {built:.1f} s and "
-        f"{usage.ru_maxrss / 1e3:.0f} MB; opened, filtered and drawn in {opened:.1f} s; "
+        f"{usage.ru_maxrss / 1e3:.0f} MB; opened and filtered in {usable:.1f} s, with a chart in "
+        f"{opened:.1f} s; "
         f"{found} regressions for {3 * len(_MODELS)} planted"
     )
 

@@ -89,7 +89,7 @@ def test_a_step_in_noise_is_never_put_at_the_wrong_commit():
         find_steps(series([1] * 30 + [1.1] * 30, 0.03, random), 0.03).rises for _ in range(100)
     ]
     steps = [step for found in rises for step in found]
-    assert len(steps) >= 95
+    assert len(steps) >= 95 and not any(step.gradual for step in steps)
     assert sum(not step.before < 30 <= step.after for step in steps) <= 1
 
 

@@ -137,6 +137,7 @@ def test_asvs_site_shows_the_same_faults_and_links_back(site, page, served):
             page.wait_for_selector("#summarylist-body td")
             assert not page.locator("img[src=x]").count()
             page.click("text=inferpace report")
+            page.wait_for_selector(".main-svg")  # Only now has it fetched all that it needs.
             assert page.url == f"{top}/index.html"
         finally:
             server.shutdown()

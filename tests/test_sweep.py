@@ -3,7 +3,6 @@
 import json
 import shutil
 from dataclasses import replace
-from types import SimpleNamespace
 
 import onnx
 import openvino
@@ -22,6 +21,7 @@ from inferpace.results.identity import Identity
 from inferpace.results.records import Record
 from inferpace.results.stored import read_lines
 from inferpace.suite.project import Project
+from inferpace.workflows.admission import Admission
 from inferpace.workflows.collecting import Collector, Terms
 from inferpace.workflows.freezing import freeze
 from inferpace.workflows.merge import merge
@@ -185,10 +185,9 @@ def test_a_host_chooses_no_name_path_or_commit(work, elsewhere):
         line |= {"machine": "../x", "commit": "f" * 40}
         line["run"]["machine"]["machine"] = "../x"
 
-    nowhere = SimpleNamespace(look_again=list, commit_for=lambda _: None, enter=lambda *_: None)
-    terms = Terms(
-        work.root / "results", ["m"], ["onnxruntime"], [], bool, nowhere, {"command": "sweep"}
-    )
+    request = Request(quick=True)
+    side = Side.asked(request, select(Project.find(), request), elsewhere, print)
+    terms = Terms(side.selection, ["m"], request, False, Admission(side, judged=False), "sweep")
     collector = Collector("a", terms, print, [])
     for _ in range(2):
         collector.receive(rewrite(elsewhere, lie))

@@ -3,23 +3,15 @@
 import os
 import signal
 import subprocess
-import time
 
 import psutil
 import pytest
 
 import graphs
 from conftest import BIN
+from fleets import until
 from inferpace.errors import Exit, Status
 from inferpace.workers.worker import Worker
-
-
-def wait_for(condition, seconds=60):
-    end = time.monotonic() + seconds
-    while not (found := condition()):
-        assert time.monotonic() < end, "waited in vain"
-        time.sleep(0.01)
-    return found
 
 
 def alive(process):
@@ -74,7 +66,7 @@ def test_workers_take_turns_there_and_back_while_the_others_are_suspended(work, 
             assert process.environ()["ORT_DISABLE_TELEMETRY"] == "1"
             assert process.environ()["OPENVINO_TELEMETRY_OPTOUT"] == "1"
             everyone = psutil.Process().children()
-            wait_for(lambda: {p.status() for p in everyone} == {psutil.STATUS_STOPPED})
+            until(lambda: {p.status() for p in everyone} == {psutil.STATUS_STOPPED})
 
     spy(monkeypatch, watch)
     work.single(graphs.dense())
@@ -115,11 +107,11 @@ def test_no_worker_outlives_the_command(work, ending):
                 return None
             return workers if len(workers) == 3 and stopped >= 2 else None
 
-        workers = wait_for(suspended_workers)
+        workers = until(suspended_workers)
         parent.send_signal(ending)
         assert "Traceback" not in parent.stderr.read()
     assert parent.returncode != 0
-    wait_for(lambda: not any(map(alive, workers)), seconds=10)
+    until(lambda: not any(map(alive, workers)), seconds=10)
 
 
 def test_a_second_measurement_waits_for_the_first(work):

@@ -1,7 +1,7 @@
 """inferpace beside its peers: `make peers`, or `python -m scripts.peers [TASK...] [MODEL.onnx...]`.
 
 The tools alternate, and each task prints ratios. Files join the default suite's models in the task
-`polygraphy`. Exits 1 if a target is missed. It takes about 20 minutes; keep the machine idle.
+`polygraphy`. Exits 1 if a target is missed. It takes about 25 minutes; keep the machine idle.
 """
 
 import sys

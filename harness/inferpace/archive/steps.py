@@ -47,7 +47,18 @@ def find_steps(points: Points, threshold: float) -> Steps:
     values = points.values.astype(float)
     if len(values) < 2:
         return Steps([], [])
-    ends = _segment_ends(values)
+    found = _steps(points, _segment_ends(values), threshold)
+    if len(found.rises) == 1 and (creep := found.rises[0]).gradual:
+        # asv also misses a single step that is only a few times the noise.
+        edge = _best_split(values, creep.old, creep.new)
+        single = _steps(points, sorted({0, edge, len(values)}), threshold)
+        if single.rises and not single.rises[-1].gradual:
+            return single
+    return found
+
+
+def _steps(points: Points, ends: list[int], threshold: float) -> Steps:
+    values = points.values.astype(float)
     levels = [_level(values, start, end) for start, end in pairwise(ends)]
     noise = _noise(points, ends)
 
@@ -131,10 +142,13 @@ def _segment_ends(values: Array) -> list[int]:
     for (_, edge, old, *_), (_, _, new, *_) in pairwise(found):
         # The very commit lies in one of the two blocks beside the edge.
         low, high = max(starts[edge - 1], ends[-1]), starts[edge + 1]
-        near = values[low:high]
-        costs = np.cumsum(np.abs(near - old) - np.abs(near - new))
-        ends.append(min(low + 1 + int(costs.argmin()), count))
+        ends.append(min(low + _best_split(values[low:high], old, new), count))
     return sorted({*ends, count})
+
+
+def _best_split(values: Array, old: float, new: float) -> int:
+    """How many of them lie at the old level."""
+    return 1 + int(np.cumsum(np.abs(values - old) - np.abs(values - new)).argmin())
 
 
 def _scatter(moves: Array) -> float:

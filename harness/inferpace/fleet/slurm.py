@@ -21,6 +21,7 @@ from inferpace.fleet.orders import Bundle, Lost, Order
 _POLL_SECONDS = 1.0
 _ORPHANED_SECONDS = 300
 """Longer than a network file system keeps a stale time."""
+_PATIENCE_WITH_THE_CONTROLLER = 10
 _LIVE = ("PENDING", "CONFIGURING", "RUNNING", "COMPLETING", "SUSPENDED", "REQUEUED", "RESIZING")
 _OUT_OF_SERVICE = ("down", "drain", "fail", "inval")
 _COPIES = "copies"
@@ -74,19 +75,20 @@ class Slurm:
             states, nodes = dict(line.split() for line in listed), _working_nodes()
         except InputError as error:  # The jobs go on while their controller restarts.
             states = {job.id: job.state or "PENDING" for job in jobs}
-            nodes = {job.order.name: 1 for job in jobs}
+            nodes = None
             jobs[0].order.listener.say(str(error))
         going_on = []
         for job in jobs:
             try:
-                if self._goes_on(job, states.get(job.id, "GONE"), bool(nodes.get(job.order.name))):
+                if self._goes_on(job, states.get(job.id, "GONE"), nodes):
                     going_on.append(job)
             except Lost as error:
                 job.order.listener.fail(f"job {job.id}: {error}")
                 _cancel([job])
         return going_on
 
-    def _goes_on(self, job: _Job, state: str, has_nodes: bool) -> bool:
+    def _goes_on(self, job: _Job, state: str, nodes: Mapping[str, int] | None) -> bool:
+        """`nodes` is None while Slurm cannot be asked."""
         listener = job.order.listener
         (job.folder / "wanted").touch()
         if state != job.state:
@@ -96,10 +98,13 @@ class Slurm:
             listener.receive(line)
         for line in job.output:
             listener.say(line.decode(errors="replace"))
-        if has_nodes:
+        if nodes and nodes.get(job.order.name):
             job.stranded_since = time.monotonic()
         if state in _LIVE:
-            if time.monotonic() > job.stranded_since + self.patience:
+            waited = (time.monotonic() - job.stranded_since) / self.patience
+            if nodes is None and waited > _PATIENCE_WITH_THE_CONTROLLER:
+                raise Lost("Slurm does not answer")
+            if nodes is not None and waited > 1:
                 raise Lost("Slurm shows none of its nodes in service")
             return True
         if len(_copies(job.folder)) > 1:

@@ -2,19 +2,20 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from inferpace.fleet.orders import Lost
 from inferpace.hardware import Hardware
-from inferpace.metrics import Metric
 from inferpace.results.identity import Identity
 from inferpace.results.records import Record, encoded
 from inferpace.results.stored import UNREADABLE, Line, parse_line
 from inferpace.units import printable
 from inferpace.workflows.admission import Admission
+from inferpace.workflows.progress import Progress
+from inferpace.workflows.run import record_of
+from inferpace.workflows.selecting import Request, Selection
 
 _LONGEST_REMARK = 400
 _ACTIVITIES = ("Gathering", "Sending", "Job", "Waiting", "Installing", "Measuring")
@@ -25,15 +26,17 @@ _DESCRIBING = ("os", "arch", "cpu", "num_cpu", "ram")
 class Terms:
     """What holds for all the machines of one sweep."""
 
-    results: Path
+    selection: Selection
     models: list[str]
-    backends: list[str]
-    wanted: Collection[Metric]
-    is_varied: Callable[[Line], bool]
-    """Whether a cell with this result is measured at other settings too."""
+    """Those that could be sent."""
+    request: Request
+    tuned: bool
     admission: Admission
-    about: dict[str, object]
-    """For the records."""
+    sweep: str
+
+    def is_varied(self, line: Line) -> bool:
+        """Whether a cell with this result is measured at other settings too."""
+        return line.is_right if self.tuned else line.ran and bool(self.request.requests)
 
 
 @dataclass
@@ -60,6 +63,14 @@ class Collector:
             if (model, False) not in have or (model in tunable and (model, True) not in have)
         ]
 
+    @property
+    def troubles(self) -> list[str]:
+        if not (missing := self.missing):
+            return self.failures
+        words = f" ({self.last_words})" if self.last_words else ""
+        why = "; ".join(self.failures) or "the command ended early"
+        return [f"{why}{words}; not measured: {', '.join(missing)}"]
+
     def say(self, text: str) -> None:
         if text := printable(text).strip()[:_LONGEST_REMARK]:
             if text.startswith(_ACTIVITIES):
@@ -81,7 +92,7 @@ class Collector:
         if (
             line.sides
             or line.model not in self.terms.models
-            or line.backend not in self.terms.backends
+            or line.backend not in self.terms.selection.backends
         ):
             raise Lost(f"it sent a record of {line.cell}, which was not asked for")
         kind = line.model, bool(line.setting)
@@ -102,7 +113,9 @@ class Collector:
             for line, text in group
         ]
         kept = [parse_line(text) for text in record.append(cells).splitlines()]
-        admission.enter(identity.described, [k for k in kept if not k.setting], self.terms.wanted)
+        admission.enter(
+            identity.described, [k for k in kept if not k.setting], self.terms.request.wanted()
+        )
         self.lines += kept
         self.on_news(f"{self.target}: Finished {kept[0].model}")
 
@@ -112,7 +125,23 @@ class Collector:
         if run.hardware not in self._records:
             described = {key: run.machine.get(key, "") for key in _DESCRIBING}
             identity = Identity(described | {"machine": self.target}, run.hardware)
-            identity = identity.within(terms.results)
-            record = Record(terms.results, identity, target=self.target, **terms.about)
+            identity = identity.within(terms.selection.project.results)
+            about = {"command": "sweep", "sweep": terms.sweep, "target": self.target}
+            record = record_of(terms.request, terms.selection, terms.admission, identity, **about)
             self._records[run.hardware] = identity, record
         return self._records[run.hardware]
+
+
+def collectors_for(
+    targets: list[str], terms: Terms, earlier: list[Line], progress: Progress
+) -> list[Collector]:
+    def on_news(news: str) -> None:
+        whole = len(terms.models)
+        progress.announce(news)
+        progress.detail(", ".join(f"{c.target} {whole - len(c.missing)}/{whole}" for c in made))
+
+    made = [
+        Collector(target, terms, on_news, [line for line in earlier if line.run.target == target])
+        for target in targets
+    ]
+    return made

@@ -1,30 +1,27 @@
 """`inferpace sweep` on other machines."""
 
-import hashlib
 import json
 import tempfile
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from inferpace import machine
 from inferpace.errors import CellFailure, Exit, InputError
-from inferpace.files import write_text
 from inferpace.fleet.orders import Bundle, Order
 from inferpace.fleet.platforms import harness_requirements, harness_tree
 from inferpace.fleet.slurm import Slurm, require_features
 from inferpace.fleet.ssh import HARNESS, Ssh
 from inferpace.metrics import END_TO_END
-from inferpace.results.identity import RECORDS, require_machine_name
+from inferpace.results.identity import require_machine_name
 from inferpace.results.outcome import FORMAT
-from inferpace.results.records import new_id, record_files
-from inferpace.results.stored import Line, read_lines
+from inferpace.results.pending import Pending
+from inferpace.results.stored import Line
 from inferpace.suite.project import Project
 from inferpace.workers.environments import is_installed
 from inferpace.workers.worker import Interpreter
 from inferpace.workflows.admission import Admission
-from inferpace.workflows.collecting import Collector, Terms
+from inferpace.workflows.collecting import Terms, collectors_for
 from inferpace.workflows.freezing import freeze
 from inferpace.workflows.gaps import unanswered, unrecommended
 from inferpace.workflows.progress import Progress
@@ -32,6 +29,8 @@ from inferpace.workflows.runtimes import installed_runtimes
 from inferpace.workflows.selecting import Request, select
 from inferpace.workflows.sides import Side
 from inferpace.workflows.tuning import Grid, aims_of
+
+_OF_RECORDS = ("format", "run", "processes", "together")
 
 
 @dataclass(frozen=True)
@@ -89,21 +88,11 @@ class Swept:
 
 
 def sweep_fleet(request: Request, fleet: Fleet, grid: Grid, progress: Progress) -> Swept:
-    targets, aims = fleet.targets, aims_of(request) if fleet.tune else []
-    if request.machine:
-        raise InputError(
-            "A fleet's machines are named as in --hosts or --slurm. Leave out --machine."
-        )
-    if request.only and END_TO_END in request.wanted():
-        raise InputError("end_to_end is not measured on a fleet. Leave it out of --only.")
-    if not fleet.tune:
-        if grid.batches or grid.max_latency or len(grid.threads) > 1:
-            raise InputError("To try settings on each machine of a fleet, add --tune.")
-        request = replace(request, threads=max(grid.threads, default=None))
+    targets, request = fleet.targets, _for_a_fleet(request, fleet, grid)
+    aims = [aim.part for aim in aims_of(request)] if fleet.tune else []
     if fleet.slurm:
         require_features(targets)
     selection = select(Project.find(request.suite), request)
-    results = selection.project.results
     with tempfile.TemporaryDirectory() as scratch:
         # Not held any longer: this machine may be one of the hosts.
         with machine.exclusively(progress.announce):
@@ -113,78 +102,39 @@ def sweep_fleet(request: Request, fleet: Fleet, grid: Grid, progress: Progress) 
         carrier = _carrier(side, bundle, fleet, progress)
         admission = Admission(side, judged=request.judged)
         options = _options(request, side, grid if fleet.tune else None)
-        software = [
-            harness_tree().key,
-            carrier.runtimes,
-            [one.text for one in installed_runtimes()],
-        ]
-        pending = _Pending(results, [bundle.identity, options, targets, admission.commit, software])
-        about: dict[str, object] = {
-            "command": "sweep",
-            "sweep": pending.sweep,
-            "head": admission.head,
-        }
-        about |= {
-            "quick": request.quick,
-            "arguments": request.overrides(),
-            "files": selection.files,
-        }
-
-        def is_varied(line: Line) -> bool:
-            return line.is_right if fleet.tune else line.ran and bool(request.requests)
-
-        backends = side.selection.backends
-        terms = Terms(results, models, backends, request.wanted(), is_varied, admission, about)
+        software = harness_tree().key, carrier.runtimes, [one.text for one in installed_runtimes()]
+        identity = bundle.identity, options, targets, admission.commit, software
+        pending = Pending(selection.project.results, identity)
+        terms = Terms(side.selection, models, request, fleet.tune, admission, pending.sweep)
         earlier = [line for line, _ in pending.lines()]
-
-        def on_news(news: str) -> None:
-            progress.announce(news)
-            done = (f"{c.target} {len(models) - len(c.missing)}/{len(models)}" for c in collectors)
-            progress.detail(", ".join(done))
-
-        collectors = [
-            Collector(target, terms, on_news, [one for one in earlier if one.run.target == target])
-            for target in targets
-        ]
+        collectors = collectors_for(targets, terms, earlier, progress)
         if orders := [Order(c.target, options, c.missing, c) for c in collectors if c.missing]:
             pending.begin()
             carrier.carry_out(bundle, orders)
-    failures = [f"{one.target}: {why}" for one in collectors for why in _failures(one)]
-    kept = sorted(pending.lines(), key=lambda both: targets.index(str(both[0].run.target)))
-    if not failures:
+    if not (failures := [f"{one.target}: {why}" for one in collectors for why in one.troubles]):
         pending.end()
-    lines = [line for line, _ in kept]
-    named = selection.devices if request.devices else []
+    kept = sorted(pending.lines(), key=lambda both: targets.index(str(both[0].run.target)))
+    lines, named = [line for line, _ in kept], selection.devices if request.devices else []
     gaps += unanswered((line for line in lines if not line.setting), named, judged=request.judged)
     for one in collectors:
-        lacking = unrecommended(one.lines, [aim.part for aim in aims], grid.max_latency)
-        gaps += [f"{one.target}: {gap}" for gap in lacking if not one.missing]
-    bulky = ("format", "run", "processes", "together")
-    cells = [{k: v for k, v in json.loads(text).items() if k not in bulky} for _, text in kept]
+        lacking = [] if one.missing else unrecommended(one.lines, aims, grid.max_latency)
+        gaps += [f"{one.target}: {gap}" for gap in lacking]
+    cells = [
+        {k: v for k, v in json.loads(text).items() if k not in _OF_RECORDS} for _, text in kept
+    ]
     return Swept(lines, cells, len(earlier), failures, gaps, admission.commit, admission.kept_out)
 
 
-class _Pending:
-    """A sweep that has not finished. The same command on the same files takes it up again."""
-
-    def __init__(self, results: Path, identity: object) -> None:
-        key = hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:16]
-        self._results, self._folder = results, results / RECORDS / "unfinished"
-        found = sorted(self._folder.glob(f"{key}.*"))
-        self.sweep = found[-1].suffix[1:] if found else new_id(datetime.now(UTC))
-        self._marker = self._folder / f"{key}.{self.sweep}"
-
-    def lines(self) -> list[tuple[Line, bytes]]:
-        since = self.sweep.partition("-")[0]
-        files = (path for path in record_files(self._results) if path.name >= since)
-        every = (both for path in files for both in read_lines(path, lambda _: None))
-        return [(line, text) for line, text in every if line.run.sweep == self.sweep]
-
-    def begin(self) -> None:
-        write_text(self._marker, json.dumps({"format": FORMAT}) + "\n")
-
-    def end(self) -> None:
-        self._marker.unlink(missing_ok=True)
+def _for_a_fleet(request: Request, fleet: Fleet, grid: Grid) -> Request:
+    if request.machine:
+        raise InputError("A fleet's machines are named by --hosts or --slurm. Leave out --machine.")
+    if request.only and END_TO_END in request.wanted():
+        raise InputError("end_to_end is not measured on a fleet. Leave it out of --only.")
+    if fleet.tune:
+        return request
+    if grid.batches or grid.max_latency or len(grid.threads) > 1:
+        raise InputError("To try settings on each machine of a fleet, add --tune.")
+    return replace(request, threads=max(grid.threads, default=None))
 
 
 def _available(side: Side) -> tuple[list[str], list[str]]:
@@ -229,11 +179,3 @@ def _options(request: Request, side: Side, grid: Grid | None) -> list[str]:
     given = {"only": request.only, "requests": not grid and request.requests}
     options += [f"--{name}={value}" for name, value in given.items() if value]
     return options + ["--quick"] * request.quick
-
-
-def _failures(collector: Collector) -> list[str]:
-    if not (missing := collector.missing):
-        return collector.failures
-    words = f" ({collector.last_words})" if collector.last_words else ""
-    why = "; ".join(collector.failures) or "the command ended early"
-    return [f"{why}{words}; not measured: {', '.join(missing)}"]

@@ -19,7 +19,7 @@ from inferpace.workflows.admission import Admission
 from inferpace.workflows.gaps import saving, unanswered
 from inferpace.workflows.measuring import measure
 from inferpace.workflows.progress import Progress
-from inferpace.workflows.selecting import Request, counts, select
+from inferpace.workflows.selecting import Request, Selection, counts, select
 from inferpace.workflows.sides import Side
 
 Widen = Callable[[Side], Callable[[str], list[Trial]]]
@@ -78,8 +78,7 @@ def run(request: Request, progress: Progress) -> Run:
 
 def run_models(request: Request, progress: Progress, command: str, widen: Widen, vary: Vary) -> Run:
     selection, wanted = select(Project.find(request.suite), request), request.wanted()
-    results = selection.project.results
-    here = Identity.here(results, request.machine)
+    here = Identity.here(selection.project.results, request.machine)
     outcomes: list[Outcome] = []
     settings: list[Outcome] = []
     gaps: list[str] = []
@@ -89,8 +88,7 @@ def run_models(request: Request, progress: Progress, command: str, widen: Widen,
         models = list(map(widen(side), selection.models))
         admission = Admission(side, judged=request.judged)
         admission.load(here.described)
-        about = {"head": admission.head, "quick": request.quick, "arguments": request.overrides()}
-        record = Record(results, here, command=command, files=selection.files, **about)
+        record = record_of(request, selection, admission, here, command=command)
         progress.expect(len(models))
         for trials in models:
             finished = measure(trials, wanted, progress, quick=request.quick)
@@ -107,3 +105,10 @@ def run_models(request: Request, progress: Progress, command: str, widen: Widen,
     return Run(
         outcomes, settings, here.name, record.path, admission.commit, admission.kept_out, gaps
     )
+
+
+def record_of(
+    request: Request, selection: Selection, admission: Admission, where: Identity, **about: str
+) -> Record:
+    call = {"quick": request.quick, "arguments": request.overrides(), "files": selection.files}
+    return Record(selection.project.results, where, head=admission.head, **call, **about)

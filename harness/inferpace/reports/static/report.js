@@ -50,11 +50,19 @@ function draw(figure) {
   Plotly.react(canvas, traces, layout, { displayModeBar: false, responsive: true });
 }
 
+// The library is large, so it is loaded only for the first chart, and the filters need not wait.
+const library = new URL("plotly.min.js", document.currentScript.src);
+let loading;
+const loaded = () =>
+  (loading ??= new Promise((onload) =>
+    document.head.append(Object.assign(document.createElement("script"), { src: library, onload })),
+  ));
+
 // A chart is drawn once it comes into view, so that a page with hundreds opens at once.
 const watcher = new IntersectionObserver((entries) => {
   for (const { target } of entries.filter((entry) => entry.isIntersecting)) {
     watcher.unobserve(target);
-    draw(target);
+    loaded().then(() => draw(target));
   }
 });
 
