@@ -143,11 +143,15 @@ class Workspace:
 
 
 @pytest.fixture(scope="session", autouse=True)
-def private_cache(tmp_path_factory):
+def private_cache(tmp_path_factory, worker_id):
     from uv import find_uv_bin
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("INFERPACE_CACHE", str(tmp_path_factory.mktemp("cache")))
+        # One for all the processes of this test run, so that each release is installed once.
+        own = tmp_path_factory.getbasetemp()
+        patch.setenv(
+            "INFERPACE_CACHE", str((own if worker_id == "master" else own.parent) / "cache")
+        )
         # Some tests move HOME for asv's sake; the downloaded wheels should stay within reach.
         wheels = subprocess.check_output([find_uv_bin(), "cache", "dir"], text=True).strip()
         patch.setenv("UV_CACHE_DIR", wheels)

@@ -44,7 +44,6 @@ def test_check_run_and_publish(tracked):
     assert tracked.json(".asv/html/index.json")["params"]["driver"] == ["asv", "inferpace"]
 
 
-@pytest.mark.alone
 def test_continuous_passes_an_empty_commit(tracked):
     tracked.commit()
     assert continuous(tracked, "latency|broken|max_abs", "--factor", "1.3").returncode == 0

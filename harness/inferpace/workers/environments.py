@@ -39,7 +39,7 @@ def interpreter_for(lines: list[Line], announce: Callable[[str], object]) -> Int
         uv = partial(_run, lines)
         uv("venv", "--no-project", "--python", sys.executable, folder)
         lock = _resolve(uv, lines, folder, ["--python", python])
-        uv("pip", "sync", "--python", python, "--compile-bytecode", lock)
+        uv("pip", "sync", "--python", python, lock)
 
     ours = [sys.implementation.cache_tag, sysconfig.get_platform()]
     folder = _kept(_key(lines, ours), "bin/python", build)
