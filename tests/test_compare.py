@@ -114,13 +114,14 @@ def test_an_environment_is_locked_and_made_once(old_python):
         ("main", "for commits `continuous`"),
     ],
 )
-def test_a_side_that_cannot_be_had_is_explained_and_leaves_nothing(work, old_python, side, message):
-    environments = Path(old_python).parents[2]
-    before = set(environments.glob("*/"))
+def test_a_side_that_cannot_be_had_is_explained_and_leaves_nothing(
+    work, old_python, monkeypatch, side, message
+):
+    monkeypatch.setenv("INFERPACE_CACHE", str(cache := work.root / "cache"))
     work.write("m.onnx", graphs.dense())
     with pytest.raises(InputError, match=message):
         work.compare("m.onnx", head=[side], only="memory")
-    assert set(environments.glob("*/")) == before
+    assert not list(cache.glob("environments/*/"))
 
 
 def test_ctrl_c_keeps_finished_cells_and_leaves_no_checkout(work, tmp_path):
