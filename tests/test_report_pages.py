@@ -126,10 +126,10 @@ def test_asvs_site_shows_the_same_faults_and_links_back(site, page, served):
             page.click("#nav-li-regressions a")
             rows = page.locator("#regressions-body tbody tr:visible")
             rows.first.wait_for()
-            drift, slowdown = rows.all_inner_texts()
+            drift, slowdown = sorted(rows.all_inner_texts())  # asv sorts them a moment later.
             assert f"track_broken('{FORMULA}', 'openvino'" in drift and commits[22] in drift
             assert f"track_latency('{MARKUP}', 'opencv'" in slowdown and commits[17] in slowdown
-            rows.last.locator("a").first.click()
+            rows.filter(has_text="track_latency").locator("a").first.click()
             page.wait_for_selector("#main-graph canvas")
             page.locator("#graphdisplay-navigation .btn", has_text=MARKUP).first.hover()
             assert f"machine: {MARKUP}" in page.inner_text(".tooltip")
