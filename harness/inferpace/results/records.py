@@ -27,7 +27,7 @@ class Record:
         self._results, self._machine = results, machine
         self._run = {
             "id": name,
-            "started": started.isoformat(timespec="seconds"),
+            "started": started.isoformat(),
             "inferpace": metadata.version("inferpace"),
             "machine": machine.described,
             "hardware": machine.hardware and asdict(machine.hardware),
@@ -56,7 +56,8 @@ class Record:
 
 
 def new_id(started: datetime) -> str:
-    return f"{started:%Y%m%dT%H%M%SZ}-{secrets.token_hex(3)}"
+    """Ids sort by time: five of the six last digits are the microsecond, and one is random."""
+    return f"{started:%Y%m%dT%H%M%SZ}-{started.microsecond:05x}{secrets.randbelow(16):x}"
 
 
 def record_file(results: Path, run: str) -> Path:
@@ -91,5 +92,5 @@ def raw_readings(outcome: Outcome | None) -> list[dict[str, Any]]:
             "calls": short(readings.calls),
             "turns": {name: short(values) for name, values in readings.turns.items()},
         }
-        for readings in (outcome.trial.rounds if outcome and outcome.ran else ())
+        for readings in (outcome.trial.rounds if outcome else ())
     ]
