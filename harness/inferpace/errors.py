@@ -11,6 +11,7 @@ class Exit(IntEnum):
     FAULT = 1
     MISTAKE = 2
     NO_ANSWER = 3
+    INTERRUPTED = 130
 
     @classmethod
     def of(cls, fault: bool, unanswered: bool) -> "Exit":
@@ -21,6 +22,7 @@ class Status(StrEnum):
     OK = "ok"
     DRIFTED = "drifted"
     KNOWN = "known"
+    UNCHECKED = "unchecked"
     UNSUPPORTED = "unsupported"
     UNAVAILABLE = "unavailable"
     CRASHED = "crashed"
@@ -42,6 +44,13 @@ class CellFailure(Exception):
         super().__init__(reason)
         self.status = status
         self.reason = reason
+
+
+class UnverifiedFile(CellFailure):
+    """A model's file is there, but nothing shows that it is the one that a commit meant."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(Status.UNAVAILABLE, reason)
 
 
 @contextmanager

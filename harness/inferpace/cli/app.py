@@ -1,421 +1,70 @@
-"""The commands. Each imports its workflow only when it is called, so that `--help` is quick."""
+"""The program's entry point: signals, output streams, and the exit code of every way to end.
 
+It imports little, so that Ctrl-C is handled from the first moments on.
+"""
+
+import io
 import signal
 import sys
-import traceback
-from functools import partial
-from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, NoReturn, TextIO
 
-import typer
-
-from inferpace.cli import options
-from inferpace.cli.performing import gate, needing_extra, perform, request_from
 from inferpace.errors import Exit, InputError
 
-app = typer.Typer(
-    no_args_is_help=True,
-    add_completion=False,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-)
-baseline = typer.Typer(no_args_is_help=True, help="Pin and check the outputs that define right.")
-app.add_typer(baseline, name="baseline")
+if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer
 
 
-def _print_version(asked: bool) -> None:
-    if asked:
-        from importlib import metadata
+class _Output(io.FileIO):
+    """Drops what its reader no longer wants, so that `| head` changes no exit code."""
 
-        print(f"inferpace {metadata.version('inferpace')}")
-        raise typer.Exit
-
-
-@app.callback()
-def _inferpace(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
-    ] = False,
-) -> None:
-    """How fast is a model here, is it still right, and did that just change?
-
-    Exit codes: 0 all well, 1 a fault was found, 2 a wrong call or input, 3 no answer.
-    """
+    def write(self, data: "ReadableBuffer", /) -> int:
+        try:
+            return super().write(data)
+        except BrokenPipeError:
+            return len(memoryview(data))
 
 
-@app.command()
-def run(
-    models: options.Models = None,
-    suite: options.Suite = None,
-    backends: options.Backends = None,
-    devices: options.Devices = None,
-    shape: options.Shape = None,
-    inputs: options.Inputs = None,
-    threads: options.Threads = None,
-    timeout: options.Timeout = None,
-    only: options.Only = None,
-    runtimes: options.With = None,
-    requests: options.Requests = None,
-    quick: options.Quick = False,
-    machine: options.Machine = None,
-    json: options.Json = None,
-) -> None:
-    """Measure the speed and drift of models on every backend."""
-    from inferpace.cli import run_view
-    from inferpace.workflows import run as workflow
+class _Interrupts:
+    """Turns Ctrl-C and SIGTERM into KeyboardInterrupt, which clears workers and folders away."""
 
-    perform(partial(workflow.run, request_from(locals())), run_view.show, json)
+    def __init__(self) -> None:
+        self.received = False
+        signal.signal(signal.SIGTERM, self._interrupt)
+        if signal.getsignal(signal.SIGINT) is not signal.SIG_IGN:
+            signal.signal(signal.SIGINT, self._interrupt)
 
-
-@app.command()
-def compare(
-    models: Annotated[
-        list[str] | None,
-        typer.Argument(
-            metavar="[MODEL]...",
-            help="BASE and HEAD files; or, with --base or --head, the models to run under both.",
-        ),
-    ] = None,
-    base: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="SIDE", help="onnxruntime==1.20.1, a wheel, an interpreter or a backend."
-        ),
-    ] = None,
-    head: Annotated[
-        list[str] | None,
-        typer.Option(metavar="SIDE", help="The same. Left out, either is the current runtimes."),
-    ] = None,
-    bounds: Annotated[
-        list[str] | None,
-        typer.Option("--bound", metavar="[OUTPUT=]SIZE", help="How far two backends may differ."),
-    ] = None,
-    suite: options.Suite = None,
-    backends: options.Backends = None,
-    devices: options.Devices = None,
-    shape: options.Shape = None,
-    inputs: options.Inputs = None,
-    runtimes: options.With = None,
-    threads: options.Threads = None,
-    timeout: options.Timeout = None,
-    only: options.Only = None,
-    thresholds: options.Threshold = None,
-    budget: options.Budget = None,
-    json: options.Json = None,
-    markdown: options.Markdown = None,
-    junit: options.Junit = None,
-    html: options.Html = None,
-    machine: options.Machine = None,
-) -> None:
-    """Say whether one model file, or one runtime, is worse than another."""
-    from inferpace.workflows import compare as workflow
-
-    request = request_from(locals())
-    gate(partial(workflow.compare, request, base or [], head or []), json, markdown, junit, html)
-
-
-@app.command()
-def continuous(
-    base: Annotated[str, typer.Argument(help="The commit to compare against.")],
-    head: Annotated[
-        str | None, typer.Argument(help="Default: the working tree, committed or not.")
-    ] = None,
-    accept_baseline: Annotated[
-        bool, typer.Option("--accept-baseline", help="Judge the head by its own pins and limits.")
-    ] = False,
-    models: options.Named = None,
-    suite: options.Suite = None,
-    backends: options.Backends = None,
-    devices: options.Devices = None,
-    threads: options.Threads = None,
-    timeout: options.Timeout = None,
-    only: options.Only = None,
-    thresholds: options.Threshold = None,
-    budget: options.Budget = None,
-    json: options.Json = None,
-    markdown: options.Markdown = None,
-    junit: options.Junit = None,
-    html: options.Html = None,
-    machine: options.Machine = None,
-) -> None:
-    """Say whether a commit is worse than another: the gate for CI."""
-    from inferpace.workflows import compare as workflow
-
-    request = request_from(locals())
-    comparing = partial(workflow.continuous, request, base, head, accept_baseline=accept_baseline)
-    gate(comparing, json, markdown, junit, html)
-
-
-@app.command()
-def history(
-    revisions: Annotated[
-        str, typer.Argument(metavar="RANGE", help="v1.0..main, or HEAD for every commit.")
-    ],
-    models: options.Named = None,
-    suite: options.Suite = None,
-    backends: options.Backends = None,
-    devices: options.Devices = None,
-    timeout: options.Timeout = None,
-    only: options.Only = None,
-    machine: options.Machine = None,
-    json: options.Json = None,
-) -> None:
-    """Measure the commits that have no results yet."""
-    from inferpace.cli import history_view
-    from inferpace.workflows.history import fill_history
-
-    perform(partial(fill_history, request_from(locals()), revisions), history_view.show, json)
-
-
-@app.command()
-def bisect(
-    good: Annotated[str, typer.Argument(help="A commit, or a release: onnxruntime==1.18.0.")],
-    bad: Annotated[str, typer.Argument(help="A later commit, or another release.")],
-    models: options.Models = None,
-    suite: options.Suite = None,
-    backends: options.Backends = None,
-    devices: options.Devices = None,
-    shape: options.Shape = None,
-    inputs: options.Inputs = None,
-    threads: options.Threads = None,
-    timeout: options.Timeout = None,
-    only: options.Only = None,
-    thresholds: options.Threshold = None,
-    budget: options.Budget = None,
-    json: options.Json = None,
-) -> None:
-    """Find the first commit or release with a slowdown, drift or crash."""
-    from inferpace.cli import comparison_view
-    from inferpace.workflows import bisect as workflow
-
-    searching = partial(workflow.bisect, request_from(locals()), good, bad)
-    perform(searching, comparison_view.show_bisection, json)
-
-
-@app.command()
-def explain(
-    models: Annotated[
-        list[str],
-        typer.Argument(
-            metavar="MODEL [HEAD]", help="A file, a name from the suite or ops:NAME; or two models."
-        ),
-    ],
-    base: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="SIDE", help="onnxruntime==1.20.1, a wheel, an interpreter or a backend."
-        ),
-    ] = None,
-    head: Annotated[
-        list[str] | None,
-        typer.Option(metavar="SIDE", help="The same. Left out, either is the current runtimes."),
-    ] = None,
-    suite: options.Suite = None,
-    backends: options.Backends = None,
-    devices: options.Devices = None,
-    shape: options.Shape = None,
-    inputs: options.Inputs = None,
-    runtimes: options.With = None,
-    threads: options.Threads = None,
-    timeout: options.Timeout = None,
-    only: Annotated[
-        str | None, typer.Option(metavar="LIST", help="drift or latency. Default: both.")
-    ] = None,
-    reproducer: Annotated[
-        Path | None,
-        typer.Option(metavar="DIR", help="Write the faulty nodes and a script for a bug report."),
-    ] = None,
-    json: options.Json = None,
-) -> None:
-    """Find the nodes where drift starts, and the layers that take the time."""
-    from inferpace.cli import explain_view
-    from inferpace.workflows import explain as workflow
-
-    explaining = partial(
-        workflow.explain, request_from(locals()), base or [], head or [], reproducer
-    )
-    perform(explaining, explain_view.show, json)
-
-
-@app.command()
-def init(
-    models: Annotated[
-        list[str] | None,
-        typer.Argument(metavar="[MODEL]...", help="ONNX or IR files. None: all in the repository."),
-    ] = None,
-    backends: options.Backends = None,
-    devices: options.Devices = None,
-    shape: options.Shape = None,
-    inputs: options.Inputs = None,
-) -> None:
-    """Make this git repository ready, overwriting nothing."""
-    from inferpace.cli import pins_view, terminal
-    from inferpace.workflows.init import initialise
-
-    request = request_from(locals())
-    with terminal.progress() as progress:
-        result = initialise(request, progress)
-    pins_view.show_initialised(result)
-    raise typer.Exit(result.exit)
-
-
-@app.command()
-def report(
-    out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Where to write it. Default: .asv/report.")
-    ] = None,
-    serve: Annotated[bool, typer.Option("--serve", help="Then serve it on 127.0.0.1.")] = False,
-    port: Annotated[
-        int, typer.Option(min=0, max=65535, help="Default: a free one.", show_default=False)
-    ] = 0,
-    no_asv: Annotated[
-        bool,
-        typer.Option("--no-asv", help="Leave out asv's site, which is slow on long histories."),
-    ] = False,
-    suite: options.Suite = None,
-    json: options.Json = None,
-) -> None:
-    """Write the HTML report, and list what needs attention."""
-    from inferpace.cli import report_view
-    from inferpace.suite.project import Project
-    from inferpace.workflows import report as workflow
-
-    writing = partial(workflow.report, Project.find(suite), out, with_asv=not no_asv)
-    perform(writing, partial(report_view.show, port=port if serve else None), json)
-
-
-@app.command()
-def sweep(
-    models: options.Models = None,
-    hosts: Annotated[
-        str | None, typer.Option(metavar="A,B", help="Measure on these hosts, over SSH.")
-    ] = None,
-    slurm: Annotated[
-        str | None,
-        typer.Option(metavar="A,B", help="Measure on Slurm's nodes with these features."),
-    ] = None,
-    tune: Annotated[
-        bool,
-        typer.Option("--tune", help="Let each of those machines try its devices and settings."),
-    ] = False,
-    thread_counts: Annotated[
-        str | None,
-        typer.Option("--threads", metavar="LIST", help="The thread counts to try: 1,4,8."),
-    ] = None,
-    batch: Annotated[
-        str | None, typer.Option(metavar="LIST", help="The batch sizes to try.")
-    ] = None,
-    requests: options.Requests = None,
-    max_latency: Annotated[
-        str | None, typer.Option(metavar="TIME", help="Recommend nothing slower than this: 20ms.")
-    ] = None,
-    ssh_config: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="In place of ~/.ssh/config.")
-    ] = None,
-    remote_python: Annotated[
-        str | None,
-        typer.Option(metavar="PATH", help="The hosts' Python, if it is not on their PATH."),
-    ] = None,
-    host_timeout: Annotated[
-        float,
-        typer.Option(metavar="SECONDS", min=2, max=1e6, help="When a silent host counts as lost."),
-    ] = 30,
-    suite: options.Suite = None,
-    backends: options.Backends = None,
-    devices: options.Devices = None,
-    shape: options.Shape = None,
-    inputs: options.Inputs = None,
-    timeout: options.Timeout = None,
-    only: options.Only = None,
-    runtimes: options.With = None,
-    quick: options.Quick = False,
-    machine: options.Machine = None,
-    json: options.Json = None,
-) -> None:
-    """Find the best device and settings on this machine, or set machines against each other."""
-    from inferpace.cli import run_view, sweep_view
-    from inferpace.workflows.tuning import Grid, sweep_here
-
-    request, grid = request_from(locals()), Grid.parse(thread_counts, batch, requests, max_latency)
-    if hosts is None and (ssh_config or remote_python):
-        raise InputError("--ssh-config and --remote-python are for --hosts. Name some.")
-    if hosts is None and slurm is None:
-        perform(partial(sweep_here, request, grid), run_view.show, json)
-    with needing_extra("sweep"):
-        from inferpace.workflows.fleet import Fleet, sweep_fleet
-
-    fleet = Fleet(hosts, slurm, ssh_config, remote_python, host_timeout, tune)
-    perform(partial(sweep_fleet, request, fleet, grid), sweep_view.show_fleet, json)
-
-
-@app.command()
-def merge(
-    places: Annotated[
-        list[Path], typer.Argument(metavar="DIR...", help="Results folders from other machines.")
-    ],
-    suite: options.Suite = None,
-    json: options.Json = None,
-) -> None:
-    """Take in records that were made elsewhere."""
-    from inferpace.cli import sweep_view
-    from inferpace.suite.project import Project
-    from inferpace.workflows import merge as workflow
-
-    perform(partial(workflow.merge, Project.find(suite), places), sweep_view.show_merged, json)
-
-
-@app.command("devices")
-def list_devices(suite: options.Suite = None, json: options.Json = None) -> None:
-    """List what can run here, and what would disturb a measurement."""
-    from inferpace.cli import devices_view
-    from inferpace.suite.project import Project
-    from inferpace.workflows.devices import survey
-
-    perform(partial(survey, Project.find(suite)), devices_view.show, json)
-
-
-@baseline.command()
-def pin(models: options.SuiteModels = None, suite: options.Suite = None) -> None:
-    """Store today's reference outputs under baselines/."""
-    from inferpace.cli import pins_view, terminal
-    from inferpace.suite.project import Project
-    from inferpace.workflows import pinning
-
-    with terminal.progress() as progress:
-        reports = pinning.pin(Project.find(suite), models or [], progress)
-    pins_view.show(reports)
-    raise typer.Exit(pinning.exit_code(reports))
-
-
-@baseline.command()
-def status(models: options.SuiteModels = None, suite: options.Suite = None) -> None:
-    """Say whether each pin still fits its model and inputs."""
-    from inferpace.cli import pins_view
-    from inferpace.suite.project import Project
-    from inferpace.workflows import pinning
-
-    reports = pinning.status(Project.find(suite), models or [])
-    pins_view.show(reports)
-    raise typer.Exit(pinning.exit_code(reports))
+    def _interrupt(self, *_: object) -> NoReturn:
+        self.received = True
+        raise KeyboardInterrupt
 
 
 def main() -> None:
     if sys.platform == "win32":
         _refuse("inferpace suspends processes with POSIX signals. On Windows, run it in WSL.")
-    # As on Ctrl-C, workers and scratch folders are cleared away on the way out.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    interrupts = _Interrupts()
     try:
+        sys.stdout, sys.stderr = _reopened(sys.stdout), _reopened(sys.stderr)
+        from inferpace.cli.commands import app
+
         app(prog_name="inferpace")
-    except InputError as error:
-        _refuse(str(error))
-    except OSError as error:
-        _refuse(f"{error}. Check that place's permissions and free space.")
-    except Exception:  # noqa: BLE001 - Python's own exit code, 1, would read as a regression
-        traceback.print_exc()
+    except (KeyboardInterrupt, Exception) as error:  # noqa: BLE001 - Python's own exit code is 1
+        # A library that is interrupted while it is imported may raise any other error.
+        if interrupts.received:
+            sys.exit(Exit.INTERRUPTED)
+        if isinstance(error, InputError):
+            _refuse(str(error))
+        if isinstance(error, OSError):
+            _refuse(f"{error}. Check that place's permissions and free space.")
+        sys.excepthook(*sys.exc_info())
         sys.exit(Exit.NO_ANSWER)
 
 
-def _refuse(message: str) -> None:
+def _reopened(stream: TextIO) -> TextIO:
+    """The stream, made to outlast its reader and to escape what its encoding lacks."""
+    buffer = io.BufferedWriter(_Output(stream.fileno(), "w", closefd=False))
+    return io.TextIOWrapper(buffer, stream.encoding, "backslashreplace", line_buffering=True)
+
+
+def _refuse(message: str) -> NoReturn:
     print(f"error: {message}", file=sys.stderr)
     sys.exit(Exit.MISTAKE)
