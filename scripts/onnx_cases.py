@@ -30,7 +30,6 @@ from inferpace.backends import RUNTIMES
 from inferpace.backends.onnxruntime import OnnxRuntime
 from inferpace.drift.findings import without_advice
 from inferpace.errors import CellFailure, InputError, Status
-from inferpace.results.outcome import Outcome
 from inferpace.suite.project import Project
 from inferpace.suite.schema import Suite
 from inferpace.tensors import Tensors, read_series
@@ -45,7 +44,7 @@ OLDEST_OPSET = 16
 """Below it, some operators meant something else by the same signature."""
 CASES_FOR_A_WORKER = 25
 """OpenVINO leaves threads behind with each model."""
-UNJUDGED, REFUSED, RAISED = "not judged", "input refused", "harness raised"
+REFUSED, RAISED = "input refused", "harness raised"
 
 
 @dataclass(frozen=True)
@@ -202,20 +201,13 @@ def judged(case: TestCase, folder: Path) -> list[Row]:
         Row(
             case.name,
             o.cell.backend,
-            *verdict(o),
+            o.status,
+            o.reason,
             correct.get(o.cell.backend),
             correct.get("reference"),
         )
         for o in outcomes
     ]
-
-
-def verdict(outcome: Outcome) -> tuple[str, str | None]:
-    drift = outcome.trial.drift
-    if outcome.status is Status.OK and (not drift or drift.unchecked):
-        words = (note for note in outcome.notes if "not judged" in note)
-        return UNJUDGED, next(iter(drift.unchecked if drift else words), None)
-    return outcome.status, outcome.reason
 
 
 def rows_of(case: TestCase) -> list[Row]:

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tempfile
 import textwrap
+from contextlib import contextmanager
 from pathlib import Path
 
 import onnx
@@ -142,6 +143,19 @@ class Workspace:
         return {path: path.read_bytes() for path in files}
 
 
+@contextmanager
+def skipped_if_offline():
+    """Only a package index that does not answer excuses a failed install. uv is asked directly."""
+    try:
+        yield
+    except InputError:
+        probe = [BIN / "uv", "pip", "compile", "--no-cache", "--no-deps", "-"]
+        done = subprocess.run(probe, input="numpy", capture_output=True, text=True, check=False)
+        if not done.returncode:
+            raise
+        pytest.skip(f"no package index can be reached: {done.stderr}")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory, worker_id):
     from uv import find_uv_bin
@@ -161,16 +175,15 @@ def private_cache(tmp_path_factory, worker_id):
 @pytest.fixture(scope="session")
 def old_python(private_cache):
     """The interpreter of an environment with ONNX Runtime 1.18.0."""
-    try:
+    with skipped_if_offline():
         return Runtimes().with_side(["onnxruntime==1.18.0"]).interpreter("onnxruntime", print).path
-    except InputError as error:
-        pytest.skip(f"old releases cannot be had here: {error}")
 
 
 @pytest.fixture(scope="session", autouse=True)
 def own_lock(tmp_path_factory):
     """Tests that run side by side must not wait for each other, nor for a real measurement."""
     with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("INFERPACE_LOCK", str(tmp_path_factory.mktemp("lock") / "machine.lock"))
         patch.setenv("TMPDIR", str(tmp_path_factory.mktemp("scratch")))
         patch.setattr(tempfile, "tempdir", None)
         yield

@@ -87,6 +87,7 @@ class Hosts:
             (scratch := folder / f"{name} $(scratch)").mkdir()
             variables = {
                 "INFERPACE_CACHE": folder / "it's a home",
+                "INFERPACE_LOCK": scratch / "machine.lock",
                 "TMPDIR": scratch,
                 "PATH": f"{sys.base_prefix}/bin:/usr/bin:/bin",
                 "HOME": scratch,

@@ -9,6 +9,7 @@ import openvino as ov
 import pytest
 
 import graphs
+from conftest import skipped_if_offline
 from inferpace.backends import RUNTIMES
 from inferpace.backends.protocol import Job, Layer
 from inferpace.errors import Exit, InputError, Status
@@ -194,12 +195,8 @@ def test_the_oldest_supported_releases_run_as_runtimes_txt_says(work):
     )
     work.write("pair.onnx", graphs.two_by_two())
     work.write("net.onnx", graphs.residual(2))
-    try:
+    with skipped_if_offline():
         run = work.run("pair.onnx", "net.onnx", only=None, quick=True)
-    except InputError as error:
-        if "Cannot install" not in str(error):
-            raise
-        pytest.skip(f"the old releases cannot be had here: {error}")
     assert {o.cell.backend: o.trial.effective.version for o in run.outcomes} == oldest
     assert all(o.is_right and "throughput_async" in o.figures for o in run.outcomes)
     assert run.to_json()["cells"][1]["baseline"]["runtime"] != "onnxruntime 1.18.0"

@@ -48,6 +48,16 @@ def test_drift_is_traced_past_a_broken_commit_and_a_new_pin(work):
     assert f"The first bad commit is {culprit[:8]}" in done.stdout
 
 
+def test_a_model_is_followed_through_its_renames(work):
+    work.single(graphs.dense(), top=TOP)
+    start = work.track()
+    work.suite(f"{TOP}\n[models.second]\npath = 'm.onnx'")
+    _, culprit = commit_each(work, graphs.dense(), graphs.dense(seed=1))
+    work.suite(f"{TOP}\n[models.third]\npath = 'm.onnx'")
+    work.commit()
+    assert search(start, "HEAD").first_bad == culprit
+
+
 def test_a_skipped_neighbour_leaves_several_suspects(work):
     work.single(graphs.dense(), top=TOP)
     start = work.track()

@@ -5,13 +5,18 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from xml.etree import ElementTree
 
+import openvino
 import pytest
 from onnxruntime.quantization import quantize_dynamic
 
 import graphs
 from conftest import BIN
 from inferpace.errors import Exit, InputError, Status
+from inferpace.reports.html import to_html
+from inferpace.reports.junit import to_junit
+from inferpace.reports.markdown import to_markdown
 from inferpace.results.pairing import Finding
 from inferpace.workflows.runtimes import Runtimes
 
@@ -51,6 +56,46 @@ def test_the_head_file_is_judged_by_the_bases_baseline_at_its_own_precision(work
     assert work.compare("a/m.onnx", "b/m.onnx", backends=ORT).pairs[0].finding is Finding.NEW_FAULT
     (pair,) = work.compare("a/m.onnx", "int8.onnx", backends=ORT).pairs
     assert (pair.head.status, pair.failed) == (Status.OK, False)
+
+
+def test_a_conversion_to_ir_is_compared_on_the_backends_that_read_both(work):
+    for name, seed in (("m", 0), ("other", 1)):
+        converted = openvino.Core().read_model(work.write(f"{name}.onnx", graphs.dense(seed=seed)))
+        openvino.save_model(converted, f"{name}.xml", compress_to_fp16=False)
+    for files in (["m.onnx", "m.xml"], ["m.xml", "m.onnx"]):
+        result = work.compare(*files)
+        (pair,) = result.pairs
+        assert (result.exit, pair.cell.backend) == (Exit.OK, "openvino")
+        assert pair.notes == ("left out, since they cannot read OpenVINO IR: onnxruntime, opencv",)
+    assert work.compare("m.onnx", "other.xml").exit is Exit.FAULT
+    with pytest.raises(InputError, match="Give --backend openvino"):
+        work.compare("m.onnx", "m.xml", backends=ORT)
+
+
+def test_a_file_that_a_backend_rejects_has_still_stopped_running(work):
+    work.write("a.onnx", graphs.unary("Relu"))
+    work.write("b.onnx", graphs.unknown_operator())
+    assert {pair.finding for pair in work.compare("a.onnx", "b.onnx").pairs} == {Finding.STOPPED}
+
+
+def test_a_file_with_fewer_axes_is_not_timed_on_a_slice_of_the_input(work):
+    for name, shape in (("whole", [4, 16]), ("row", [16])):
+        relu = graphs.model([graphs.node("Relu", "x", "y")], {"x": shape}, {"y": shape})
+        work.write(f"{name}.onnx", relu)
+    with pytest.raises(InputError, match=r"\[4, 16\] where the model takes x\[16\]"):
+        work.compare("whole.onnx", "row.onnx", backends=ORT, only="latency")
+
+
+def test_a_cell_that_was_not_judged_is_unchecked_in_every_form(work):
+    work.write("a.onnx", graphs.unary("RandomNormalLike"))
+    work.write("b.onnx", graphs.scaled(graphs.unary("RandomNormalLike"), 0))
+    result = work.compare("a.onnx", "b.onnx", backends=ORT)
+    (cell,) = result.to_json()["cells"]
+    assert (result.exit, cell["status"], cell["summary"]) == (3, "unchecked", "unchecked")
+    assert "every output is random" in cell["reason"]
+    assert "| unchecked |" in to_markdown(result)
+    assert '<skipped message="unchecked"' in to_junit(result)
+    assert "✓" not in to_html(result).partition("<main>")[2]
 
 
 def test_a_fault_of_a_release_is_found_in_both_directions(work, old_python):
@@ -128,17 +173,23 @@ def test_ctrl_c_keeps_finished_cells_and_leaves_no_checkout(work, tmp_path):
     work.single(graphs.dense())
     work.track()
     (scratch := tmp_path / "scratch").mkdir()
+    reports = ["--markdown=c.md", "--junit=c.xml", "--json=c.json", "--html=c.html"]
     with subprocess.Popen(
-        [BIN / "inferpace", "continuous", "HEAD", "--only", "latency", "--budget", "2"],
+        [BIN / "inferpace", "continuous", "HEAD", "--only=latency", "--budget=2", *reports],
         stderr=subprocess.PIPE,
         text=True,
         env=os.environ | {"TMPDIR": str(scratch)},
     ) as process:
         assert any("Comparing m / onnxruntime" in line for line in process.stderr)
+        assert list(scratch.glob("*/tree/m.onnx"))
         process.send_signal(signal.SIGINT)
         message = process.stderr.read()
     assert process.returncode == 130
     assert "Interrupted" in message and "Traceback" not in message
     (record,) = work.root.glob("results/records/*.jsonl")
     assert '"backend": "openvino"' in record.read_text()
-    assert not list(scratch.glob("tmp*/*"))
+    assert not list(scratch.iterdir())
+    assert Path("c.md").read_text().startswith("### inferpace: Incomplete: interrupted")
+    (suite,) = ElementTree.parse("c.xml").getroot()
+    assert [case.get("classname") for case in suite] == ["m", "incomplete"]
+    assert suite.get("errors") == "1" and work.json("c.json")["incomplete"]

@@ -1,12 +1,17 @@
 """Two commits of a real repository."""
 
+import re
+import shlex
 import shutil
 
+import numpy as np
 import pytest
 
 import graphs
+from conftest import ROOT
 from inferpace.errors import Exit, InputError
 from inferpace.results.pairing import Finding
+from inferpace.workers import seat
 
 TOP = "backends = ['onnxruntime']\n"
 entry = "[models.{0}]\npath = '{0}.onnx'\n".format
@@ -33,16 +38,6 @@ def test_uncommitted_work_is_the_head_and_stays_untouched(tracked):
     assert (tracked.git("status", "--porcelain"), tracked.git("worktree", "list")) == before
 
 
-def test_a_change_cannot_approve_itself_with_a_new_pin(tracked):
-    tracked.write("m.onnx", graphs.dense(seed=1))
-    tracked.pin()
-    tracked.commit()
-    refused, accepted = tracked.continuous(), tracked.continuous(accept=True)
-    assert (refused.exit, accepted.exit) == (Exit.FAULT, Exit.OK)
-    assert "--accept-baseline" in refused.pairs[0].notes[0]
-    assert "moved by" in accepted.pairs[0].notes[0]
-
-
 def test_a_change_cannot_approve_itself_with_wider_limits(tracked):
     limits = "tolerance.max_abs = 100\nthreshold = '900%'\nbudget = 1000"
     tracked.single(graphs.dense(seed=1), top=TOP, keys=limits)
@@ -62,7 +57,8 @@ def test_models_are_matched_by_name(work):
     work.commit()
     result = work.continuous()
     assert findings(result) == {"new": Finding.ADDED, "kept": None, "gone": Finding.REMOVED}
-    assert result.exit is Exit.OK
+    assert (result.exit, work.continuous(accept=True).exit) == (Exit.FAULT, Exit.OK)
+    assert result.headline == "Failed: the checks of 1 of 3 cells were narrowed."
     assert [cell["base_status"] for cell in result.to_json()["cells"]] == [None, "ok", "ok"]
 
 
@@ -122,8 +118,9 @@ def test_a_mistake_names_the_commit_and_not_its_copy(tracked):
 
 
 def test_sides_with_nothing_in_common_are_no_pass(tracked):
-    tracked.suite(TOP + "[models.renamed]\npath = 'm.onnx'")
-    assert tracked.continuous("HEAD", None).exit is Exit.NO_ANSWER
+    tracked.write("other.onnx", graphs.dense(seed=1))
+    tracked.suite(TOP + entry("other"))
+    assert tracked.continuous("HEAD", None, accept=True).exit is Exit.NO_ANSWER
 
 
 def test_an_absolute_path_into_the_repository_means_the_commits_file(work, monkeypatch):
@@ -150,3 +147,125 @@ def test_a_function_imports_the_commits_own_package(work, monkeypatch):
     monkeypatch.syspath_prepend(work.root / "src")  # As `pip install -e` would.
     with pytest.raises(InputError, match="'package' came from the working tree"):
         work.continuous()
+
+
+def test_a_base_that_is_killed_midway_hides_no_slowdown(work, monkeypatch):
+    work.single(graphs.residual(2), top=TOP + "threads = 1")
+    work.track()
+    work.write("m.onnx", graphs.residual(2, idle=10))
+    greet = seat.Seat.greet
+
+    def kill_the_base_from_its_fourth_process_on(self):
+        if len(self.trial.rounds) >= 3 and not self.entry.job.model.startswith(str(work.root)):
+            self.worker._process.kill()
+        greet(self)
+
+    monkeypatch.setattr(seat.Seat, "greet", kill_the_base_from_its_fourth_process_on)
+    result = work.continuous("HEAD", None, only="latency,drift")
+    (cell,) = result.to_json()["cells"]
+    assert (result.exit, cell["finding"]) == (Exit.NO_ANSWER, "not compared")
+    assert (cell["base_status"], cell["changes"]["latency"]["pairs"]) == ("crashed", 3)
+    assert "the base worked and then failed (crashed: killed by SIGKILL" in result.unanswered[0]
+
+
+def offset(*errors, shape=(1, 16)):
+    """x, with these added to its first elements."""
+    bias = np.zeros(shape, np.float32)
+    bias.flat[: len(errors)] = errors
+    return graphs.model(
+        [graphs.node("Add", "x b", "y")], {"x": [1, 16]}, {"y": list(shape)}, {"b": bias}
+    )
+
+
+@pytest.mark.parametrize(
+    ("base", "head", "finding"),
+    [
+        (offset(1), offset(1), Finding.SHARED_FAULT),
+        (offset(1), offset(1.9), Finding.SHARED_FAULT),
+        (offset(1, 1), offset(1), Finding.SHARED_FAULT),
+        (offset(np.nan, 1), offset(np.nan, 1), Finding.SHARED_FAULT),
+        (offset(shape=(2, 16)), offset(shape=(2, 16)), Finding.SHARED_FAULT),
+        (offset(1), offset(2.1), Finding.NEW_FAULT),
+        (offset(1), offset(0, 1), Finding.NEW_FAULT),
+        (offset(1), offset(1, 1e-3), Finding.NEW_FAULT),
+        (offset(9, 1), offset(9, 3), Finding.NEW_FAULT),
+        (offset(np.nan), offset(*[np.nan] * 16), Finding.NEW_FAULT),
+        (offset(np.nan), offset(np.nan, 1), Finding.NEW_FAULT),
+        (offset(np.inf), offset(np.inf, 1), Finding.NEW_FAULT),
+        (offset(shape=(2, 16)), offset(1, shape=(2, 16)), Finding.NEW_FAULT),
+    ],
+)
+def test_a_shared_fault_is_one_in_the_same_elements(work, base, head, finding):
+    work.single(offset(), top=TOP)
+    work.track()
+    work.write("m.onnx", base)
+    work.commit()
+    work.write("m.onnx", head)
+    assert findings(work.continuous("HEAD", None)) == {"m": finding}
+
+
+def test_a_runtimes_own_fault_stays_shared_under_other_threads(work):
+    work.single(graphs.antialiased_resize(), top="backends = ['openvino']\nthreads = 1")
+    work.track()
+    work.single(graphs.antialiased_resize(), top="backends = ['openvino']\nthreads = 2")
+    result = work.continuous("HEAD", None)
+    assert (findings(result), result.exit) == ({"m": Finding.SHARED_FAULT}, Exit.OK)
+
+
+def test_every_form_of_the_summary_names_what_the_head_changed(tracked):
+    base = tracked.git("rev-parse", "HEAD")
+    tracked.git("branch", "ahead", tracked.commit())
+    tracked.git("reset", "--quiet", base)
+    settings = "threads = 37\noptions.onnxruntime.enable_mem_pattern = false"
+    tracked.single(graphs.dense(), TOP + settings, "tolerance.max_abs = 9")
+    forms = ["json", "markdown", "junit", "html"]
+    done = tracked.cli("continuous", "ahead", "--only=drift", *(f"--{f}={f}" for f in forms))
+    assert done.returncode == 1
+    for text in (done.stdout, *((tracked.root / form).read_text() for form in forms)):
+        plain = text.replace("\\u2192", "→").replace("\\_", "_")
+        for words in (
+            "→ 37",
+            "enable_mem_pattern not set → False",
+            "wider tolerance",
+            "merge base",
+        ):
+            assert words in plain
+
+
+@pytest.fixture
+def forked(tracked):
+    """The branch `docs` changes no model. Since it left `main`, that has been retrained."""
+    tracked.git("branch", "--move", "main")
+    tracked.git("branch", "docs")
+    tracked.write("m.onnx", graphs.dense(seed=1))
+    tracked.pin()
+    tracked.commit()
+    tracked.git("switch", "--quiet", "docs")
+    tracked.write("README.md", "words")
+    tracked.commit()
+    return tracked
+
+
+def test_the_working_tree_is_compared_with_the_merge_base(forked):
+    result, fork = forked.continuous("main", None), forked.git("rev-parse", "HEAD~")[:8]
+    assert (result.exit, result.base) == (Exit.OK, fork)
+    assert result.notes == (f"main has moved on, so the base is the merge base with it, {fork}",)
+    forked.git("merge", "--quiet", "--no-commit", "main")
+    merging = forked.continuous("main", None)
+    assert (merging.exit, merging.notes) == (Exit.OK, ())
+
+
+def test_two_named_commits_are_compared_as_they_are(forked):
+    result = forked.continuous("main", "HEAD")
+    assert result.exit is Exit.FAULT and "no ancestor" in result.notes[0]
+
+
+def test_the_documented_job_judges_a_pull_request_alone(forked, monkeypatch):
+    manual = (ROOT / "docs/gating.md").read_text()
+    revisions = shlex.split(re.search(r"run: inferpace continuous (.*) \$ACCEPT", manual)[1])
+    depth = re.search(r"fetch-depth: (\d+)", manual)[1]
+    forked.git("switch", "--quiet", "--create", "pull", "main")
+    forked.git("merge", "--quiet", "--no-edit", "docs")
+    forked.git("clone", "--quiet", f"--depth={depth}", forked.root.as_uri(), "../runner")
+    monkeypatch.chdir("../runner")
+    assert forked.continuous(*revisions).exit is Exit.OK

@@ -128,6 +128,6 @@ def test_a_model_without_a_baseline_is_no_answer(work):
     model.ir_version = 99  # ONNX Runtime refuses this, and OpenCV does not look at it.
     work.single(model)
     run = work.run(backends=["opencv"], only="latency,drift", quick=True)
-    assert run.outcomes[0].status is Status.OK
+    assert run.outcomes[0].status is Status.UNCHECKED
     assert not run.outcomes[0].fastest
     assert run.exit is Exit.NO_ANSWER

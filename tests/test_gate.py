@@ -1,4 +1,4 @@
-"""What fails a comparison, and how that is reported, on made-up outcomes."""
+"""When a comparison stops, and how it is reported, on made-up outcomes."""
 
 from pathlib import Path
 from xml.etree import ElementTree
@@ -6,8 +6,8 @@ from xml.etree import ElementTree
 import pytest
 
 from inferpace.cells import Cell
-from inferpace.drift.findings import Drift, Fault, Flaw
-from inferpace.errors import CellFailure, Exit, Status
+from inferpace.drift.findings import Drift
+from inferpace.errors import Exit, Status
 from inferpace.estimates import Estimate
 from inferpace.metrics import METRICS
 from inferpace.reports.junit import to_junit
@@ -23,41 +23,16 @@ from inferpace.workflows.matching import Match
 CELL = Cell("<img src=x>|*m*\x1b", "opencv", "CPU")
 
 
-def side(status="ok", used=0.0, **sizes):
-    flaws = tuple(Flaw(name, Fault.VALUES, "max_abs", size, 1e-5) for name, size in sizes.items())
-    trial = Trial(CELL, drift=Drift(flaws=flaws, used={"y": used}))
-    if status not in ("ok", "drifted"):
-        trial.failure = CellFailure(Status(status), "why")
-    reason = None if status == "ok" else "why"
-    return Outcome(trial, Status(status), reason, {"drift_max_abs": Estimate(used)}, ())
+def side(used=0.0):
+    trial = Trial(CELL, drift=Drift(used={"y": used}))
+    return Outcome(trial, Status.OK, None, {"drift_max_abs": Estimate(used)}, ())
 
 
-@pytest.mark.parametrize(
-    ("base", "head", "finding", "fails"),
-    [
-        (side(), side(used=0.05), None, False),
-        (side(), side(used=0.9), Finding.MOVED, False),
-        (side(), side("drifted", y=1), Finding.NEW_FAULT, True),
-        (side("drifted", y=1), side(), Finding.MENDED, False),
-        (side("drifted", y=1), side("drifted", y=2), Finding.SHARED_FAULT, False),
-        (side("drifted", y=1), side("drifted", y=2.1), Finding.NEW_FAULT, True),
-        (side("drifted", y=1), side("drifted", y=1, z=0.1), Finding.NEW_FAULT, True),
-        (side("crashed"), side("crashed"), Finding.SHARED_FAULT, False),
-        (side("crashed"), side("drifted", y=1), Finding.NEW_FAULT, True),
-        (side(), side("unsupported"), Finding.STOPPED, True),
-        (side("drifted", y=1), side("unavailable"), Finding.STOPPED, True),
-        (side("unsupported"), side("unsupported"), Finding.NOT_RUN, False),
-        (side("unsupported"), side(), Finding.STARTED, False),
-        (side(), side("known"), Finding.KNOWN, False),
-        (None, side(), Finding.ADDED, False),
-        (None, side("timeout"), Finding.NEW_FAULT, True),
-        (side(), None, Finding.REMOVED, False),
-    ],
-)
-def test_what_fails_the_gate(base, head, finding, fails):
-    pair = Pair(CELL, base, head)
-    assert (pair.finding, pair.failed) == (finding, fails)
-    assert bool(list(pair.remarks())) == bool(finding)
+def test_drift_that_moves_beyond_rounding_is_shown_and_passes():
+    still, moved = (Pair(CELL, side(), side(used)) for used in (0.05, 0.9))
+    assert (still.finding, list(still.remarks())) == (None, [])
+    assert (moved.finding, moved.failed) == (Finding.MOVED, False)
+    assert "went from 0 to 0.9" in next(moved.remarks())
 
 
 def scripted_duel(monkeypatch, ratios, budget=60):

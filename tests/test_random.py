@@ -133,5 +133,5 @@ def test_the_other_outputs_are_still_judged(work):
 def test_a_model_that_is_all_random_and_has_no_inputs_is_no_answer(work):
     work.write("m.onnx", graphs.model([node("RandomUniform", "", "y", shape=ROW)], {}, {"y": ROW}))
     run = work.run("m.onnx", backends=["openvino"])
-    assert (run.outcomes[0].status, run.exit) == (Status.OK, Exit.NO_ANSWER)
+    assert (run.outcomes[0].status, run.exit) == (Status.UNCHECKED, Exit.NO_ANSWER)
     assert "every output is random" in run.unanswered[0]

@@ -3,6 +3,7 @@
 import csv
 import json
 import re
+from datetime import UTC, datetime, timedelta
 from xml.etree import ElementTree
 
 import numpy as np
@@ -17,6 +18,8 @@ from inferpace.errors import InputError
 from inferpace.reports.junit import to_junit
 from inferpace.reports.markdown import to_markdown
 from inferpace.reports.pages import page_of
+from inferpace.results.records import new_id
+from inferpace.results.stored import parse_line
 from scripts.histories import History
 
 MARKUP, FORMULA = "<img src=x onerror=alert(1)>", "=1+1"
@@ -264,3 +267,18 @@ def test_without_its_scripts_asvs_site_is_said_to_need_the_network(work, tmp_pat
     assert done.returncode == 0
     assert "needs the network" in done.stdout
     assert "needs the network" in (work.root / ".asv/report/index.html").read_text()
+
+
+def test_records_of_one_second_are_read_in_the_order_of_their_starts():
+    second = datetime(2030, 1, 1, tzinfo=UTC)
+    ids = [new_id(second + timedelta(microseconds=n)) for n in range(0, 1_100_000, 9973)]
+    assert ids == sorted(ids)
+
+
+def test_a_stored_ok_that_was_not_judged_reads_as_unchecked(work):
+    history(work, [1])
+    line = json.loads(min(work.root.glob("results/records/*.jsonl")).read_text())
+    line["drift"] = {"fault": None, "unchecked": ["every output is random"], "conclusive": False}
+    stored = parse_line(json.dumps(line | {"status": "ok"}).encode())
+    assert (stored.status, stored.reason) == ("unchecked", "every output is random")
+    assert stored.metrics and not stored.is_right

@@ -170,6 +170,38 @@ def test_a_decoder_function_gates_real_runs_under_both_drivers(work):
     assert done.returncode == 1 and "PERFORMANCE DECREASED" in done.stdout
 
 
+@pytest.fixture
+def detecting(work):
+    """Writes a detector that finds the given rows. All of ROWS are pinned."""
+
+    def write(rows):
+        work.write("m.onnx", graphs.reciting({"x": [1, 4]}, {"found": rows[:, 1:]}))
+
+    work.write("decode.py", "def rows(outputs):\n    return outputs['found']")
+    task = "task = { kind = 'detection', decoder = 'decode.py:rows', unordered = 'found' }"
+    work.suite(f"backends = 'onnxruntime'\n[models.m]\npath = 'm.onnx'\n{task}")
+    write(ROWS)
+    work.track()
+    return write
+
+
+def test_a_decoder_may_be_rewritten_but_not_made_blind(work, detecting):
+    work.write("decode.py", "rows = lambda outputs: outputs['found'].copy()")
+    assert not work.continuous("HEAD", None).pairs[0].failed
+    work.write("decode.py", "rows = lambda outputs: []")
+    (pair,) = work.continuous("HEAD", None).pairs
+    assert pair.narrowings == ("the head has another task or decoder",)
+
+
+def test_a_missed_detection_is_shared_only_if_it_is_the_same_one(work, detecting):
+    detecting(ROWS[1:])
+    work.commit()
+    detecting(ROWS[1:][::-1])
+    assert work.continuous("HEAD", None).pairs[0].finding == "shared fault"
+    detecting(np.delete(ROWS, 1, axis=0))
+    assert work.continuous("HEAD", None).pairs[0].finding == "new fault"
+
+
 def test_a_small_box_far_from_the_origin_has_its_true_overlap(expect):
     near, far = (np.array([[0, 1, 0.9, x, 0, x + 8, 8]]) for x in (3800, 3802))
     drift = expect({"y": near}, kind="detection", decoder="rows7").judge(

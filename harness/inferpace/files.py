@@ -3,6 +3,7 @@
 import hashlib
 import os
 import platform
+import re
 import shutil
 import tempfile
 import zlib
@@ -19,6 +20,21 @@ from inferpace.errors import InputError
 def cache_folder() -> Path:
     """Where downloads and environments are kept. Everything in it can be made again."""
     return Path(os.environ.get("INFERPACE_CACHE") or user_cache_path("inferpace")).absolute()
+
+
+def expanded(written: str) -> Path:
+    """A path as a person wrote it, with `~` and `$VARIABLES` replaced. Unknown ones stay."""
+    # Path.expanduser raises for a `~name` that is no user, though a folder may be called so.
+    return Path(os.path.expanduser(os.path.expandvars(written)))  # noqa: PTH111
+
+
+def results_folder(root: Path, written: str, key: str) -> Path:
+    """The folder that a setting means. An unset variable is refused, not made a folder's name."""
+    path = expanded(written)
+    for name in re.findall(r"\$\{?(\w+)", written):
+        if not os.environ.get(name):
+            raise InputError(f"{key} names ${name}, which is not set. Set it, or change {key}.")
+    return Path(os.path.normpath(root / path))
 
 
 def sha256(*paths: Path) -> str:

@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-import tempfile
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,9 +16,13 @@ class Repository:
 
     @classmethod
     def around(cls, folder: Path) -> Self | None:
+        """None if there is none. For one that git cannot open, raises git's cause and fix."""
         try:
-            return cls(Path(_git(folder, "rev-parse", "--show-toplevel").rstrip("\n")))
-        except (InputError, FileNotFoundError):
+            return cls(Path(run_git(folder, "rev-parse", "--show-toplevel").rstrip("\n")))
+        except InputError:
+            markers = (place / ".git" for place in (folder, *folder.parents))
+            if any(marker.is_file() or (marker / "objects").exists() for marker in markers):
+                raise
             return None
 
     @classmethod
@@ -30,14 +33,12 @@ class Repository:
 
     def head(self) -> str | None:
         """None before the first commit."""
-        return _git(self.top, "rev-list", "-1", "--ignore-missing", "HEAD", "--").strip() or None
+        return run_git(self.top, "rev-list", "-1", "--ignore-missing", "HEAD", "--").strip() or None
 
     def resolve(self, revision: str) -> str:
-        if commit := self._answer(
-            "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}"
-        ):
-            return commit.strip()
-        if _git(self.top, "rev-parse", "--is-shallow-repository").strip() == "true":
+        if commit := self._object(f"{revision}^{{commit}}"):
+            return commit
+        if run_git(self.top, "rev-parse", "--is-shallow-repository").strip() == "true":
             raise InputError(
                 f"This shallow clone lacks '{revision}'. Run `git fetch --unshallow`, or check out "
                 "with `fetch-depth: 0` on GitHub Actions."
@@ -47,35 +48,51 @@ class Repository:
     def commits(self, revisions: str) -> list[str]:
         """The first-parent commits of `A..B`, or of all that leads to `B`, oldest first."""
         ends = "..".join(self.resolve(end or "HEAD") for end in revisions.split("..", 1))
-        if commits := _git(self.top, "rev-list", "--first-parent", "--reverse", ends).split():
+        if commits := run_git(self.top, "rev-list", "--first-parent", "--reverse", ends).split():
             return commits
         raise InputError(f"There are no commits in {revisions}. Write the range as OLDER..NEWER.")
 
     def log(self) -> list[tuple[str, int, str]]:
         """Hash, date and subject of the first-parent commits that lead to HEAD, oldest first."""
-        listed = self._answer(
-            *("log", "--first-parent", "--reverse", "--no-show-signature", "-z"),
+        listed = run_git(
+            self.top,
+            *(
+                "log",
+                "--first-parent",
+                "--reverse",
+                "--no-show-signature",
+                "--ignore-missing",
+                "-z",
+            ),
             *("--format=%H %at %s", "HEAD", "--"),
         )
-        entries = (entry.split(" ", 2) for entry in (listed or "").split("\0") if entry)
+        entries = (entry.split(" ", 2) for entry in listed.split("\0") if entry)
         return [(commit, int(date), subject) for commit, date, subject in entries]
 
     def has_commit(self, commit: str) -> bool:
-        return self._answer("cat-file", "-e", f"{commit}^{{commit}}") is not None
+        return self._object(f"{commit}^{{commit}}") is not None
 
     def is_ancestor(self, older: str, newer: str) -> bool:
         return self._answer("merge-base", "--is-ancestor", older, newer) is not None
 
+    def merge_base(self, commit: str) -> str | None:
+        """Where the working tree's history left the commit's. None if they have none in common."""
+        # An unfinished merge has already brought the other branch into the working tree.
+        tips = [tip for name in ("HEAD", "MERGE_HEAD") if (tip := self._object(name))]
+        return self._answer("merge-base", commit, *tips) if tips else None
+
     def has_file(self, commit: str, path: Path) -> bool:
-        return self._answer("cat-file", "-e", f"{commit}:{path.as_posix()}") is not None
+        return self._object(f"{commit}:{path.as_posix()}") is not None
 
     def ignores(self, path: Path) -> bool:
-        return self._answer("check-ignore", "--", str(path)) is not None
+        # Unlike `check-ignore`, this does not fail on a path in a submodule or behind a link.
+        listing = ("ls-files", "--others", "--ignored", "--exclude-standard")
+        return bool(run_git(self.top, *listing, "--", f":(literal){path}"))
 
     def files(self, *patterns: str) -> list[Path]:
         """The files of the working tree that match and are not ignored."""
         pathspecs = [f":(icase){pattern}" for pattern in patterns]
-        names = _git(self.top, "ls-files", "-zco", "--exclude-standard", "--", *pathspecs)
+        names = run_git(self.top, "ls-files", "-zco", "--exclude-standard", "--", *pathspecs)
         return sorted(path for name in names.split("\0") if (path := self.top / name).is_file())
 
     def subject(self, commit: str) -> str:
@@ -87,56 +104,56 @@ class Repository:
 
     def uncommitted(self, used: Iterable[Path], *, but: Path) -> list[str]:
         """Tracked files that changed, prose and `but` aside, and used files that git lacks."""
-        changed = _git(
-            self.top,
-            *("diff", "--name-only", "-z", "HEAD", "--"),
-            *(".", ":(exclude)*.md", f":(exclude,literal){but}"),
-        )
-        tracked = set(_git(self.top, "ls-files", "-z", "--recurse-submodules").split("\0"))
+        pathspecs = [".", ":(exclude)*.md"]
+        if self.top in but.parents:
+            pathspecs.append(f":(exclude,literal){but}")
+        changed = run_git(self.top, "diff", "--name-only", "-z", "HEAD", "--", *pathspecs)
+        tracked = set(run_git(self.top, "ls-files", "-z", "--recurse-submodules").split("\0"))
         inside = [
             p.relative_to(self.top) for p in used if p.is_relative_to(self.top) and p.is_file()
         ]
         untracked = {path.as_posix() for path in inside} - tracked
         return sorted({*filter(None, changed.split("\0")), *untracked})
 
-    def export(self, commit: str, folder: Path) -> None:
-        """Write the commit's files as a checkout would, so with Git LFS's real contents."""
-        with tempfile.TemporaryDirectory() as scratch:
-            folder.mkdir(parents=True, exist_ok=True)
-            _git(
-                self.top,
-                *(f"--work-tree={folder}", "-c", "core.sparseCheckout=false"),
-                *("read-tree", "--reset", "-u", "--no-recurse-submodules", commit),
-                GIT_INDEX_FILE=str(Path(scratch, "index")),
-                GIT_LFS_SKIP_SMUDGE="0",
-            )
-        for entry in _git(self.top, "ls-tree", "-r", "-z", commit).split("\0"):
-            details, _, path = entry.partition("\t")
-            if details.startswith("160000") and (self.top / path / ".git").exists():
-                Repository(self.top / path).export(details.split()[2], folder / path)
-
     def _field(self, commit: str, placeholder: str) -> str:
-        shown = _git(
+        shown = run_git(
             self.top, "show", "-s", "--no-show-signature", f"--format={placeholder}", commit
         )
         return shown.strip()
 
+    def _object(self, name: str) -> str | None:
+        return self._answer("rev-parse", "--quiet", "--verify", "--end-of-options", name)
+
     def _answer(self, *arguments: str) -> str | None:
-        """None if git says no."""
+        """None if git says no, which it does with exit code 1. Any other failure is raised."""
         try:
-            return _git(self.top, *arguments)
-        except InputError:
-            return None
+            return run_git(self.top, *arguments).strip()
+        except GitFailure as failure:
+            if failure.code == 1:
+                return None
+            raise
 
 
-def _git(folder: Path, *arguments: str, **variables: str) -> str:
-    done = subprocess.run(
-        ["git", "--no-optional-locks", *arguments],
-        cwd=folder,
-        env=os.environ | variables,
-        capture_output=True,
-        check=False,
-    )
+class GitFailure(InputError):
+    """Git's own words, which name the cause and often the fix."""
+
+    def __init__(self, folder: Path, words: str, code: int | None = None) -> None:
+        super().__init__(f"git failed in {folder}: {words}")
+        self.code = code
+
+
+def run_git(folder: Path, *arguments: str, stdin: str = "", **variables: str) -> str:
+    try:
+        done = subprocess.run(
+            ["git", "--no-optional-locks", *arguments],
+            cwd=folder,
+            env=os.environ | variables,
+            input=os.fsencode(stdin),
+            capture_output=True,
+            check=False,
+        )
+    except FileNotFoundError:
+        raise GitFailure(folder, "there is no git on the PATH. Install it.") from None
     if done.returncode:
-        raise InputError(f"git failed in {folder}: {os.fsdecode(done.stderr).strip()}")
+        raise GitFailure(folder, os.fsdecode(done.stderr).strip(), done.returncode)
     return os.fsdecode(done.stdout)

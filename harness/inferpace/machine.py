@@ -4,8 +4,6 @@ import math
 import os
 import platform
 import re
-import shutil
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -14,8 +12,12 @@ from pathlib import Path
 import psutil
 from filelock import FileLock, Timeout
 
+from inferpace.errors import InputError
+
+LOCK_VARIABLE = "INFERPACE_LOCK"
+_LOCK = "/tmp/inferpace.lock"
+"""Not under TMPDIR, which CI and Slurm set anew for each job."""
 _BUSY_PERCENT = 15
-_SCRATCH = "inferpace-scratch-"
 
 
 def describe(name: str | None = None) -> dict[str, str]:
@@ -73,24 +75,22 @@ def disturbances() -> list[str]:
 
 @contextmanager
 def exclusively(on_wait: Callable[[str], object]) -> Iterator[None]:
-    """Wait until nothing else measures here, and keep it so. The lock ends with the process.
-
-    Temporary files meanwhile go into one folder, which the next holder clears if we are killed.
-    """
-    common = tempfile.gettempdir()
-    lock = FileLock(Path(common, "inferpace.lock"), mode=0o666)
+    """Wait until nothing else measures here, and keep it so. The lock ends with the process."""
+    path = os.environ.get(LOCK_VARIABLE) or _LOCK
+    lock = FileLock(path, mode=0o666)
     try:
         lock.acquire(blocking=False)
     except Timeout:
-        on_wait("Waiting for another measurement on this machine to end")
+        on_wait(f"Waiting for another measurement on this machine to end (it holds {path})")
         lock.acquire()
+    except OSError as error:
+        raise InputError(
+            f"Cannot lock {path}: {error.strerror}. Set {LOCK_VARIABLE} to a file that everyone "
+            "who measures on this machine can write."
+        ) from None
     try:
-        for left in Path(common).glob(f"{_SCRATCH}*"):
-            shutil.rmtree(left, ignore_errors=True)
-        with tempfile.TemporaryDirectory(prefix=_SCRATCH) as tempfile.tempdir:
-            yield
+        yield
     finally:
-        tempfile.tempdir = common
         lock.release()
 
 

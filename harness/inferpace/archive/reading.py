@@ -38,7 +38,7 @@ class Archive:
         title, folder = root.name, project.results
         if not AsvFiles.absent(root):
             conf = asv_config(root)
-            title, folder = conf.project, root / conf.results_dir
+            title, folder = conf.project, Path(conf.results_dir)
         files = read_result_files(folder, on_damage)
         timeline = Timeline(Repository.around(root), {file.commit: file.date for file in files})
         digest = Digest(timeline)

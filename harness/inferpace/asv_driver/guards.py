@@ -17,6 +17,7 @@ from asv.machine import Machine
 from inferpace import machine
 from inferpace.errors import InputError
 from inferpace.hardware import Hardware
+from inferpace.results.asv_files import asv_results_folder
 from inferpace.results.identity import NAME_VARIABLE, Identity
 
 _NEVER_SIGNIFICANT_ROUNDS = 6
@@ -33,6 +34,19 @@ def refuse_blind_rounds(arguments: Namespace) -> None:
         raise util.UserError(
             "With exactly 6 rounds asv finds no change significant, however large. Take 8 or more."
         )
+
+
+def expand_the_results_folder() -> None:
+    """asv takes `~` and `$VARIABLES` literally, and would file its results apart from ours."""
+
+    def read(conf: Any) -> str:
+        try:
+            return str(asv_results_folder(Path.cwd(), vars(conf)["results_dir"]))
+        except InputError as error:
+            raise util.UserError(str(error)) from None
+
+    # A property, since the configuration was loaded before the plug-in and is not handed to it.
+    Config.results_dir = property(read, lambda conf, text: vars(conf).update(results_dir=text))
 
 
 def file_results_by_hardware(arguments: Namespace) -> None:

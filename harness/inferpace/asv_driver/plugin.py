@@ -23,6 +23,7 @@ from inferpace import machine
 from inferpace.asv_driver import guards
 from inferpace.asv_driver.stage import STAGE_VARIABLE, Axes, Stage
 from inferpace.errors import InputError
+from inferpace.scratch import scratch_folder
 from inferpace.suite.project import SUITE_FILE
 from inferpace.workflows.commits import Commits
 
@@ -35,6 +36,7 @@ def setup() -> None:
     arguments = guards.invocation()
     guards.refuse_blind_rounds(arguments)
     guards.judge_only_selected_cells(arguments)
+    guards.expand_the_results_folder()
     guards.file_results_by_hardware(arguments)
 
 
@@ -92,7 +94,7 @@ class InferpaceEnvironment(Environment):  # type: ignore[misc]
         self._held = ExitStack()
         atexit.register(self._held.close)
         self._held.enter_context(machine.exclusively(_say_now))
-        self._scratch = self._held.enter_context(tempfile.TemporaryDirectory())
+        self._scratch = self._held.enter_context(scratch_folder())
 
     def install_project(self, conf: Any, repo: Any, commit_hash: str) -> None:
         known = commit_hash in self._stages
@@ -110,7 +112,7 @@ class InferpaceEnvironment(Environment):  # type: ignore[misc]
         """A commit that cannot be prepared still gets a stage, whose benchmarks fail with why."""
         folder = Path(tempfile.mkdtemp(dir=self._scratch))
         try:
-            project = self._commits.project(commit, folder / "tree")
+            project = self._commits.project(commit, folder)
             stage = Stage.prepare(project, self._axes, folder, log.info)
         except InputError as error:
             stage = Stage(folder, self._axes, mistakes=dict.fromkeys(self._axes.models, str(error)))

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import sys
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
@@ -15,6 +14,7 @@ from inferpace.files import write_text
 from inferpace.metrics import METRICS, Metric, Part
 from inferpace.results.asv_values import SKIPPED, AsvValue, asv_value
 from inferpace.results.outcome import Outcome
+from inferpace.scratch import scratch_folder
 from inferpace.suite.project import SUITE_FILE, Project
 from inferpace.workers.rounds import Pace, play_round
 
@@ -50,9 +50,9 @@ class Cells:
     def measure(self, metric: Metric, cell: Cell) -> AsvValue:
         if stage := Stage.current():
             return _value(stage, metric, cell)
-        with machine.exclusively(print), tempfile.TemporaryDirectory() as scratch:
+        with machine.exclusively(print), scratch_folder() as scratch:
             axes = Axes([cell.model], [cell.backend], [cell.device])
-            stage = Stage.prepare(self._working_tree(), axes, Path(scratch), lambda _: None)
+            stage = Stage.prepare(self._working_tree(), axes, scratch, lambda _: None)
             return _value(stage, metric, cell)
 
     def _working_tree(self) -> Project:

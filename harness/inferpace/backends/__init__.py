@@ -39,6 +39,8 @@ BACKENDS = {
     "opencv-openvino": "opencv_openvino:OpenCvOpenVino",
     "opencv-gapi": "opencv_gapi:OpenCvGapi",
 }
+READING_IR = frozenset({"openvino", "opencv-openvino", "opencv-gapi"})
+"""The backends that read OpenVINO IR. All read ONNX."""
 
 
 def runtime_of(backend: str) -> str:

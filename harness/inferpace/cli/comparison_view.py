@@ -16,7 +16,7 @@ _STYLES = {Exit.OK: "bold green", Exit.FAULT: "bold red", Exit.NO_ANSWER: "bold 
 
 def show(comparison: Comparison) -> None:
     _show_cells(comparison)
-    if comparison.record.exists():
+    if comparison.record and comparison.record.exists():
         say(f"Saved to {os.path.relpath(comparison.record)}", "dim")
     say(comparison.headline, _STYLES[comparison.exit])
 
@@ -42,9 +42,12 @@ def _show_cells(comparison: Comparison) -> None:
     for model, group in groupby(zip(pairs, rows, strict=True), key=lambda both: both[0].cell.model):
         grid.add_row(Text(model, "bold"))
         for pair, row in group:
-            style = "red" if pair.failed else "yellow" if pair.open_questions else "green"
+            style = "red" if pair.failed else "yellow" if pair.is_undecided else "green"
             grid.add_row(f"  {pair.cell.backend} {pair.device}", *row, Text(pair.summary, style))
-    say(f"{comparison.base} → {comparison.head}\n", "bold")
+    say(f"{comparison.base} → {comparison.head}", "bold")
+    for note in comparison.notes:
+        say(f"Note: {note}.")
+    print()
     console().print(grid)
     print()
     if any(pair.changes for pair in pairs):

@@ -1,8 +1,8 @@
 """What every command does around its workflow: show progress, print, write files and exit."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeVar
@@ -41,19 +41,23 @@ def perform(
     show: Callable[[R], None],
     json_file: Path | None,
     *reports: tuple[Path | None, Callable[[R], str]],
+    on_interrupt: Callable[[KeyboardInterrupt], R] | None = None,
 ) -> NoReturn:
+    """`on_interrupt` gives what to write to the files if the workflow is interrupted."""
     from inferpace.cli import terminal
 
     files = [(path, render) for path, render in [(json_file, _to_json), *reports] if path]
     for path, _ in files:
         require_writable(path)
-    with terminal.progress() as progress:
-        result = workflow(progress)
     try:
-        for path, render in files:
-            # In place, since this may be /dev/stdout or a file that CI holds open.
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(render(result), encoding="utf-8")
+        with terminal.progress() as progress:
+            result = workflow(progress)
+    except KeyboardInterrupt as interrupt:
+        if on_interrupt:
+            _write(files, on_interrupt(interrupt))
+        raise
+    try:
+        _write(files, result)
     finally:
         show(result)
     raise typer.Exit(result.exit)
@@ -70,9 +74,10 @@ def gate(
     from inferpace.reports.html import to_html
     from inferpace.reports.junit import to_junit
     from inferpace.reports.markdown import to_markdown
+    from inferpace.results.comparison import so_far
 
     reports = (markdown, to_markdown), (junit, to_junit), (html, to_html)
-    perform(workflow, comparison_view.show, json_file, *reports)
+    perform(workflow, comparison_view.show, json_file, *reports, on_interrupt=so_far)
 
 
 @contextmanager
@@ -84,6 +89,14 @@ def needing_extra(extra: str) -> Iterator[None]:
             f"This needs {error.name}. Install inferpace again with its extra, as in "
             f"`pip install 'path/to/inferpace[{extra}]'`."
         ) from None
+
+
+def _write(files: Iterable[tuple[Path, Callable[[R], str]]], result: R) -> None:
+    for path, render in files:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        # In place, since this may be /dev/stdout or a file that CI holds open.
+        with suppress(BrokenPipeError):
+            path.write_text(render(result), encoding="utf-8")
 
 
 def _to_json(result: Result) -> str:

@@ -57,7 +57,9 @@ def show(run: Run) -> None:
         console().print()
         console().print(Text(", ".join(legend), "dim"))
     print()
-    remarks = [(o.cell, f"{o.status}: {o.reason}") for o in outcomes if o.reason]
+    # Why a cell is unchecked follows below, among the reasons for having no answer.
+    explained = [o for o in outcomes if o.reason and o.status is not Status.UNCHECKED]
+    remarks = [(o.cell, f"{o.status}: {o.reason}") for o in explained]
     remarks += [(o.cell, f"note: {note}") for o in outcomes for note in o.notes]
     remarks += [(o.cell, words) for o in outcomes if (words := _own_clock(o))]
     say_remarks(remarks, [outcome.cell for outcome in outcomes])

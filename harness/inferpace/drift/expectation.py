@@ -86,6 +86,14 @@ class Expectation:
         with self._task_errors(self.tolerances().get(TASK)) as task:
             return set(task.unordered(next(read_series(self.baseline.outputs))) if task else ())
 
+    def decoded(self, outputs: Path) -> list[list[list[float]]]:
+        """The rows that its decoder function finds in each sample. Empty without one."""
+        if not (self.task and self.decoder):
+            return []
+        with self.decoder.loaded() as function:
+            decode = from_function(function)
+            return [decode(sample, self.task).rows.tolist() for sample in read_series(outputs)]
+
     def undefined(self) -> set[str]:
         """The outputs whose baseline holds NaN, unless the suite says that this is right."""
         tolerances, baseline = self.tolerances(), read_series(self.baseline.outputs)

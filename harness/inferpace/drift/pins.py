@@ -38,6 +38,7 @@ class Pin:
         return (self._folder / _MANIFEST).exists()
 
     def read(self) -> Baseline | None:
+        self._project.take([self._folder])
         path = self._folder / _MANIFEST
         if not self.exists():
             return None

@@ -1,5 +1,6 @@
 """How far an output may be from its baseline."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -35,6 +36,17 @@ class Tolerance:
         wider: dict[str, Any] = {name: factor * bound for name, bound in self.bounds().items()}
         jumps = self.jumps and replace(self.jumps, share=factor * self.jumps.share)
         return replace(self, **wider, jumps=jumps)
+
+    def is_within(self, other: "Tolerance") -> bool:
+        """Whether it fails all that the other fails."""
+        if other.random:
+            return True
+        if self.random or (self.nan and not other.nan):
+            return False
+        if self.jumps and not (other.jumps and self.jumps.share <= other.jumps.share):
+            return False
+        own = self.bounds()
+        return all(own.get(name, math.inf) <= bound for name, bound in other.bounds().items())
 
 
 @dataclass(frozen=True)

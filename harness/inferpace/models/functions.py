@@ -1,5 +1,6 @@
 """Calling the Python functions that a suite names."""
 
+import importlib
 import runpy
 import site
 import sys
@@ -14,7 +15,7 @@ from typing import Any, Self
 from inferpace.errors import CellFailure, InputError, suggest, unavailable
 from inferpace.files import require_content
 from inferpace.models.sources import fetch
-from inferpace.suite.project import Project, Snapshot
+from inferpace.suite.project import Project
 from inferpace.suite.sources import Function
 
 _HARNESS = Path(__file__).parents[1]
@@ -28,13 +29,18 @@ class Script:
     path: Path
     files: dict[str, Path]
     root: Path
-    snapshot: Snapshot | None
+    copy: Path | None = None
+    """The folder of the commit's copy, if it is a commit's function."""
+    working_tree: Path | None = None
+    """What that copy stands in for."""
 
     @classmethod
     def of(cls, project: Project, spec: Function) -> Self:
-        require_content(path := project.resolve(spec.function.rpartition(":")[0]))
+        require_content(path := project.resolve(spec.file))
         files = {key: fetch(project, source) for key, source in spec.files.items()}
-        return cls(spec, path, files, project.root, project.snapshot)
+        if checkout := project.checkout:
+            return cls(spec, path, files, project.root, checkout.folder, checkout.working_tree)
+        return cls(spec, path, files, project.root)
 
     @contextmanager
     def loaded(self) -> Iterator[Callable[..., Any]]:
@@ -68,23 +74,20 @@ class Script:
 @contextmanager
 def _importing_from(script: Script) -> Iterator[None]:
     """Let a script import the project's modules, and forget them: another commit has its own."""
-    folder, root, snapshot = script.path.parent, script.root, script.snapshot
+    folder, root = script.path.parent, script.root
+    importlib.invalidate_caches()  # A commit's copy may have grown since the last import.
     search_path, wrote_bytecode, known = sys.path, sys.dont_write_bytecode, set(sys.modules)
     sys.path, sys.dont_write_bytecode = [str(folder), str(root), *search_path], True
     try:
         yield
-        if snapshot and (strays := _modules_in(snapshot.working_tree) - known):
+        if script.working_tree and (strays := _modules_in(script.working_tree) - known):
             raise InputError(
                 f"The module '{min(strays)}' came from the working tree, not from the commit. "
                 "In the function's file, put its folder on sys.path relative to __file__."
             )
     finally:
         sys.path, sys.dont_write_bytecode = search_path, wrote_bytecode
-        homes = [
-            folder,
-            root,
-            *([snapshot.folder, snapshot.working_tree] if snapshot else []),
-        ]
+        homes = [home for home in (folder, root, script.copy, script.working_tree) if home]
         for name in _modules_in(*homes) - known:
             del sys.modules[name]
 

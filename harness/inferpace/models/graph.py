@@ -53,6 +53,8 @@ class Graph:
     inputs: dict[str, Port]
     outputs: dict[str, int | None]
     """The declared rank of each output."""
+    output_types: dict[str, str]
+    """As NumPy names them, for the outputs that declare one."""
     precision: Precision
     """The coarsest format in the graph: what sets it apart from an FP32 original."""
     arithmetic: Precision
@@ -65,6 +67,12 @@ class Graph:
     """The random operators on which outputs depend."""
     sums: frozenset[str] = frozenset()
     """The outputs that are a sum or a mean, but for some scaling."""
+    unopened: "Graph | None" = None
+    """For a copy whose dimensions were opened, the file that it was made from."""
+
+    @property
+    def as_exported(self) -> "Graph":
+        return self.unopened or self
 
     @property
     def path(self) -> Path:

@@ -54,6 +54,10 @@ def inspect(path: Path, preferred_names: Collection[str]) -> Graph:
         files,
         {port.name: port for port in inputs},
         outputs,
+        output_types={
+            name: np.dtype(port.get_element_type().to_dtype()).name
+            for name, port in zip(outputs, model.outputs, strict=False)
+        },
         precision=Precision.coarsest(*quantised, *_half_types(layers)),
         arithmetic=Precision.coarsest(*quantised, *_half_types(computing)),
         chances={

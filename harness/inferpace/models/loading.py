@@ -1,6 +1,7 @@
 """One door to both model formats. Each format's library is imported only when it is met."""
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from inferpace.errors import InputError
@@ -27,11 +28,12 @@ def load_graph(
     if is_ir(path):
         from inferpace.models import ir_format
 
+        project.take([path.with_suffix(".bin")])
         graph = ir_format.inspect(path, preferred_names)
     else:
         from inferpace.models import onnx_format
 
-        graph = onnx_format.inspect(path)
+        graph = onnx_format.inspect(path, project.take)
     if model.is_local:
         project.consulted.update(graph.files)
     return graph
@@ -55,14 +57,26 @@ def opened_for(graph: Graph, shapes: Mapping[str, Sequence[int]], folder: Path) 
         if graph.is_ir:
             from inferpace.models import ir_format
 
-            return ir_format.open_up(graph, misfits, folder)
-        from inferpace.models import onnx_reshaping
+            opened = ir_format.open_up(graph, misfits, folder)
+        else:
+            from inferpace.models import onnx_reshaping
 
-        return onnx_reshaping.open_up(graph, misfits, folder)
+            opened = onnx_reshaping.open_up(graph, misfits, folder)
     except NotReshapable as error:
         raise InputError(
             f"{refusal}, and the model cannot be reshaped: {error}. Export it with open dimensions."
         ) from None
+    return replace(opened, unopened=graph)
+
+
+def unhashed_files(project: Project, model: Model, graph: Graph) -> list[Path]:
+    """The files that the model comes from and for which the suite gives no `sha256`."""
+    if model.build:
+        return [fetch(project, one) for one in model.build.files.values() if not one.sha256]
+    if not model.path:
+        return []  # A download always has its hashes.
+    main, *weights = graph.as_exported.files
+    return weights if model.sha256 else [main, *weights]
 
 
 def rewrite_weights(graph: Graph, rewrite: Rewrite, folder: Path) -> Path:

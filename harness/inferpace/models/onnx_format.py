@@ -1,6 +1,6 @@
 """Reading and rewriting ONNX files."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 
@@ -32,17 +32,21 @@ PORT_TYPES = {
 _LARGEST_SINGLE_FILE = 2**30
 
 
-def inspect(path: Path) -> Graph:
+def inspect(path: Path, provide: Callable[[Iterable[Path]], None] = lambda _: None) -> Graph:
+    """`provide` hears which weight files are needed, before they are looked for."""
     model = parse(path)
     stored, outputs = _stored_tensors(model), model.graph.output
-    for port in outputs:
-        if port.type.WhichOneof("value"):
-            _element_type(port)
+    types = {
+        port.name: helper.tensor_dtype_to_np_dtype(_element_type(port)).name
+        for port in outputs
+        if port.type.WhichOneof("value")
+    }
     precision = _precision(model, [tensor for _, tensor in stored])
     return Graph(
-        files=(path, *weight_files(path, tensors(model))),
+        files=(path, *weight_files(path, tensors(model), provide)),
         inputs=_inputs(model.graph, dict(stored)),
         outputs={port.name: port_rank(port) for port in outputs},
+        output_types=types,
         precision=precision,
         arithmetic=precision,
         declared={p.name: shape for p in outputs if (shape := port_shape(p)) is not None},

@@ -2,7 +2,7 @@
 
 import math
 import shutil
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import numpy as np
@@ -14,12 +14,15 @@ from inferpace.files import require_content
 from inferpace.models.graph import Rewrite
 
 
-def weight_files(model: Path, tensors: Iterable[TensorProto]) -> list[Path]:
+def weight_files(
+    model: Path, tensors: Iterable[TensorProto], provide: Callable[[Iterable[Path]], None]
+) -> list[Path]:
     """Refuse if one is missing or short."""
     needed: dict[Path, int] = {}
     for place in map(ExternalDataInfo, filter(uses_external_data, tensors)):
         file = model.parent / place.location
         needed[file] = max(needed.get(file, 0), (place.offset or 0) + (place.length or 0))
+    provide(needed)
     for file, size in needed.items():
         if not file.is_file():
             raise InputError(f"{model} keeps its weights in {file.name}. Put that file beside it.")

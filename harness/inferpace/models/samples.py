@@ -50,6 +50,16 @@ class Samples:
     def __iter__(self) -> Iterator[Tensors]:
         return read_series(self.path)
 
+    def digests(self) -> set[bytes]:
+        """A hash of each sample, by which it can be found among others."""
+        found = set()
+        for sample in self:
+            digest = hashlib.sha256()
+            for name in sorted(sample):
+                _absorb(digest, sample[name])
+            found.add(digest.digest())
+        return found
+
 
 def make_samples(project: Project, spec: Feeding, ports: Ports, path: Path) -> Samples:
     for name in spec.inputs:
@@ -89,10 +99,7 @@ def store_samples(path: Path, series: Iterable[Tensors]) -> Samples:
 
     def noted(sample: Tensors) -> Tensors:
         for name, array in sample.items():
-            digest = digests.setdefault(name, hashlib.sha256())
-            digest.update(f"{array.dtype.name}{array.shape}".encode())
-            for part in blocks(array):
-                digest.update(part.tobytes())
+            _absorb(digests.setdefault(name, hashlib.sha256()), array)
             sizes = zip(shapes.get(name, array.shape), array.shape, strict=False)
             shapes[name] = [new if new == old else -1 for old, new in sizes]
             dtypes[name] = array.dtype.name
@@ -110,6 +117,13 @@ def adapt(samples: Samples, ports: Ports, path: Path) -> Samples:
             f"Its input '{min(missing)}' is not among the baseline's "
             f"({', '.join(samples.shapes)}). Export it with the same names."
         )
+    for name, port in ports.items():
+        # With one axis more it would be taken for a stack of samples, each a smaller job.
+        if port.shape is not None and len(port.shape) != len(samples.shapes[name]):
+            raise InputError(
+                f"The baseline's sample has the shape {samples.shapes[name]} where the model "
+                f"takes {dimensions.describe(port)}. Export it with the same axes."
+            )
     # In the same order too: a runtime may know an input only by its place.
     if list(ports) == list(samples.shapes) and all(
         samples.dtypes.get(name) == port.dtype.name and dimensions.fits(port, samples.shapes[name])
@@ -122,6 +136,12 @@ def adapt(samples: Samples, ports: Ports, path: Path) -> Samples:
     return store_samples(
         path, (s for one in own for s in split(one, ports, {}, "The baseline's sample"))
     )
+
+
+def _absorb(digest: Any, array: Array) -> None:
+    digest.update(f"{array.dtype.name}{array.shape}".encode())
+    for part in blocks(array):
+        digest.update(part.tobytes())
 
 
 def _completed(

@@ -46,7 +46,7 @@ def publish(archive: Archive, scripts: dict[str, Path] | None, site: Path) -> No
     files = [file for file in archive.files if file.commit in known]
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
-        benchmarks = _benchmarks(files, root / conf.results_dir / "benchmarks.json")
+        benchmarks = _benchmarks(files, Path(conf.results_dir, "benchmarks.json"))
         _stage(files, benchmarks, scratch / "results")
         settings = {
             "version": 1,

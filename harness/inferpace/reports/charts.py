@@ -182,7 +182,7 @@ def _latencies(lines: Sequence[Line]) -> Chart:
             "hovertemplate": "%{y}% within %{x:.3~g} ms",
         }
         for number, line in enumerate(lines)
-        if (calls := line.calls())
+        if line.ran and (calls := line.calls())
     ]
     x = {"title": {"text": "latency, ms"}, "rangemode": "tozero"}
     return {"data": traces, "layout": {"xaxis": x, "yaxis": {"title": {"text": "% of calls"}}}}

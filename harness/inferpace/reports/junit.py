@@ -6,6 +6,8 @@ from inferpace.results.comparison import Comparison
 from inferpace.results.pairing import Finding
 from inferpace.units import printable
 
+_NOT_JUDGED = (Finding.NOT_RUN, Finding.REMOVED, Finding.KNOWN)
+
 
 def to_junit(comparison: Comparison) -> str:
     """What fails the gate is a failure, and what leaves it without an answer is an error."""
@@ -17,16 +19,15 @@ def to_junit(comparison: Comparison) -> str:
         case = SubElement(suite, "testcase", classname=printable(cell.model), name=name)
         if pair.failed:
             SubElement(case, "failure", message=pair.summary).text = details
-        elif pair.open_questions or pair.finding in (
-            Finding.NOT_RUN,
-            Finding.REMOVED,
-            Finding.KNOWN,
-        ):
+        elif pair.is_undecided or pair.finding in _NOT_JUDGED:
             SubElement(case, "skipped", message=pair.summary).text = details
         elif details:
             SubElement(case, "system-out").text = details
+    kind = "incomplete" if comparison.incomplete else "no answer"
     for gap in map(printable, comparison.unanswered):
-        SubElement(SubElement(suite, "testcase", classname="no answer", name=gap), "error")
+        SubElement(SubElement(suite, "testcase", classname=kind, name=gap), "error")
+    if comparison.notes:
+        SubElement(suite, "system-out").text = "\n".join(map(printable, comparison.notes))
     counts = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
     for attribute, tag in counts.items():
         suite.set(attribute, str(len(suite.findall(f".//{tag}"))))

@@ -11,7 +11,7 @@ from inferpace.units import printable
 
 
 def to_markdown(comparison: Comparison) -> str:
-    pairs = sorted(comparison.pairs, key=lambda p: (not p.failed, not p.open_questions))
+    pairs = sorted(comparison.pairs, key=lambda p: (not p.failed, not p.is_undecided))
     titles, rows = figures(pairs)
     lines = [
         f"### inferpace: {comparison.headline}",
@@ -26,6 +26,7 @@ def to_markdown(comparison: Comparison) -> str:
         verdict = f"**{pair.summary}**" if pair.failed else pair.summary
         lines.append(_row([*(_text(word.strip()) for word in words), verdict]))
     lines += ["", _text(LEGEND), ""] if any(pair.changes for pair in pairs) else [""]
+    lines += [f"- Note: {_text(note)}" for note in comparison.notes]
     lines += [f"- {_text(f'{p.cell}: {remark}')}" for p in pairs for remark in p.remarks()]
     lines += [f"- No answer: {_text(gap)}" for gap in comparison.unanswered]
     return "\n".join(lines).rstrip() + "\n"

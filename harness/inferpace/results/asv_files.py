@@ -21,7 +21,7 @@ from asv.util import UserError, is_na
 
 from inferpace.cells import Cell
 from inferpace.errors import InputError, Status
-from inferpace.files import write_text
+from inferpace.files import results_folder, write_text
 from inferpace.metrics import BROKEN, METRICS, Metric, Part
 from inferpace.results.asv_values import FAILED, SKIPPED, asv_value
 from inferpace.results.stored import StoredCell
@@ -33,7 +33,7 @@ _NOT_MACHINE = ("driver", "python")
 class AsvFiles:
     def __init__(self, root: Path) -> None:
         conf = asv_config(root)
-        self._folder = root / str(conf.results_dir)
+        self._folder = Path(conf.results_dir)
         self._benchmarks = _discover(root / conf.benchmark_dir)
 
     @staticmethod
@@ -95,10 +95,17 @@ class AsvFiles:
 
 
 def asv_config(root: Path) -> Any:
+    """asv's configuration, with `results_dir` made absolute."""
     try:
-        return Config.load(root / ASV_CONFIG)
+        conf = Config.load(root / ASV_CONFIG)
     except (UserError, ValueError) as error:
         raise InputError(f"{root / ASV_CONFIG} cannot be read: {error} Mend it.") from None
+    conf.results_dir = str(asv_results_folder(root, conf.results_dir))
+    return conf
+
+
+def asv_results_folder(root: Path, written: str) -> Path:
+    return results_folder(root, written, f"`results_dir` in {ASV_CONFIG}")
 
 
 def _params(cell: Cell) -> tuple[str, ...]:

@@ -1,5 +1,6 @@
 """The result of comparing two sides."""
 
+import platform
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,16 +16,28 @@ class Comparison:
     pairs: list[Pair]
     unanswered: list[str]
     machine: str
-    record: Path
+    record: Path | None
+    notes: tuple[str, ...] = ()
+    """About the sides as a whole."""
+    incomplete: bool = False
 
     @property
     def exit(self) -> Exit:
+        if self.incomplete:
+            return Exit.INTERRUPTED
         return Exit.of(any(pair.failed for pair in self.pairs), bool(self.unanswered))
 
     @property
     def headline(self) -> str:
-        if failed := sum(pair.failed for pair in self.pairs):
-            return f"Failed: {failed} of {len(self.pairs)} cells got worse."
+        count, failures = len(self.pairs), []
+        if worse := sum(pair.got_worse for pair in self.pairs):
+            failures.append(f"{worse} of {count} cells got worse")
+        if narrowed := sum(bool(pair.narrowings) for pair in self.pairs):
+            failures.append(f"the checks of {narrowed} of {count} cells were narrowed")
+        if self.incomplete:
+            return f"Incomplete: {', and '.join(['interrupted', *failures])}."
+        if failures:
+            return f"Failed: {', and '.join(failures)}."
         return "No answer." if self.unanswered else "Passed: nothing got worse."
 
     def to_json(self) -> dict[str, object]:
@@ -32,6 +45,23 @@ class Comparison:
             "format": FORMAT,
             "base": self.base,
             "head": self.head,
+            "notes": self.notes,
+            "incomplete": self.incomplete,
             "unanswered": self.unanswered,
             "cells": [pair.to_json(self.machine) for pair in self.pairs],
         }
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C during a comparison, with the cells that had finished."""
+
+    def __init__(self, comparison: Comparison) -> None:
+        self.comparison = comparison
+
+
+def so_far(interrupt: KeyboardInterrupt) -> Comparison:
+    """What an interrupted comparison has to show."""
+    if isinstance(interrupt, Interrupted):
+        return interrupt.comparison
+    gap = "it was interrupted before any cell was compared"
+    return Comparison("base", "head", [], [gap], platform.node(), None, incomplete=True)

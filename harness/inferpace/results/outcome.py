@@ -7,7 +7,7 @@ from typing import Any, Self
 from inferpace import metrics
 from inferpace.backends.protocol import Effective
 from inferpace.cells import Cell, Device
-from inferpace.drift.findings import TASK, Fault, without_advice
+from inferpace.drift.findings import TASK, Drift, Fault, without_advice
 from inferpace.errors import Status
 from inferpace.estimates import Estimate, estimate, tails
 from inferpace.metrics import METRICS, Metric
@@ -34,14 +34,11 @@ class Outcome:
 
     @classmethod
     def of(cls, trial: Trial) -> Self:
-        drift, issues = trial.drift, trial.known_issues()
+        issues = trial.known_issues()
         if trial.failure:
             plain = cls(trial, trial.failure.status, trial.failure.reason, {}, ())
         else:
-            status = Status.DRIFTED if drift and drift.fault else Status.OK
-            plain = cls(
-                trial, status, drift.reason if drift else None, _figures(trial), _notes(trial)
-            )
+            plain = cls(trial, *_judgement(trial.drift), _figures(trial), _notes(trial))
         if plain.is_right:
             stale = [f"the known issue '{issue.reason}' no longer shows" for issue in issues]
             return replace(plain, notes=(*plain.notes, *stale))
@@ -63,8 +60,7 @@ class Outcome:
     @property
     def is_right(self) -> bool:
         """Judged, and found within tolerance."""
-        drift = self.trial.drift
-        return self.status is Status.OK and drift is not None and drift.conclusive
+        return self.status is Status.OK and self.trial.drift is not None
 
     @property
     def labels(self) -> list[str]:
@@ -138,6 +134,15 @@ def execution(trial: Trial) -> dict[str, Any] | None:
         return None
     reorders = sum("reorder" in kernel.partition(" ")[0].lower() for kernel in trial.kernels)
     return {"kernels": trial.kernels, "nodes": len(trial.kernels), "reorders": reorders}
+
+
+def _judgement(drift: Drift | None) -> tuple[Status, str | None]:
+    """The status of a cell that ran, and its reason."""
+    if drift and drift.fault:
+        return Status.DRIFTED, drift.reason
+    if drift and drift.unchecked:
+        return Status.UNCHECKED, drift.unchecked[0]
+    return Status.OK, None
 
 
 def _figures(trial: Trial) -> dict[str, Estimate]:

@@ -7,11 +7,14 @@ from typing import Any
 
 from inferpace import units
 from inferpace.cells import Cell
-from inferpace.drift.shifts import has_moved, is_shared
-from inferpace.errors import Status
+from inferpace.drift.shifts import has_moved
+from inferpace.errors import Status, UnverifiedFile
 from inferpace.metrics import DRIFT_MAX_ABS, DRIFT_SCORE, METRICS
 from inferpace.results.outcome import Outcome, execution
 from inferpace.verdicts import Change, Verdict
+from inferpace.workers.trial import Trial
+
+NARROWED = "narrowed"
 
 
 class Finding(StrEnum):
@@ -25,6 +28,7 @@ class Finding(StrEnum):
     STARTED = "started running"
     MOVED = "drift moved"
     NOT_RUN = "not run"
+    NOT_COMPARED = "not compared"
     ADDED = "added"
     REMOVED = "removed"
 
@@ -37,24 +41,36 @@ class Pair:
     """None: that side's suite has no such cell."""
     changes: dict[str, Change] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    narrowings: tuple[str, ...] = ()
+    """The ways in which the head checks less than the base, if they were not accepted."""
+    shares_drift: bool = False
+    """Both sides drift, and the head is wrong only where the base is."""
+    unlike_jobs: str | None = None
+    """Why the sides could not be given the same work to time, if so."""
 
     @property
     def finding(self) -> Finding | None:
         base, head = self.base, self.head
         if head is None:
             return Finding.REMOVED
+        if base is None:
+            if head.status is Status.KNOWN:
+                return Finding.KNOWN
+            return Finding.NEW_FAULT if head.status.is_fault else Finding.ADDED
+        if breakage := self._breakage(base, head):
+            return breakage
+        if self.obstacle:
+            return Finding.NOT_COMPARED
         if head.status is Status.KNOWN:
             return Finding.KNOWN
-        if base is None:
-            return Finding.NEW_FAULT if head.status.is_fault else Finding.ADDED
-        if base.ran and not head.ran and base.cell.backend == head.cell.backend:
-            return Finding.STOPPED
         if head.status.is_fault:
-            return Finding.SHARED_FAULT if _share_fault(base, head) else Finding.NEW_FAULT
+            return Finding.SHARED_FAULT
         if not head.ran:
             return Finding.NOT_RUN
-        if base.status is not Status.OK:
-            return Finding.MENDED if base.ran or base.status.is_fault else Finding.STARTED
+        if not base.ran:
+            return Finding.MENDED if base.status.is_fault else Finding.STARTED
+        if base.status in (Status.DRIFTED, Status.KNOWN):
+            return Finding.MENDED if head.is_right else None
         before, after = base.trial.drift, head.trial.drift
         return Finding.MOVED if before and after and has_moved(before, after) else None
 
@@ -69,25 +85,44 @@ class Pair:
         return self.finding in (Finding.STOPPED, Finding.NEW_FAULT)
 
     @property
-    def failed(self) -> bool:
+    def got_worse(self) -> bool:
         return self.is_broken or bool(self.metrics_that_are(Verdict.WORSE))
+
+    @property
+    def failed(self) -> bool:
+        return self.got_worse or bool(self.narrowings)
 
     @property
     def open_questions(self) -> list[str]:
         """The metrics whose being `unsure` leaves the gate without an answer."""
-        return [n for n, change in self.changes.items() if is_open(n, change) and not self.failed]
+        unsure = [name for name, change in self.changes.items() if is_open(name, change)]
+        return [] if self.got_worse else unsure
+
+    @property
+    def is_undecided(self) -> bool:
+        """Whether it does not fail, and yet has not earned a pass."""
+        return self.summary in (Finding.NOT_COMPARED, Status.UNCHECKED, Verdict.UNSURE)
 
     @property
     def summary(self) -> str:
         """The one thing to know."""
-        if self.is_broken and self.head:
+        finding = self.finding
+        if self.head is None:
+            return Finding.REMOVED
+        if self.is_broken:
             return self.head.status
-        if self.failed:
+        if self.got_worse:
             return Verdict.WORSE
+        if self.narrowings:
+            return NARROWED
+        if finding is Finding.NOT_COMPARED:
+            return finding
+        if self.head.status is Status.UNCHECKED:
+            return Status.UNCHECKED
         if self.open_questions:
             return Verdict.UNSURE
-        if self.finding not in (None, Finding.MOVED):
-            return str(self.finding)
+        if finding not in (None, Finding.MOVED):
+            return str(finding)
         known = (
             v for v in (Verdict.BETTER, Verdict.SAME, Verdict.UNSURE) if self.metrics_that_are(v)
         )
@@ -100,6 +135,8 @@ class Pair:
         """A sentence for each thing that is not simply as it was."""
         if finding := self.finding:
             yield f"{finding}: {self._story(finding)}"
+        for narrowing in self.narrowings:
+            yield f"{NARROWED}: {narrowing}; if that is intended, pass --accept-baseline"
         for name, change in self.changes.items():
             if change.verdict in (Verdict.WORSE, Verdict.BETTER) or name in self.open_questions:
                 yield (
@@ -110,6 +147,8 @@ class Pair:
         before, after = (execution(side.trial) if side else None for side in (self.base, self.head))
         if before and after and before != after:
             yield f"execution changed: {_executed(before)} → {_executed(after)}"
+        if self.base and self.head:
+            yield from _changed_settings(self.base.trial, self.head.trial)
         sides = [note for side in (self.base, self.head) if side for note in side.notes]
         yield from (f"note: {note}" for note in dict.fromkeys([*self.notes, *sides]))
 
@@ -125,9 +164,46 @@ class Pair:
             "finding": self.finding,
             "summary": self.summary,
             "failed": self.failed,
+            "narrowings": self.narrowings,
             "remarks": list(self.remarks()),
             "base": base,
         }
+
+    def _breakage(self, base: Outcome, head: Outcome) -> Finding | None:
+        """How the head is more broken than the base, if it is."""
+        if head.status is Status.KNOWN or isinstance(head.trial.failure, UnverifiedFile):
+            return None
+        got_further = base.ran or (base.trial.has_worked and not head.trial.has_worked)
+        if got_further and not head.ran and base.cell.backend == head.cell.backend:
+            return Finding.STOPPED
+        if not head.status.is_fault:
+            return None
+        if head.ran:
+            # Beyond a known issue's bound, a fault is a new one.
+            is_shared = self.shares_drift and base.status is not Status.KNOWN
+        elif head.trial.has_worked:
+            is_shared = base.trial.has_worked and not base.ran  # Both leave no evidence.
+        else:
+            is_shared = base.status is head.status
+        return None if is_shared else Finding.NEW_FAULT
+
+    @property
+    def obstacle(self) -> str | None:
+        """Why there is no comparison of two sides that could have had one."""
+        base, head = self.base, self.head
+        if not (base and head) or (head.status is Status.KNOWN and not head.ran):
+            return None
+        for role, side in (("base", base), ("head", head)):
+            if isinstance(side.trial.failure, UnverifiedFile):
+                return f"at the {role}, {side.reason}"
+            if side.trial.has_worked and not side.ran:
+                return (
+                    f"the {role} worked and then failed ({side.status}: {side.reason}); try again, "
+                    "or leave out the part that fails with --only"
+                )
+        if base.ran and head.ran and not (self.changes or head.trial.drift):
+            return self.unlike_jobs or "it gave no figure to compare"
+        return self.unlike_jobs
 
     def _story(self, finding: Finding) -> str:
         base, head = self.base, self.head
@@ -135,13 +211,19 @@ class Pair:
             return "it is not in the head's suite"
         if finding is Finding.KNOWN:
             return str(head.reason)
+        if finding is Finding.NOT_COMPARED:
+            return str(self.obstacle)
+        if finding is Finding.NEW_FAULT and base and base.status is head.status is Status.DRIFTED:
+            return f"the base drifts too, but less or in other places; the head's {head.reason}"
         if finding is Finding.MOVED and base:
             name = next(m.name for m in (DRIFT_MAX_ABS, DRIFT_SCORE) if m.name in head.figures)
             before, after = (side.figures[name].value for side in (base, head))
             return f"the largest error went from {before:.2g} to {after:.2g}, within tolerance"
         if base and finding in (Finding.MENDED, Finding.STARTED):
             return f"the base is {base.status}: {base.reason}"
-        return f"{head.status}: {head.reason}" if head.reason else "it has no base to compare with"
+        if head.ran and not head.status.is_fault:
+            return "it has no base to compare with"
+        return f"{head.status}: {head.reason}"
 
 
 def is_open(metric: str, change: Change) -> bool:
@@ -154,8 +236,14 @@ def _executed(found: dict[str, Any]) -> str:
     return f"{found['nodes']} nodes, {found['reorders']} reorders ({', '.join(found['kernels'])})"
 
 
-def _share_fault(base: Outcome, head: Outcome) -> bool:
-    before, after = base.trial.drift, head.trial.drift
-    if base.ran and head.ran and before and after:
-        return is_shared(before, after)
-    return base.status is head.status
+def _changed_settings(base: Trial, head: Trial) -> Iterator[str]:
+    """They are part of the change that is judged, and can hide a slower model."""
+    if not (base.entry and head.entry and base.cell.backend == head.cell.backend):
+        return
+    old, new = (
+        {"threads": job.threads, "requests": job.requests, **job.options}
+        for job in (base.entry.job, head.entry.job)
+    )
+    if changed := [name for name in old | new if old.get(name) != new.get(name)]:
+        moves = (f"{n} {old.get(n, 'not set')} → {new.get(n, 'not set')}" for n in changed)
+        yield f"settings changed: {', '.join(moves)}"

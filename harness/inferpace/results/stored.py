@@ -49,7 +49,6 @@ class WhatRan(Struct, gc=False):
 class Judgement(Struct, gc=False):
     fault: str | None = None
     unchecked: tuple[str, ...] = ()
-    conclusive: bool = True
     precision: Precision = Precision.F32
 
 
@@ -85,6 +84,9 @@ class StoredCell(Struct, kw_only=True, gc=False):
     remarks: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
+        if self.status is Status.OK and self.drift and self.drift.unchecked:
+            # As records were written before there was a status for it.
+            self.status, self.reason = Status.UNCHECKED, self.drift.unchecked[0]
         for name, figure in self.metrics.items():
             if not figure.value and name in METRICS and METRICS[name].is_timed:
                 raise ValueError(f"{name} is zero")
@@ -110,7 +112,7 @@ class StoredCell(Struct, kw_only=True, gc=False):
     @property
     def is_right(self) -> bool:
         """Judged, and found within tolerance."""
-        return self.status is Status.OK and self.drift is not None and self.drift.conclusive
+        return self.status is Status.OK and self.drift is not None
 
     @property
     def is_held_by_element(self) -> bool:

@@ -1,5 +1,6 @@
 """The suite's keys that say what counts as right: tolerances, tasks, parity and known issues."""
 
+from collections.abc import Hashable, Iterable
 from fnmatch import fnmatchcase
 from typing import Annotated, Literal, Self, get_args
 
@@ -25,6 +26,11 @@ class Condition(Table):
     device: Annotated[list[DeviceName], Listed] = []
     version: Annotated[str, AfterValidator(lambda text: str(SpecifierSet(text)))] = ""
     cpu: Annotated[list[str], Listed] = []
+
+    @property
+    def condition(self) -> Hashable:
+        """Equal for two rules that apply in the same places."""
+        return frozenset(self.backend), frozenset(self.device), self.version, frozenset(self.cpu)
 
     def holds(self, cell: Cell, version: str) -> bool:
         return (
@@ -74,6 +80,13 @@ class Parity(Table):
     def bound_of(self, output: str) -> float | None:
         bounds = self.max_abs
         return bounds.get(output, bounds.get("")) if isinstance(bounds, dict) else bounds
+
+    def is_as_strict_as(self, other: "Parity", outputs: Iterable[str]) -> bool:
+        """A stated bound and a default one cannot be compared, and count as different."""
+        if (self.base, self.head) != (other.base, other.head):
+            return False
+        bounds = ((self.bound_of(name), other.bound_of(name)) for name in outputs)
+        return all(a == b if a is None or b is None else a <= b for a, b in bounds)
 
 
 class Task(Table):

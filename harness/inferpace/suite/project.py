@@ -9,19 +9,12 @@ from typing import Self
 
 from pydantic import ValidationError
 
+from inferpace.checkout import Checkout
 from inferpace.errors import InputError, suggest
-from inferpace.files import read_text
+from inferpace.files import expanded, read_text, results_folder
 from inferpace.suite.schema import Suite
 
 SUITE_FILE = "inferpace.toml"
-
-
-@dataclass(frozen=True)
-class Snapshot:
-    """A copy of a commit's files, which stands in for the repository's working tree."""
-
-    folder: Path
-    working_tree: Path
 
 
 @dataclass(frozen=True)
@@ -29,20 +22,21 @@ class Project:
     root: Path
     suite: Suite
     suite_file: Path | None = None
-    snapshot: Snapshot | None = None
+    checkout: Checkout | None = None
+    """The copy of a commit in which it lies. None: it is the working tree."""
     consulted: set[Path] = field(default_factory=set, compare=False)
-    """Every path that `resolve` has given out: what a run must find committed."""
+    """Every path that `locate` has given out: what a run must find committed."""
 
     @classmethod
-    def load(cls, suite_file: Path, snapshot: Snapshot | None = None) -> Self:
+    def load(cls, suite_file: Path, checkout: Checkout | None = None) -> Self:
         if not suite_file.is_file():
             raise InputError(f"There is no suite file {suite_file}. Check the path.")
         suite_file = suite_file.resolve()
-        return cls.parse(read_text(suite_file), suite_file, snapshot)
+        return cls.parse(read_text(suite_file), suite_file, checkout)
 
     @classmethod
-    def parse(cls, text: str, suite_file: Path, snapshot: Snapshot | None = None) -> Self:
-        return cls(suite_file.parent, _validated(text, suite_file), suite_file, snapshot)
+    def parse(cls, text: str, suite_file: Path, checkout: Checkout | None = None) -> Self:
+        return cls(suite_file.parent, _validated(text, suite_file), suite_file, checkout)
 
     @classmethod
     def find(cls, suite_file: Path | None = None) -> Self:
@@ -58,21 +52,22 @@ class Project:
 
     @property
     def results(self) -> Path:
-        return self.root / self.suite.results
+        return results_folder(self.root, self.suite.results, "the suite's `results`")
 
     def resolve(self, written: str) -> Path:
         """The file that a path in the suite means."""
-        expanded = Path(os.path.expandvars(written)).expanduser()
-        path = Path(os.path.normpath(self.root / expanded))
-        if self.snapshot and not path.is_relative_to(copy := self.snapshot.folder):
-            # `../zoo` is beside the repository, not beside the copy. And a way that leads back
-            # into the repository means the commit's file, not today's.
-            top = self.snapshot.working_tree
-            path = Path(os.path.normpath(top / self.root.relative_to(copy) / expanded))
-            if (real := path.resolve()).is_relative_to(top):
-                path = copy / real.relative_to(top)
+        return self.locate(self.root / expanded(written))
+
+    def locate(self, path: Path) -> Path:
+        """The file or folder to read for a path. For a commit, it is the commit's own."""
+        path = self.checkout.locate(path) if self.checkout else Path(os.path.normpath(path))
         self.consulted.add(path)
         return path
+
+    def take(self, paths: Iterable[Path]) -> None:
+        """Make sure that a commit's copy has these, which lie beside a file that was located."""
+        if self.checkout:
+            self.checkout.take(paths)
 
 
 def require_models(names: Iterable[str], *projects: Project) -> None:

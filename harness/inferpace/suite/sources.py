@@ -56,6 +56,10 @@ class Function(Table):
     args: dict[str, Any] = {}
     files: dict[str, Source] = {}
 
+    @property
+    def file(self) -> str:
+        return self.function.rpartition(":")[0]
+
     @model_validator(mode="before")
     @classmethod
     def _from_name(cls, value: object) -> object:

@@ -1,7 +1,7 @@
 """Reading `runtimes.txt`, and sorting its lines by the backend that they are for."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -18,6 +18,9 @@ _INCLUDE = re.compile(r"(?:-r|--requirement)[\s=]*(.+)")
 _LINKS = re.compile(r"(?:-f|--find-links)[\s=]*(.+)")
 _COMMENT = re.compile(r"(^|\s)#.*")
 
+Locate = Callable[[Path], Path]
+"""Gives the file or folder to read for a path."""
+
 
 @dataclass(frozen=True)
 class Line:
@@ -27,17 +30,17 @@ class Line:
     requirement: Requirement | None = None
 
     @classmethod
-    def parse(cls, text: str, folder: Path) -> Self:
+    def parse(cls, text: str, folder: Path, locate: Locate = Path) -> Self:
         """A path counts from `folder`."""
         if (links := _LINKS.fullmatch(text)) and "://" not in links[1]:
-            return cls(f"--find-links {(folder / links[1]).resolve().as_uri()}")
+            return cls(f"--find-links {locate(folder / links[1]).resolve().as_uri()}")
         if text.startswith(("-c", "--constraint", "-e", "--editable")):
             raise InputError(f"'{text}' is not supported. Name the releases or wheels themselves.")
         if text.startswith("-"):
             return cls(text)
         try:
             if text.endswith(".whl") and " @ " not in text:
-                url = text if "://" in text else (folder / text).resolve().as_uri()
+                url = text if "://" in text else locate(folder / text).resolve().as_uri()
                 text = f"{parse_wheel_filename(unquote(url.rpartition('/')[2]))[0]} @ {url}"
             line = cls(text, Requirement(text.partition(" --hash")[0]))
         except (InvalidRequirement, InvalidWheelFilename):
@@ -79,7 +82,9 @@ def host_of(package: str) -> str | None:
     return next(hosts, None)
 
 
-def read_requirements(path: Path, including: tuple[Path, ...] = ()) -> list[Line]:
+def read_requirements(
+    path: Path, locate: Locate = Path, including: tuple[Path, ...] = ()
+) -> list[Line]:
     require_content(path)
     if path.resolve() in including:
         raise InputError(f"{path} includes itself. Remove that -r line.")
@@ -87,10 +92,11 @@ def read_requirements(path: Path, including: tuple[Path, ...] = ()) -> list[Line
     for raw in read_text(path).replace("\\\n", " ").splitlines():
         text = _COMMENT.sub("", raw).strip()
         if included := _INCLUDE.fullmatch(text):
-            lines += read_requirements(path.parent / included[1], (*including, path.resolve()))
+            other = locate(path.parent / included[1])
+            lines += read_requirements(other, locate, (*including, path.resolve()))
         elif text:
             try:
-                lines.append(Line.parse(text, path.parent))
+                lines.append(Line.parse(text, path.parent, locate))
             except InputError as error:
                 raise InputError(f"In {path}: {error}") from None
     return [

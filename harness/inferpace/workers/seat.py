@@ -7,6 +7,8 @@ from statistics import fmean, harmonic_mean, median
 
 from inferpace import metrics
 from inferpace.backends.protocol import Concurrency, Effective
+from inferpace.drift.findings import Drift
+from inferpace.drift.shifts import DriftedOutputs
 from inferpace.errors import CellFailure, Status
 from inferpace.metrics import METRICS, Metric
 from inferpace.workers.checking import check
@@ -16,6 +18,7 @@ from inferpace.workers.worker import Worker
 
 _BURST_SECONDS = 0.02
 _FEWEST_CALLS = 3
+_NO_BASELINE = "it has no baseline to judge its drift by"
 
 
 class Seat:
@@ -98,7 +101,7 @@ class Seat:
             self._add_turn(metrics.END_TO_END, median(self.time_calls(_BURST_SECONDS)))
 
     def save(self, command: str, scratch: Path) -> None:
-        if self.entry.expectation:
+        if self.entry.expectation and not self.trial.drift:
             (folder := scratch / self.folder.name).mkdir(exist_ok=True)
             self.results.append(folder / f"{command}.npz")
             self.worker.ask(
@@ -113,6 +116,13 @@ class Seat:
                 lambda rule: rule.holds(trial.cell, effective.version),
             )
             trial.drift = check(self.entry, expectation, self.results)
+            if trial.drift.fault:
+                kept = [path.rename(self.folder / path.name) for path in self.results]
+                trial.drifted_outputs = DriftedOutputs(
+                    trial.drift, expectation, self.entry.inputs, kept
+                )
+        elif metrics.BROKEN in wanted and not self.entry.expectation:
+            trial.drift = Drift(unchecked=(_NO_BASELINE,), conclusive=False)
         values = self.readings.values
         self.readings.values = {name: values[name] for name in values if METRICS[name] in wanted}
         self.trial.rounds.append(self.readings)

@@ -8,6 +8,7 @@ from inferpace.backends.protocol import Concurrency, Effective, Job
 from inferpace.cells import Cell, Device, Precision, Setting
 from inferpace.drift.expectation import Expectation
 from inferpace.drift.findings import Drift
+from inferpace.drift.shifts import DriftedOutputs
 from inferpace.errors import CellFailure
 from inferpace.estimates import log_ratio
 from inferpace.suite.checks import KnownIssue, Parity
@@ -67,6 +68,8 @@ class Trial:
     effective: Effective | None = None
     concurrency: Concurrency | None = None
     drift: Drift | None = None
+    drifted_outputs: DriftedOutputs | None = None
+    """Its files last as long as the rounds' cache."""
     kernels: list[str] | None = None
     rounds: list[Readings] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -81,6 +84,11 @@ class Trial:
     @property
     def batch(self) -> int:
         return self.setting.batch if self.setting else 1
+
+    @property
+    def has_worked(self) -> bool:
+        """Whether any of its processes gave results on the device that was asked for."""
+        return self.effective is not None
 
     @property
     def computed_in(self) -> Precision:
@@ -98,7 +106,8 @@ class Trial:
     def log_ratios(self, other: "Trial", metric: str) -> list[float]:
         """This ÷ other for one item in each round: from their turns, else from their values."""
         ratios = []
-        for ours, theirs in zip(self.rounds, other.rounds, strict=True):
+        # A trial that failed lacks the other's last round.
+        for ours, theirs in zip(self.rounds, other.rounds, strict=False):
             if ours.values.get(metric) and theirs.values.get(metric):
                 a, b = ours.turns.get(metric, []), theirs.turns.get(metric, [])
                 if not a or len(a) != len(b):

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from inferpace.cells import Cell
-from inferpace.git import Repository
+from inferpace.git import GitFailure, Repository
 from inferpace.metrics import Metric
 from inferpace.results.asv_files import AsvFiles
 from inferpace.results.stored import StoredCell
@@ -18,9 +18,14 @@ class Admission:
         selection = side.selection
         unpinned = side.subjects.first_unpinned(selection.models) if judged else None
         self._project = project = selection.project
-        self._repository = Repository.around(project.root)
-        self.head = self._repository.head() if self._repository else None
-        self.kept_out = next(iter(selection.departures), None) or self._obstacle(unpinned)
+        self._repository: Repository | None = None
+        self.head: str | None = None
+        try:
+            self._repository = Repository.around(project.root)
+            self.head = self._repository.head() if self._repository else None
+            self.kept_out = next(iter(selection.departures), None) or self._obstacle(side, unpinned)
+        except GitFailure as failure:
+            self.kept_out = str(failure)  # Measuring needs no git.
         self._files = None if self.kept_out else AsvFiles(project.root)
         self._cells = {cell for model in selection.models for cell in selection.cells(model)}
 
@@ -52,7 +57,7 @@ class Admission:
         if self._files and (own := [one for one in cells if self.commit_for(one.cell)]):
             self._files.add(self.load(machine), own, wanted)
 
-    def _obstacle(self, unpinned: str | None) -> str | None:
+    def _obstacle(self, side: Side, unpinned: str | None) -> str | None:
         project = self._project
         if why := AsvFiles.absent(project.root):
             return why
@@ -61,4 +66,8 @@ class Admission:
         used = [project.root / SUITE_FILE, *project.consulted]
         if files := self._repository.uncommitted(used, but=project.results):
             return f"{files[0]} is not committed"
+        for model in side.selection.models:
+            subject = side.subject(model)
+            if subject and (path := subject.stray_file(self._repository.top)):
+                return f"{path} lies outside the repository, and no pin or `sha256` has its hash"
         return unpinned and f"{unpinned} has no pinned baseline"

@@ -1,39 +1,72 @@
 """From a call of `compare` or `explain` to its two sides and their matches."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 
+from inferpace import machine
 from inferpace.backends import BACKENDS
 from inferpace.errors import InputError
+from inferpace.scratch import scratch_folder
 from inferpace.suite.checks import Parity
+from inferpace.suite.project import Project
 from inferpace.workflows.matching import Match, match_backends, match_models, match_sides
-from inferpace.workflows.selecting import Request, Selection
+from inferpace.workflows.progress import Announce
+from inferpace.workflows.selecting import Request, Selection, select
 from inferpace.workflows.sides import Side
 
 
-def two_sides(
-    request: Request, base: list[str], head: list[str], side: Side
-) -> tuple[Side, Side, list[Match]]:
-    """Two backends or two sets of runtimes on the same models or, without any, two models."""
-    if parity := parity_of(base, head, request.bounds):
-        before, after = replace(side, label=parity.base), replace(side, label=parity.head)
-        return before, after, match_backends(side, parity)
-    if base or head:
-        before, after = runtime_sides(side, base, head)
-        return before, after, match_sides(before, after, judge=before)
-    side, models = side.narrowed(), side.selection.models
-    before, after = (replace(side, label=typed) for typed in request.models)
-    return before, after, match_models(side, models[0], models[-1])
+@dataclass(frozen=True)
+class Sides:
+    """Two backends or two sets of runtimes on the same models, or else two models."""
+
+    common: Side
+    base: Side
+    head: Side
+    """The base itself, if the call names one model and no sides."""
+    parity: Parity | None = None
+    are_models: bool = False
+
+    def matches(self) -> list[Match]:
+        if self.parity:
+            return match_backends(self.common, self.parity)
+        if self.are_models:
+            models = self.common.selection.models
+            return match_models(self.head, models[0], models[-1])
+        return match_sides(self.base, self.head, judge=self.base)
 
 
-def runtime_sides(side: Side, base: list[str], head: list[str]) -> tuple[Side, Side]:
+@contextmanager
+def arranged(
+    request: Request, base: list[str], head: list[str], announce: Announce
+) -> Iterator[Sides]:
+    """Checks the call, and only then waits for the machine, which the block has to itself."""
+    selection = select(Project.find(request.suite), request)
+    are_models = len(request.models) == 2 and not (base or head)
+    if are_models:
+        selection = _sharing_a_baseline(selection)
+    with scratch_folder() as scratch:
+        side = Side.asked(request, selection, scratch, announce)
+        if parity := _parity_of(base, head, request.bounds):
+            before, after = replace(side, label=parity.base), replace(side, label=parity.head)
+        elif base or head:
+            before, after = _runtime_sides(side, base, head)
+        elif are_models:
+            before, after = (replace(side.narrowed(), label=typed) for typed in request.models)
+        else:
+            before = after = side.narrowed()
+        with machine.exclusively(announce):
+            yield Sides(side, before, after, parity, are_models)
+
+
+def _runtime_sides(side: Side, base: list[str], head: list[str]) -> tuple[Side, Side]:
     before, after = side.under(base), side.under(head)
     first, second = before.runtimes.named, after.runtimes.named
     backends = first & second or first | second
     return before.on(backends), after.on(backends)
 
 
-def parity_of(base: list[str], head: list[str], bounds: Sequence[str]) -> Parity | None:
+def _parity_of(base: list[str], head: list[str], bounds: Sequence[str]) -> Parity | None:
     """None unless the two sides are backends."""
     names = [text.lower() for text in (*base, *head)]
     if not (len(base) == len(head) == 1 and set(names) <= set(BACKENDS)):
@@ -51,7 +84,7 @@ def parity_of(base: list[str], head: list[str], bounds: Sequence[str]) -> Parity
         raise InputError("Write --bound as 1e-6, or once for each output as NAME=1e-6.") from None
 
 
-def sharing_a_baseline(selection: Selection) -> Selection:
+def _sharing_a_baseline(selection: Selection) -> Selection:
     """Make the last model a variant of the first."""
     suite = selection.project.suite
     original, head = suite.original_of(selection.models[0]), selection.models[-1]

@@ -7,13 +7,14 @@ from inferpace import machine
 from inferpace.errors import Exit, InputError, Status
 from inferpace.metrics import METRICS, Metric
 from inferpace.results.comparison import Comparison
-from inferpace.results.pairing import Pair
+from inferpace.results.pairing import Finding, Pair
 from inferpace.verdicts import Verdict
 from inferpace.workflows.bisection import Mark, narrow
 from inferpace.workflows.candidates import Candidates, candidates
 from inferpace.workflows.matching import match_sides
 from inferpace.workflows.progress import Progress
 from inferpace.workflows.referee import Referee
+from inferpace.workflows.renames import renames
 from inferpace.workflows.selecting import Request
 from inferpace.workflows.sides import Side
 
@@ -58,7 +59,7 @@ class _Symptom:
 
     def mark(self, pair: Pair) -> Mark:
         head = pair.head
-        if head is None or self.seen.head is None:
+        if head is None or self.seen.head is None or pair.finding is Finding.NOT_COMPARED:
             return Mark.SKIPPED
         if self.metric:
             if not (change := pair.changes.get(self.metric.name)):
@@ -78,11 +79,12 @@ class _Symptom:
 
 def bisect(request: Request, good: str, bad: str, progress: Progress) -> Bisection:
     with (
-        machine.exclusively(progress.announce),
         candidates(request, good, bad, progress.announce) as among,
         among.side(among.names[0]) as start,
     ):
-        return _Search(request, among, start, progress).run()
+        search = _Search(request, among, start, progress)
+        with machine.exclusively(progress.announce):
+            return search.run()
 
 
 class _Search:
@@ -155,8 +157,14 @@ class _Search:
 
     def _follow(self, base: Side, head: Side, symptom: _Symptom) -> Pair | None:
         """Compare the symptom's cell alone."""
-        cell = symptom.seen.cell
-        matches = match_sides(base.only(cell), head.only(cell), self._start)
+        assert symptom.seen.base
+        cell = symptom.seen.base.cell
+
+        def alone(side: Side) -> Side:
+            name = renames(self._start, side).get(cell.model, cell.model)
+            return side.only(replace(cell, model=name))
+
+        matches = match_sides(alone(base), alone(head), self._start)
         wanted: Collection[Metric]
         if symptom.metric:
             wanted = [symptom.metric]

@@ -1,6 +1,5 @@
 """What `inferpace bisect` searches: commits, or the releases of one runtime."""
 
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
@@ -9,6 +8,7 @@ from pathlib import Path
 from packaging.version import InvalidVersion, Version
 
 from inferpace.errors import InputError
+from inferpace.scratch import scratch_folder
 from inferpace.suite.project import Project, require_models
 from inferpace.workers.environments import releases_between
 from inferpace.workers.requirements import Line
@@ -58,8 +58,8 @@ def _releases(request: Request, good: str, bad: str, announce: Announce) -> Iter
     if package != other or first == last:
         raise InputError("Name two different releases of the same package.")
     project = Project.find(request.suite)
-    with tempfile.TemporaryDirectory() as scratch:
-        side = Side.of("", select(project, request), Path(scratch), announce, judged=request.judged)
+    with scratch_folder() as scratch:
+        side = Side.of("", select(project, request), scratch, announce, judged=request.judged)
         announce(f"Listing the releases of {package}")
         options = [line for line in side.runtimes.lines or () if not line.requirement]
         between = releases_between(package, min(first, last), max(first, last), options)

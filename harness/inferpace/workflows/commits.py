@@ -1,15 +1,16 @@
 """Sides that are commits, or the working tree, of the repository around the suite."""
 
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
+from inferpace.checkout import Checkout
 from inferpace.errors import InputError
 from inferpace.git import Repository
-from inferpace.suite.project import SUITE_FILE, Project, Snapshot
+from inferpace.scratch import scratch_folder
+from inferpace.suite.project import SUITE_FILE, Project
 from inferpace.workflows.progress import Announce
 from inferpace.workflows.selecting import Request, select
 from inferpace.workflows.sides import Side
@@ -33,13 +34,13 @@ class Commits:
         return cls(repository, project)
 
     def project(self, commit: str, folder: Path) -> Project:
-        """Export the commit into `folder`, and read its copy of the suite."""
+        """The commit's suite, in a copy of the commit that is kept in `folder`."""
         assert self.working_tree.suite_file
         relative = self.working_tree.suite_file.relative_to(self.repository.top)
         if not self.repository.has_file(commit, relative):
             raise NoSuiteYet(f"Commit {commit[:8]} has no {relative}. Choose a later commit.")
-        self.repository.export(commit, folder)
-        return Project.load(folder / relative, Snapshot(folder.resolve(), self.repository.top))
+        checkout = Checkout(self.repository, commit, folder)
+        return Project.load(checkout.locate(self.working_tree.suite_file), checkout)
 
     @contextmanager
     def side(
@@ -47,10 +48,10 @@ class Commits:
     ) -> Iterator[Side]:
         """The commit, or for None the working tree. It has those of the request's models that
         its own suite lists."""
-        with tempfile.TemporaryDirectory() as name:
-            scratch, label = Path(name).resolve(), commit[:8] if commit else "working tree"
+        label = commit[:8] if commit else "working tree"
+        with scratch_folder() as scratch:
             try:
-                project = self.project(commit, scratch / "tree") if commit else self.working_tree
+                project = self.project(commit, scratch) if commit else self.working_tree
                 typed = request.models or project.suite.models
                 names = list(dict.fromkeys(n for one in typed for n in project.suite.named(one)))
                 selection = select(project, request, names)

@@ -1,53 +1,67 @@
 """`inferpace compare` and `inferpace continuous`."""
 
-import tempfile
 from dataclasses import replace
-from pathlib import Path
 
 from inferpace import machine
 from inferpace.errors import InputError
+from inferpace.git import Repository
 from inferpace.results.comparison import Comparison
 from inferpace.suite.project import Project, require_models
-from inferpace.workflows.arranging import sharing_a_baseline, two_sides
+from inferpace.workflows.arranging import arranged
 from inferpace.workflows.commits import Commits
 from inferpace.workflows.matching import match_sides
+from inferpace.workflows.narrowing import reviewed
 from inferpace.workflows.progress import Progress
 from inferpace.workflows.referee import Referee
-from inferpace.workflows.selecting import Request, select
-from inferpace.workflows.sides import Side
+from inferpace.workflows.selecting import Request
 
 
 def compare(request: Request, base: list[str], head: list[str], progress: Progress) -> Comparison:
     """Two sets of runtimes or two backends on the same models or, without any, two models."""
-    project = Project.find(request.suite)
     if not (base or head) and len(request.models) != 2:
         raise InputError("Give two models to compare, or two runtimes with --base and --head.")
     if request.bounds and not request.judged:
         raise InputError("--bound is about outputs. Add drift to --only.")
-    with machine.exclusively(progress.announce), tempfile.TemporaryDirectory() as scratch:
-        selection = select(project, request)
-        if not (base or head):
-            selection = sharing_a_baseline(selection)
-        side = Side.asked(request, selection, Path(scratch), progress.announce)
-        arranged = two_sides(request, base, head, side)
-        return Referee(request, project, progress, "compare").compare(*arranged)
+    referee = Referee(request, Project.find(request.suite), progress, "compare")
+    with arranged(request, base, head, progress.announce) as sides:
+        return referee.compare(sides.base, sides.head, sides.matches())
 
 
 def continuous(
     request: Request, base: str, head: str | None, progress: Progress, *, accept_baseline: bool
 ) -> Comparison:
-    """Two commits. Without a head, the working tree as it is."""
+    """Two commits. Without a head, the working tree against the commit at which it left `base`."""
     commits = Commits.here(request.suite)
-    first, last = commits.repository.resolve(base), head and commits.repository.resolve(head)
+    project, repository = commits.working_tree, commits.repository
+    last = repository.resolve(head) if head else None
+    first, notes = _base_commit(repository, base, last)
+    referee = Referee(request, project, progress, "continuous", notes)
     announce, judged = progress.announce, request.judged
     with (
-        machine.exclusively(announce),
         commits.side(first, request, announce, judged=judged) as before,
         commits.side(last, request, announce, judged=judged) as after,
     ):
         require_models(request.models, before.selection.project, after.selection.project)
-        matches = match_sides(before, after, judge=None if accept_baseline else before)
-        project = commits.working_tree
-        if not (last or commits.repository.uncommitted(project.consulted, but=project.results)):
-            after = replace(after, commit=commits.repository.head())
-        return Referee(request, project, progress, "continuous").compare(before, after, matches)
+        with machine.exclusively(announce):
+            matches = match_sides(before, after, judge=None if accept_baseline else before)
+            matches = reviewed(matches, before, after, accepted=accept_baseline)
+            if not (last or repository.uncommitted(project.consulted, but=project.results)):
+                after = replace(after, commit=repository.head())
+            return referee.compare(before, after, matches)
+
+
+def _base_commit(repository: Repository, base: str, head: str | None) -> tuple[str, list[str]]:
+    """The commit to compare against, and what the summary must say about it."""
+    named = repository.resolve(base)
+    if head:
+        if repository.is_ancestor(named, head) or repository.is_ancestor(head, named):
+            return named, []
+        return named, [f"{base} is no ancestor of the head, so its own changes count in reverse"]
+    fork = repository.merge_base(named)
+    if not fork:
+        return named, [
+            f"there is no merge base with {base} in this clone, so it is the base itself"
+        ]
+    if fork == named:
+        return named, []
+    return fork, [f"{base} has moved on, so the base is the merge base with it, {fork[:8]}"]

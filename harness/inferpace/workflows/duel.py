@@ -2,16 +2,20 @@
 
 import tempfile
 from collections.abc import Callable, Collection
+from dataclasses import replace
 from pathlib import Path
 from statistics import median
 from time import monotonic
 
-from inferpace.metrics import LATENCY, THROUGHPUT_ASYNC, Metric
+from inferpace.drift.shifts import is_shared
+from inferpace.errors import Status
+from inferpace.metrics import LATENCY, THROUGHPUT_ASYNC, Metric, Part
 from inferpace.results.outcome import Outcome
 from inferpace.results.pairing import Pair, is_open
 from inferpace.suite.thresholds import threshold_for
 from inferpace.verdicts import FEWEST_PAIRS, Change, Verdict, judge_change
 from inferpace.workers.rounds import Pace, play_round
+from inferpace.workflows.common_inputs import CommonInputs
 from inferpace.workflows.matching import Match
 
 _CAREFUL = Pace(warm_up=0.04, window=0.04, bursts=0.5, loaded_bursts=0.5)
@@ -23,18 +27,90 @@ def duel(
     match: Match, wanted: Collection[Metric], tests: int, on_round: Callable[[int], object]
 ) -> Pair:
     """`tests` is the number of verdicts in the whole report."""
-    deadline = monotonic() + match.budget
-    gated = [metric for metric in wanted if metric.gate]
-    changes: dict[str, Change] = {}
-    pairs = 0
     with tempfile.TemporaryDirectory() as cache:
+        return _Duel(match, Path(cache)).play(wanted, tests, on_round)
+
+
+class _Duel:
+    def __init__(self, match: Match, cache: Path) -> None:
+        self._match, self._cache = match, cache
+        self._notes = list(match.notes)
+        self._unlike_jobs: str | None = None
+        self._has_retried = False
+
+    def play(
+        self, wanted: Collection[Metric], tests: int, on_round: Callable[[int], object]
+    ) -> Pair:
+        match, gated = self._match, [metric for metric in wanted if metric.gate]
+        deadline = monotonic() + match.budget
+        if match.common and gated:
+            wanted = self._judge_apart(match.common, wanted)
+        changes: dict[str, Change] = {}
+        pairs = 0
         while wanted and (not pairs or monotonic() < deadline):
-            play_round(match.trials, wanted, _pace(wanted, changes), Path(cache))
+            self._round(wanted, _pace(wanted, changes))
             on_round(pairs := pairs + 1)
             changes = _changes(match, gated, tests)
-            wanted = _still_wanted(gated, changes, pairs)
-    base, head = (Outcome.of(trial) if trial else None for trial in (match.base, match.head))
-    return Pair(match.cell, base, head, changes, match.notes)
+            wanted = _still_wanted(gated, changes, pairs) if self._both_run() else []
+        base, head = _outcomes(match)
+        return Pair(
+            match.cell,
+            base,
+            head,
+            changes,
+            tuple(self._notes),
+            match.narrowings,
+            _shares_drift(match),
+            self._unlike_jobs,
+        )
+
+    def _judge_apart(self, common: CommonInputs, wanted: Collection[Metric]) -> list[Metric]:
+        """Run each side on its own inputs, then give both the same. Returns what is left to do."""
+        self._round([metric for metric in wanted if metric.part is Part.DRIFT], _CAREFUL)
+        if not self._both_run():
+            return []
+        if not common.feeds:
+            self._unlike_jobs = common.words
+            return []
+        self._notes.append(common.words)
+        for trial, feed in zip(self._match.trials, common.feeds, strict=True):
+            assert trial.entry
+            trial.entry, trial.rounds = feed.given_to(trial.entry), []
+        return [metric for metric in wanted if metric.part is not Part.DRIFT]
+
+    def _round(self, wanted: Collection[Metric], pace: Pace) -> None:
+        """The first time that the base dies, the round is played again: it may have been killed,
+        and a base that is taken for broken lets any head pass."""
+        base, head = self._match.base, self._match.head
+        play_round(self._match.trials, wanted, pace, self._cache)
+        if (
+            base
+            and head
+            and base.failure
+            and base.failure.status.is_fault
+            and not self._has_retried
+        ):
+            base.notes.append(f"the base failed once, and was started again: {base.failure.reason}")
+            self._has_retried, base.failure = True, None
+            del head.rounds[len(base.rounds) :]
+            play_round(self._match.trials, wanted, pace, self._cache)
+
+    def _both_run(self) -> bool:
+        return sum(not trial.failure for trial in self._match.trials) == 2
+
+
+def _outcomes(match: Match) -> tuple[Outcome | None, Outcome | None]:
+    base, head = Outcome.of(match.base) if match.base else None, match.head
+    if base and base.status is Status.OK and head and head.entry:
+        # An issue that is listed for the base and does not show there is over, and no excuse.
+        over = base.trial.known_issues()
+        head.entry = replace(head.entry, known=tuple(i for i in head.entry.known if i not in over))
+    return base, Outcome.of(head) if head else None
+
+
+def _shares_drift(match: Match) -> bool:
+    base, head = (trial.drifted_outputs if trial else None for trial in (match.base, match.head))
+    return bool(base and head and is_shared(base, head))
 
 
 def _pace(wanted: Collection[Metric], changes: dict[str, Change]) -> Pace:
@@ -48,7 +124,7 @@ def _pace(wanted: Collection[Metric], changes: dict[str, Change]) -> Pace:
 
 def _changes(match: Match, gated: list[Metric], tests: int) -> dict[str, Change]:
     base, head = match.base, match.head
-    if not base or not head or base.failure or head.failure:
+    if not (base and head):
         return {}
     return {
         metric.name: judge_change(

@@ -1,6 +1,5 @@
 """`inferpace explain`: the nodes behind a drift, and the layers behind a time."""
 
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
@@ -20,14 +19,13 @@ from inferpace.explaining.timing import Timing, profile
 from inferpace.metrics import Part
 from inferpace.models import onnx_format
 from inferpace.results.outcome import Outcome
-from inferpace.suite.project import Project
 from inferpace.workers.trial import Entry, Trial
 from inferpace.workers.worker import Interpreter
-from inferpace.workflows.arranging import parity_of, sharing_a_baseline, two_sides
+from inferpace.workflows.arranging import Sides, arranged
 from inferpace.workflows.baselining import FOR_ONNX, compute_baseline
 from inferpace.workflows.measuring import measure
 from inferpace.workflows.progress import Progress
-from inferpace.workflows.selecting import Request, select
+from inferpace.workflows.selecting import Request
 from inferpace.workflows.sides import Side
 
 _PARTS = (Part.DRIFT, Part.LATENCY)
@@ -54,8 +52,8 @@ def explain(
         if Part.DRIFT not in parts:
             raise InputError("--reproducer is about drift. Add drift to --only.")
         require_vacant(reproducer)
-    with machine.exclusively(progress.announce), tempfile.TemporaryDirectory() as scratch:
-        side, cases = _arrange(request, base, head, Path(scratch), progress)
+    with arranged(request, base, head, progress.announce) as sides:
+        side, cases = sides.common, _cases(sides)
         progress.expect(len(cases) * (1 + request.judged))
         accounts = []
         for case in cases:
@@ -66,27 +64,21 @@ def explain(
         return _with_reproducer(explanation, cases, reproducer) if reproducer else explanation
 
 
-def _arrange(
-    request: Request, base: list[str], head: list[str], scratch: Path, progress: Progress
-) -> tuple[Side, list[_Case]]:
-    selection = select(Project.find(request.suite), request)
-    if two_models := len(request.models) == 2:
-        selection = sharing_a_baseline(selection)
-    side = Side.asked(request, selection, scratch, progress.announce)
-    if parity := parity_of(base, head, ()):
+def _cases(sides: Sides) -> list[_Case]:
+    side, selection = sides.common, sides.common.selection
+    if parity := sides.parity:
         # Each is held to the baseline alone: between two that differ, it tells which is wrong.
         backends = (parity.base, parity.head)
-        return side, [
+        return [
             _Case([side.having(b).trial(Cell(model, b, device)) for b in backends], [None, None])
             for model, device in product(selection.models, selection.devices)
         ]
-    if base or head or two_models:
-        before, after, matches = two_sides(request, base, head, side)
-        labels = before.label, after.label
-        return side, [_Case(match.trials, labels[-len(match.trials) :]) for match in matches]
-    side = side.narrowed()
-    trials = [trial for model in selection.models for trial in side.trials(model)]
-    return side, [_Case([trial], [None]) for trial in trials]
+    if sides.base is sides.head:
+        return [_Case([trial], [None]) for m in selection.models for trial in sides.head.trials(m)]
+    labels, matches = (sides.base.label, sides.head.label), sides.matches()
+    for match in matches:
+        match.trials[-1].notes += match.notes
+    return [_Case(match.trials, labels[-len(match.trials) :]) for match in matches]
 
 
 def _account(case: _Case, side: Side, parts: set[Part], progress: Progress) -> Account:
@@ -118,7 +110,7 @@ def _account(case: _Case, side: Side, parts: set[Part], progress: Progress) -> A
 
 
 def _budget(side: Side, model: str) -> float:
-    suite = side.selection.project.suite
+    suite = side.suite
     return suite.models[model].budget or suite.budget
 
 
@@ -126,7 +118,7 @@ def _mend_baseline(trial: Trial, side: Side) -> None:
     """The reference runtime refuses a file in which nodes share a name, but not a renamed copy."""
     if not (entry := trial.entry) or entry.expectation:
         return
-    subject = side.subjects.get(side.selection.project.suite.original_of(trial.cell.model))
+    subject = side.subjects.get(side.suite.original_of(trial.cell.model))
     if subject.graph.is_ir or not (network := Network(subject.graph.path)).has_namesakes:
         return
     copy = onnx_format.save(network.model, folder := side.subjects.new_folder())
@@ -149,7 +141,7 @@ def _finding(trial: Trial, label: str | None, timing: Timing | None) -> Finding:
     if timing and timing.failure:
         if trial.rounds and not timing.failure.status.is_fault:
             notes += (f"no layer was timed: {timing.failure.reason}",)
-        elif status is Status.OK:
+        elif status in (Status.OK, Status.UNCHECKED):
             status, reason = timing.failure.status, timing.failure.reason
     elif timing:
         version, time = timing.version, breakdown(timing.profiles)
@@ -170,7 +162,7 @@ def _diagnosed(
         return unplaced("The reference runtime cannot run the model, so nothing can feed a cut.")
     if entry.expectation.undefined():
         return unplaced("The baseline itself holds NaN, so no runtime can be judged by it.")
-    suite, name = side.selection.project.suite, trial.cell.model
+    suite, name = side.suite, trial.cell.model
     subject, original = (side.subjects.get(model) for model in (name, suite.original_of(name)))
     baseline = entry.expectation.baseline
     replaced = baseline.pinned and baseline.manifest.model_sha256 != original.sha256
@@ -201,7 +193,7 @@ def _diagnosed(
             progress.detail,
         )
         try:
-            if finding.status is not Status.OK:
+            if finding.status not in (Status.OK, Status.UNCHECKED):
                 finding = _blaming(finding, diagnosis.culprit())
             return replace(finding, ranking=diagnosis.ranking)
         except CellFailure as failure:

@@ -1,7 +1,6 @@
 """`inferpace sweep` on other machines."""
 
 import json
-import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -17,6 +16,7 @@ from inferpace.results.identity import require_machine_name
 from inferpace.results.outcome import FORMAT
 from inferpace.results.pending import Pending
 from inferpace.results.stored import Line
+from inferpace.scratch import scratch_folder
 from inferpace.suite.project import Project
 from inferpace.workers.environments import is_installed
 from inferpace.workers.worker import Interpreter
@@ -93,10 +93,10 @@ def sweep_fleet(request: Request, fleet: Fleet, grid: Grid, progress: Progress) 
     if fleet.slurm:
         require_features(targets)
     selection = select(Project.find(request.suite), request)
-    with tempfile.TemporaryDirectory() as scratch:
+    with scratch_folder() as scratch:
+        side = Side.asked(request, selection, scratch, progress.announce).narrowed()
         # Not held any longer: this machine may be one of the hosts.
         with machine.exclusively(progress.announce):
-            side = Side.asked(request, selection, Path(scratch), progress.announce).narrowed()
             models, gaps = _available(side)
             bundle = freeze(side, models)
         carrier = _carrier(side, bundle, fleet, progress)
@@ -115,7 +115,7 @@ def sweep_fleet(request: Request, fleet: Fleet, grid: Grid, progress: Progress) 
         pending.end()
     kept = sorted(pending.lines(), key=lambda both: targets.index(str(both[0].run.target)))
     lines, named = [line for line, _ in kept], selection.devices if request.devices else []
-    gaps += unanswered((line for line in lines if not line.setting), named, judged=request.judged)
+    gaps += unanswered((line for line in lines if not line.setting), named)
     for one in collectors:
         lacking = [] if one.missing else unrecommended(one.lines, aims, grid.max_latency)
         gaps += [f"{one.target}: {gap}" for gap in lacking]
@@ -150,7 +150,7 @@ def _available(side: Side) -> tuple[list[str], list[str]]:
 
 
 def _carrier(side: Side, bundle: Bundle, fleet: Fleet, progress: Progress) -> Ssh | Slurm:
-    suite, runtimes = side.selection.project.suite, side.runtimes
+    suite, runtimes = side.suite, side.runtimes
     peers = [parity.base for name in bundle.suite["models"] for parity in suite.models[name].parity]
     needed = dict.fromkeys([*side.selection.backends, *peers])
     try:

@@ -1,14 +1,13 @@
 """What a call asked and did not get to know."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import product
 
 from inferpace import units
 from inferpace.errors import Status
-from inferpace.metrics import BROKEN, Metric
-from inferpace.results.pairing import Pair
+from inferpace.results.pairing import Finding, Pair
 from inferpace.results.stored import StoredCell
 
 _AMPLE_PAIRS = 20
@@ -26,9 +25,7 @@ def saving(gaps: list[str]) -> Iterator[None]:
             gaps.append(gap)
 
 
-def unanswered(
-    results: Iterable[StoredCell], named_devices: Iterable[str], *, judged: bool
-) -> list[str]:
+def unanswered(results: Iterable[StoredCell], named_devices: Iterable[str]) -> list[str]:
     """The questions that the call asked and these leave open. A device need be on one machine."""
     groups: dict[str, list[StoredCell]] = defaultdict(list)
     for one in results:
@@ -38,15 +35,22 @@ def unanswered(
         if not (ran := [one for one in cells if one.ran]):
             if not any(one.status is Status.KNOWN for one in cells):
                 gaps.append(f"{model} ran on no backend")
-        elif judged and not any(one.drift for one in ran):
-            gaps.append(f"{model} has no baseline to judge its drift by")
         elif not any(one.metrics or one.drift for one in ran):
             gaps.append(f"{model} gave none of the figures that --only asks for")
-        for one in ran:
-            unchecked = one.drift.unchecked if one.drift else ()
-            gaps += [f"{model} / {one.backend} / {one.device}: {why}" for why in unchecked]
+        gaps += _unchecked(model, ran)
     used = {one.device for cells in groups.values() for one in cells if one.ran}
     return gaps + [f"nothing ran on {device}" for device in named_devices if device not in used]
+
+
+def _unchecked(model: str, cells: Sequence[StoredCell]) -> Iterator[str]:
+    """A line for each check that could not be made, or one if no cell of the model could."""
+    concerned = defaultdict(list)
+    for one in cells:
+        for why in one.drift.unchecked if one.drift else ():
+            concerned[why].append(f"{model} / {one.backend} / {one.device}")
+    for why, names in concerned.items():
+        subjects = [model] if len(names) == len(cells) > 1 else names
+        yield from (f"{subject}: {why}" for subject in subjects)
 
 
 def unrecommended(
@@ -62,24 +66,24 @@ def unrecommended(
     ]
 
 
-def uncompared(
-    pairs: Sequence[Pair], named_devices: Iterable[str], wanted: Collection[Metric]
-) -> list[str]:
+def uncompared(pairs: Sequence[Pair], named_devices: Iterable[str]) -> list[str]:
     """The same for a comparison, which must not pass for want of anything to compare."""
-    heads = [pair.head.stored() for pair in pairs if pair.head]
-    gaps = unanswered(heads, named_devices, judged=BROKEN in wanted)
-    common = [(pair, pair.base, pair.head) for pair in pairs if pair.base and pair.head]
+    gaps = unanswered([pair.head.stored() for pair in pairs if pair.head], named_devices)
+    common = [(pair, pair.base) for pair in pairs if pair.base and pair.head]
     if not common:
         gaps.append("the two sides have no cell in common")
-    had = {pair.cell.model for pair, base, _ in common if base.status is not Status.UNAVAILABLE}
-    for model in dict.fromkeys(pair.cell.model for pair, _, _ in common):
+    had = {pair.cell.model for pair, base in common if base.status is not Status.UNAVAILABLE}
+    for model, base in {pair.cell.model: base for pair, base in common}.items():
         if model not in had:
-            gaps.append(f"{model} is unavailable at the base, so nothing was compared")
-    for pair, base, head in common:
-        if names := pair.open_questions:
+            gaps.append(
+                f"{model} is unavailable at the base, so nothing was compared: {base.reason}"
+            )
+    for pair, _ in common:
+        if pair.finding is Finding.NOT_COMPARED:
+            if pair.cell.model in had:
+                gaps.append(f"{pair.cell} was not compared: {pair.obstacle}")
+        elif names := pair.open_questions:
             count = pair.changes[names[0]].pairs
             mend = _MORE_TIME if count < _AMPLE_PAIRS else _LESS_NOISE
             gaps.append(f"{pair.cell} is unsure of {', '.join(names)} after {count} pairs; {mend}")
-        elif base.ran and head.ran and not (pair.changes or head.trial.drift):
-            gaps.append(f"{pair.cell} gave no figure to compare")
     return gaps

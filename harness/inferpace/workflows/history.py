@@ -7,7 +7,7 @@ from pathlib import Path
 from inferpace import machine
 from inferpace.cells import Cell
 from inferpace.errors import Exit, InputError, Status
-from inferpace.results.asv_files import AsvFiles
+from inferpace.results.asv_files import ASV_CONFIG, AsvFiles
 from inferpace.results.identity import Identity
 from inferpace.results.outcome import FORMAT, Outcome
 from inferpace.results.records import Record, all_lines
@@ -58,11 +58,13 @@ def fill_history(request: Request, revisions: str, progress: Progress) -> Filled
     today = select(commits.working_tree, request)
     if today.departures:
         raise InputError(f"The history holds the suite's own cells, but {today.departures[0]}.")
-    if why := AsvFiles.absent(today.project.root):
-        raise InputError(f"There can be no history, as {why}. Run `inferpace init`.")
+    root = today.project.root
+    if why := AsvFiles.absent(root):
+        first = f"Move that {ASV_CONFIG} away, then run" if (root / ASV_CONFIG).exists() else "Run"
+        raise InputError(f"There can be no history, as {why}. {first} `inferpace init` in {root}.")
     listed = commits.repository.commits(revisions)
     here, wanted = Identity.here(today.project.results, request.machine), request.wanted()
-    files = AsvFiles(today.project.root)
+    files = AsvFiles(root)
     excused = _known_not_to_run(today.project.results, here.name)
     record = Record(today.project.results, here, command="history")
 
@@ -93,9 +95,7 @@ def fill_history(request: Request, revisions: str, progress: Progress) -> Filled
             try:
                 for outcomes in measured(visit.commit):
                     visit.outcomes += outcomes
-                visit.unanswered = unanswered(
-                    map(Outcome.stored, visit.outcomes), [], judged=request.judged
-                )
+                visit.unanswered = unanswered(map(Outcome.stored, visit.outcomes), [])
             except NoSuiteYet:
                 visit.remark = "before the suite"
             except InputError as error:

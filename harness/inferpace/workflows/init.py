@@ -48,10 +48,11 @@ class Initialised:
 
 def initialise(request: Request, progress: Progress) -> Initialised:
     repository = Repository.required(Path.cwd())
-    root, result = repository.top, Initialised(repository.top)
-    files = {RUNTIMES_FILE: _runtimes()}
-    if (root / SUITE_FILE).exists():
-        project = Project.load(root / SUITE_FILE)
+    project = Project.find()
+    # A monorepo's suite is completed where it lies. A new one goes to the top.
+    root = project.root if project.suite_file else repository.top
+    result, files = Initialised(root), {RUNTIMES_FILE: _runtimes()}
+    if project.suite_file:
         result.kept.append(SUITE_FILE)
         if request.models:
             result.advice.append(f"Add the models to {SUITE_FILE} yourself; it was not changed.")
@@ -65,7 +66,8 @@ def initialise(request: Request, progress: Progress) -> Initialised:
             for path in models + ([request.inputs.absolute()] if request.inputs else [])
             if path.is_relative_to(root) and repository.ignores(path)
         ]
-    files |= _asv_files(root, project.suite.results)
+    files |= _asv_files(root, repository.top, project.suite.results)
+    results = project.results
     # Pinning comes first: it is what finds a mistake, and then nothing has been written.
     originals = project.suite.pinnable(project.suite.models)
     if unpinned := [name for name in originals if not Pin(project, name).exists()]:
@@ -76,7 +78,7 @@ def initialise(request: Request, progress: Progress) -> Initialised:
         else:
             write_text(root / name, text)
             result.written.append(name)
-    if _ignore(root / ".gitignore", project.suite.results):
+    if _ignore(root / ".gitignore", results):
         result.written.append(".gitignore")
     if not project.suite.models:
         result.advice.append(f"List your models in {SUITE_FILE}; then `inferpace baseline pin`.")
@@ -121,24 +123,31 @@ def _runtimes() -> str:
     return "\n".join(lines) + "\n"
 
 
-def _asv_files(root: Path, results: str) -> dict[str, str]:
+def _asv_files(root: Path, top: Path, results: str) -> dict[str, str]:
     """Our own configuration and classes. Benchmarks that the user has already are left alone."""
     conf = json.loads((_TEMPLATE / ASV_CONFIG).read_text(encoding="utf-8"))
     if (root / ASV_CONFIG).exists():
         return {ASV_CONFIG: ""}
     folder = "inferpace_benchmarks" if (root / "benchmarks").exists() else "benchmarks"
-    conf |= {"project": root.name, "benchmark_dir": folder, "results_dir": results}
+    conf |= {
+        "project": root.name,
+        "repo": os.path.relpath(top, root),
+        "benchmark_dir": folder,
+        "results_dir": results,
+    }
     classes = sorted((_TEMPLATE / "benchmarks").glob("*.py"))
     return {ASV_CONFIG: json.dumps(conf, indent=4) + "\n"} | {
         f"{folder}/{file.name}": file.read_text(encoding="utf-8") for file in classes
     }
 
 
-def _ignore(path: Path, results: str) -> bool:
+def _ignore(path: Path, results: Path) -> bool:
     """Append the rules that the file lacks, and say whether there were any."""
     present = path.read_bytes() if path.exists() else b""
     # Many repositories ignore *.npz, which would leave the pins without their arrays.
-    rules = ["/.asv/", f"/{results}/", "__pycache__/", "!/baselines/*/*.npz"]
+    rules = ["/.asv/", "__pycache__/", "!/baselines/*/*.npz"]
+    if path.parent in results.parents:
+        rules.append(f"/{results.relative_to(path.parent)}/")
     missing = [rule for rule in rules if rule.encode() not in present.split()]
     if missing:
         with path.open("a", encoding="utf-8") as stream:

@@ -1,13 +1,17 @@
-"""Pairing the cells of two sides by name, and deciding whose pins judge them."""
+"""Pairing the cells of two sides, and deciding on which inputs and by whose pins they run."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
+from inferpace.backends import READING_IR
 from inferpace.cells import Cell
-from inferpace.drift.baseline import compare_baselines
-from inferpace.errors import CellFailure, InputError
+from inferpace.errors import InputError
+from inferpace.models.interface import interface_losses
 from inferpace.suite.checks import Parity
 from inferpace.suite.thresholds import Thresholds
 from inferpace.workers.trial import Trial
+from inferpace.workflows.common_inputs import CommonInputs, common_inputs
+from inferpace.workflows.renames import renames
 from inferpace.workflows.sides import Side
 from inferpace.workflows.subjects import Subject
 
@@ -22,6 +26,10 @@ class Match:
     """The most specific first."""
     budget: float
     notes: tuple[str, ...] = ()
+    narrowings: tuple[str, ...] = ()
+    """The ways in which the head checks less than the base, if they were not accepted."""
+    common: CommonInputs | None = None
+    """None: the sides are judged on the same inputs, and timed on those."""
 
     @property
     def trials(self) -> list[Trial]:
@@ -30,23 +38,30 @@ class Match:
 
 def match_sides(base: Side, head: Side, judge: Side | None) -> list[Match]:
     """`judge`'s pins, tolerances and thresholds hold for both sides. None: each has its own."""
-    matches = []
-    for model in dict.fromkeys([*head.selection.models, *base.selection.models]):
-        terms = _own(judge, model)
-        before, after = _trials(base, model, terms), _trials(head, model, terms)
-        notes = _repinning(_own(base, model), _own(head, model), accepted=judge is None)
-        ruling = next(s for s in (judge, head, base) if s and model in s.selection.models)
-        matches += [
-            Match(cell, before.get(cell), after.get(cell), *_limits(ruling, model), notes)
-            for cell in after | before
-        ]
+    new_names = renames(base, head)
+    old_names = {new: old for old, new in new_names.items()}
+    judges_names = renames(base, judge) if judge else {}
+    asked = [*head.selection.models, *(new_names.get(m, m) for m in base.selection.models)]
+    matches: list[Match] = []
+    for new in dict.fromkeys(asked):
+        old = old_names.get(new, new)
+        matches += _match_model(base, old, head, new, judge, judges_names.get(old, old))
     return matches
 
 
 def match_models(side: Side, base: str, head: str) -> list[Match]:
     """Two models of one side against each other, under the head's name."""
+    backends, notes = side.selection.backends, []
+    if (old := side.subject(base)) and (new := side.subject(head)):
+        notes += [f"the head {loss}" for loss in interface_losses(old.graph, new.graph)]
+        if (old.graph.is_ir or new.graph.is_ir) and not READING_IR.issuperset(backends):
+            left_out = ", ".join(backend for backend in backends if backend not in READING_IR)
+            if not (backends := [backend for backend in backends if backend in READING_IR]):
+                raise InputError(f"{left_out} cannot read OpenVINO IR. Give --backend openvino.")
+            notes.append(f"left out, since they cannot read OpenVINO IR: {left_out}")
+    side = replace(side, selection=replace(side.selection, backends=backends))
     return [
-        Match(after.cell, before, after, *_limits(side, base))
+        Match(after.cell, before, after, *_limits(side, base), tuple(notes))
         for before, after in zip(side.trials(base), side.trials(head), strict=True)
     ]
 
@@ -58,7 +73,7 @@ def match_backends(side: Side, parity: Parity) -> list[Match]:
     """
     matches = []
     for model in side.selection.models:
-        if subject := _own(side, model):
+        if subject := side.subject(model):
             same = [p for p in subject.parity if (p.base, p.head) == (parity.base, parity.head)]
             subject = subject.with_parity(same[:1] if same and parity.max_abs is None else [parity])
         for device in side.selection.devices:
@@ -70,26 +85,32 @@ def match_backends(side: Side, parity: Parity) -> list[Match]:
     return matches
 
 
+def _match_model(
+    base: Side, old: str, head: Side, new: str, judge: Side | None, judged_as: str
+) -> Iterator[Match]:
+    """`old`, `new` and `judged_as` are one model's names on the three sides."""
+    terms = judge.subject(judged_as) if judge else None
+    before, after = _trials(base, old, terms), _trials(head, new, terms)
+    rulers = ((judge, judged_as), (head, new), (base, old))
+    limits = next(_limits(s, name) for s, name in rulers if s and name in s.suite.models)
+    notes = (f"renamed from {old}",) if old != new else ()
+    common = None if terms else common_inputs(base, old, head, new)
+    for place in after | before:
+        cell = Cell(new, *place)
+        yield Match(cell, before.get(place), after.get(place), *limits, notes, common=common)
+
+
 def _limits(side: Side, model: str) -> tuple[tuple[Thresholds, ...], float]:
-    selection = side.selection
-    suite = selection.project.suite
-    spec = suite.models[model]
-    thresholds = (selection.thresholds, spec.threshold, suite.threshold)
-    return thresholds, selection.budget or spec.budget or suite.budget
+    selection, spec = side.selection, side.suite.models[model]
+    thresholds = (selection.thresholds, spec.threshold, side.suite.threshold)
+    return thresholds, selection.budget or spec.budget or side.suite.budget
 
 
-def _own(side: Side | None, model: str) -> Subject | None:
-    """The side's own model, if it has it and it can be had."""
-    try:
-        return side.subjects.get(model) if side and model in side.selection.models else None
-    except CellFailure:
-        return None
-
-
-def _trials(side: Side, model: str, terms: Subject | None) -> dict[Cell, Trial]:
-    if model not in side.selection.models:
+def _trials(side: Side, model: str, terms: Subject | None) -> dict[tuple[str, str], Trial]:
+    """By backend and device."""
+    if model not in side.suite.models:
         return {}
-    subject = _own(side, model)
+    subject = side.subject(model)
     if subject and terms and subject is not terms:
         try:
             subject = side.subjects.held_to(model, terms)
@@ -98,27 +119,5 @@ def _trials(side: Side, model: str, terms: Subject | None) -> dict[Cell, Trial]:
                 f"{error}\nAt {side.label} it cannot run on the base's inputs. If that is "
                 "intended, pin it anew and pass --accept-baseline."
             ) from None
-    return {cell: side.trial(cell, subject) for cell in side.selection.cells(model)}
-
-
-def _repinning(base: Subject | None, head: Subject | None, *, accepted: bool) -> tuple[str, ...]:
-    """What the head changed about the way in which the model is judged."""
-    if not (base and head and base.expectation and base.expectation.baseline.pinned):
-        return ()
-    before, after, changes = base.expectation, head.expectation, []
-    if not (after and after.baseline.pinned):
-        changes.append("has no pin")
-    else:
-        old, new = before.baseline, after.baseline
-        if old.manifest.outputs_sha256 != new.manifest.outputs_sha256:
-            changes.append(f"has a new pin, which {compare_baselines(old, new)}")
-        if (before.rules, before.precision, before.task) != (
-            after.rules,
-            after.precision,
-            after.task,
-        ):
-            changes.append("has other tolerances")
-    if (base.known, base.parity) != (head.known, head.parity):
-        changes.append("has other known issues or parity")
-    ending = "accepted" if accepted else "judged by the base's; --accept-baseline takes the head's"
-    return (f"the head {' and '.join(changes)} ({ending})",) if changes else ()
+    cells = side.selection.cells(model)
+    return {(cell.backend, cell.device): side.trial(cell, subject) for cell in cells}

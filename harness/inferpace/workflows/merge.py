@@ -21,6 +21,7 @@ from inferpace.results.identity import Identity
 from inferpace.results.outcome import FORMAT
 from inferpace.results.records import all_lines, encoded, record_file
 from inferpace.results.stored import Line, read_lines
+from inferpace.scratch import scratch_folder
 from inferpace.suite.project import Project
 from inferpace.workflows.progress import Progress
 
@@ -43,7 +44,7 @@ class Merged:
 def merge(project: Project, places: Sequence[Path], progress: Progress) -> Merged:
     # Their names start with their times, and a later result replaces an earlier one.
     files = sorted((file for place in places for file in _records_in(place)), key=lambda f: f.name)
-    with machine.exclusively(progress.announce):
+    with machine.exclusively(progress.announce), scratch_folder():
         merger = _Merger(project)
         progress.expect(len(files))
         for file in files:

@@ -1,10 +1,8 @@
 """`inferpace baseline pin` and `status`."""
 
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from pathlib import Path
 
 from inferpace import machine
 from inferpace.drift.baseline import Baseline, compare_baselines
@@ -13,6 +11,7 @@ from inferpace.drift.pins import Pin
 from inferpace.errors import CellFailure, Exit, InputError, about
 from inferpace.files import sha256
 from inferpace.models.samples import Samples
+from inferpace.scratch import scratch_folder
 from inferpace.suite.project import Project, require_models
 from inferpace.workflows.baselining import compute_baseline, doubts
 from inferpace.workflows.progress import Progress
@@ -44,9 +43,9 @@ def exit_code(reports: Sequence[PinReport]) -> Exit:
 def pin(project: Project, names: Sequence[str], progress: Progress) -> list[PinReport]:
     reports: dict[str, PinReport] = {}
     computed: dict[str, tuple[Baseline, Samples]] = {}
-    with machine.exclusively(progress.announce), tempfile.TemporaryDirectory() as scratch:
-        subjects = Subjects(project, Path(scratch), progress.announce)
-        originals = _originals(project, names)
+    originals = _originals(project, names)
+    with machine.exclusively(progress.announce), scratch_folder() as scratch:
+        subjects = Subjects(project, scratch, progress.announce)
         progress.expect(len(originals))
         for name in originals:
             progress.announce(f"Computing the baseline of {name}")
@@ -78,8 +77,8 @@ def pin(project: Project, names: Sequence[str], progress: Progress) -> list[PinR
 
 
 def status(project: Project, names: Sequence[str]) -> list[PinReport]:
-    with tempfile.TemporaryDirectory() as scratch:
-        subjects = Subjects(project, Path(scratch), announce=lambda _: None)
+    with scratch_folder() as scratch:
+        subjects = Subjects(project, scratch, announce=lambda _: None)
         return [_status(subjects, name) for name in _originals(project, names)]
 
 

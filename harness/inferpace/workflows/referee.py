@@ -1,10 +1,11 @@
 """Playing the matches of a comparison, and recording them."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 from inferpace.errors import about
 from inferpace.metrics import END_TO_END, Metric
-from inferpace.results.comparison import Comparison
+from inferpace.results.comparison import Comparison, Interrupted
 from inferpace.results.identity import Identity
 from inferpace.results.records import Record, raw_readings
 from inferpace.suite.project import Project
@@ -18,9 +19,14 @@ from inferpace.workflows.sides import Side
 
 class Referee:
     def __init__(
-        self, request: Request, project: Project, progress: Progress, command: str
+        self,
+        request: Request,
+        project: Project,
+        progress: Progress,
+        command: str,
+        notes: Sequence[str] = (),
     ) -> None:
-        self._request, self._progress = request, progress
+        self._request, self._progress, self._notes = request, progress, tuple(notes)
         self._machine = Identity.here(project.results, request.machine)
         self._record = Record(
             project.results, self._machine, command=command, arguments=request.overrides()
@@ -42,18 +48,26 @@ class Referee:
             role: {"label": side.label, "commit": side.commit}
             for role, side in (("base", base), ("head", head))
         }
-        name, pairs = self._machine.name, []
-        gaps: list[str] = []
+        name, record = self._machine.name, self._record
+        result = Comparison(base.label, head.label, [], [], name, record.path, self._notes)
         self._progress.expect(len(matches))
-        for match in matches:
-            self._progress.announce(f"Comparing {match.cell}")
-            with about(match.cell.model):
-                pair = duel(match, wanted, tests, lambda n: self._progress.detail(f"pair {n}"))
-            raw = {"processes": raw_readings(pair.head), "base_processes": raw_readings(pair.base)}
-            with saving(gaps):
-                self._record.append([pair.to_json(name) | {"sides": sides} | raw])
-            pairs.append(pair)
-            self._progress.advance()
+        try:
+            for match in matches:
+                self._progress.announce(f"Comparing {match.cell}")
+                with about(match.cell.model):
+                    pair = duel(match, wanted, tests, lambda n: self._progress.detail(f"pair {n}"))
+                raw = {
+                    "processes": raw_readings(pair.head),
+                    "base_processes": raw_readings(pair.base),
+                }
+                with saving(result.unanswered):
+                    record.append([pair.to_json(name) | {"sides": sides} | raw])
+                result.pairs.append(pair)
+                self._progress.advance()
+        except KeyboardInterrupt:
+            done = f"{len(result.pairs)} of {len(matches)} cells"
+            result.unanswered.append(f"it was interrupted after {done}")
+            raise Interrupted(replace(result, incomplete=True)) from None
         named = head.selection.devices if self._request.devices else []
-        gaps += uncompared(pairs, named, wanted)
-        return Comparison(base.label, head.label, pairs, gaps, name, self._record.path)
+        result.unanswered.extend(uncompared(result.pairs, named))
+        return result

@@ -1,7 +1,7 @@
 """`inferpace run`: measure every cell of some models, and keep what was found."""
 
-import tempfile
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from inferpace.metrics import LATENCY_LOADED, THROUGHPUT_ASYNC
 from inferpace.results.identity import Identity
 from inferpace.results.outcome import FORMAT, Outcome
 from inferpace.results.records import Record
+from inferpace.scratch import scratch_folder
 from inferpace.suite.project import Project
 from inferpace.workers.trial import Trial
 from inferpace.workflows.admission import Admission
@@ -82,8 +83,9 @@ def run_models(request: Request, progress: Progress, command: str, widen: Widen,
     outcomes: list[Outcome] = []
     settings: list[Outcome] = []
     gaps: list[str] = []
-    with machine.exclusively(progress.announce), tempfile.TemporaryDirectory() as scratch:
-        side = Side.asked(request, selection, Path(scratch), progress.announce).narrowed()
+    with scratch_folder() as scratch, ExitStack() as held:
+        side = Side.asked(request, selection, scratch, progress.announce).narrowed()
+        held.enter_context(machine.exclusively(progress.announce))
         # Every model first, so that a mistake in the last stops the run before anything is stored.
         models = list(map(widen(side), selection.models))
         admission = Admission(side, judged=request.judged)
@@ -101,7 +103,7 @@ def run_models(request: Request, progress: Progress, command: str, widen: Widen,
                     record.add_outcomes(varied, lambda _: None)
             outcomes, settings = outcomes + finished, settings + varied
     named = selection.devices if request.devices else []
-    gaps += unanswered(map(Outcome.stored, outcomes), named, judged=request.judged)
+    gaps += unanswered(map(Outcome.stored, outcomes), named)
     return Run(
         outcomes, settings, here.name, record.path, admission.commit, admission.kept_out, gaps
     )

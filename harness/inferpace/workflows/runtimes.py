@@ -13,6 +13,7 @@ from packaging.utils import canonicalize_name
 
 from inferpace.backends import RUNTIMES, runtime_of
 from inferpace.errors import CellFailure, InputError, unavailable
+from inferpace.files import expanded
 from inferpace.suite.project import Project
 from inferpace.workers.environments import interpreter_for
 from inferpace.workers.requirements import Line, backend_of, host_of, lines_for, read_requirements
@@ -38,14 +39,8 @@ class Runtimes:
     @classmethod
     def of(cls, project: Project) -> Self:
         path = project.resolve(RUNTIMES_FILE)
-        own = {}
-        for backend, written in project.suite.interpreters.items():
-            if not (
-                python := project.root / os.path.expandvars(Path(written).expanduser())
-            ).is_file():
-                raise InputError(f"There is no {python}. Mend interpreters.{backend} in the suite.")
-            own[backend] = Interpreter(str(python), isolated=True)
-        return cls(read_requirements(path) if path.exists() else None, own=own)
+        own = {name: _suite_interpreter(project, name) for name in project.suite.interpreters}
+        return cls(read_requirements(path, project.locate) if path.exists() else None, own=own)
 
     def with_side(self, side: Sequence[str]) -> "Runtimes":
         """Under an interpreter, or with requirements in place of those for the same packages."""
@@ -89,6 +84,18 @@ def installed_runtimes() -> list[Line]:
     return [Line.parse(pin, Path()) for pin in pins]
 
 
+def _suite_interpreter(project: Project, backend: str) -> Interpreter:
+    python = project.root / expanded(project.suite.interpreters[backend])
+    if (checkout := project.checkout) and python.is_relative_to(checkout.folder):
+        if checkout.locate(python).is_file():
+            checkout.take_all()  # A committed script may read any other file.
+        else:
+            python = checkout.working_tree / python.relative_to(checkout.folder)
+    if not python.is_file():
+        raise InputError(f"There is no {python}. Mend interpreters.{backend} in the suite.")
+    return Interpreter(str(python), isolated=True)
+
+
 def _requirements(text: str) -> list[Line]:
     if text.endswith(".txt"):
         return read_requirements(Path(text))
@@ -114,7 +121,7 @@ def _interpreter(text: str) -> Interpreter | None:
         return None
     if os.sep not in text and not Path(text, "bin").is_dir():
         return None
-    path = Path(text).expanduser().absolute()  # Not resolved: that would leave a venv.
+    path = expanded(text).absolute()  # Not resolved: that would leave a venv.
     path = path / "bin" / "python" if path.is_dir() else path
     try:
         subprocess.run([path, "-c", _PROBE], capture_output=True, check=True)

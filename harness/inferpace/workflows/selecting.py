@@ -10,6 +10,7 @@ from pathlib import Path
 from inferpace.backends import backend_name
 from inferpace.cells import Cell, Device
 from inferpace.errors import InputError, suggest
+from inferpace.files import expanded
 from inferpace.metrics import BROKEN, END_TO_END, METRICS, Metric, Part
 from inferpace.operators import PREFIX
 from inferpace.suite.expansion import operator_tables
@@ -113,6 +114,8 @@ def select(project: Project, request: Request, names: list[str] | None = None) -
             )
     off_suite = models.keys() - suite.models.keys()
     departures = ["a model from outside the suite was named"] if off_suite else []
+    if request.inputs and not request.inputs.exists():
+        raise InputError(f"{request.inputs} does not exist. Check the path given to --inputs.")
     if request.shape or request.inputs:
         for name in {models[name].variant_of or name for name in names}:
             if models[name].operator:
@@ -167,7 +170,7 @@ def _admit(typed: str, suite: Suite, models: dict[str, Model], stems: Counter[st
         return list(cases)
     if not Path(typed).is_file() and (names := suite.named(typed)):
         return names
-    path = Path(typed).expanduser()
+    path = Path(typed) if Path(typed).is_file() else expanded(typed)
     if not path.is_file():
         if path.suffix.lower() in (".onnx", ".xml") or not models:
             raise InputError(f"There is no file {typed}. Check the path to the .onnx or .xml file.")

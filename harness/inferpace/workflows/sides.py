@@ -8,8 +8,9 @@ from inferpace import machine
 from inferpace.backends import RUNTIMES, runtime_of
 from inferpace.backends.protocol import Job
 from inferpace.cells import Cell
-from inferpace.errors import CellFailure
+from inferpace.errors import CellFailure, UnverifiedFile
 from inferpace.suite.checks import Parity
+from inferpace.suite.schema import Suite
 from inferpace.workers.trial import Entry, Peer, Trial
 from inferpace.workflows.progress import Announce
 from inferpace.workflows.runtimes import Runtimes
@@ -42,6 +43,10 @@ class Side:
         side = cls.of("current runtimes", selection, scratch, announce, judged=request.judged)
         return side.under(list(request.runtimes))
 
+    @property
+    def suite(self) -> Suite:
+        return self.selection.project.suite
+
     def under(self, runtimes: list[str]) -> Self:
         """The same models under other requirements or another interpreter."""
         label = " ".join(runtimes) or self.label
@@ -65,20 +70,28 @@ class Side:
         return replace(self, runtimes=Runtimes.of(self.selection.project))
 
     def only(self, cell: Cell) -> Self:
-        models = [model for model in self.selection.models if model == cell.model]
+        models = [cell.model] if cell.model in self.suite.models else []
         narrow = replace(
             self.selection, models=models, backends=[cell.backend], devices=[cell.device]
         )
         return replace(self, selection=narrow)
 
+    def subject(self, model: str) -> Subject | None:
+        """The side's own model, if its suite lists it and it can be had."""
+        try:
+            return self.subjects.get(model) if model in self.suite.models else None
+        except CellFailure:
+            return None
+
     def trial(self, cell: Cell, subject: Subject | None = None) -> Trial:
         """A fresh trial. Its runtime is installed now, if need be."""
         try:
             subject = subject or self.subjects.get(cell.model)
+            self._require_own_file(subject)
             python = self.runtimes.interpreter(cell.backend, self.announce)
         except CellFailure as failure:
             return Trial(cell, failure=failure)
-        suite = self.selection.project.suite
+        suite = self.suite
         own_options = suite.models[cell.model].options.get(cell.backend, {})
         threads = suite.threads or machine.usable_cores()
         job = Job(
@@ -107,6 +120,15 @@ class Side:
             inspected=suite.models[cell.model].operator is not None,
         )
         return Trial(cell, entry)
+
+    def _require_own_file(self, subject: Subject) -> None:
+        checkout = self.selection.project.checkout
+        if checkout and (path := subject.stray_file(checkout.folder)):
+            raise UnverifiedFile(
+                f"{path} lies outside the repository, and neither the commit's pin nor its suite "
+                "has that file's hash; keep each version at a path of its own, and pin it or give "
+                "its `sha256`"
+            )
 
     def _peer(self, cell: Cell, subject: Subject, parity: Parity) -> Peer:
         other = self.having(parity.base).trial(

@@ -15,7 +15,7 @@ from inferpace.files import sha256
 from inferpace.models import dimensions
 from inferpace.models.functions import Script
 from inferpace.models.graph import Graph
-from inferpace.models.loading import load_graph, opened_for
+from inferpace.models.loading import load_graph, opened_for, unhashed_files
 from inferpace.models.pictures import PictureFeed, stage_pictures
 from inferpace.models.samples import Samples, adapt, make_samples
 from inferpace.operators import get_case
@@ -29,19 +29,30 @@ from inferpace.workflows.progress import Announce
 
 @dataclass(frozen=True)
 class Subject:
-    """The first four say what runs. The rest says how it is judged, and may be another side's."""
+    """The first five say what runs. The rest says how it is judged, and may be another side's."""
 
     graph: Graph
     sha256: str
     samples: Samples
     native: Path | None
     """The file that OpenVINO gets in place of the graph's."""
+    unhashed: tuple[Path, ...]
+    """The files that it comes from and whose contents neither its pin nor the suite records."""
     expectation: Expectation | None
     notes: tuple[str, ...] = ()
     known: tuple[KnownIssue, ...] = ()
     parity: tuple[Parity, ...] = ()
     batched: tuple[str, ...] = ()
     pictures: Path | None = None
+
+    @property
+    def is_pinned(self) -> bool:
+        return self.expectation is not None and self.expectation.baseline.pinned
+
+    def stray_file(self, folder: Path) -> Path | None:
+        """A file outside the folder that could have been replaced without any commit showing it."""
+        real = (path.resolve() for path in self.unhashed)
+        return next((path for path in real if not path.is_relative_to(folder)), None)
 
     def with_parity(self, parity: Iterable[Parity]) -> "Subject":
         """Refuses a bound for an output that the baseline lacks."""
@@ -74,7 +85,7 @@ class Subjects:
         """Raises CellFailure for a model that cannot be had here."""
         if name not in self._known:
             try:
-                self._known[name] = self._prepared(name)
+                self._known[name] = self._prepared_with_its_files(name)
             except CellFailure as failure:
                 self._known[name] = failure
         found = self._known[name]
@@ -86,10 +97,19 @@ class Subjects:
         """The model on the other's inputs, to be judged exactly as the other is."""
         own = self.get(name)
         with about(name):
-            samples = self._adapted(other.samples, own.graph)
+            samples = self.adapted(other.samples, own.graph)
         return replace(
-            other, graph=own.graph, sha256=own.sha256, native=own.native, samples=samples
+            other,
+            graph=own.graph,
+            sha256=own.sha256,
+            samples=samples,
+            native=own.native,
+            unhashed=own.unhashed,
         )
+
+    def adapted(self, samples: Samples, graph: Graph) -> Samples:
+        """Raises InputError if the model cannot take them."""
+        return adapt(samples, graph.inputs, self.new_folder() / "inputs.npz")
 
     def read(self, name: str) -> tuple[Graph, Samples]:
         """An original's file and samples as the suite gives them today."""
@@ -109,18 +129,35 @@ class Subjects:
         """Of the models that can be had, the first whose drift is not measured against a pin."""
         for name in names:
             with suppress(CellFailure):
-                expectation = self.get(name).expectation
-                if not (expectation and expectation.baseline.pinned):
+                if not self.get(name).is_pinned:
                     return name
         return None
 
     def new_folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self._scratch))
 
-    def _prepared(self, name: str) -> Subject:
-        suite = self.project.suite
-        spec, original = suite.models[name], self._original_of(name)
+    def _prepared_with_its_files(self, name: str) -> Subject:
+        """A function may read any file of its commit, and writing them all can take long.
+
+        So it first gets those nearby. That stands only if it gives exactly what was pinned.
+        """
+        project, spec = self.project, self.project.suite.models[name]
+        original = self._original_of(name)
         self._announce(f"Preparing {name}")
+        if (checkout := project.checkout) and spec.functions:
+            with suppress(InputError, CellFailure):
+                homes = [project.resolve(function.file).parent for function in spec.functions]
+                checkout.take_nearby([project.root, *homes])
+                if not checkout.is_complete:
+                    subject = self._prepared(name, original)
+                    if _is_as_pinned(subject, spec):
+                        return subject
+            checkout.take_all()
+        return self._prepared(name, original)
+
+    def _prepared(self, name: str, original: Subject | None) -> Subject:
+        suite = self.project.suite
+        spec = suite.models[name]
         with about(name):
             if original:
                 subject = self._variant(spec, original)
@@ -158,9 +195,11 @@ class Subjects:
         expectation = self.expectation(name, baseline) if baseline else None
         notes[:0] = expectation.notes() if expectation else []
         digest = sha256(*graph.files)
+        unhashed = unhashed_files(self.project, self.project.suite.models[name], graph)
         if baseline and baseline.manifest.model_sha256 == digest:
             notes[:0] = doubts(graph, baseline)
-        return Subject(graph, digest, samples, None, expectation, tuple(notes))
+            unhashed = [] if baseline.pinned else unhashed
+        return Subject(graph, digest, samples, None, tuple(unhashed), expectation, tuple(notes))
 
     def _variant(self, spec: Model, original: Subject) -> Subject:
         names = {*original.graph.inputs, *original.graph.outputs}
@@ -171,8 +210,9 @@ class Subjects:
         expectation = original.expectation and self._as_stated(
             replace(original.expectation, precision=graph.precision, rules=()), spec
         )
-        samples = self._adapted(original.samples, graph)
-        return Subject(graph, sha256(*graph.files), samples, None, expectation, original.notes)
+        samples = self.adapted(original.samples, graph)
+        digest, unhashed = sha256(*graph.files), tuple(unhashed_files(self.project, spec, graph))
+        return Subject(graph, digest, samples, None, unhashed, expectation, original.notes)
 
     def _case(self, spec: Model) -> Subject:
         from inferpace.workflows.operator_cases import build_case
@@ -181,7 +221,7 @@ class Subjects:
         rule = ToleranceRule(precision=Precision.F32, max_abs=case.max_abs)
         expectation = self._as_stated(Expectation(built.baseline, Precision.F32, (rule,)), spec)
         digest = built.baseline.manifest.model_sha256
-        return Subject(built.graph, digest, built.samples, built.native, expectation)
+        return Subject(built.graph, digest, built.samples, built.native, (), expectation)
 
     def _as_stated(self, plain: Expectation, spec: Model) -> Expectation:
         """With the model's own precision, tolerances and task."""
@@ -192,14 +232,18 @@ class Subjects:
         script = Script.of(self.project, decoder) if isinstance(decoder, Function) else None
         return Expectation(plain.baseline, precision, rules, spec.task, script)
 
-    def _adapted(self, samples: Samples, graph: Graph) -> Samples:
-        return adapt(samples, graph.inputs, self.new_folder() / "inputs.npz")
-
     def _staged(self, subject: Subject, feeds: Sequence[PictureFeed]) -> Subject:
         if not feeds:
             return replace(subject, notes=(*subject.notes, "end_to_end needs pictures as inputs"))
         stage_pictures(feeds, subject.samples.shapes, folder := self.new_folder())
         return replace(subject, pictures=folder)
+
+
+def _is_as_pinned(subject: Subject, spec: Model) -> bool:
+    """Its inputs need no look here: they have been refused if they differ from the pin's."""
+    if not (subject.expectation and subject.is_pinned):
+        return False
+    return not spec.build or subject.expectation.baseline.manifest.model_sha256 == subject.sha256
 
 
 def _batched(subject: Subject, spec: Model, feeding: Model) -> tuple[str, ...]:

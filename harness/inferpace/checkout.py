@@ -1,0 +1,196 @@
+"""A private copy of a commit, into which files are written only when they are asked for."""
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+
+from inferpace.git import GitFailure, Repository, run_git
+
+_LINK, _SUBMODULE = "120000", "160000"
+_NEARBY_FILES = 2000
+
+
+class Checkout:
+    """Files are written as `git checkout` would write them, so with Git LFS's real contents."""
+
+    def __init__(self, repository: Repository, commit: str, home: Path) -> None:
+        self.working_tree = repository.top
+        self.folder = home.resolve() / "tree"
+        self._indexes: list[_Index] = []
+        self._submodules: dict[Path, str] = {}
+        """The commits of those that have not been opened yet."""
+        self._open(self.folder, commit)
+
+    @property
+    def is_complete(self) -> bool:
+        return not (self._submodules or any(index.unwritten for index in self._indexes))
+
+    def locate(self, path: Path) -> Path:
+        """The commit's own file or folder for a path, written now. One outside stays as it is."""
+        found = self._counterpart(path)
+        self.take([found])
+        return found
+
+    def take(self, paths: Iterable[Path]) -> None:
+        """Write these files of the copy, and the files that lie directly in these folders."""
+        targets = [self._followed(path) for path in paths]
+        for folder in filter(Path.is_dir, list(targets)):
+            targets += [self._followed(path) for path in folder.iterdir() if path.is_symlink()]
+        for index in self._indexes:
+            index.write([name for target in targets for name in index.names_at(target)])
+
+    def take_nearby(self, folders: Collection[Path]) -> None:
+        """Write what code in these folders is likely to read: every module, and small folders."""
+        self._open_submodules()
+        for index in self._indexes:
+            names = list(index.unwritten)
+            filtered = index.filters(names)
+            modules = {name for name in names if name.endswith(".py")}
+            others = [name for name in names if name not in modules]
+            nearest = index.smallest_folders_first(others, folders)[:_NEARBY_FILES]
+            index.write([*modules, *(name for name in nearest if name not in filtered)])
+            # So that code which looks for such a file fails on it, and does not go on without.
+            index.write_pointers({name: filtered[name] for name in nearest if name in filtered})
+
+    def take_all(self) -> None:
+        """Write the rest. A file that cannot be fetched is left as its pointer."""
+        self._open_submodules()
+        for index in self._indexes:
+            names = list(index.unwritten)
+            index.write(names, optional_filters=set(index.filters(names).values()))
+
+    def _counterpart(self, path: Path) -> Path:
+        # `../zoo` is beside the repository, not beside the copy. And a way that leads back into
+        # the repository means the commit's file, not today's.
+        if path.is_relative_to(self.folder):
+            path = self.working_tree / path.relative_to(self.folder)
+        path = Path(os.path.normpath(path))
+        for start in reversed([path, *path.parents]):
+            if (real := _real(start)).is_relative_to(self.working_tree):
+                return self.folder / real.relative_to(self.working_tree) / path.relative_to(start)
+        return path
+
+    def _followed(self, path: Path) -> Path:
+        """Where the path leads through the commit's links, with the submodules on its way open."""
+        real = _real(path)
+        for place in (real, *real.parents):
+            if place in self._submodules:
+                self._open(place, self._submodules.pop(place))
+                return self._followed(path)
+        return real
+
+    def _open_submodules(self) -> None:
+        while self._submodules:
+            with suppress(GitFailure):  # It lacks its commit, and may well be unrelated.
+                self._open(*self._submodules.popitem())
+
+    def _open(self, place: Path, commit: str) -> None:
+        """List the files of the repository or submodule at `place`, and write its links."""
+        source = self.working_tree / place.relative_to(self.folder)
+        place.mkdir(parents=True, exist_ok=True)
+        if place != self.folder and not (source / ".git").exists():
+            return  # The submodule is not checked out.
+        index = _Index(source, self.folder.with_name(f"index-{len(self._indexes)}"), place, set())
+        links = []
+        for mode, content, name in index.read(commit):
+            if mode == _SUBMODULE:
+                self._submodules[place / name] = content
+            elif mode == _LINK:
+                links.append(name)
+            else:
+                index.unwritten.add(name)
+        self._indexes.append(index)
+        index.write(links)
+        for link in (place / name for name in links):
+            target = self._counterpart(link.parent / link.readlink())
+            link.unlink()
+            link.symlink_to(target)
+
+
+@dataclass(frozen=True)
+class _Index:
+    """One repository's commit in an index of our own, which leaves the user's untouched."""
+
+    repository: Path
+    file: Path
+    folder: Path
+    unwritten: set[str]
+
+    def read(self, commit: str) -> list[tuple[str, str, str]]:
+        """The mode, hash and name of each entry."""
+        self._git("read-tree", "--no-recurse-submodules", commit)
+        entries = []
+        for entry in self._git("ls-files", "--stage", "-z").split("\0")[:-1]:
+            details, _, name = entry.partition("\t")
+            mode, content, _ = details.split()
+            entries.append((mode, content, name))
+        return entries
+
+    def names_at(self, path: Path) -> list[str]:
+        """The unwritten file at this path, or those directly in the folder there."""
+        if not path.is_relative_to(self.folder):
+            return []
+        if (name := path.relative_to(self.folder).as_posix()) in self.unwritten:
+            return [name]
+        if path.is_file():
+            return []
+        folder = "" if path == self.folder else name
+        return [other for other in self.unwritten if other.rpartition("/")[0] == folder]
+
+    def filters(self, names: list[str]) -> dict[str, str]:
+        """For the files that come through a filter such as Git LFS, its name."""
+        answer = self._git("check-attr", "--cached", "--stdin", "-z", "filter", names=names)
+        words = answer.split("\0")
+        found = zip(words[0::3], words[2::3], strict=False)
+        return {name: driver for name, driver in found if driver not in ("unspecified", "unset")}
+
+    def smallest_folders_first(self, names: list[str], homes: Collection[Path]) -> list[str]:
+        """A file counts with the outermost folder around it that holds none of `homes`."""
+        around_homes = {place for home in homes for place in (home, *home.parents)}
+        by_folder = defaultdict(list)
+        for name in names:
+            by_folder[name.rpartition("/")[0]].append(name)
+        group_of: dict[str, Path] = {}
+        sizes: Counter[Path] = Counter()
+        for folder, files in by_folder.items():
+            path = self.folder / folder
+            apart = [place for place in (path, *path.parents) if place not in around_homes]
+            group_of[folder] = apart[-1] if apart else path
+            sizes[group_of[folder]] += len(files)
+        ordered = sorted(by_folder, key=lambda folder: (sizes[group_of[folder]], folder))
+        return [name for folder in ordered for name in sorted(by_folder[folder])]
+
+    def write(self, names: list[str], optional_filters: Iterable[str] = ()) -> None:
+        """Where one of `optional_filters` fails, its file is written as git holds it."""
+        self._check_out(names, [f"filter.{driver}.required=false" for driver in optional_filters])
+        self.unwritten.difference_update(names)
+
+    def write_pointers(self, filters: dict[str, str]) -> None:
+        """Write these files as git holds them, without their filters. They count as unwritten."""
+        off = product(set(filters.values()), ("required=false", "smudge=", "process="))
+        self._check_out(list(filters), [f"filter.{driver}.{setting}" for driver, setting in off])
+
+    def _check_out(self, names: list[str], settings: list[str]) -> None:
+        options = [word for setting in settings for word in ("-c", setting)]
+        if names:
+            self._git(*options, "checkout-index", "--force", "--stdin", "-z", names=names)
+
+    def _git(self, *arguments: str, names: Iterable[str] = ()) -> str:
+        return run_git(
+            self.repository,
+            f"--work-tree={self.folder}",
+            *("-c", "core.sparseCheckout=false", "-c", "core.symlinks=true"),
+            *arguments,
+            stdin="".join(f"{name}\0" for name in names),
+            GIT_INDEX_FILE=str(self.file),
+            GIT_LFS_SKIP_SMUDGE="0",
+        )
+
+
+def _real(path: Path) -> Path:
+    """Unlike `Path.resolve`, this does not raise on a loop of links."""
+    return Path(os.path.realpath(path))

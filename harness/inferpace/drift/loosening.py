@@ -1,0 +1,75 @@
+"""Whether one expectation lets outputs pass that another would fail."""
+
+from collections.abc import Collection, Hashable, Iterator, Mapping
+from dataclasses import replace
+from itertools import combinations_with_replacement, product
+
+from inferpace.cells import Precision
+from inferpace.drift.expectation import Expectation
+from inferpace.drift.findings import TASK
+from inferpace.drift.tolerance import Tolerance
+from inferpace.errors import InputError
+from inferpace.suite.checks import Condition
+
+_EVERYWHERE = Condition().condition
+_NOISE_SCATTER = 2
+"""Two pins of one model find slightly different noise, and so different tolerances."""
+
+
+def loosenings(old: Expectation, new: Expectation) -> Iterator[str]:
+    """Each as the end of a sentence about the model that is held to `new`."""
+    if old.task and not new.task:
+        yield "has no task"
+    elif old.task and (old.task != new.task or not _decode_alike(old, new)):
+        yield "has another task or decoder"
+    if unordered := new.unordered() - old.unordered():
+        yield f"leaves {_quoted(unordered)} to its task"
+    if wider := _widened_by_rules(old, new) | _widened_by_pin(old, new):
+        yield f"has a wider tolerance for {_quoted(wider)}"
+
+
+def _decode_alike(old: Expectation, new: Expectation) -> bool:
+    """A decoder's code can change while the suite stays the same."""
+    try:
+        return old.decoded(old.baseline.outputs) == new.decoded(old.baseline.outputs)
+    except InputError:
+        return False  # The new decoder is for other outputs.
+
+
+def _widened_by_rules(old: Expectation, new: Expectation) -> set[str]:
+    """On any machine. One rule of each side decides a bound, so two conditions at once suffice."""
+    known = {None, TASK, *old.baseline.manifest.outputs}
+    rules = tuple(rule for rule in new.rules if rule.output in known)
+    ruled = replace(old, precision=new.precision, rules=rules)
+    conditions = {_EVERYWHERE, *(rule.condition for rule in (*old.rules, *rules))}
+    wider: set[str] = set()
+    for precision, met in product(Precision, combinations_with_replacement(conditions, 2)):
+        before, after = (_tolerances(one, precision, met) for one in (old, ruled))
+        wider |= _wider(before, after, slack=1)
+    return wider
+
+
+def _widened_by_pin(old: Expectation, new: Expectation) -> set[str]:
+    if not new.baseline.pinned:
+        return set()
+    before, after = (Expectation(one.baseline, old.precision).tolerances() for one in (old, new))
+    return _wider(before, after, _NOISE_SCATTER)
+
+
+def _tolerances(
+    expectation: Expectation, precision: Precision, met: Collection[Hashable]
+) -> dict[str, Tolerance]:
+    holding = {_EVERYWHERE, *met}
+    return expectation.under(precision, lambda rule: rule.condition in holding).tolerances()
+
+
+def _wider(old: Mapping[str, Tolerance], new: Mapping[str, Tolerance], slack: float) -> set[str]:
+    return {
+        name
+        for name, tolerance in old.items()
+        if name not in new or not new[name].is_within(tolerance.times(slack))
+    }
+
+
+def _quoted(names: Collection[str]) -> str:
+    return ", ".join(f"'{name}'" for name in sorted(names))
