@@ -65,7 +65,7 @@ def troubles(root: Path, count: int) -> Iterator[str]:
     if last.returncode:
         yield f"the next run ends with {last.returncode}"
     yield from map(str, root.rglob(".writing-*"))
-    yield from map(str, Path(tempfile.gettempdir()).glob("inferpace-scratch-*"))
+    yield from map(str, Path(tempfile.gettempdir()).glob("inferpace-temporary-*"))
 
 
 def _started(root: Path) -> "subprocess.Popen[str]":

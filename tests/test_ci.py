@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -132,10 +133,32 @@ def test_a_suite_in_a_subfolder_is_completed_where_it_lies(work, monkeypatch):
 def test_the_lock_does_not_follow_the_temporary_folder(work, monkeypatch):
     monkeypatch.delenv(machine.LOCK_VARIABLE)
     monkeypatch.setenv("TMPDIR", str(work.root))
-    spy = "from inferpace import machine as m; m.FileLock = lambda path, **_: exit(path)\n"
+    spy = "from inferpace import machine as m; m._opened_for_all = lambda path: exit(str(path))\n"
     command = [sys.executable, "-c", spy + "with m.exclusively(print): pass"]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert done.stderr.strip() == "/tmp/inferpace.lock"
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="acting as two users needs root")
+def test_one_user_waits_for_the_lock_that_another_made(monkeypatch):
+    holding = (
+        "import os, sys; from inferpace import machine; os.umask(0o77); os.setuid({})\n"
+        "with machine.exclusively(print): print('holds'); sys.stdin.readline()"
+    )
+
+    def start(user):
+        command = [sys.executable, "-uc", holding.format(user)]
+        return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+
+    with tempfile.TemporaryDirectory(dir="/tmp") as shared:
+        Path(shared).chmod(0o1777)
+        monkeypatch.setenv(machine.LOCK_VARIABLE, f"{shared}/lock")
+        with start(65533) as first:
+            assert first.stdout.readline() == "holds\n"
+            with start(65534) as second:
+                assert second.stdout.readline().startswith("Waiting")
+                first.stdin.close()
+                assert second.communicate()[0] == "holds\n"
 
 
 def test_a_lock_that_cannot_be_taken_names_its_variable(tracked, monkeypatch):

@@ -1,5 +1,6 @@
 """This machine: its name, its cores, and the right to measure on it."""
 
+import fcntl
 import math
 import os
 import platform
@@ -8,9 +9,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
+from typing import BinaryIO
 
 import psutil
-from filelock import FileLock, Timeout
 
 from inferpace.errors import InputError
 
@@ -76,22 +77,29 @@ def disturbances() -> list[str]:
 @contextmanager
 def exclusively(on_wait: Callable[[str], object]) -> Iterator[None]:
     """Wait until nothing else measures here, and keep it so. The lock ends with the process."""
-    path = os.environ.get(LOCK_VARIABLE) or _LOCK
-    lock = FileLock(path, mode=0o666)
+    path = Path(os.environ.get(LOCK_VARIABLE) or _LOCK)
+    # Not with filelock, which refuses a file that another user made.
+    with _opened_for_all(path) as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            on_wait(f"Waiting for another measurement on this machine to end (it holds {path})")
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+def _opened_for_all(path: Path) -> BinaryIO:
     try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        on_wait(f"Waiting for another measurement on this machine to end (it holds {path})")
-        lock.acquire()
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with suppress(FileExistsError):
+            path.touch(exist_ok=False)
+            path.chmod(0o666)
+        return path.open("r+b")
     except OSError as error:
         raise InputError(
             f"Cannot lock {path}: {error.strerror}. Set {LOCK_VARIABLE} to a file that everyone "
             "who measures on this machine can write."
         ) from None
-    try:
-        yield
-    finally:
-        lock.release()
 
 
 def _cpu_quota() -> float | None:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-_PREFIX = "inferpace-scratch-"
+_PREFIX = "inferpace-temporary-"
 _IN_USE = "in-use.lock"
 
 
