@@ -12,7 +12,7 @@ from conftest import Silence, Workspace
 from inferpace import checkout
 from inferpace.errors import Exit, InputError, Status
 from inferpace.files import sha256
-from inferpace.results.pairing import Finding
+from inferpace.results.finding import Finding
 from inferpace.workflows.commits import Commits
 from inferpace.workflows.history import fill_history
 from inferpace.workflows.selecting import Request

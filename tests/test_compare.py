@@ -17,7 +17,7 @@ from inferpace.errors import Exit, InputError, Status
 from inferpace.reports.html import to_html
 from inferpace.reports.junit import to_junit
 from inferpace.reports.markdown import to_markdown
-from inferpace.results.pairing import Finding
+from inferpace.results.finding import Finding
 from inferpace.workflows.runtimes import Runtimes
 
 ORT = ["onnxruntime"]

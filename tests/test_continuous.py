@@ -10,7 +10,7 @@ import pytest
 import graphs
 from conftest import ROOT
 from inferpace.errors import Exit, InputError
-from inferpace.results.pairing import Finding
+from inferpace.results.finding import Finding
 from inferpace.workers import seat
 
 TOP = "backends = ['onnxruntime']\n"

@@ -13,8 +13,9 @@ from inferpace.metrics import METRICS
 from inferpace.reports.junit import to_junit
 from inferpace.reports.markdown import to_markdown
 from inferpace.results.comparison import Comparison
+from inferpace.results.finding import Finding
 from inferpace.results.outcome import Outcome
-from inferpace.results.pairing import Finding, Pair
+from inferpace.results.pairing import Pair
 from inferpace.verdicts import Change, Verdict
 from inferpace.workers.trial import Readings, Trial
 from inferpace.workflows import duel

@@ -8,7 +8,7 @@ from inferpace.archive.dossier import Dossier
 from inferpace.drift.findings import without_advice
 from inferpace.errors import Status
 from inferpace.metrics import BROKEN, DRIFT_MAX_ABS
-from inferpace.results.pairing import Finding
+from inferpace.results.finding import Finding
 from inferpace.results.stored import Line
 
 

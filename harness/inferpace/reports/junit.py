@@ -3,7 +3,7 @@
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from inferpace.results.comparison import Comparison
-from inferpace.results.pairing import Finding
+from inferpace.results.finding import Finding
 from inferpace.units import printable
 
 _NOT_JUDGED = (Finding.NOT_RUN, Finding.REMOVED, Finding.KNOWN)

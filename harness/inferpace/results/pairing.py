@@ -2,35 +2,19 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
-from enum import StrEnum
+from functools import cached_property
 from typing import Any
 
 from inferpace import units
 from inferpace.cells import Cell
-from inferpace.drift.shifts import has_moved
-from inferpace.errors import Status, UnverifiedFile
-from inferpace.metrics import DRIFT_MAX_ABS, DRIFT_SCORE, METRICS
+from inferpace.errors import Status
+from inferpace.metrics import METRICS
+from inferpace.results.finding import Finding, Found, find
 from inferpace.results.outcome import Outcome, execution
 from inferpace.verdicts import Change, Verdict
 from inferpace.workers.trial import Trial
 
 NARROWED = "narrowed"
-
-
-class Finding(StrEnum):
-    """What happened to a cell, speed and memory aside."""
-
-    STOPPED = "stopped running"
-    NEW_FAULT = "new fault"
-    SHARED_FAULT = "shared fault"
-    KNOWN = "known issue"
-    MENDED = "mended"
-    STARTED = "started running"
-    MOVED = "drift moved"
-    NOT_RUN = "not run"
-    NOT_COMPARED = "not compared"
-    ADDED = "added"
-    REMOVED = "removed"
 
 
 @dataclass(frozen=True)
@@ -45,34 +29,16 @@ class Pair:
     """The ways in which the head checks less than the base, if they were not accepted."""
     shares_drift: bool = False
     """Both sides drift, and the head is wrong only where the base is."""
-    unlike_jobs: str | None = None
-    """Why the sides could not be given the same work to time, if so."""
+    untimed: str | None = None
+    """Why there is no figure to compare, though both sides ran."""
+
+    @cached_property
+    def found(self) -> Found | None:
+        return find(self.base, self.head, shares_drift=self.shares_drift, untimed=self.untimed)
 
     @property
     def finding(self) -> Finding | None:
-        base, head = self.base, self.head
-        if head is None:
-            return Finding.REMOVED
-        if base is None:
-            if head.status is Status.KNOWN:
-                return Finding.KNOWN
-            return Finding.NEW_FAULT if head.status.is_fault else Finding.ADDED
-        if breakage := self._breakage(base, head):
-            return breakage
-        if self.obstacle:
-            return Finding.NOT_COMPARED
-        if head.status is Status.KNOWN:
-            return Finding.KNOWN
-        if head.status.is_fault:
-            return Finding.SHARED_FAULT
-        if not head.ran:
-            return Finding.NOT_RUN
-        if not base.ran:
-            return Finding.MENDED if base.status.is_fault else Finding.STARTED
-        if base.status in (Status.DRIFTED, Status.KNOWN):
-            return Finding.MENDED if head.is_right else None
-        before, after = base.trial.drift, head.trial.drift
-        return Finding.MOVED if before and after and has_moved(before, after) else None
+        return self.found[0] if self.found else None
 
     @property
     def device(self) -> str:
@@ -133,8 +99,8 @@ class Pair:
 
     def remarks(self) -> Iterator[str]:
         """A sentence for each thing that is not simply as it was."""
-        if finding := self.finding:
-            yield f"{finding}: {self._story(finding)}"
+        if self.found:
+            yield ": ".join(self.found)
         for narrowing in self.narrowings:
             yield f"{NARROWED}: {narrowing}; if that is intended, pass --accept-baseline"
         for name, change in self.changes.items():
@@ -168,62 +134,6 @@ class Pair:
             "remarks": list(self.remarks()),
             "base": base,
         }
-
-    def _breakage(self, base: Outcome, head: Outcome) -> Finding | None:
-        """How the head is more broken than the base, if it is."""
-        if head.status is Status.KNOWN or isinstance(head.trial.failure, UnverifiedFile):
-            return None
-        got_further = base.ran or (base.trial.has_worked and not head.trial.has_worked)
-        if got_further and not head.ran and base.cell.backend == head.cell.backend:
-            return Finding.STOPPED
-        if not head.status.is_fault:
-            return None
-        if head.ran:
-            # Beyond a known issue's bound, a fault is a new one.
-            is_shared = self.shares_drift and base.status is not Status.KNOWN
-        elif head.trial.has_worked:
-            is_shared = base.trial.has_worked and not base.ran  # Both leave no evidence.
-        else:
-            is_shared = base.status is head.status
-        return None if is_shared else Finding.NEW_FAULT
-
-    @property
-    def obstacle(self) -> str | None:
-        """Why there is no comparison of two sides that could have had one."""
-        base, head = self.base, self.head
-        if not (base and head) or (head.status is Status.KNOWN and not head.ran):
-            return None
-        for role, side in (("base", base), ("head", head)):
-            if isinstance(side.trial.failure, UnverifiedFile):
-                return f"at the {role}, {side.reason}"
-            if side.trial.has_worked and not side.ran:
-                return (
-                    f"the {role} worked and then failed ({side.status}: {side.reason}); try again, "
-                    "or leave out the part that fails with --only"
-                )
-        if base.ran and head.ran and not (self.changes or head.trial.drift):
-            return self.unlike_jobs or "it gave no figure to compare"
-        return self.unlike_jobs
-
-    def _story(self, finding: Finding) -> str:
-        base, head = self.base, self.head
-        if head is None:
-            return "it is not in the head's suite"
-        if finding is Finding.KNOWN:
-            return str(head.reason)
-        if finding is Finding.NOT_COMPARED:
-            return str(self.obstacle)
-        if finding is Finding.NEW_FAULT and base and base.status is head.status is Status.DRIFTED:
-            return f"the base drifts too, but less or in other places; the head's {head.reason}"
-        if finding is Finding.MOVED and base:
-            name = next(m.name for m in (DRIFT_MAX_ABS, DRIFT_SCORE) if m.name in head.figures)
-            before, after = (side.figures[name].value for side in (base, head))
-            return f"the largest error went from {before:.2g} to {after:.2g}, within tolerance"
-        if base and finding in (Finding.MENDED, Finding.STARTED):
-            return f"the base is {base.status}: {base.reason}"
-        if head.ran and not head.status.is_fault:
-            return "it has no base to compare with"
-        return f"{head.status}: {head.reason}"
 
 
 def is_open(metric: str, change: Change) -> bool:

@@ -7,7 +7,8 @@ from inferpace import machine
 from inferpace.errors import Exit, InputError, Status
 from inferpace.metrics import METRICS, Metric
 from inferpace.results.comparison import Comparison
-from inferpace.results.pairing import Finding, Pair
+from inferpace.results.finding import Finding
+from inferpace.results.pairing import Pair
 from inferpace.verdicts import Verdict
 from inferpace.workflows.bisection import Mark, narrow
 from inferpace.workflows.candidates import Candidates, candidates

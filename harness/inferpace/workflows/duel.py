@@ -35,7 +35,6 @@ class _Duel:
     def __init__(self, match: Match, cache: Path) -> None:
         self._match, self._cache = match, cache
         self._notes = list(match.notes)
-        self._unlike_jobs: str | None = None
         self._has_retried = False
 
     def play(
@@ -43,8 +42,9 @@ class _Duel:
     ) -> Pair:
         match, gated = self._match, [metric for metric in wanted if metric.gate]
         deadline = monotonic() + match.budget
-        if match.common and gated:
-            wanted = self._judge_apart(match.common, wanted)
+        common = match.common if gated else None
+        if common:
+            wanted = self._judge_apart(common, wanted)
         changes: dict[str, Change] = {}
         pairs = 0
         while wanted and (not pairs or monotonic() < deadline):
@@ -53,6 +53,11 @@ class _Duel:
             changes = _changes(match, gated, tests)
             wanted = _still_wanted(gated, changes, pairs) if self._both_run() else []
         base, head = _outcomes(match)
+        untimed = None
+        if self._both_run() and common and not common.feeds:
+            untimed = common.words
+        elif self._both_run() and not (changes or match.trials[-1].drift):
+            untimed = "it gave no figure to compare"
         return Pair(
             match.cell,
             base,
@@ -61,16 +66,13 @@ class _Duel:
             tuple(self._notes),
             match.narrowings,
             _shares_drift(match),
-            self._unlike_jobs,
+            untimed,
         )
 
     def _judge_apart(self, common: CommonInputs, wanted: Collection[Metric]) -> list[Metric]:
         """Run each side on its own inputs, then give both the same. Returns what is left to do."""
         self._round([metric for metric in wanted if metric.part is Part.DRIFT], _CAREFUL)
-        if not self._both_run():
-            return []
-        if not common.feeds:
-            self._unlike_jobs = common.words
+        if not (self._both_run() and common.feeds):
             return []
         self._notes.append(common.words)
         for trial, feed in zip(self._match.trials, common.feeds, strict=True):
@@ -83,13 +85,9 @@ class _Duel:
         and a base that is taken for broken lets any head pass."""
         base, head = self._match.base, self._match.head
         play_round(self._match.trials, wanted, pace, self._cache)
-        if (
-            base
-            and head
-            and base.failure
-            and base.failure.status.is_fault
-            and not self._has_retried
-        ):
+        if self._has_retried or not (base and head):
+            return
+        if base.failure and base.failure.status.is_fault:
             base.notes.append(f"the base failed once, and was started again: {base.failure.reason}")
             self._has_retried, base.failure = True, None
             del head.rounds[len(base.rounds) :]

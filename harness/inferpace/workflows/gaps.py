@@ -7,7 +7,8 @@ from itertools import product
 
 from inferpace import units
 from inferpace.errors import Status
-from inferpace.results.pairing import Finding, Pair
+from inferpace.results.finding import Finding
+from inferpace.results.pairing import Pair
 from inferpace.results.stored import StoredCell
 
 _AMPLE_PAIRS = 20
@@ -79,9 +80,9 @@ def uncompared(pairs: Sequence[Pair], named_devices: Iterable[str]) -> list[str]
                 f"{model} is unavailable at the base, so nothing was compared: {base.reason}"
             )
     for pair, _ in common:
-        if pair.finding is Finding.NOT_COMPARED:
+        if pair.found and pair.finding is Finding.NOT_COMPARED:
             if pair.cell.model in had:
-                gaps.append(f"{pair.cell} was not compared: {pair.obstacle}")
+                gaps.append(f"{pair.cell} was not compared: {pair.found[1]}")
         elif names := pair.open_questions:
             count = pair.changes[names[0]].pairs
             mend = _MORE_TIME if count < _AMPLE_PAIRS else _LESS_NOISE
