@@ -1,6 +1,7 @@
 """Which files a commit's side gets: its own, and no others."""
 
 import shutil
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -18,16 +19,19 @@ from inferpace.workflows.history import fill_history
 from inferpace.workflows.selecting import Request
 
 TOP = "backends = ['onnxruntime']\n"
-BUILT = TOP + "[models.m]\nbuild = 'code/net.py:build'\n"
-BUILDER = """
+READER = """
 import graphs, numpy
 from pathlib import Path
 from package import OFFSET
 
-def build():
-    seed = Path(__file__).parents[1] / "{}" / "seed.npy"
-    return graphs.dense(OFFSET + (int(numpy.load(seed)) if seed.exists() else 0))
+def seed():
+    files = Path(__file__).parents[1].glob("{}/*.npy")
+    return OFFSET + sum(int(numpy.load(file)) for file in files)
+
+build = lambda: graphs.dense(seed())
+inputs = lambda: dict(x=graphs.weights(1, 32, seed=seed()))
 """
+BUILT = TOP + "[models.m]\nbuild = 'code/net.py:build'\n"
 
 
 def written(work):
@@ -67,8 +71,9 @@ def test_only_what_the_suite_names_is_written(work):
 
 
 def test_a_file_that_cannot_be_fetched_matters_only_if_it_is_needed(work):
-    work.single(graphs.dense(), top=TOP)
-    work.write("video.bin", "pointer")
+    np.save(work.write("samples/x.npy", b""), np.ones((1, 32)))
+    work.single(graphs.dense(), TOP, "data = 'samples'")
+    work.write("samples/video.bin", "pointer")
     work.git("init", "--quiet")
     filter_files(work, "*.bin", smudge="false")
     work.track()
@@ -80,48 +85,70 @@ def test_a_file_that_cannot_be_fetched_matters_only_if_it_is_needed(work):
 
 
 @pytest.fixture
-def built(work, monkeypatch):
+def bulky(work, monkeypatch):
     monkeypatch.setattr(checkout, "_NEARBY_FILES", 20)
     work.write("package/__init__.py", "OFFSET = 0")
     for number in range(40):
         work.write(f"bulk/{number % 4}/{number}.txt", "")
-    work.suite(BUILT)
+    work.single(graphs.dense(), TOP, "generate = 'code/net.py:inputs'")
     work.git("init", "--quiet")
     return work
 
 
-def test_a_function_gets_its_modules_and_data_without_the_bulk(built):
-    built.write("code/net.py", BUILDER.format("data"))
-    np.save(built.write("data/seed.npy", b""), 3)
-    built.track()
-    files = written(built)
+def test_an_input_function_gets_its_modules_and_data_without_the_bulk(bulky):
+    bulky.write("code/net.py", READER.format("data"))
+    np.save(bulky.write("data/seed.npy", b""), 3)
+    bulky.track()
+    files = written(bulky)
     assert {"package/__init__.py", "data/seed.npy"} <= files
     assert sum(name.startswith("bulk/") for name in files) < 20
 
 
-def test_a_function_that_silently_misses_a_far_file_is_given_the_whole_commit(built):
-    built.write("code/net.py", BUILDER.format("bulk/9"))
-    np.save(built.write("bulk/9/seed.npy", b""), 3)
-    built.write("video.bin", "pointer")
-    filter_files(built, "*.bin", smudge="false")
-    built.track()
-    assert "bulk/9/seed.npy" in written(built)
-    (pair,) = built.continuous("HEAD").pairs
-    assert pair.base.is_right and pair.head.is_right
+def test_an_input_function_that_misses_a_far_file_is_given_the_whole_commit(bulky):
+    bulky.write("code/net.py", READER.format("bulk/9"))
+    np.save(bulky.write("bulk/9/seed.npy", b""), 3)
+    bulky.write("video.bin", "pointer")
+    filter_files(bulky, "*.bin", smudge="false")
+    bulky.track()
+    assert "bulk/9/seed.npy" in written(bulky)
+
+
+def test_a_builder_sees_a_far_file_that_the_head_adds(bulky):
+    bulky.write("code/net.py", READER.format("bulk/9"))
+    bulky.suite(BUILT)
+    bulky.track()
+    np.save(bulky.write("bulk/9/seed.npy", b""), 3)
+    bulky.commit()
+    assert bulky.continuous().exit is Exit.FAULT
+
+
+def test_a_partial_clone_is_not_fetched_file_by_file(bulky, monkeypatch):
+    bulky.write("code/net.py", READER.format("data"))
+    bulky.suite(BUILT)
+    for number in range(30):
+        bulky.write(f"bulk/{number}.py", f"number = {number}")
+    bulky.track()
+    bulky.git("config", "uploadpack.allowFilter", "true")
+    bulky.git("clone", "--quiet", "--sparse", "--filter=blob:none", bulky.root.as_uri(), "../part")
+    monkeypatch.chdir("../part")
+    monkeypatch.delenv("GIT_NO_LAZY_FETCH", raising=False)
+    assert bulky.continuous("HEAD").exit is Exit.OK
+    assert len(list(Path(".git/objects/pack").glob("*.pack"))) < 10
 
 
 @pytest.mark.skipif(not shutil.which("git-lfs"), reason="git-lfs is not installed")
-def test_a_function_gets_its_lfs_files_though_another_is_lost(built):
-    built.git("lfs", "install", "--local")
-    built.git("lfs", "track", "*.npy", "*.bin")
-    built.write("code/net.py", BUILDER.format("data"))
-    digest = sha256(built.write("a video.bin", "frames"))
-    built.track()
-    (lost,) = built.root.glob(f".git/lfs/objects/*/*/{digest}")
-    np.save(built.write("data/seed.npy", b""), 3)
-    built.commit()
+def test_a_function_gets_its_lfs_files_though_another_is_lost(bulky):
+    bulky.git("lfs", "install", "--local")
+    bulky.git("lfs", "track", "*.npy", "*.bin")
+    bulky.write("code/net.py", READER.format("data"))
+    bulky.suite(BUILT)
+    digest = sha256(bulky.write("a video.bin", "frames"))
+    bulky.track()
+    (lost,) = bulky.root.glob(f".git/lfs/objects/*/*/{digest}")
+    np.save(bulky.write("data/seed.npy", b""), 3)
+    bulky.commit()
     lost.unlink()
-    (pair,) = built.continuous().pairs
+    (pair,) = bulky.continuous().pairs
     assert (pair.base.is_right, pair.head.status) == (True, Status.DRIFTED)
 
 
@@ -199,6 +226,26 @@ def test_replaced_outside_weights_of_a_built_model_are_no_shared_fault(work):
     assert work.continuous("HEAD").exit is Exit.OK
     np.save(seed, 1)
     assert work.continuous("HEAD", None).exit is Exit.FAULT
+
+
+def test_a_builder_that_reads_an_outside_file_by_itself_has_no_shared_fault(work):
+    zoo = work.write("../zoo/m.onnx", graphs.dense())
+    work.write("net.py", f"import onnx\nf = lambda: onnx.load({str(zoo)!r})")
+    work.suite(f"{TOP}[models.m]\nbuild = 'net.py:f'")
+    work.track()
+    work.write("../zoo/m.onnx", graphs.dense(seed=1))
+    result = work.continuous("HEAD", None)
+    assert result.exit is Exit.NO_ANSWER and "another model than was pinned" in result.unanswered[0]
+
+
+def test_a_link_may_step_back_from_another_links_target(work):
+    work.write("a/real.onnx", graphs.dense())
+    work.write("a/b/note.txt", "")
+    (work.root / "current").symlink_to("a/b")
+    (work.root / "m.onnx").symlink_to("current/../real.onnx")
+    work.suite(TOP + "[models.m]\npath = 'm.onnx'")
+    work.track()
+    assert work.continuous("HEAD").exit is Exit.OK
 
 
 def test_an_environment_beside_the_suite_serves_both_commits(work, old_python):

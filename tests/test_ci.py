@@ -41,6 +41,13 @@ def test_a_closed_pipe_leaves_the_verdict_as_it_is(tracked, seed, code):
     assert ["Passed", "Failed"][code] in Path("c.md").read_text()
 
 
+@pytest.mark.parametrize(("redirection", "code"), [(">&-", 0), ("2>&-", 0), (">/dev/full", 2)])
+def test_an_output_that_is_closed_or_full_gives_no_traceback(tracked, redirection, code):
+    command = ["sh", "-c", f'"$@" {redirection}', "sh", *GATE]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode == code and "Exception" not in done.stderr
+
+
 def test_output_is_escaped_where_its_encoding_lacks_a_character(work):
     work.write("模型.onnx", graphs.dense())
     files = ["模型.onnx"] * 2

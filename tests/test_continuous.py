@@ -204,6 +204,30 @@ def test_a_shared_fault_is_one_in_the_same_elements(work, base, head, finding):
     assert findings(work.continuous("HEAD", None)) == {"m": finding}
 
 
+def test_an_element_that_is_nearly_wrong_at_the_base_may_not_become_wrong(work):
+    work.single(offset(), TOP, "tolerance.max_abs = 0.1")
+    work.track()
+    work.write("m.onnx", offset(1, 0.09))
+    work.commit()
+    work.write("m.onnx", offset(1, 0.17))
+    assert findings(work.continuous("HEAD", None)) == {"m": Finding.NEW_FAULT}
+
+
+def test_a_quantised_classifier_may_not_lose_labels_that_the_base_has_right(work):
+    def scores(*shifts):
+        """Ten labels each, which flip at a shift of 0.5."""
+        rows = np.float32([[2 - shift, 1 + shift] for shift in np.repeat(shifts, 10)])
+        return graphs.reciting({"x": [1, 4]}, {"y": rows})
+
+    work.single(scores(0, 0, 0, 0), TOP, "precision = 'int8'\ntask = 'classification'")
+    work.track()
+    work.write("m.onnx", scores(0.6, 0.4, 0, 0))
+    work.commit()
+    assert findings(work.continuous("HEAD", None)) == {"m": Finding.SHARED_FAULT}
+    work.write("m.onnx", scores(0.6, 0.6, 0, 0))
+    assert findings(work.continuous("HEAD", None)) == {"m": Finding.NEW_FAULT}
+
+
 def test_a_runtimes_own_fault_stays_shared_under_other_threads(work):
     work.single(graphs.antialiased_resize(), top="backends = ['openvino']\nthreads = 1")
     work.track()
@@ -253,6 +277,13 @@ def test_the_working_tree_is_compared_with_the_merge_base(forked):
     forked.git("merge", "--quiet", "--no-commit", "main")
     merging = forked.continuous("main", None)
     assert (merging.exit, merging.notes) == (Exit.OK, ())
+
+
+def test_a_shallow_clone_without_the_merge_base_is_refused(forked, monkeypatch):
+    forked.git("clone", "--quiet", "--depth=1", "--no-single-branch", forked.root.as_uri(), "../ci")
+    monkeypatch.chdir("../ci")
+    with pytest.raises(InputError, match="lacks the merge base with origin/main"):
+        forked.continuous("origin/main", None)
 
 
 def test_two_named_commits_are_compared_as_they_are(forked):

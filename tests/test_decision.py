@@ -164,8 +164,16 @@ def restore_the_model(work):
 
 def inflate_the_noise(work):
     manifest = work.json("baselines/m/pin.json")
-    manifest["outputs"]["y"]["noise"] *= 100
+    manifest["outputs"]["y"]["noise"] *= 1000
     work.write("baselines/m/pin.json", json.dumps(manifest))
+
+
+def items(count):
+    def write_and_pin(work):
+        np.save("x.npy", graphs.weights(32, 4).T[:count, None])
+        work.pin()
+
+    return Tree(keys="data = 'x.npy'\nbatch = 2\n", then=write_and_pin)
 
 
 def second_model(work):
@@ -175,6 +183,7 @@ def second_model(work):
 SLOWER, WRONG, ACCEPT = net(layers=2), net(seed=1), {"accept": True}
 OTHER = f"[models.n]\npath = 'n.onnx'\n{SHAPE}"
 WITH_OTHER = Tree(more=OTHER, then=second_model)
+VARIANT = "[models.v]\npath = 'm.onnx'\nvariant_of = '{}'\n".format
 ALONE = "backends = ['onnxruntime']\n"
 STALE = "[[known]]\nmodel = 'm'\nreason = 'long ago'\n"
 NEW_SHAPE = Tree(keys="shape = '[8,32]'\n", pin=True)
@@ -220,6 +229,10 @@ ROWS = [
     *narrows("model dropped", Tree(), "drops the model", "same", base=WITH_OTHER),
     *passes("renamed", Tree(name="k"), FOLLOWED, says="renamed from m"),
     *passes("renamed and pinned", Tree(name="k", pin=True), FOLLOWED),
+    *passes("renamed with its variant", Tree(name="k", more=VARIANT("k")), FOLLOWED,
+            base=Tree(more=VARIANT("m"))),
+    *fails("variant cut loose from its pin", Tree(more=f"[models.v]\npath = 'm.onnx'\n{SHAPE}"),
+           "same", base=Tree(more=VARIANT("m")), says="v / opencv / CPU: narrowed"),
     *passes("renamed and moved", Tree(name="k", path="k.onnx"), FOLLOWED),
     *passes("renamed, asked for by its old name", Tree(name="k"), FOLLOWED,
             options={"models": ["m"]}),
@@ -255,6 +268,11 @@ ROWS = [
     *fails("first pin is of another file", MISPINNED, "narrowed", base=Tree(then=unpin)),
     *passes("first pin", Tree(pin=True), HELD, base=Tree(then=unpin)),
     *passes("more samples", Tree(keys=SHAPE + "samples = 5\n", pin=True), HELD),
+    *passes("more samples, beside a shared fault",
+            Tree(keys=SHAPE + "samples = 5\n", pin=True, script=SCRIPTS["drift"]),
+            "The fault is the base's own on the samples that both have.", "shared fault",
+            base=Tree(script=SCRIPTS["drift"]), options=ACCEPT),
+    *passes("an item that fills the last batch", items(4), HELD, base=items(3)),
     *narrows("fewer samples", Tree(keys=SHAPE + "samples = 1\n", pin=True), "no longer runs 2 of"),
     *narrows("other shape", NEW_SHAPE, "no longer runs 3 of"),
     # With accepted inputs, time is still compared between like jobs.
@@ -280,11 +298,19 @@ ROWS = [
             base=Tree(keys=SHAPE + LIMIT(9))),
     *narrows("higher threshold", Tree(BACKENDS + "threshold = '50%'\n"), "latency 3% → 50%"),
     *passes("lower threshold", Tree(BACKENDS + "threshold = '2%'\n"), HELD),
-    *narrows("known issue added", Tree(more=STALE), "new known issue, 'long ago'"),
+    *narrows("known issue added", Tree(more=STALE), "known issue, 'long ago'"),
+    *narrows("known issue widened", Tree(more=STALE + "backend = ['opencv', 'openvino']"),
+             "known issue", base=Tree(more=STALE + "backend = 'openvino'")),
+    *passes("known issue tightened", Tree(more=STALE + "backend = 'openvino'\nmax_abs = 1"), HELD,
+            base=Tree(more=STALE + "backend = ['opencv', 'openvino']")),
     *passes("known issue removed", Tree(), HELD, base=Tree(more=STALE)),
     *narrows("task dropped", Tree(), "has no task",
              base=Tree(keys=SHAPE + "task = 'classification'\n")),
     *passes("task added", Tree(keys=SHAPE + "task = 'classification'\n"), HELD),
+    *passes("task's output named beside a new one",
+            Tree(keys=SHAPE + "task = { kind = 'classification', output = 'y' }\n",
+                 model=net(also=True), pin=True),
+            HELD, base=Tree(keys=SHAPE + "task = 'classification'\n")),
     *narrows("parity widened", Tree(keys=SHAPE + PARITY(1)), "as closely to opencv",
              base=Tree(keys=SHAPE + PARITY(0.1))),
     *passes("parity tightened", Tree(keys=SHAPE + PARITY(0.1)), HELD,

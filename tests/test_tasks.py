@@ -186,9 +186,10 @@ def detecting(work):
 
 
 def test_a_decoder_may_be_rewritten_but_not_made_blind(work, detecting):
-    work.write("decode.py", "rows = lambda outputs: outputs['found'].copy()")
+    work.write("moved.py", "rows = lambda outputs: outputs['found'].copy()")
+    work.suite((work.root / "inferpace.toml").read_text().replace("decode.py", "moved.py"))
     assert not work.continuous("HEAD", None).pairs[0].failed
-    work.write("decode.py", "rows = lambda outputs: []")
+    work.write("moved.py", "rows = lambda outputs: []")
     (pair,) = work.continuous("HEAD", None).pairs
     assert pair.narrowings == ("the head has another task or decoder",)
 

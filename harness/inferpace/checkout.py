@@ -5,7 +5,6 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import product
 from pathlib import Path
 
 from inferpace.git import GitFailure, Repository, run_git
@@ -38,10 +37,14 @@ class Checkout:
     def take(self, paths: Iterable[Path]) -> None:
         """Write these files of the copy, and the files that lie directly in these folders."""
         targets = [self._followed(path) for path in paths]
-        for folder in filter(Path.is_dir, list(targets)):
-            targets += [self._followed(path) for path in folder.iterdir() if path.is_symlink()]
         for index in self._indexes:
-            index.write([name for target in targets for name in index.names_at(target)])
+            index.write(index.unwritten_among(targets))
+        for folder in (target for target in targets if not target.is_file()):
+            links = [self._followed(path) for path in folder.glob("*") if path.is_symlink()]
+            for index in self._indexes:
+                index.write_if_possible(
+                    [*index.unwritten_in(folder), *index.unwritten_among(links)]
+                )
 
     def take_nearby(self, folders: Collection[Path]) -> None:
         """Write what code in these folders is likely to read: every module, and small folders."""
@@ -50,18 +53,14 @@ class Checkout:
             names = list(index.unwritten)
             filtered = index.filters(names)
             modules = {name for name in names if name.endswith(".py")}
-            others = [name for name in names if name not in modules]
+            others = [name for name in names if name not in modules and name not in filtered]
             nearest = index.smallest_folders_first(others, folders)[:_NEARBY_FILES]
-            index.write([*modules, *(name for name in nearest if name not in filtered)])
-            # So that code which looks for such a file fails on it, and does not go on without.
-            index.write_pointers({name: filtered[name] for name in nearest if name in filtered})
+            index.write_if_possible([*modules, *nearest])
 
     def take_all(self) -> None:
-        """Write the rest. A file that cannot be fetched is left as its pointer."""
         self._open_submodules()
         for index in self._indexes:
-            names = list(index.unwritten)
-            index.write(names, optional_filters=set(index.filters(names).values()))
+            index.write_if_possible(list(index.unwritten))
 
     def _counterpart(self, path: Path) -> Path:
         # `../zoo` is beside the repository, not beside the copy. And a way that leads back into
@@ -94,21 +93,29 @@ class Checkout:
         place.mkdir(parents=True, exist_ok=True)
         if place != self.folder and not (source / ".git").exists():
             return  # The submodule is not checked out.
-        index = _Index(source, self.folder.with_name(f"index-{len(self._indexes)}"), place, set())
+        index = _Index(source, self.folder.with_name(f"index-{len(self._indexes)}"), place, {})
         links = []
         for mode, content, name in index.read(commit):
             if mode == _SUBMODULE:
                 self._submodules[place / name] = content
-            elif mode == _LINK:
+                continue
+            index.unwritten[name] = content
+            if mode == _LINK:
                 links.append(name)
-            else:
-                index.unwritten.add(name)
         self._indexes.append(index)
         index.write(links)
-        for link in (place / name for name in links):
-            target = self._counterpart(link.parent / link.readlink())
-            link.unlink()
-            link.symlink_to(target)
+        self._redirect([place / name for name in links])
+
+    def _redirect(self, links: list[Path]) -> None:
+        """Point each link at the place that it means for this commit."""
+        for link in links:
+            target = link.parent / link.readlink()
+            if not Path(os.path.normpath(target)).is_relative_to(self.folder):
+                _relink(link, self._counterpart(target))
+        # Straight to their ends, since the folders on the way may never be written.
+        for link in links:
+            if ".." in link.readlink().parts:
+                _relink(link, _real(link))
 
 
 @dataclass(frozen=True)
@@ -118,7 +125,8 @@ class _Index:
     repository: Path
     file: Path
     folder: Path
-    unwritten: set[str]
+    unwritten: dict[str, str]
+    """The hash of each file that has not been written yet, by name."""
 
     def read(self, commit: str) -> list[tuple[str, str, str]]:
         """The mode, hash and name of each entry."""
@@ -130,16 +138,13 @@ class _Index:
             entries.append((mode, content, name))
         return entries
 
-    def names_at(self, path: Path) -> list[str]:
-        """The unwritten file at this path, or those directly in the folder there."""
-        if not path.is_relative_to(self.folder):
-            return []
-        if (name := path.relative_to(self.folder).as_posix()) in self.unwritten:
-            return [name]
-        if path.is_file():
-            return []
-        folder = "" if path == self.folder else name
-        return [other for other in self.unwritten if other.rpartition("/")[0] == folder]
+    def unwritten_among(self, paths: Iterable[Path]) -> list[str]:
+        names = (os.path.relpath(path, self.folder) for path in paths)
+        return [name for name in names if name in self.unwritten]
+
+    def unwritten_in(self, folder: Path) -> list[str]:
+        place = os.path.relpath(folder, self.folder)
+        return [name for name in self.unwritten if (name.rpartition("/")[0] or ".") == place]
 
     def filters(self, names: list[str]) -> dict[str, str]:
         """For the files that come through a filter such as Git LFS, its name."""
@@ -164,20 +169,20 @@ class _Index:
         ordered = sorted(by_folder, key=lambda folder: (sizes[group_of[folder]], folder))
         return [name for folder in ordered for name in sorted(by_folder[folder])]
 
-    def write(self, names: list[str], optional_filters: Iterable[str] = ()) -> None:
-        """Where one of `optional_filters` fails, its file is written as git holds it."""
-        self._check_out(names, [f"filter.{driver}.required=false" for driver in optional_filters])
-        self.unwritten.difference_update(names)
-
-    def write_pointers(self, filters: dict[str, str]) -> None:
-        """Write these files as git holds them, without their filters. They count as unwritten."""
-        off = product(set(filters.values()), ("required=false", "smudge=", "process="))
-        self._check_out(list(filters), [f"filter.{driver}.{setting}" for driver, setting in off])
-
-    def _check_out(self, names: list[str], settings: list[str]) -> None:
-        options = [word for setting in settings for word in ("-c", setting)]
+    def write(self, names: list[str], options: Iterable[str] = ()) -> None:
         if names:
+            # In a partial clone, `checkout-index` would go to the server once for each file.
+            Repository(self.repository).prefetch([self.unwritten[name] for name in names])
             self._git(*options, "checkout-index", "--force", "--stdin", "-z", names=names)
+            for name in names:
+                self.unwritten.pop(name, None)
+
+    def write_if_possible(self, names: list[str]) -> None:
+        """For files that may be unrelated: one that cannot be fetched is left as its pointer."""
+        options = []
+        for driver in set(self.filters(names).values()) if names else ():
+            options += ["-c", f"filter.{driver}.required=false"]
+        self.write(names, options)
 
     def _git(self, *arguments: str, names: Iterable[str] = ()) -> str:
         return run_git(
@@ -189,6 +194,11 @@ class _Index:
             GIT_INDEX_FILE=str(self.file),
             GIT_LFS_SKIP_SMUDGE="0",
         )
+
+
+def _relink(link: Path, target: Path) -> None:
+    link.unlink()
+    link.symlink_to(target)
 
 
 def _real(path: Path) -> Path:

@@ -1,8 +1,10 @@
-"""Questions to git. Nothing here changes the repository or its working tree."""
+"""Questions to git. Nothing here changes a branch, the index or the working tree."""
 
 import os
+import re
 import subprocess
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -35,10 +37,13 @@ class Repository:
         """None before the first commit."""
         return run_git(self.top, "rev-list", "-1", "--ignore-missing", "HEAD", "--").strip() or None
 
+    def is_shallow(self) -> bool:
+        return run_git(self.top, "rev-parse", "--is-shallow-repository").strip() == "true"
+
     def resolve(self, revision: str) -> str:
         if commit := self._object(f"{revision}^{{commit}}"):
             return commit
-        if run_git(self.top, "rev-parse", "--is-shallow-repository").strip() == "true":
+        if self.is_shallow():
             raise InputError(
                 f"This shallow clone lacks '{revision}'. Run `git fetch --unshallow`, or check out "
                 "with `fetch-depth: 0` on GitHub Actions."
@@ -114,6 +119,19 @@ class Repository:
         ]
         untracked = {path.as_posix() for path in inside} - tracked
         return sorted({*filter(None, changed.split("\0")), *untracked})
+
+    def prefetch(self, objects: list[str]) -> None:
+        """In a partial clone, get these objects in one request, as a checkout does."""
+        promisors = self._answer("config", "--bool", "--get-regexp", r"^remote\..*\.promisor$")
+        for remote in re.findall(r"^remote\.(.*)\.promisor true$", promisors or "", re.MULTILINE):
+            with suppress(GitFailure):  # Git says so when it needs an object that is missing.
+                run_git(
+                    self.top,
+                    *("-c", "fetch.negotiationAlgorithm=noop", "fetch", "--no-auto-gc"),
+                    *("--no-tags", "--no-write-fetch-head", "--recurse-submodules=no"),
+                    *("--filter=blob:none", "--stdin", "--", remote),
+                    stdin="\n".join(objects),
+                )
 
     def _field(self, commit: str, placeholder: str) -> str:
         shown = run_git(

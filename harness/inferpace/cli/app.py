@@ -17,11 +17,16 @@ if TYPE_CHECKING:
 class _Output(io.FileIO):
     """Drops what its reader no longer wants, so that `| head` changes no exit code."""
 
+    _has_failed = False
+
     def write(self, data: "ReadableBuffer", /) -> int:
         try:
-            return super().write(data)
-        except BrokenPipeError:
-            return len(memoryview(data))
+            return len(memoryview(data)) if self._has_failed else super().write(data)
+        except OSError as error:
+            self._has_failed = True
+            if isinstance(error, BrokenPipeError):
+                return len(memoryview(data))
+            raise
 
 
 class _Interrupts:
@@ -59,8 +64,10 @@ def main() -> None:
         sys.exit(Exit.NO_ANSWER)
 
 
-def _reopened(stream: TextIO) -> TextIO:
+def _reopened(stream: TextIO | None) -> TextIO:
     """The stream, made to outlast its reader and to escape what its encoding lacks."""
+    if stream is None:  # The caller has closed it.
+        return io.StringIO()
     buffer = io.BufferedWriter(_Output(stream.fileno(), "w", closefd=False))
     return io.TextIOWrapper(buffer, stream.encoding, "backslashreplace", line_buffering=True)
 

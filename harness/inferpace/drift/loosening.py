@@ -12,20 +12,28 @@ from inferpace.errors import InputError
 from inferpace.suite.checks import Condition
 
 _EVERYWHERE = Condition().condition
-_NOISE_SCATTER = 2
-"""Two pins of one model find slightly different noise, and so different tolerances."""
+_NOISE_SCATTER = 10
+"""Another export, machine or sample gives other noise, and so other tolerances."""
 
 
 def loosenings(old: Expectation, new: Expectation) -> Iterator[str]:
     """Each as the end of a sentence about the model that is held to `new`."""
     if old.task and not new.task:
         yield "has no task"
-    elif old.task and (old.task != new.task or not _decode_alike(old, new)):
+    elif old.task and (_task_terms(old) != _task_terms(new) or not _decode_alike(old, new)):
         yield "has another task or decoder"
     if unordered := new.unordered() - old.unordered():
         yield f"leaves {_quoted(unordered)} to its task"
     if wider := _widened_by_rules(old, new) | _widened_by_pin(old, new):
         yield f"has a wider tolerance for {_quoted(wider)}"
+
+
+def _task_terms(expectation: Expectation) -> dict[str, object]:
+    """With a lone output named, and without the place of a decoder function."""
+    assert expectation.task
+    terms = expectation.task.model_dump(exclude={"decoder"} if expectation.decoder else None)
+    outputs = list(expectation.baseline.manifest.outputs)
+    return terms | {"output": outputs[0]} if len(outputs) == 1 else terms
 
 
 def _decode_alike(old: Expectation, new: Expectation) -> bool:

@@ -1,7 +1,8 @@
 """How drift differs between the two sides of a comparison."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from inferpace.drift.expectation import Expectation
 from inferpace.drift.findings import Drift
 from inferpace.drift.noise import MARGIN
+from inferpace.drift.tolerance import Tolerance
 from inferpace.tensors import Array, Tensors, blocks
 
 _GROWTH = 2
@@ -30,8 +32,7 @@ class DriftedOutputs:
 
 def is_shared(base: DriftedOutputs, head: DriftedOutputs) -> bool:
     """Whether the head is wrong only where the base is, and at most twice as much."""
-    samples = {side.expectation.baseline.manifest.samples for side in (base, head)}
-    if len(samples) > 1 or not _has_no_other_flaws(base.drift, head.drift):
+    if not _has_no_other_flaws(base.drift, head.drift):
         return False
     expectation = head.expectation
     return not expectation.judge(_beyond_the_base(base, head), expectation.tolerances()).flaws
@@ -53,17 +54,21 @@ def _has_no_other_flaws(base: Drift, head: Drift) -> bool:
 
 def _beyond_the_base(base: DriftedOutputs, head: DriftedOutputs) -> Iterator[_Pair]:
     """The head's outputs with their references, less the errors that the base has too."""
-    unordered = head.expectation.unordered()
+    unordered, tolerances = head.expectation.unordered(), head.expectation.tolerances()
+    counts = {side.expectation.baseline.manifest.samples for side in (base, head)}
+    in_common = min(counts) if len(counts) > 1 else None
     for base_file, head_file in zip(base.files, head.files, strict=True):
         before = base.expectation.pairs(base_file, base.inputs)
         after = head.expectation.pairs(head_file, head.inputs)
         # A side with more requests in flight repeats its samples more often.
-        for old, new in zip(before, after, strict=False):
+        for old, new in islice(zip(before, after, strict=False), in_common):
             if not unordered or head.expectation.judge([new]).flaws:
-                yield _excused_sample(old, new, unordered)
+                yield _excused_sample(old, new, unordered, tolerances)
 
 
-def _excused_sample(base: _Pair, head: _Pair, unordered: Collection[str]) -> _Pair:
+def _excused_sample(
+    base: _Pair, head: _Pair, unordered: Collection[str], tolerances: Mapping[str, Tolerance]
+) -> _Pair:
     (base_expected, base_actual), (expected, actual) = base, map(dict, head)
     for name in expected.keys() & base_expected.keys():
         theirs = base_actual.get(name)
@@ -76,16 +81,25 @@ def _excused_sample(base: _Pair, head: _Pair, unordered: Collection[str]) -> _Pa
             # Its elements cannot be paired with the baseline's, so it must repeat the base's.
             expected[name] = theirs
         elif theirs.shape == base_expected[name].shape == expected[name].shape:
-            actual[name] = _excused(base_expected[name], theirs, expected[name], actual[name])
+            arrays = base_expected[name], theirs, expected[name], actual[name]
+            actual[name] = _excused(*arrays, tolerances[name].max_abs)
     return expected, actual
 
 
-def _excused(base_expected: Array, base_actual: Array, expected: Array, actual: Array) -> Array:
-    """`actual`, with the expected value wherever the base is at least half as far off."""
+def _excused(
+    base_expected: Array, base_actual: Array, expected: Array, actual: Array, bound: float | None
+) -> Array:
+    """`actual`, with the expected value wherever the base is as far off, but for rounding.
+
+    Only an error that is beyond `bound` at the base may also have grown.
+    """
     result: Array = actual.astype(np.result_type(actual, expected), order="C")
     parts = zip(*map(blocks, (base_expected, base_actual, expected, result)), strict=True)
     for base_wanted, base_got, wanted, got in parts:
-        is_alike = _errors(wanted, got) / _GROWTH <= _errors(base_wanted, base_got)
+        base_errors = _errors(base_wanted, base_got)
+        was_wrong = base_errors > (np.inf if bound is None else bound)
+        growth = np.where(was_wrong, _GROWTH, 1 + _BEYOND_NOISE)
+        is_alike = _errors(wanted, got) / growth <= base_errors
         np.copyto(got, wanted, where=is_alike & (base_got != base_wanted))
     return result
 

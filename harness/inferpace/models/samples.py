@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import repeat
 from pathlib import Path
@@ -50,14 +50,16 @@ class Samples:
     def __iter__(self) -> Iterator[Tensors]:
         return read_series(self.path)
 
-    def digests(self) -> set[bytes]:
-        """A hash of each sample, by which it can be found among others."""
+    def digests(self, batched: Collection[str]) -> set[bytes]:
+        """A hash of each sample or, where these inputs hold a batch, of each of its items."""
         found = set()
         for sample in self:
-            digest = hashlib.sha256()
-            for name in sorted(sample):
-                _absorb(digest, sample[name])
-            found.add(digest.digest())
+            sizes = {n: len(array) for n, array in sample.items() if n in batched and array.ndim}
+            for item in range(min(sizes.values(), default=1)):
+                digest = hashlib.sha256(repr(sorted(sizes.items())).encode())
+                for name, array in sorted(sample.items()):
+                    _absorb(digest, array[item] if name in sizes else array)
+                found.add(digest.digest())
         return found
 
 

@@ -56,14 +56,14 @@ def _search(project: Project, written: str) -> Path:
     for folder in folders:
         if (path := project.resolve(str(Path(folder, written)))).is_file():
             return path
+    mend = "mend `path`, or add its folder to `search`"
+    if project.checkout:
+        mend = f"a commit has only what git holds, so commit it, check out its submodule, {mend}"
     places = ["beside the suite"] + [
         f"in {folder}" + (" (not set)" if "$" in os.path.expandvars(folder) else "")
         for folder in folders[1:]
     ]
-    raise unavailable(
-        f"there is no file {written} {' or '.join(places)}; mend `path`, or add its folder "
-        "to `search`"
-    )
+    raise unavailable(f"there is no file {written} {' or '.join(places)}; {mend}")
 
 
 def _in_package(package: str, written: str) -> Path:

@@ -27,7 +27,7 @@ Found = tuple[Finding, str]
 
 
 def find(
-    base: Outcome | None, head: Outcome | None, *, shares_drift: bool, untimed: str | None
+    base: Outcome | None, head: Outcome | None, *, shares_drift: bool, obstacle: str | None
 ) -> Found | None:
     """None if all is as it was. See `Pair` for the two keywords."""
     if head is None:
@@ -38,7 +38,7 @@ def find(
         return Finding.KNOWN, str(head.reason)
     if breakage := _breakage(base, head, shares_drift):
         return breakage
-    if why := _missing_evidence("base", base) or _missing_evidence("head", head) or untimed:
+    if why := _missing_evidence("base", base) or _missing_evidence("head", head) or obstacle:
         return Finding.NOT_COMPARED, why
     return _no_worse(base, head)
 
@@ -61,7 +61,7 @@ def _breakage(base: Outcome, head: Outcome, shares_drift: bool) -> Found | None:
     if not head.status.is_fault or _has_the_fault_too(base, head, shares_drift):
         return None
     if base.status is head.status is Status.DRIFTED:
-        words = f"the base drifts too, but less or in other places; the head's {head.reason}"
+        words = f"the base drifts too, but its errors do not cover the head's, whose {head.reason}"
         return Finding.NEW_FAULT, words
     return Finding.NEW_FAULT, _state(head)
 

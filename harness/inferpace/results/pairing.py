@@ -29,12 +29,12 @@ class Pair:
     """The ways in which the head checks less than the base, if they were not accepted."""
     shares_drift: bool = False
     """Both sides drift, and the head is wrong only where the base is."""
-    untimed: str | None = None
-    """Why there is no figure to compare, though both sides ran."""
+    obstacle: str | None = None
+    """Why the sides could not be compared, though both ran."""
 
     @cached_property
     def found(self) -> Found | None:
-        return find(self.base, self.head, shares_drift=self.shares_drift, untimed=self.untimed)
+        return find(self.base, self.head, shares_drift=self.shares_drift, obstacle=self.obstacle)
 
     @property
     def finding(self) -> Finding | None:

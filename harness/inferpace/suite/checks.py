@@ -66,6 +66,19 @@ class KnownIssue(Condition):
     max_abs: Bound | None = None
     """If given, the issue is only wrong values up to this size."""
 
+    def covers(self, other: "KnownIssue") -> bool:
+        """Whether it excuses, for one model, all that the other does."""
+        places = (self.backend, other.backend), (self.device, other.device)
+        is_as_large = self.max_abs is None or (
+            other.max_abs is not None and other.max_abs <= self.max_abs
+        )
+        return (
+            all(not ours or (theirs and set(theirs) <= set(ours)) for ours, theirs in places)
+            and self.version in ("", other.version)
+            and set(self.cpu) <= set(other.cpu)
+            and (not self.run or (other.run and is_as_large))
+        )
+
     def concerns(self, model: str) -> bool:
         """A pattern also covers the model's shapes, and an operator's cases."""
         patterns = (pattern + tail for pattern in self.model for tail in ("", "@*", "/*"))

@@ -82,11 +82,6 @@ class Model(Source, Feeding):
     budget: Seconds | None = None
     options: Options = {}
 
-    @property
-    def functions(self) -> list[Function]:
-        named = (self.build, self.generate, self.task and self.task.decoder)
-        return [one for one in named if isinstance(one, Function)]
-
     def _origins(self) -> tuple[str, ...]:
         return (*super()._origins(), "build", "operator")
 

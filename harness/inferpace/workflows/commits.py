@@ -38,7 +38,9 @@ class Commits:
         assert self.working_tree.suite_file
         relative = self.working_tree.suite_file.relative_to(self.repository.top)
         if not self.repository.has_file(commit, relative):
-            raise NoSuiteYet(f"Commit {commit[:8]} has no {relative}. Choose a later commit.")
+            raise NoSuiteYet(
+                f"Commit {commit[:8]} has no {relative}. Choose a later commit, or rebase onto one."
+            )
         checkout = Checkout(self.repository, commit, folder)
         return Project.load(checkout.locate(self.working_tree.suite_file), checkout)
 

@@ -54,14 +54,16 @@ def _base_commit(repository: Repository, base: str, head: str | None) -> tuple[s
     """The commit to compare against, and what the summary must say about it."""
     named = repository.resolve(base)
     if head:
-        if repository.is_ancestor(named, head) or repository.is_ancestor(head, named):
+        in_line = repository.is_ancestor(named, head) or repository.is_ancestor(head, named)
+        if in_line or repository.is_shallow():
             return named, []
         return named, [f"{base} is no ancestor of the head, so its own changes count in reverse"]
     fork = repository.merge_base(named)
-    if not fork:
-        return named, [
-            f"there is no merge base with {base} in this clone, so it is the base itself"
-        ]
-    if fork == named:
+    if not fork and repository.is_shallow():
+        raise InputError(
+            f"This shallow clone lacks the merge base with {base}. Run `git fetch --unshallow`, "
+            f"or compare exactly two commits: `inferpace continuous {base} HEAD`."
+        )
+    if not fork or fork == named:
         return named, []
     return fork, [f"{base} has moved on, so the base is the merge base with it, {fork[:8]}"]

@@ -21,6 +21,10 @@ from inferpace.workflows.matching import Match
 _CAREFUL = Pace(warm_up=0.04, window=0.04, bursts=0.5, loaded_bursts=0.5)
 _BRISK = Pace(warm_up=0.04, window=0.04, bursts=0.1, loaded_bursts=0.1)
 _PLAIN_CHANGE = 1.3
+_BUILT_ANEW = (
+    "both sides drift, and `build` gives another model than was pinned, as it would if a file "
+    "outside the repository had been replaced; restore that file, or pin the model anew"
+)
 
 
 def duel(
@@ -53,20 +57,16 @@ class _Duel:
             changes = _changes(match, gated, tests)
             wanted = _still_wanted(gated, changes, pairs) if self._both_run() else []
         base, head = _outcomes(match)
-        untimed = None
+        shares_drift, obstacle = _shares_drift(match), None
         if self._both_run() and common and not common.feeds:
-            untimed = common.words
+            obstacle = common.words
         elif self._both_run() and not (changes or match.trials[-1].drift):
-            untimed = "it gave no figure to compare"
+            obstacle = "it gave no figure to compare"
+        elif shares_drift and match.is_built_anew and head and head.status is Status.DRIFTED:
+            obstacle = _BUILT_ANEW
+        notes = tuple(self._notes)
         return Pair(
-            match.cell,
-            base,
-            head,
-            changes,
-            tuple(self._notes),
-            match.narrowings,
-            _shares_drift(match),
-            untimed,
+            match.cell, base, head, changes, notes, match.narrowings, shares_drift, obstacle
         )
 
     def _judge_apart(self, common: CommonInputs, wanted: Collection[Metric]) -> list[Metric]:

@@ -30,6 +30,8 @@ class Match:
     """The ways in which the head checks less than the base, if they were not accepted."""
     common: CommonInputs | None = None
     """None: the sides are judged on the same inputs, and timed on those."""
+    is_built_anew: bool = False
+    """A function builds the model for a commit, and does not give the one that was pinned."""
 
     @property
     def trials(self) -> list[Trial]:
@@ -95,9 +97,19 @@ def _match_model(
     limits = next(_limits(s, name) for s, name in rulers if s and name in s.suite.models)
     notes = (f"renamed from {old}",) if old != new else ()
     common = None if terms else common_inputs(base, old, head, new)
+    anew = bool(base.commit) and _is_built_anew(head, new, terms)
     for place in after | before:
-        cell = Cell(new, *place)
-        yield Match(cell, before.get(place), after.get(place), *limits, notes, common=common)
+        trials = before.get(place), after.get(place)
+        yield Match(Cell(new, *place), *trials, *limits, notes, common=common, is_built_anew=anew)
+
+
+def _is_built_anew(side: Side, model: str, terms: Subject | None) -> bool:
+    if not (own := side.subject(model)):
+        return False
+    spec, expectation = side.suite.models[model], (terms or own).expectation
+    if not (spec.build and expectation and expectation.baseline.pinned) or spec.variant_of:
+        return False
+    return own.sha256 != expectation.baseline.manifest.model_sha256
 
 
 def _limits(side: Side, model: str) -> tuple[tuple[Thresholds, ...], float]:

@@ -12,7 +12,6 @@ from inferpace.drift.baseline import compare_baselines
 from inferpace.drift.loosening import loosenings
 from inferpace.metrics import METRICS
 from inferpace.models.interface import interface_losses
-from inferpace.suite.checks import KnownIssue
 from inferpace.suite.thresholds import threshold_for
 from inferpace.workflows.matching import Match
 from inferpace.workflows.sides import Side
@@ -68,7 +67,7 @@ def _model_changes(base: Side, old_name: str, head: Side, new_name: str) -> Iter
         yield from map(_Change, loosenings(old.expectation, new.expectation))
     if new.is_pinned:
         yield from _new_pin(old, head.subjects.get(head.suite.original_of(new_name)))
-    elif old.is_pinned and old_name == new_name:
+    elif old.is_pinned and base.suite.original_of(old_name) in head.suite.models:
         yield _Change("has no pin")
     elif old.is_pinned:
         advice = "has no pin under its new name; run `inferpace baseline pin`"
@@ -89,10 +88,9 @@ def _raised_thresholds(base: Side, old_name: str, head: Side, new_name: str) -> 
 def _lost_checks(old: Subject, new: Subject) -> Iterator[str]:
     if count := _lost_samples(old, new):
         yield f"no longer runs {count} of the base's samples"
-    excused = list(map(_terms, old.known))
     for issue in new.known:
-        if _terms(issue) not in excused:
-            yield f"has a new known issue, '{issue.reason}'"
+        if not any(earlier.covers(issue) for earlier in old.known):
+            yield f"has a new or wider known issue, '{issue.reason}'"
     for parity in old.parity:
         if not any(other.is_as_strict_as(parity, old.graph.outputs) for other in new.parity):
             yield f"no longer holds {parity.head} as closely to {parity.base}"
@@ -108,12 +106,7 @@ def _lost_samples(old: Subject, new: Subject) -> int:
     is_redrawn = not (old.is_pinned or before.reproducible) and before.recipe == after.recipe
     if before.hashes == after.hashes or is_redrawn:
         return 0
-    return len(before.digests() - after.digests())
-
-
-def _terms(issue: KnownIssue) -> dict[str, object]:
-    """What an issue excuses. Its wording, and the other models that it names, may change."""
-    return issue.model_dump(exclude={"model", "reason"})
+    return len(before.digests(old.batched) - after.digests(old.batched))
 
 
 def _new_pin(base: Subject, head: Subject) -> Iterator[_Change]:

@@ -139,20 +139,23 @@ class Subjects:
     def _prepared_with_its_files(self, name: str) -> Subject:
         """A function may read any file of its commit, and writing them all can take long.
 
-        So it first gets those nearby. That stands only if it gives exactly what was pinned.
+        An input function first gets those nearby, which do if it gives the pinned inputs. Nothing
+        would show that a builder or a decoder had missed a file, so they get all.
         """
         project, spec = self.project, self.project.suite.models[name]
         original = self._original_of(name)
         self._announce(f"Preparing {name}")
-        if (checkout := project.checkout) and spec.functions:
-            with suppress(InputError, CellFailure):
-                homes = [project.resolve(function.file).parent for function in spec.functions]
-                checkout.take_nearby([project.root, *homes])
-                if not checkout.is_complete:
-                    subject = self._prepared(name, original)
-                    if _is_as_pinned(subject, spec):
-                        return subject
+        if not (checkout := project.checkout):
+            return self._prepared(name, original)
+        if spec.build or (spec.task and isinstance(spec.task.decoder, Function)):
             checkout.take_all()
+        elif spec.generate:
+            checkout.take_nearby([project.root, project.resolve(spec.generate.file).parent])
+            if not checkout.is_complete:
+                with suppress(InputError, CellFailure):
+                    if (subject := self._prepared(name, original)).is_pinned:
+                        return subject
+                checkout.take_all()
         return self._prepared(name, original)
 
     def _prepared(self, name: str, original: Subject | None) -> Subject:
@@ -237,13 +240,6 @@ class Subjects:
             return replace(subject, notes=(*subject.notes, "end_to_end needs pictures as inputs"))
         stage_pictures(feeds, subject.samples.shapes, folder := self.new_folder())
         return replace(subject, pictures=folder)
-
-
-def _is_as_pinned(subject: Subject, spec: Model) -> bool:
-    """Its inputs need no look here: they have been refused if they differ from the pin's."""
-    if not (subject.expectation and subject.is_pinned):
-        return False
-    return not spec.build or subject.expectation.baseline.manifest.model_sha256 == subject.sha256
 
 
 def _batched(subject: Subject, spec: Model, feeding: Model) -> tuple[str, ...]:
