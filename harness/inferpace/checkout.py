@@ -58,6 +58,7 @@ class Checkout:
             index.write_if_possible([*modules, *nearest])
 
     def take_all(self) -> None:
+        """Write the rest of the commit, as far as it can be fetched."""
         self._open_submodules()
         for index in self._indexes:
             index.write_if_possible(list(index.unwritten))
@@ -93,7 +94,8 @@ class Checkout:
         place.mkdir(parents=True, exist_ok=True)
         if place != self.folder and not (source / ".git").exists():
             return  # The submodule is not checked out.
-        index = _Index(source, self.folder.with_name(f"index-{len(self._indexes)}"), place, {})
+        file = self.folder.with_name(f"index-{len(self._indexes)}")
+        index = _Index(Repository(source), file, place, {})
         links = []
         for mode, content, name in index.read(commit):
             if mode == _SUBMODULE:
@@ -122,7 +124,7 @@ class Checkout:
 class _Index:
     """One repository's commit in an index of our own, which leaves the user's untouched."""
 
-    repository: Path
+    repository: Repository
     file: Path
     folder: Path
     unwritten: dict[str, str]
@@ -172,7 +174,7 @@ class _Index:
     def write(self, names: list[str], options: Iterable[str] = ()) -> None:
         if names:
             # In a partial clone, `checkout-index` would go to the server once for each file.
-            Repository(self.repository).prefetch([self.unwritten[name] for name in names])
+            self.repository.prefetch([self.unwritten[name] for name in names])
             self._git(*options, "checkout-index", "--force", "--stdin", "-z", names=names)
             for name in names:
                 self.unwritten.pop(name, None)
@@ -186,7 +188,7 @@ class _Index:
 
     def _git(self, *arguments: str, names: Iterable[str] = ()) -> str:
         return run_git(
-            self.repository,
+            self.repository.top,
             f"--work-tree={self.folder}",
             *("-c", "core.sparseCheckout=false", "-c", "core.symlinks=true"),
             *arguments,
