@@ -29,6 +29,10 @@ def interval(low: float | None, high: float | None) -> str:
     return "" if low is None or high is None else f" [{percent(low)}, {percent(high)}]"
 
 
+def pairs(count: int) -> str:
+    return "1 pair" if count == 1 else f"{count} pairs"
+
+
 def spread(value: float, low: float, high: float) -> str:
     """How far the farther end of an interval lies."""
     return f"±{math.ceil(100 * max(value - low, high - value) / value)}%"

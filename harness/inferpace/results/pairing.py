@@ -107,7 +107,7 @@ class Pair:
             if change.verdict in (Verdict.WORSE, Verdict.BETTER) or name in self.open_questions:
                 yield (
                     f"{name} is {change.verdict}: {units.percent(change.ratio)}"
-                    f"{units.interval(change.low, change.high)} over {change.pairs} pairs, "
+                    f"{units.interval(change.low, change.high)} over {units.pairs(change.pairs)}, "
                     f"against a threshold of {100 * change.threshold:.3g}%"
                 )
         before, after = (execution(side.trial) if side else None for side in (self.base, self.head))

@@ -110,8 +110,7 @@ def _account(case: _Case, side: Side, parts: set[Part], progress: Progress) -> A
 
 
 def _budget(side: Side, model: str) -> float:
-    suite = side.suite
-    return suite.models[model].budget or suite.budget
+    return side.suite.models[model].budget or side.suite.budget
 
 
 def _mend_baseline(trial: Trial, side: Side) -> None:

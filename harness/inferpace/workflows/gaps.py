@@ -86,5 +86,7 @@ def uncompared(pairs: Sequence[Pair], named_devices: Iterable[str]) -> list[str]
         elif names := pair.open_questions:
             count = pair.changes[names[0]].pairs
             mend = _MORE_TIME if count < _AMPLE_PAIRS else _LESS_NOISE
-            gaps.append(f"{pair.cell} is unsure of {', '.join(names)} after {count} pairs; {mend}")
+            gaps.append(
+                f"{pair.cell} is unsure of {', '.join(names)} after {units.pairs(count)}; {mend}"
+            )
     return gaps
