@@ -7,12 +7,16 @@ export ORT_DISABLE_TELEMETRY := 1
 # Hundreds of short processes import the harness; each would compile it anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: bench peers test test-conda test-devices test-installs lint setup lock
+.PHONY: bench check peers test test-conda test-devices test-installs lint setup lock
 
 # The report is published even when a cell fails; the exit code stays the measurement's.
 bench: $(READY)
 	@$(BIN)/inferpace run; status=$$?; \
 	$(BIN)/inferpace report && exit $$status
+
+# Lint, types and the tests that need no runtime, in under a minute.
+check: lint
+	$(BIN)/pytest --quiet --numprocesses auto --dist loadgroup -m "scripted and not (real or exhaustive)"
 
 # Side by side, but for the few that need the machine to themselves.
 test: $(READY)

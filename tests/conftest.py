@@ -23,6 +23,7 @@ from inferpace.workflows.report import report
 from inferpace.workflows.run import run
 from inferpace.workflows.runtimes import Runtimes
 from inferpace.workflows.selecting import Request
+from scripted import follow
 
 ROOT = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent
@@ -187,6 +188,13 @@ def own_lock(tmp_path_factory):
         patch.setenv("TMPDIR", str(tmp_path_factory.mktemp("scratch")))
         patch.setattr(tempfile, "tempdir", None)
         yield
+
+
+@pytest.fixture(autouse=True)
+def scripted_backend(request, monkeypatch):
+    """A test that is marked `scripted`, and not `real`, starts no worker process."""
+    if request.node.get_closest_marker("scripted") and not request.node.get_closest_marker("real"):
+        follow(monkeypatch)
 
 
 @pytest.fixture

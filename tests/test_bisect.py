@@ -9,6 +9,8 @@ from inferpace.workflows.bisect import bisect
 from inferpace.workflows.bisection import Mark, narrow
 from inferpace.workflows.selecting import Request
 
+pytestmark = pytest.mark.scripted
+
 TOP = "backends = ['onnxruntime']\nthreads = 1"
 
 
@@ -34,6 +36,7 @@ def test_the_search_ends_around_the_step_with_only_skips_between(goods, bads, sk
     assert set(range(good + 1, bad)) <= skipped
 
 
+@pytest.mark.real
 def test_drift_is_traced_past_a_broken_commit_and_a_new_pin(work):
     good, bad = graphs.dense(), graphs.dense(seed=1)
     work.single(good, top=TOP)
@@ -66,6 +69,7 @@ def test_a_skipped_neighbour_leaves_several_suspects(work):
     assert (result.first_bad, result.suspects) == (None, suspects)
 
 
+@pytest.mark.real
 def test_a_hang_is_traced(work):
     work.single(graphs.unary("Sin"), top=TOP)
     start = work.track()
@@ -91,6 +95,7 @@ def test_no_step_is_said_to_be_none(work):
         search("HEAD", start)
 
 
+@pytest.mark.real
 def test_the_first_bad_release_is_named(work, old_python):
     work.write("m.onnx", graphs.padded_max_pool())
     result = search("onnxruntime==1.18.0", "onnxruntime==1.20.1", "m.onnx")

@@ -18,6 +18,8 @@ from inferpace.workflows.commits import Commits
 from inferpace.workflows.history import fill_history
 from inferpace.workflows.selecting import Request
 
+pytestmark = pytest.mark.scripted
+
 TOP = "backends = ['onnxruntime']\n"
 READER = """
 import graphs, numpy
@@ -50,6 +52,7 @@ def filter_files(work, pattern, smudge):
         work.git("config", f"filter.big.{key}", value)
 
 
+@pytest.mark.real
 def test_only_what_the_suite_names_is_written(work):
     (work.root / "nets").mkdir()
     onnx.save(graphs.dense(), "nets/a.onnx", save_as_external_data=True, location="a.data")
@@ -248,6 +251,7 @@ def test_a_link_may_step_back_from_another_links_target(work):
     assert work.continuous("HEAD").exit is Exit.OK
 
 
+@pytest.mark.real
 def test_an_environment_beside_the_suite_serves_both_commits(work, old_python):
     (work.root / ".env").symlink_to(old_python.removesuffix("/bin/python"))
     work.write(".gitignore", ".env")

@@ -13,6 +13,8 @@ from inferpace.errors import Exit, InputError
 from inferpace.results.finding import Finding
 from inferpace.workers import seat
 
+pytestmark = pytest.mark.scripted
+
 TOP = "backends = ['onnxruntime']\n"
 entry = "[models.{0}]\npath = '{0}.onnx'\n".format
 
@@ -75,6 +77,7 @@ def test_a_model_that_git_does_not_hold_is_no_pass(tracked):
     assert tracked.continuous("HEAD", None).exit is Exit.NO_ANSWER
 
 
+@pytest.mark.real
 def test_each_commit_has_its_own_runtimes_and_may_reach_outside_the_repository(work, old_python):
     work.write("../zoo/m.onnx", graphs.dense())
     work.suite(TOP + "search = '../zoo'\n" + entry("m"))
@@ -149,6 +152,7 @@ def test_a_function_imports_the_commits_own_package(work, monkeypatch):
         work.continuous()
 
 
+@pytest.mark.real
 def test_a_base_that_is_killed_midway_hides_no_slowdown(work, monkeypatch):
     work.single(graphs.residual(2), top=TOP + "threads = 1")
     work.track()
@@ -228,6 +232,7 @@ def test_a_quantised_classifier_may_not_lose_labels_that_the_base_has_right(work
     assert findings(work.continuous("HEAD", None)) == {"m": Finding.NEW_FAULT}
 
 
+@pytest.mark.real
 def test_a_runtimes_own_fault_stays_shared_under_other_threads(work):
     work.single(graphs.antialiased_resize(), top="backends = ['openvino']\nthreads = 1")
     work.track()
@@ -236,6 +241,7 @@ def test_a_runtimes_own_fault_stays_shared_under_other_threads(work):
     assert (findings(result), result.exit) == ({"m": Finding.SHARED_FAULT}, Exit.OK)
 
 
+@pytest.mark.real
 def test_every_form_of_the_summary_names_what_the_head_changed(tracked):
     base = tracked.git("rev-parse", "HEAD")
     tracked.git("branch", "ahead", tracked.commit())

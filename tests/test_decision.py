@@ -14,6 +14,8 @@ from conftest import Workspace
 from inferpace.errors import Status
 from scripted import Script, follow
 
+pytestmark = [pytest.mark.scripted, pytest.mark.exhaustive]
+
 LATE = range(3, 1000)
 SCRIPTS = {
     "ok": Script(),
@@ -213,7 +215,8 @@ ROWS = [
            base=Tree(ALONE, script=SCRIPTS["crash"])),
     *fails("base unavailable", Tree(ALONE), "started running", 3,
            base=Tree(ALONE, script=SCRIPTS["unav"])),
-    *fails("nothing to compare", Tree(), "not compared", 3, options={"only": "memory"}),
+    *fails("nothing to compare", Tree(script=Script(tells_memory=False)), "not compared", 3,
+           options={"only": "memory"}),
     # Speed and outputs.
     *fails("slower", Tree(model=SLOWER), "worse"),
     *passes("faster", Tree(), "The head is right and faster.", "better", base=Tree(model=SLOWER)),

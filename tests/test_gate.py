@@ -21,6 +21,8 @@ from inferpace.workers.trial import Readings, Trial
 from inferpace.workflows import duel
 from inferpace.workflows.matching import Match
 
+pytestmark = pytest.mark.scripted
+
 CELL = Cell("<img src=x>|*m*\x1b", "opencv", "CPU")
 
 

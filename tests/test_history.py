@@ -10,6 +10,8 @@ from inferpace.errors import Exit
 from inferpace.workflows.history import fill_history
 from inferpace.workflows.selecting import Request
 
+pytestmark = pytest.mark.scripted
+
 TOP = "backends = ['onnxruntime', 'opencv']\nthreads = 1"
 
 
@@ -26,6 +28,7 @@ def tracked(work):
     return work
 
 
+@pytest.mark.real
 def test_partial_runs_add_up_under_the_commit_and_asv_publishes_them(tracked):
     first = tracked.run(backends=["onnxruntime"], only="latency,drift")
     assert first.commit == tracked.git("rev-parse", "HEAD")
@@ -124,6 +127,7 @@ def test_a_run_that_lacks_the_file_keeps_what_was_measured(work):
     assert stored(work, "drift.Drift.track_broken") == [0]
 
 
+@pytest.mark.real
 def test_history_does_not_retry_a_cell_that_cannot_run(work):
     work.single(graphs.dense(), top="backends = ['opencv']\ndevices = ['CPU', 'CPU-bf16']")
     work.track()

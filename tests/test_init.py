@@ -7,6 +7,8 @@ from inferpace.suite.project import Project
 from inferpace.workflows.init import initialise
 from inferpace.workflows.selecting import Request
 
+pytestmark = pytest.mark.scripted
+
 
 @pytest.fixture
 def empty(work):

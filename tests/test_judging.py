@@ -16,6 +16,8 @@ from inferpace.drift.tolerance import Tolerance, overridden, tolerance_for, weak
 from inferpace.models.onnx_format import rewrite_weights
 from inferpace.suite.checks import ToleranceRule
 
+pytestmark = pytest.mark.scripted
+
 
 def verdict(expected, actual, **bounds):
     pair = {"y": np.array(expected)}, {"y": np.array(actual)}

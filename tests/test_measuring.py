@@ -13,6 +13,8 @@ from inferpace.results.outcome import Outcome
 from inferpace.results.ranking import ranked
 from inferpace.workers.trial import Readings, Trial
 
+pytestmark = pytest.mark.scripted
+
 MS = 1_000_000
 
 

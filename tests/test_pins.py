@@ -8,6 +8,8 @@ from inferpace.errors import InputError
 from inferpace.suite.project import Project
 from inferpace.workflows.pinning import State, status
 
+pytestmark = pytest.mark.scripted
+
 GENERATOR = """
     import numpy as np
 

@@ -22,6 +22,8 @@ from inferpace.results.records import new_id
 from inferpace.results.stored import parse_line
 from scripts.histories import History
 
+pytestmark = pytest.mark.scripted
+
 MARKUP, FORMULA = "<img src=x onerror=alert(1)>", "=1+1"
 CELL = Cell("m", "opencv", "CPU")
 
@@ -169,6 +171,7 @@ def test_a_model_that_left_the_suite_keeps_its_graphs_but_needs_no_attention(wor
     assert {benchmark["params"][0][0] for benchmark in benchmarks.values()} == {"'m'"}
 
 
+@pytest.mark.real
 def test_real_runs_of_both_drivers_with_a_changed_model_and_its_command(work):
     work.single(graphs.dense(), top="backends = ['onnxruntime']")
     first = work.track()
@@ -195,6 +198,7 @@ def test_a_repository_with_only_comparisons_has_a_report(work):
     assert found(work) == [(Kind.DRIFTED, first, second)]
 
 
+@pytest.mark.real
 def test_a_drifting_file_is_reproduced_by_its_path(work):
     work.write("some models/a.onnx", graphs.layer_norm_lookalike())
     work.run("some models/a.onnx", backends=["onnxruntime"], threads=1)
@@ -258,6 +262,7 @@ def test_only_a_folder_of_our_own_is_written_over(work):
     assert added.exists()
 
 
+@pytest.mark.real
 def test_without_its_scripts_asvs_site_is_said_to_need_the_network(work, tmp_path, monkeypatch):
     history(work, [1])
     work.write("bin/npm", "#!/bin/sh\nexit 1").chmod(0o755)

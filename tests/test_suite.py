@@ -14,6 +14,8 @@ from inferpace.errors import CellFailure, InputError, Status
 from inferpace.models.loading import load_graph
 from inferpace.suite.project import Project
 
+pytestmark = pytest.mark.scripted
+
 MODEL = "[models.m]\npath = 'm.onnx'\n"
 
 

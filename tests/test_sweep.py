@@ -29,6 +29,8 @@ from inferpace.workflows.selecting import Request, select
 from inferpace.workflows.sides import Side
 from inferpace.workflows.tuning import Grid, sweep_here
 
+pytestmark = pytest.mark.scripted
+
 TOP = "backends = ['onnxruntime']"
 
 
@@ -44,6 +46,7 @@ def merged(*places):
     return merge(Project.find(), places, Silence())
 
 
+@pytest.mark.real
 def test_a_sweep_recommends_settings_with_the_runtimes_own_options(work):
     work.single(graphs.dense(), top=TOP)
     commit = work.track()
@@ -63,6 +66,7 @@ def test_a_sweep_recommends_settings_with_the_runtimes_own_options(work):
     assert "Best for throughput" in (work.report().folder / "index.html").read_text()
 
 
+@pytest.mark.real
 def test_a_backend_that_drifts_is_never_recommended(work):
     work.single(graphs.antialiased_resize(), top="backends = ['openvino', 'onnxruntime']")
     run = sweep(Grid([1], [1], [1]), only="latency,drift")
@@ -104,6 +108,7 @@ def test_a_name_on_other_hardware_starts_a_series_of_its_own(work, monkeypatch):
     assert {path.parent.name for path in work.root.glob("results/*/machine.json")} == set(names)
 
 
+@pytest.mark.real
 def test_bare_asv_keeps_a_reused_name_apart_too(work):
     work.single(graphs.dense(), top=TOP)
     work.track()
@@ -197,6 +202,7 @@ def test_a_host_chooses_no_name_path_or_commit(work, elsewhere):
             collector.receive(text)
 
 
+@pytest.mark.real
 def test_a_frozen_suite_is_judged_like_the_original(work, tmp_path):
     model = graphs.dense()
     onnx.save(model, work.root / "m.onnx", save_as_external_data=True, location="w $HOME.bin")

@@ -10,6 +10,8 @@ from inferpace.errors import InputError
 from inferpace.suite.thresholds import parse_thresholds, threshold_for
 from inferpace.verdicts import FEWEST_PAIRS, Verdict, judge_change
 
+pytestmark = pytest.mark.scripted
+
 MOST_PAIRS = 60
 ALARMS = (Verdict.WORSE, Verdict.BETTER)
 
