@@ -13,7 +13,7 @@ import msgspec
 import numpy as np
 
 from inferpace.cells import Cell
-from inferpace.metrics import METRICS, Part
+from inferpace.metrics import METRICS, MetricGroup
 from inferpace.results.records import record_file
 
 START = 1_700_000_000
@@ -89,12 +89,12 @@ class History:
         broken = np.median(samples["drift_max_abs"], axis=1) > TOLERANCE
         results = {"drift.Drift.track_broken": [(broken * 1.0).tolist(), params, "1"]}
         for name, rows in samples.items():
-            if METRICS[name].part is Part.DRIFT:
+            if METRICS[name].group is MetricGroup.DRIFT:
                 rows = (np.median(rows, axis=1, keepdims=True) + _ERROR_BAR).clip(0)
             spread = np.percentile(rows, [0, 100, 25, 75], axis=1).tolist()
             counts = [[1] * len(rows), [rows.shape[1]] * len(rows)]
             row = [np.median(rows, axis=1).tolist(), params, "1", 0, 1, *spread, *counts]
-            benchmark = f"{METRICS[name].part}.Cells.track_{name.removeprefix('drift_')}"
+            benchmark = f"{METRICS[name].group}.Cells.track_{name.removeprefix('drift_')}"
             results[benchmark] = [*row, rows.tolist()]
         environment = {"env_name": "inferpace-py3.11", "python": "3.11", "requirements": {}}
         return environment | {"version": 2, "result_columns": _COLUMNS, "results": results}
@@ -105,7 +105,7 @@ def _line(cell: Cell, samples: dict[str, list[float]], shape: list[float]) -> di
     for name, values in samples.items():
         low, _, value, _, high = sorted(values)
         timed = {"low": low, "high": high, "samples": values}
-        rest = {"tolerance": TOLERANCE} if METRICS[name].part is Part.DRIFT else timed
+        rest = {"tolerance": TOLERANCE} if METRICS[name].group is MetricGroup.DRIFT else timed
         figures[name] = {"value": value, "unit": METRICS[name].unit, **rest}
     error = sorted(samples["drift_max_abs"])[2]
     reason = f"'y' has max_abs {error:.2g}, beyond {TOLERANCE}" if error > TOLERANCE else None

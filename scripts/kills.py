@@ -14,7 +14,7 @@ from pathlib import Path
 import onnx
 import psutil
 
-from inferpace.archive.reading import Archive
+from inferpace.history.reading import History
 from inferpace.suite.project import Project
 from models.convnet import build
 
@@ -56,7 +56,7 @@ def troubles(root: Path, count: int) -> Iterator[str]:
         records = set(root.glob("results/records/*.jsonl")) - before
         if (kept := sum(len(path.read_bytes().splitlines()) for path in records)) < begun - 1:
             yield f"{begun - 1} cells had finished, and {kept} were kept"
-        yield from Archive.read(Project.load(root / "inferpace.toml")).damaged
+        yield from History.read(Project.load(root / "inferpace.toml")).damaged
         for path in root.glob("results/**/*.json"):
             json.loads(path.read_bytes())
         yield from _strays(root)

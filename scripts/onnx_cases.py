@@ -27,18 +27,20 @@ from onnx.backend.test.case.test_case import TestCase
 from onnx.backend.test.loader import load_model_tests
 
 from inferpace.backends import RUNTIMES
-from inferpace.backends.onnxruntime import OnnxRuntime
+from inferpace.backends.onnxruntime.session import OnnxRuntime
 from inferpace.drift.findings import without_advice
 from inferpace.errors import CellFailure, InputError, Status
+from inferpace.plan import baselines as baselining
+from inferpace.plan.resolving import Options, select
+from inferpace.plan.sides import Side
+from inferpace.runner import checking
+from inferpace.runner import session as seat
+from inferpace.runner import untimed as once
+from inferpace.runner.measuring import measure
+from inferpace.runner.process import Interpreter, Worker
 from inferpace.suite.project import Project
 from inferpace.suite.schema import Suite
 from inferpace.tensors import Tensors, read_series
-from inferpace.workers import checking, once, seat
-from inferpace.workers.worker import Interpreter, Worker
-from inferpace.workflows import baselining
-from inferpace.workflows.measuring import measure
-from inferpace.workflows.selecting import Request, select
-from inferpace.workflows.sides import Side
 
 OLDEST_OPSET = 16
 """Below it, some operators meant something else by the same signature."""
@@ -185,14 +187,14 @@ def judged(case: TestCase, folder: Path) -> list[Row]:
         np.savez(folder / "inputs.npz", allow_pickle=False, **feed)
         keys["data"] = "inputs.npz"
     suite = Suite.model_validate({"threads": 1, "timeout": 60, "models": {case.name: keys}})
-    request = Request(only="drift")
+    request = Options(only="drift")
     selection = select(Project(folder, suite), request)
     correct: dict[str, bool] = {}
 
-    def check(entry: Any, expectation: Any, results: list[Path]) -> Any:
+    def check(entry: Any, accuracy_check: Any, results: list[Path]) -> Any:
         correct[entry.cell.backend] = all(agrees(case, truth, file) for file in results)
-        correct["reference"] = agrees(case, truth, expectation.baseline.outputs)
-        return checking.check(entry, expectation, results)
+        correct["reference"] = agrees(case, truth, accuracy_check.baseline.outputs)
+        return checking.check(entry, accuracy_check, results)
 
     with patch.object(seat, "check", check):
         trials = Side.of("", selection, folder, lambda _: None, judged=True).trials(case.name)

@@ -17,13 +17,13 @@ from time import perf_counter
 import numpy as np
 import onnx
 
-from inferpace import machine
 from inferpace.backends import RUNTIMES
-from inferpace.backends.protocol import Job
+from inferpace.backends.base import BackendConfig
 from inferpace.clock import stamp_calls
-from inferpace.measuring.probe import Probe
+from inferpace.system import machine
 from inferpace.tensors import Array, write_series
 from inferpace.units import duration
+from inferpace.worker.probe import Probe
 from models.convnet import build
 
 TURNS = 150
@@ -65,7 +65,7 @@ def compare(backend: str, shape: tuple[int, int, int], folder: Path) -> tuple[fl
     onnx.save(build(*shape), model := str(folder / "model.onnx"))
     write_series(inputs := folder / "inputs.npz", [{"input": x}])
     probe = Probe(backend)
-    job = Job("CPU", model, {"input": list(x.shape)}, {"features": 4}, 1, 1, {})
+    job = BackendConfig("CPU", model, {"input": list(x.shape)}, {"features": 4}, 1, 1, {})
     probe.load(asdict(job), str(inputs))
     call = bare_call(backend, model, x)
     bare, ratios = [], []

@@ -13,16 +13,16 @@ import pytest
 from hypothesis import settings
 
 import inferpace  # noqa: F401 - turns telemetry off before any test imports a runtime
+from inferpace.commands import baseline as pinning
+from inferpace.commands.compare import compare, continuous
+from inferpace.commands.init import initialise
+from inferpace.commands.report import report
+from inferpace.commands.run import run
 from inferpace.errors import InputError
-from inferpace.machine import describe
+from inferpace.plan.resolving import Options
+from inferpace.plan.runtimes import Runtimes
 from inferpace.suite.project import Project
-from inferpace.workflows import pinning
-from inferpace.workflows.compare import compare, continuous
-from inferpace.workflows.init import initialise
-from inferpace.workflows.report import report
-from inferpace.workflows.run import run
-from inferpace.workflows.runtimes import Runtimes
-from inferpace.workflows.selecting import Request
+from inferpace.system.machine import describe
 from scripted import follow
 
 ROOT = Path(__file__).parents[1]
@@ -78,13 +78,13 @@ class Workspace:
         return pinning.pin(Project.find(), names, Silence())
 
     def run(self, *models, only="drift", **options):
-        return run(Request(models, only=only, **options), Silence())
+        return run(Options(models, only=only, **options), Silence())
 
     def compare(self, *models, base=(), head=(), only="drift", **options):
-        return compare(Request(models, only=only, **options), list(base), list(head), Silence())
+        return compare(Options(models, only=only, **options), list(base), list(head), Silence())
 
     def continuous(self, base="HEAD~", head="HEAD", only="drift", accept=False, **options):
-        request = Request(only=only, **options)
+        request = Options(only=only, **options)
         return continuous(request, base, head, Silence(), accept_baseline=accept)
 
     def report(self, with_asv=False, out=None):
@@ -133,7 +133,7 @@ class Workspace:
     def track(self):
         """Make it a repository that is ready for inferpace, and commit."""
         self.git("init", "--quiet")
-        initialise(Request(), Silence())
+        initialise(Options(), Silence())
         return self.commit("first")
 
     def json(self, name):

@@ -173,7 +173,7 @@ def padded_max_pool():
     )
 
 
-def picture_net(shape=(1, 3, 8, 8), fixed_flatten=False):
+def image_net(shape=(1, 3, 8, 8), fixed_flatten=False):
     """With `fixed_flatten` it has its input's size built in, as many exports do."""
     flatten = (
         node("Reshape", "c flat", "f") if fixed_flatten else node("GlobalAveragePool", "c", "f")

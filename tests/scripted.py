@@ -13,9 +13,10 @@ import onnx
 import onnxruntime
 
 from inferpace.errors import CellFailure, Status
+from inferpace.runner import rounds
+from inferpace.runner import session as seat
+from inferpace.runner.process import Worker
 from inferpace.tensors import read_series, write_series
-from inferpace.workers import rounds, seat
-from inferpace.workers.worker import Worker
 
 SLOWNESS = {"openvino": 1, "onnxruntime": 1.5, "opencv": 4}
 CALLS_IN_A_TURN = 14
@@ -112,7 +113,7 @@ class ScriptedBackend:
 
 def follow(monkeypatch, script_of=lambda entry: Script()):
     """From now on no worker is a process, and each cell does what `script_of(entry)` says."""
-    started, start, check = Counter(), seat.Seat.start, seat.check
+    started, start, check = Counter(), seat.WorkerSession.start, seat.check
 
     def pretend_to_start(worker, python, backend, timeout):
         worker.backend = ScriptedBackend(backend)
@@ -124,13 +125,13 @@ def follow(monkeypatch, script_of=lambda entry: Script()):
         started[self.folder] += 1
         return worker
 
-    def checked(entry, expectation, results):
-        drift = check(entry, expectation, results)
+    def checked(entry, accuracy_check, results):
+        drift = check(entry, accuracy_check, results)
         return replace(drift, unchecked=("as scripted",)) if script_of(entry).unchecked else drift
 
     monkeypatch.setattr(Worker, "__init__", pretend_to_start)
     monkeypatch.setattr(Worker, "__exit__", lambda *_: None)
     monkeypatch.setattr(Worker, "ask", lambda w, *asked, patience=1: w.backend.answer(*asked))
-    monkeypatch.setattr(seat.Seat, "start", start_with_its_script)
+    monkeypatch.setattr(seat.WorkerSession, "start", start_with_its_script)
     monkeypatch.setattr(seat, "check", checked)
     monkeypatch.setattr(rounds, "monotonic", count(0, 0.2).__next__)

@@ -6,7 +6,7 @@ import pytest
 
 import graphs
 from conftest import BIN
-from inferpace import machine
+from inferpace.system import machine
 
 TOP = "backends = ['onnxruntime']\nthreads = 1"
 

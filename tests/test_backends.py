@@ -11,11 +11,11 @@ import pytest
 import graphs
 from conftest import skipped_if_offline
 from inferpace.backends import RUNTIMES
-from inferpace.backends.protocol import Job, Layer
-from inferpace.errors import Exit, InputError, Status
-from inferpace.machine import usable_cores
+from inferpace.backends.base import BackendConfig, Layer
+from inferpace.errors import ExitCode, InputError, Status
+from inferpace.runner.process import Interpreter, Worker
+from inferpace.system.machine import usable_cores
 from inferpace.tensors import write_series
-from inferpace.workers.worker import Interpreter, Worker
 
 
 def statuses(run):
@@ -86,7 +86,9 @@ def test_a_profile_finds_the_heavy_layer_by_its_name(work, backend):
     weights = {"w1": graphs.weights(8192, 256), "w2": graphs.weights(256, 4)}
     path = work.write("m.onnx", graphs.model(nodes, {"x": [64, 8192]}, {"y": [64, 4]}, weights))
     write_series(work.root / "inputs.npz", [{"x": graphs.weights(64, 8192)}])
-    job = Job("CPU", str(path), {"x": [64, 8192]}, {"y": 2}, threads=1, requests=1, options={})
+    job = BackendConfig(
+        "CPU", str(path), {"x": [64, 8192]}, {"y": 2}, threads=1, requests=1, options={}
+    )
     with Worker(Interpreter(), backend, 60) as worker:
         worker.ask("load", asdict(job), "inputs.npz")
         layers = [Layer(**layer) for layer in worker.ask("profile", 0.1)]
@@ -112,7 +114,7 @@ def test_ir_runs_on_openvino_alone_with_its_own_baseline(work):
     run = work.run("m.xml")
     assert list(statuses(run).values()) == [Status.OK, Status.UNSUPPORTED, Status.UNSUPPORTED]
     assert run.to_json()["cells"][0]["baseline"]["runtime"].startswith("openvino")
-    assert run.exit is Exit.OK
+    assert run.exit_code is ExitCode.OK
 
 
 def test_a_rejected_model_is_unsupported_and_no_answer(work):
@@ -120,7 +122,7 @@ def test_a_rejected_model_is_unsupported_and_no_answer(work):
     run = work.run()
     assert set(statuses(run).values()) == {Status.UNSUPPORTED}
     assert "Frobnicate" in run.outcomes[1].reason
-    assert run.exit is Exit.NO_ANSWER
+    assert run.exit_code is ExitCode.NO_ANSWER
 
 
 @pytest.mark.parametrize("device", ["cuda", "opencl", "GPU.7", "AUTO"])
@@ -132,7 +134,7 @@ def test_an_absent_device_has_no_numbers(work, device):
         pytest.skip(f"this machine has {device}")
     for cell in run.to_json()["cells"]:
         assert (cell["status"], cell["metrics"]) == ("unavailable", {})
-    assert run.exit is Exit.NO_ANSWER
+    assert run.exit_code is ExitCode.NO_ANSWER
 
 
 @pytest.mark.parametrize("precision", ["f16", "bf16"])
@@ -172,7 +174,7 @@ def test_options_reach_the_runtimes(work):
 
 
 @pytest.mark.parametrize(
-    ("backend", "option", "mend"),
+    ("backend", "option", "fix"),
     [
         ("openvino", "NUM_STREAM = 1", "NUM_STREAMS"),
         ("openvino", "PERFORMANCE_HINT = 'FAST'", "refuses"),
@@ -182,9 +184,9 @@ def test_options_reach_the_runtimes(work):
         ("opencv", "fuson = true", "fusion"),
     ],
 )
-def test_a_wrong_option_is_a_mistake(work, backend, option, mend):
+def test_a_wrong_option_is_a_mistake(work, backend, option, fix):
     work.single(graphs.dense(), top=f"options.{backend}.{option}")
-    with pytest.raises(InputError, match=mend):
+    with pytest.raises(InputError, match=fix):
         work.run(backends=[backend], only="latency", quick=True)
 
 

@@ -4,10 +4,10 @@ from hypothesis import strategies as st
 
 import graphs
 from conftest import Silence
-from inferpace.errors import Exit, InputError
-from inferpace.workflows.bisect import bisect
-from inferpace.workflows.bisection import Mark, narrow
-from inferpace.workflows.selecting import Request
+from inferpace.commands.bisect import bisect
+from inferpace.commands.bisection import Mark, narrow
+from inferpace.errors import ExitCode, InputError
+from inferpace.plan.resolving import Options
 
 pytestmark = pytest.mark.scripted
 
@@ -15,7 +15,7 @@ TOP = "backends = ['onnxruntime']\nthreads = 1"
 
 
 def search(good, bad, *models, only="drift", **options):
-    return bisect(Request(models, only=only, **options), good, bad, Silence())
+    return bisect(Options(models, only=only, **options), good, bad, Silence())
 
 
 def commit_each(work, *contents):
@@ -89,7 +89,7 @@ def test_no_step_is_said_to_be_none(work):
     start = work.track()
     work.commit()
     result = search(start, "HEAD")
-    assert (result.exit, result.first_bad) == (Exit.OK, None)
+    assert (result.exit_code, result.first_bad) == (ExitCode.OK, None)
     assert "There is no step" in result.conclusion
     with pytest.raises(InputError, match="older, good commit first"):
         search("HEAD", start)

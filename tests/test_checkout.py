@@ -10,13 +10,13 @@ import pytest
 
 import graphs
 from conftest import Silence, Workspace
-from inferpace import checkout
-from inferpace.errors import Exit, InputError, Status
-from inferpace.files import sha256
-from inferpace.results.finding import Finding
-from inferpace.workflows.commits import Commits
-from inferpace.workflows.history import fill_history
-from inferpace.workflows.selecting import Request
+from inferpace.commands.history import fill_history
+from inferpace.errors import ExitCode, InputError, Status
+from inferpace.plan.commits import Commits
+from inferpace.plan.resolving import Options
+from inferpace.runner.findings import Finding
+from inferpace.system import checkout
+from inferpace.system.files import sha256
 
 pytestmark = pytest.mark.scripted
 
@@ -39,7 +39,7 @@ BUILT = TOP + "[models.m]\nbuild = 'code/net.py:build'\n"
 def written(work):
     """The files of the last commit that preparing all its models takes."""
     commit = work.git("rev-parse", "HEAD")
-    with Commits.here(None).side(commit, Request(), print, judged=True) as side:
+    with Commits.here(None).side(commit, Options(), print, judged=True) as side:
         assert all(side.subjects.get(model).is_pinned for model in side.selection.models)
         folder = side.selection.project.checkout.folder
         names = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
@@ -80,7 +80,7 @@ def test_a_file_that_cannot_be_fetched_matters_only_if_it_is_needed(work):
     work.git("init", "--quiet")
     filter_files(work, "*.bin", smudge="false")
     work.track()
-    assert work.continuous("HEAD").exit is Exit.OK
+    assert work.continuous("HEAD").exit_code is ExitCode.OK
     filter_files(work, "*.onnx", smudge="false")
     work.commit()
     with pytest.raises(InputError, match=r"m\.onnx: smudge filter big failed"):
@@ -122,7 +122,7 @@ def test_a_builder_sees_a_far_file_that_the_head_adds(bulky):
     bulky.track()
     np.save(bulky.write("bulk/9/seed.npy", b""), 3)
     bulky.commit()
-    assert bulky.continuous().exit is Exit.FAULT
+    assert bulky.continuous().exit_code is ExitCode.FAULT
 
 
 def test_a_partial_clone_is_not_fetched_file_by_file(bulky, monkeypatch):
@@ -135,7 +135,7 @@ def test_a_partial_clone_is_not_fetched_file_by_file(bulky, monkeypatch):
     bulky.git("clone", "--quiet", "--sparse", "--filter=blob:none", bulky.root.as_uri(), "../part")
     monkeypatch.chdir("../part")
     monkeypatch.delenv("GIT_NO_LAZY_FETCH", raising=False)
-    assert bulky.continuous("HEAD").exit is Exit.OK
+    assert bulky.continuous("HEAD").exit_code is ExitCode.OK
     assert len(list(Path(".git/objects/pack").glob("*.pack"))) < 10
 
 
@@ -191,21 +191,21 @@ def outside(work, request):
 
 
 def test_an_outside_file_is_the_commits_own_only_while_it_has_the_pinned_hash(outside):
-    assert outside.continuous("HEAD").exit is Exit.OK
+    assert outside.continuous("HEAD").exit_code is ExitCode.OK
     outside.write("../zoo/m.onnx", graphs.scaled(graphs.dense(), 1))
     for head in ("HEAD", None):
         result = outside.continuous("HEAD", head)
-        assert (result.exit, result.pairs[0].summary) == (Exit.NO_ANSWER, "not compared")
+        assert (result.exit_code, result.pairs[0].summary) == (ExitCode.NO_ANSWER, "not compared")
         assert "m.onnx lies outside the repository" in result.unanswered[-1]
     outside.write("../zoo/m.onnx", graphs.dense(seed=1))
     outside.pin()
-    assert outside.continuous("HEAD", None).exit is Exit.FAULT
+    assert outside.continuous("HEAD", None).exit_code is ExitCode.FAULT
 
 
 def test_a_replaced_outside_file_is_filed_under_no_commit(outside):
     outside.write("../zoo/m.onnx", graphs.dense(seed=1))
     assert "lies outside the repository" in outside.run().kept_out
-    (visit,) = fill_history(Request(only="drift"), "HEAD", Silence()).visits
+    (visit,) = fill_history(Options(only="drift"), "HEAD", Silence()).visits
     assert [outcome.status for outcome in visit.outcomes] == [Status.UNAVAILABLE]
 
 
@@ -214,10 +214,10 @@ def test_another_outside_file_needs_its_hash_in_the_suite(outside):
     entry = f"{TOP}[models.m]\npath = '../zoo/v2.onnx'\n"
     outside.suite(entry)
     outside.commit()
-    assert outside.continuous().exit is Exit.NO_ANSWER
+    assert outside.continuous().exit_code is ExitCode.NO_ANSWER
     outside.suite(f"{entry}sha256 = '{sha256(second)}'")
     outside.commit()
-    assert outside.continuous("HEAD~2").exit is Exit.OK
+    assert outside.continuous("HEAD~2").exit_code is ExitCode.OK
 
 
 def test_replaced_outside_weights_of_a_built_model_are_no_shared_fault(work):
@@ -226,9 +226,9 @@ def test_replaced_outside_weights_of_a_built_model_are_no_shared_fault(work):
     build = "build = { function = 'net.py:f', files.s.path = '../zoo/seed.npy' }"
     work.suite(f"{TOP}[models.m]\n{build}")
     work.track()
-    assert work.continuous("HEAD").exit is Exit.OK
+    assert work.continuous("HEAD").exit_code is ExitCode.OK
     np.save(seed, 1)
-    assert work.continuous("HEAD", None).exit is Exit.FAULT
+    assert work.continuous("HEAD", None).exit_code is ExitCode.FAULT
 
 
 def test_a_builder_that_reads_an_outside_file_by_itself_has_no_shared_fault(work):
@@ -238,7 +238,10 @@ def test_a_builder_that_reads_an_outside_file_by_itself_has_no_shared_fault(work
     work.track()
     work.write("../zoo/m.onnx", graphs.dense(seed=1))
     result = work.continuous("HEAD", None)
-    assert result.exit is Exit.NO_ANSWER and "another model than was pinned" in result.unanswered[0]
+    assert (
+        result.exit_code is ExitCode.NO_ANSWER
+        and "another model than was pinned" in result.unanswered[0]
+    )
 
 
 def test_a_link_may_step_back_from_another_links_target(work):
@@ -248,7 +251,7 @@ def test_a_link_may_step_back_from_another_links_target(work):
     (work.root / "m.onnx").symlink_to("current/../real.onnx")
     work.suite(TOP + "[models.m]\npath = 'm.onnx'")
     work.track()
-    assert work.continuous("HEAD").exit is Exit.OK
+    assert work.continuous("HEAD").exit_code is ExitCode.OK
 
 
 @pytest.mark.real

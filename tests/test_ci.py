@@ -11,12 +11,12 @@ import pytest
 
 import graphs
 from conftest import BIN, Silence, Workspace
-from inferpace import machine
-from inferpace.errors import Exit, InputError
-from inferpace.scratch import scratch_folder
-from inferpace.workflows.history import fill_history
-from inferpace.workflows.init import initialise
-from inferpace.workflows.selecting import Request
+from inferpace.commands.history import fill_history
+from inferpace.commands.init import initialise
+from inferpace.errors import ExitCode, InputError
+from inferpace.plan.resolving import Options
+from inferpace.system import machine
+from inferpace.system.scratch import scratch_folder
 
 TOP = "backends = ['onnxruntime']\n"
 GATE = [BIN / "inferpace", "continuous", "HEAD", "--only=drift"]
@@ -81,7 +81,7 @@ def test_gits_own_cause_and_fix_are_passed_on(tracked, monkeypatch):
         with pytest.raises(InputError, match=r"(?s)dubious ownership.*safe\.directory"):
             command()
     run = tracked.run()
-    assert run.exit is Exit.OK and "safe.directory" in run.kept_out
+    assert run.exit_code is ExitCode.OK and "safe.directory" in run.kept_out
 
 
 def test_a_worktree_whose_repository_is_not_mounted_is_not_told_to_init(work):
@@ -104,7 +104,7 @@ def test_results_may_lie_outside_the_repository(work, monkeypatch, written):
     monkeypatch.setenv("HOME", str(home := work.root.parent / "home"))
     work.single(graphs.dense(), top=f"{TOP}results = '{written}'")
     assert work.track() == work.run().commit
-    assert work.continuous("HEAD", None).exit is Exit.OK
+    assert work.continuous("HEAD", None).exit_code is ExitCode.OK
     assert work.asv("run", "-b", "track_broken").returncode == 0
     assert len(list(home.glob("store/records/*.jsonl"))) == 2
     assert len(list(home.glob("store/*/*-py3*.json"))) == 2
@@ -125,16 +125,16 @@ def test_a_suite_in_a_subfolder_is_completed_where_it_lies(work, monkeypatch):
     monkeypatch.chdir(inner.root)
     work.commit()
     with pytest.raises(InputError, match=r"Run `inferpace init` in .*ml/vision"):
-        fill_history(Request(only="drift"), "HEAD", Silence())
-    initialise(Request(), Silence())
+        fill_history(Options(only="drift"), "HEAD", Silence())
+    initialise(Options(), Silence())
     commit = work.commit()
     assert {path.name for path in work.root.iterdir()} == {".git", "ml"}
-    assert fill_history(Request(only="drift"), "HEAD~..", Silence()).exit is Exit.OK
+    assert fill_history(Options(only="drift"), "HEAD~..", Silence()).exit_code is ExitCode.OK
     assert inner.run().commit == commit
     assert inner.asv("run", "-b", "track_broken").returncode == 0
     assert inner.report(with_asv=True).asv.published
     inner.write("m.onnx", graphs.dense(seed=1))
-    assert inner.continuous("HEAD", None).exit is Exit.FAULT
+    assert inner.continuous("HEAD", None).exit_code is ExitCode.FAULT
 
 
 def test_the_lock_does_not_follow_the_temporary_folder(work, monkeypatch):
@@ -215,7 +215,9 @@ def test_a_gate_that_is_cancelled_while_it_waits_writes_its_reports(tracked):
 
 
 def test_a_scratch_folder_is_cleared_once_its_command_is_dead():
-    holding = "from inferpace.scratch import *\nwith scratch_folder() as f: print(f); input()"
+    holding = (
+        "from inferpace.system.scratch import *\nwith scratch_folder() as f: print(f); input()"
+    )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-uc", holding], text=True, **pipes) as other:
         theirs = Path(other.stdout.readline().strip())

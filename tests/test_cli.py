@@ -54,7 +54,7 @@ def test_mistakes_are_short_and_change_no_stored_file(work):
     work.write("typo.toml", "[models.m]\npth = 'm.onnx'")
     work.write("hash.toml", f"[models.m]\npath = 'm.onnx'\nsha256 = '{'0' * 64}'")
     before = work.contents()
-    for arguments, cause, mend in [
+    for arguments, cause, fix in [
         (["absent.onnx"], "no file absent.onnx", "Check the path"),
         (["cut.onnx"], "truncated", "export it again"),
         (["pointer.onnx"], "Git LFS pointer", "git lfs pull"),
@@ -68,7 +68,7 @@ def test_mistakes_are_short_and_change_no_stored_file(work):
         done = work.cli("run", *arguments)
         message = done.stdout[done.stdout.index("error:") :]
         assert done.returncode == 2
-        assert cause in message and mend in message and len(message) < 450
+        assert cause in message and fix in message and len(message) < 450
     assert work.contents() == before
 
 

@@ -13,12 +13,12 @@ from onnxruntime.quantization import quantize_dynamic
 
 import graphs
 from conftest import BIN
-from inferpace.errors import Exit, InputError, Status
-from inferpace.reports.html import to_html
-from inferpace.reports.junit import to_junit
-from inferpace.reports.markdown import to_markdown
-from inferpace.results.finding import Finding
-from inferpace.workflows.runtimes import Runtimes
+from inferpace.errors import ExitCode, InputError, Status
+from inferpace.plan.runtimes import Runtimes
+from inferpace.report.html import to_html
+from inferpace.report.junit import to_junit
+from inferpace.report.markdown import to_markdown
+from inferpace.runner.findings import Finding
 
 ORT = ["onnxruntime"]
 
@@ -42,7 +42,7 @@ def test_a_slower_file_fails_with_every_report(work):
 def test_a_budget_too_short_gives_no_answer(work):
     work.write("m.onnx", graphs.dense())
     result = work.compare("m.onnx", "m.onnx", backends=ORT, only=None, budget=1)
-    assert result.exit is Exit.NO_ANSWER
+    assert result.exit_code is ExitCode.NO_ANSWER
     assert set(result.pairs[0].changes) == {
         *("compile", "first_result", "latency", "throughput_sync", "throughput_async", "memory")
     }
@@ -65,9 +65,9 @@ def test_a_conversion_to_ir_is_compared_on_the_backends_that_read_both(work):
     for files in (["m.onnx", "m.xml"], ["m.xml", "m.onnx"]):
         result = work.compare(*files)
         (pair,) = result.pairs
-        assert (result.exit, pair.cell.backend) == (Exit.OK, "openvino")
+        assert (result.exit_code, pair.cell.backend) == (ExitCode.OK, "openvino")
         assert pair.notes == ("left out, since they cannot read OpenVINO IR: onnxruntime, opencv",)
-    assert work.compare("m.onnx", "other.xml").exit is Exit.FAULT
+    assert work.compare("m.onnx", "other.xml").exit_code is ExitCode.FAULT
     with pytest.raises(InputError, match="Give --backend openvino"):
         work.compare("m.onnx", "m.xml", backends=ORT)
 
@@ -91,7 +91,7 @@ def test_a_cell_that_was_not_judged_is_unchecked_in_every_form(work):
     work.write("b.onnx", graphs.scaled(graphs.unary("RandomNormalLike"), 0))
     result = work.compare("a.onnx", "b.onnx", backends=ORT)
     (cell,) = result.to_json()["cells"]
-    assert (result.exit, cell["status"], cell["summary"]) == (3, "unchecked", "unchecked")
+    assert (result.exit_code, cell["status"], cell["summary"]) == (3, "unchecked", "unchecked")
     assert "every output is random" in cell["reason"]
     assert "| unchecked |" in to_markdown(result)
     assert '<skipped message="unchecked"' in to_junit(result)
@@ -127,9 +127,9 @@ def test_a_runtime_that_no_longer_imports_fails(work):
 def test_a_baseline_with_nan_passes_nothing(work):
     work.write("a.onnx", graphs.unary("Log"))
     work.write("b.onnx", graphs.unary("Log"))
-    assert work.compare("a.onnx", "b.onnx", backends=ORT).exit is Exit.NO_ANSWER
+    assert work.compare("a.onnx", "b.onnx", backends=ORT).exit_code is ExitCode.NO_ANSWER
     work.write("b.onnx", graphs.unary("Sqrt"))
-    assert work.compare("a.onnx", "b.onnx", backends=ORT).exit is Exit.FAULT
+    assert work.compare("a.onnx", "b.onnx", backends=ORT).exit_code is ExitCode.FAULT
 
 
 def test_a_file_is_measured_as_the_suites_model_is(work):

@@ -9,9 +9,9 @@ import pytest
 
 import graphs
 from conftest import ROOT
-from inferpace.errors import Exit, InputError
-from inferpace.results.finding import Finding
-from inferpace.workers import seat
+from inferpace.errors import ExitCode, InputError
+from inferpace.runner import session as seat
+from inferpace.runner.findings import Finding
 
 pytestmark = pytest.mark.scripted
 
@@ -35,8 +35,8 @@ def test_uncommitted_work_is_the_head_and_stays_untouched(tracked):
     tracked.write("staged.txt", "")
     tracked.git("add", "staged.txt")
     before = tracked.git("status", "--porcelain"), tracked.git("worktree", "list")
-    assert tracked.continuous("HEAD", None).exit is Exit.FAULT
-    assert tracked.continuous("HEAD", "HEAD").exit is Exit.OK
+    assert tracked.continuous("HEAD", None).exit_code is ExitCode.FAULT
+    assert tracked.continuous("HEAD", "HEAD").exit_code is ExitCode.OK
     assert (tracked.git("status", "--porcelain"), tracked.git("worktree", "list")) == before
 
 
@@ -59,7 +59,10 @@ def test_models_are_matched_by_name(work):
     work.commit()
     result = work.continuous()
     assert findings(result) == {"new": Finding.ADDED, "kept": None, "gone": Finding.REMOVED}
-    assert (result.exit, work.continuous(accept=True).exit) == (Exit.FAULT, Exit.OK)
+    assert (result.exit_code, work.continuous(accept=True).exit_code) == (
+        ExitCode.FAULT,
+        ExitCode.OK,
+    )
     assert result.headline == "Failed: the checks of 1 of 3 cells were narrowed."
     assert [cell["base_status"] for cell in result.to_json()["cells"]] == [None, "ok", "ok"]
 
@@ -68,13 +71,13 @@ def test_a_cell_that_stops_running_fails(tracked):
     tracked.git("rm", "--quiet", "m.onnx")
     tracked.commit()
     result = tracked.continuous()
-    assert (findings(result), result.exit) == ({"m": Finding.STOPPED}, Exit.FAULT)
+    assert (findings(result), result.exit_code) == ({"m": Finding.STOPPED}, ExitCode.FAULT)
 
 
 def test_a_model_that_git_does_not_hold_is_no_pass(tracked):
     tracked.git("rm", "--quiet", "--cached", "m.onnx")
     tracked.git("commit", "--quiet", "--message", "untrack")
-    assert tracked.continuous("HEAD", None).exit is Exit.NO_ANSWER
+    assert tracked.continuous("HEAD", None).exit_code is ExitCode.NO_ANSWER
 
 
 @pytest.mark.real
@@ -123,7 +126,7 @@ def test_a_mistake_names_the_commit_and_not_its_copy(tracked):
 def test_sides_with_nothing_in_common_are_no_pass(tracked):
     tracked.write("other.onnx", graphs.dense(seed=1))
     tracked.suite(TOP + entry("other"))
-    assert tracked.continuous("HEAD", None, accept=True).exit is Exit.NO_ANSWER
+    assert tracked.continuous("HEAD", None, accept=True).exit_code is ExitCode.NO_ANSWER
 
 
 def test_an_absolute_path_into_the_repository_means_the_commits_file(work, monkeypatch):
@@ -157,17 +160,17 @@ def test_a_base_that_is_killed_midway_hides_no_slowdown(work, monkeypatch):
     work.single(graphs.residual(2), top=TOP + "threads = 1")
     work.track()
     work.write("m.onnx", graphs.residual(2, idle=10))
-    greet = seat.Seat.greet
+    greet = seat.WorkerSession.greet
 
     def kill_the_base_from_its_fourth_process_on(self):
         if len(self.trial.rounds) >= 3 and not self.entry.job.model.startswith(str(work.root)):
             self.worker._process.kill()
         greet(self)
 
-    monkeypatch.setattr(seat.Seat, "greet", kill_the_base_from_its_fourth_process_on)
+    monkeypatch.setattr(seat.WorkerSession, "greet", kill_the_base_from_its_fourth_process_on)
     result = work.continuous("HEAD", None, only="latency,drift")
     (cell,) = result.to_json()["cells"]
-    assert (result.exit, cell["finding"]) == (Exit.NO_ANSWER, "not compared")
+    assert (result.exit_code, cell["finding"]) == (ExitCode.NO_ANSWER, "not compared")
     assert (cell["base_status"], cell["changes"]["latency"]["pairs"]) == ("crashed", 3)
     assert "the base worked and then failed (crashed: killed by SIGKILL" in result.unanswered[0]
 
@@ -238,7 +241,7 @@ def test_a_runtimes_own_fault_stays_shared_under_other_threads(work):
     work.track()
     work.single(graphs.antialiased_resize(), top="backends = ['openvino']\nthreads = 2")
     result = work.continuous("HEAD", None)
-    assert (findings(result), result.exit) == ({"m": Finding.SHARED_FAULT}, Exit.OK)
+    assert (findings(result), result.exit_code) == ({"m": Finding.SHARED_FAULT}, ExitCode.OK)
 
 
 @pytest.mark.real
@@ -278,11 +281,11 @@ def forked(tracked):
 
 def test_the_working_tree_is_compared_with_the_merge_base(forked):
     result, fork = forked.continuous("main", None), forked.git("rev-parse", "HEAD~")[:8]
-    assert (result.exit, result.base) == (Exit.OK, fork)
+    assert (result.exit_code, result.base) == (ExitCode.OK, fork)
     assert result.notes == (f"main has moved on, so the base is the merge base with it, {fork}",)
     forked.git("merge", "--quiet", "--no-commit", "main")
     merging = forked.continuous("main", None)
-    assert (merging.exit, merging.notes) == (Exit.OK, ())
+    assert (merging.exit_code, merging.notes) == (ExitCode.OK, ())
 
 
 def test_a_shallow_clone_without_the_merge_base_is_refused(forked, monkeypatch):
@@ -294,7 +297,7 @@ def test_a_shallow_clone_without_the_merge_base_is_refused(forked, monkeypatch):
 
 def test_two_named_commits_are_compared_as_they_are(forked):
     result = forked.continuous("main", "HEAD")
-    assert result.exit is Exit.FAULT and "no ancestor" in result.notes[0]
+    assert result.exit_code is ExitCode.FAULT and "no ancestor" in result.notes[0]
 
 
 def test_the_documented_job_judges_a_pull_request_alone(forked, monkeypatch):
@@ -305,4 +308,4 @@ def test_the_documented_job_judges_a_pull_request_alone(forked, monkeypatch):
     forked.git("merge", "--quiet", "--no-edit", "docs")
     forked.git("clone", "--quiet", f"--depth={depth}", forked.root.as_uri(), "../runner")
     monkeypatch.chdir("../runner")
-    assert forked.continuous(*revisions).exit is Exit.OK
+    assert forked.continuous(*revisions).exit_code is ExitCode.OK

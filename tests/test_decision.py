@@ -39,14 +39,14 @@ process from which on a side fails that has given results; the others fail at on
 STATUSES = """
         ok     drift  unchk  known  skip   unsup  unav   crash  hang   crash1 crash4 hang4  unav4
 ok      same   1      3      known  known  1      1      1      1      1      1      1      1
-drift   mend   shared 3      known  known  1      1      1      1      1      1      1      1
+drift   fix   shared 3      known  known  1      1      1      1      1      1      1      1
 unchk   same   1      3      known  known  1      1      1      1      1      1      1      1
-known   mend   1      3      known  known  1      1      1      1      1      1      1      1
+known   fix   1      3      known  known  1      1      1      1      1      1      1      1
 skip    start  1      3      known  known  never  never  1      1      1      added4 added4 added4
 unsup   start  1      3      known  known  never  never  1      1      1      added4 added4 added4
 unav    start  1      3      known  known  never  never  1      1      1      added4 added4 added4
-crash   mend   1      3      known  known  never  never  shared 1      1      fixed4 fixed4 fixed4
-hang    mend   1      3      known  known  never  never  1      shared 1      fixed4 fixed4 fixed4
+crash   fix   1      3      known  known  never  never  shared 1      1      fixed4 fixed4 fixed4
+hang    fix   1      3      known  known  never  never  1      shared 1      fixed4 fixed4 fixed4
 crash1  3      1      3      3      known  1      1      1      1      3      3      3      3
 crash4  3      1      3      3      known  1      1      1      1      1      3      3      3
 hang4   3      1      3      3      known  1      1      1      1      1      3      3      3
@@ -54,7 +54,7 @@ unav4   3      1      3      3      known  1      1      1      1      1      3 
 """
 PASSES = {
     "same": ("same", "The head is right and as fast as the base."),
-    "mend": ("mended", "The head is right, and the base was wrong or could not run at all."),
+    "fix": ("mended", "The head is right, and the base was wrong or could not run at all."),
     "shared": ("shared fault", "The head has the base's own fault, and no other."),
     "known": ("known issue", "The base's suite lists this fault for the head's runtime."),
     "start": ("started running", "The head is right, where the base did not run."),
@@ -355,7 +355,7 @@ def test_the_gates_decision(work, template, monkeypatch, row):
     follow(monkeypatch, script_of)
     result = work.continuous("HEAD", None, **{"only": "latency,drift"} | row.options)
     said = [f"{pair.cell}: {remark}" for pair in result.pairs for remark in pair.remarks()]
-    assert result.exit == row.exit, [*said, *result.unanswered]
+    assert result.exit_code == row.exit, [*said, *result.unanswered]
     assert bool(row.reason) == (row.exit == 0), "a pass needs a reason"
     assert row.summary in (None, result.pairs[0].summary)
     assert row.says in "\n".join(said)

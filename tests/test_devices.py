@@ -14,19 +14,19 @@ import pytest
 from onnx import TensorProto, helper
 
 import graphs
-from inferpace.backends import onnxruntime_providers as providers
+from inferpace.backends.base import BackendConfig, Effective
 from inferpace.backends.drivers import CudaDevice, VulkanDevice
 from inferpace.backends.messages import is_out_of_memory
+from inferpace.backends.onnxruntime import providers
 from inferpace.backends.openvino import OpenVino
-from inferpace.backends.protocol import Effective, Job
 from inferpace.cells import Device
-from inferpace.errors import CellFailure, Exit, InputError, Status
-from inferpace.machine import cpu_name
+from inferpace.commands.devices import offers
+from inferpace.errors import CellFailure, ExitCode, InputError, Status
+from inferpace.plan.runtimes import Runtimes
+from inferpace.runner.process import Interpreter, Worker
+from inferpace.system.machine import cpu_name
+from inferpace.system.requirements import RequirementLine, lines_for
 from inferpace.tensors import write_series
-from inferpace.workers.requirements import Line, lines_for
-from inferpace.workers.worker import Interpreter, Worker
-from inferpace.workflows.devices import offers
-from inferpace.workflows.runtimes import Runtimes
 
 WEBGPU = "onnxruntime-ep-webgpu==0.5.0"
 OPENCV4 = "opencv-python-headless==4.14.0.94"
@@ -83,7 +83,9 @@ def test_no_fallback_is_rounded_away(facts, labels):
 
 
 def test_a_plug_in_goes_to_its_runtime_alone():
-    base = Runtimes([Line.parse(text, Path()) for text in ("onnxruntime==1.30", "openvino==2025")])
+    base = Runtimes(
+        [RequirementLine.parse(text, Path()) for text in ("onnxruntime==1.30", "openvino==2025")]
+    )
     side = base.with_side(["onnxruntime-ep-webgpu"])
     assert side.named == {"onnxruntime"}
     assert [line.text for line in lines_for("openvino", side.lines)] == ["openvino==2025"]
@@ -142,7 +144,9 @@ def test_an_output_that_is_no_tensor_is_unsupported(work):
     assert work.outcome().status is Status.UNSUPPORTED
     write_series(work.root / "inputs.npz", [{"x": graphs.weights(2)}])
     with Worker(Interpreter(), "onnxruntime", 60) as worker:
-        worker.ask("load", asdict(Job("CPU", "m.onnx", {}, {"y": None}, 1, 1, {})), "inputs.npz")
+        worker.ask(
+            "load", asdict(BackendConfig("CPU", "m.onnx", {}, {"y": None}, 1, 1, {})), "inputs.npz"
+        )
         with pytest.raises(CellFailure, match="'y' is no tensor") as failure:
             worker.ask("save_outputs", "outputs.npz")
     assert failure.value.status is Status.UNSUPPORTED
@@ -163,7 +167,7 @@ def test_openvino_offers_each_device_in_its_native_precisions(monkeypatch):
     assert (names, found.missing) == (["CPU", "GPU.0", "GPU.1", "GPU.1-f16", "NPU-f16"], {})
     assert found.find(Device("GPU"), "OpenVINO").product == "Intel GPU.0"
     with pytest.raises(CellFailure, match="no FP32; ask for NPU-f16"):
-        OpenVino(Job("NPU", "m.onnx", {}, {}, 1, 1, {}))
+        OpenVino(BackendConfig("NPU", "m.onnx", {}, {}, 1, 1, {}))
 
 
 def test_tf32_is_off_on_nvidia_cards_unless_asked_for(monkeypatch):
@@ -188,7 +192,7 @@ def test_tf32_is_off_on_nvidia_cards_unless_asked_for(monkeypatch):
 def test_the_openvino_plug_in_is_handed_the_device_asked_for(monkeypatch):
     names = ["CPU", "GPU.0", "GPU.1", "NPU"]
     handles = [SimpleNamespace(ep_metadata={"ov_device": name}) for name in names]
-    gpu = providers.OpenVino("OpenVINO_GPU")
+    gpu = providers.OpenVinoProvider("OpenVINO_GPU")
     monkeypatch.setattr(gpu, "release", lambda: "onnxruntime-ep-openvino==1.8.1")
     monkeypatch.setattr(gpu, "_handles", lambda: handles)
     assert [adapter.hardware for adapter in gpu.adapters()] == ["OpenVINO_GPU", "OpenVINO_GPU.1"]
@@ -292,7 +296,7 @@ def test_webgpu_without_vulkan_is_unavailable(work, lavapipe, monkeypatch, hide)
     work.single(graphs.dense())
     run = work.run(devices=["WebGPU"], runtimes=[WEBGPU])
     assert [o.status for o in run.outcomes] == [Status.UNAVAILABLE]
-    assert run.exit is Exit.NO_ANSWER
+    assert run.exit_code is ExitCode.NO_ANSWER
 
 
 def test_webgpu_adapters_go_by_index(work, lavapipe, monkeypatch):
@@ -333,7 +337,7 @@ def test_one_process_at_a_time_holds_a_device(work, lavapipe, monkeypatch):
     result = work.compare(
         base=["onnxruntime==1.30.0", WEBGPU], head=[WEBGPU], devices=["WebGPU", "CPU"]
     )
-    assert result.exit is Exit.OK
+    assert result.exit_code is ExitCode.OK
     assert crowds == [1] * 4, "both sides are run, and the head twice more for its batch"
 
 
@@ -342,7 +346,9 @@ def test_an_operator_case_lists_its_kernels_on_webgpu(work, lavapipe):
     write_series(work.root / "inputs.npz", [{"x": graphs.weights(8, 3, 3)}])
     python = Runtimes().with_side([WEBGPU]).interpreter("onnxruntime", print)
     with Worker(python, "onnxruntime", 120) as worker:
-        worker.ask("load", asdict(Job("WebGPU", "m.onnx", {}, {"y": 1}, 1, 1, {})), "inputs.npz")
+        worker.ask(
+            "load", asdict(BackendConfig("WebGPU", "m.onnx", {}, {"y": 1}, 1, 1, {})), "inputs.npz"
+        )
         assert {"Relu", "Det"} <= set(worker.ask("kernels"))
         assert worker.ask("profile", 0.01) is None, "it would time only the queueing"
         assert len(worker.ask("time_calls", 0, 3)) == 3

@@ -8,7 +8,7 @@ from onnxruntime.quantization import quantize_dynamic
 
 import graphs
 from inferpace.drift.findings import Fault
-from inferpace.errors import Exit, InputError, Status
+from inferpace.errors import ExitCode, InputError, Status
 
 SCALES = [1e-6, 1, 1e6]
 
@@ -29,7 +29,7 @@ def test_verdicts_do_not_depend_on_the_scale_of_the_output(work, scale):
         "layer_norm_lookalike": Status.DRIFTED,
         "antialiased_resize": Status.DRIFTED,
     }
-    assert run.exit is Exit.FAULT
+    assert run.exit_code is ExitCode.FAULT
 
 
 def test_ignoring_a_float_mask_is_drift(work):
@@ -109,7 +109,7 @@ def test_an_ir_that_only_stores_fp16_is_held_to_fp32(work):
 def test_nan_in_the_baseline_never_passes_and_cannot_be_pinned(work):
     work.single(graphs.unary("Log"))
     run = work.run(backends=["onnxruntime"])
-    assert run.exit is Exit.NO_ANSWER
+    assert run.exit_code is ExitCode.NO_ANSWER
     assert "holds NaN in the baseline" in run.unanswered[0]
     assert not (run.outcomes[0].is_right or run.outcomes[0].stored().is_right)
     with pytest.raises(InputError, match="range"):
@@ -130,4 +130,4 @@ def test_a_model_without_a_baseline_is_no_answer(work):
     run = work.run(backends=["opencv"], only="latency,drift", quick=True)
     assert run.outcomes[0].status is Status.UNCHECKED
     assert not run.outcomes[0].fastest
-    assert run.exit is Exit.NO_ANSWER
+    assert run.exit_code is ExitCode.NO_ANSWER

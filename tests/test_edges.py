@@ -11,13 +11,13 @@ from inferpace.drift.findings import Fault
 from inferpace.drift.judging import judge
 from inferpace.drift.noise import Jumps, OutputNoise
 from inferpace.drift.tolerance import Tolerance, overridden, tolerance_for
-from inferpace.errors import CellFailure, Exit, InputError
+from inferpace.errors import CellFailure, ExitCode, InputError
 from inferpace.models import onnx_format
+from inferpace.plan.models import PreparedModels
 from inferpace.suite.checks import ToleranceRule
 from inferpace.suite.project import Project
 from inferpace.suite.schema import Suite
 from inferpace.tensors import read_series
-from inferpace.workflows.subjects import Subjects
 
 NAN = np.nan
 
@@ -46,16 +46,16 @@ def test_nan_in_the_baseline_is_unchecked_until_it_is_called_right(actual, nan_i
 def test_a_model_whose_nan_is_right_can_be_pinned_and_passes(work):
     work.single(graphs.unary("Log"), keys="tolerance = { nan = true }")
     work.pin()
-    assert work.run(backends=["onnxruntime"]).exit is Exit.OK
+    assert work.run(backends=["onnxruntime"]).exit_code is ExitCode.OK
 
 
 def test_nan_in_another_run_is_no_excuse_as_it_is_in_the_baseline(work):
     suite = Suite(operators="softmax")
-    subject = Subjects(Project(work.root, suite), work.root, print).get(min(suite.models))
-    expectation = subject.expectation
+    subject = PreparedModels(Project(work.root, suite), work.root, print).get(min(suite.models))
+    accuracy_check = subject.accuracy_check
     pairs = [({"y": np.array([1, NAN])}, {"y": np.array([1, 2.0])})]
-    assert expectation.judge(pairs).fault is None
-    assert expectation.judge(pairs, expectation.tolerances()).fault is Fault.NOT_FINITE
+    assert accuracy_check.judge(pairs).fault is None
+    assert accuracy_check.judge(pairs, accuracy_check.tolerances()).fault is Fault.NOT_FINITE
 
 
 def test_a_large_integer_that_went_through_a_float_is_wrong():
@@ -102,11 +102,11 @@ def test_a_long_sum_may_be_added_up_crudely_but_not_lose_a_term(work):
     mean = [node("ReduceSum", "x", "total", keepdims=0), node("Div", "total n", "y")]
     model = graphs.model(mean, {"x": [10_000]}, {"y": []}, {"n": graphs.F32(10_000)})
     work.single(model, keys="samples = 1\ninputs.x.range = [0, 0.8]")
-    expectation = Subjects(Project.find(), work.root, print).get("m").expectation
-    (baseline,) = read_series(expectation.baseline.outputs)
+    accuracy_check = PreparedModels(Project.find(), work.root, print).get("m").accuracy_check
+    (baseline,) = read_series(accuracy_check.baseline.outputs)
     for units, fault in ((60, None), (1000, Fault.VALUES)):
         actual = {"y": baseline["y"] + units * np.spacing(baseline["y"])}
-        assert expectation.judge([(baseline, actual)]).fault is fault
+        assert accuracy_check.judge([(baseline, actual)]).fault is fault
 
 
 def test_an_empty_input_is_fed_but_a_batch_of_no_items_is_not(work):
@@ -115,7 +115,7 @@ def test_an_empty_input_is_fed_but_a_batch_of_no_items_is_not(work):
         graphs.model([node("Concat", "past x", "y", axis=1)], ports, {"y": None}),
         keys="data = 'x.npz'",
     )
-    subjects = Subjects(Project.find(), work.root, print)
+    subjects = PreparedModels(Project.find(), work.root, print)
     np.savez("x.npz", past=np.ones((1, 0)), x=np.ones((1, 2)))
     assert subjects.read("m")[1].shapes == {"past": [1, 0], "x": [1, 2]}
     np.savez("x.npz", past=np.ones((1, 0)), x=np.ones((0, 2)))
@@ -131,13 +131,13 @@ def test_a_baseline_that_contradicts_its_model_is_doubted(work):
 
 
 def test_an_input_that_decides_a_size_is_not_nudged(work):
-    """Or the nudged run would fail, and leave the model without a baseline."""
+    """Or the perturbed run would fail, and leave the model without a baseline."""
     nodes = [helper.make_node("Resize", ["x", "", "scales"], ["half"]), node("Add", "half k", "y")]
     ports = {"x": [1, 1, 8, 8], "scales": [4]}
     model = graphs.model(nodes, ports, {"y": [1, 1, 4, 4]}, {"k": graphs.weights(4, 4)})
     np.save("scales.npy", [1, 1, 0.5, 0.5])
     work.single(model, keys="inputs.scales.file = 'scales.npy'")
-    assert Subjects(Project.find(), work.root, print).read("m")[1].fixed == {"scales"}
+    assert PreparedModels(Project.find(), work.root, print).read("m")[1].fixed == {"scales"}
 
 
 FLOATS = helper.make_tensor_type_proto(TensorProto.FLOAT, [1])

@@ -9,7 +9,7 @@ import openvino as ov
 import graphs
 from conftest import ROOT
 from graphs import F32, U8
-from inferpace.errors import Exit
+from inferpace.errors import ExitCode
 from inferpace.suite.project import Project
 
 BOX = np.array([0.125, 0.25, 0.5, 0.75], F32)
@@ -73,4 +73,4 @@ def test_the_zoo_suite_finds_feeds_and_judges_its_models(work, monkeypatch):
     assert [outcome.reason for outcome in run.outcomes] == [None] * 15
     assert all("drift_score" in outcome.figures for outcome in run.outcomes)
     assert not [note for o in run.outcomes for note in o.notes if "no detections" in note]
-    assert run.exit is Exit.OK
+    assert run.exit_code is ExitCode.OK

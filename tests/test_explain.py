@@ -16,20 +16,20 @@ from onnxruntime.quantization import CalibrationDataReader, quantize_static
 import graphs
 from conftest import Silence
 from graphs import F32, I64, U8, node
-from inferpace.backends.protocol import Layer
-from inferpace.errors import Exit, InputError, Status
-from inferpace.explaining.diagnosis import Cause
-from inferpace.explaining.profiles import breakdown, shifts
-from inferpace.explaining.search import smallest
+from inferpace.backends.base import Layer
+from inferpace.commands.explain import explain as explain_workflow
+from inferpace.errors import ExitCode, InputError, Status
+from inferpace.explain.diagnosis import Cause
+from inferpace.explain.profiles import breakdown, shifts
+from inferpace.explain.search import smallest
+from inferpace.plan.resolving import Options
 from inferpace.verdicts import Verdict
-from inferpace.workflows.explain import explain as explain_workflow
-from inferpace.workflows.selecting import Request
 
 HOSTILE = "'''\"\n__import__('os').mkdir('pwned') [red]"
 
 
 def explain(*models, backend="openvino", base=(), head=(), reproducer=None, only="drift", **more):
-    request = Request(models, backends=[backend] if backend else [], only=only, **more)
+    request = Options(models, backends=[backend] if backend else [], only=only, **more)
     return explain_workflow(request, list(base), list(head), reproducer, Silence())
 
 
@@ -106,7 +106,7 @@ def test_a_fault_of_fusion_is_cut_out_of_a_branching_graph(work):
     work.write("m.onnx", buried(graphs.layer_norm_lookalike()))
     found = explain("m.onnx", backend="onnxruntime", reproducer=work.root / "bug")
     culprit = found.to_json()["culprit"]
-    assert found.exit is Exit.FAULT
+    assert found.exit_code is ExitCode.FAULT
     assert {"fault3", "fault6"} <= set(culprit["nodes"]) <= {f"fault{n}" for n in range(9)}
     assert {"ReduceMean", "Div"} <= set(culprit["ops"])
     cut = onnx.load(work.root / "bug/model.onnx")
@@ -126,7 +126,7 @@ def test_the_command_names_the_node_and_keeps_names_as_text(work):
     done = work.cli(
         "explain", "m.onnx", "--backend", "openvino", "--reproducer", "bug", "--json", "o.json"
     )
-    assert done.returncode == Exit.FAULT
+    assert done.returncode == ExitCode.FAULT
     assert "[red]" in done.stdout
     answer = work.json("o.json")
     assert answer["culprit"] == {"nodes": [HOSTILE], "ops": ["Resize"]}
@@ -202,7 +202,7 @@ def test_the_sample_that_drifts_is_the_one_examined(work):
 def test_rounding_beyond_a_tight_tolerance_is_blamed_on_no_cut(work):
     work.single(stack(*matrices()), keys="tolerance = [{ max_abs = 1e-12 }]")
     found = explain("m", reproducer=work.root / "bug")
-    assert found.exit is Exit.FAULT
+    assert found.exit_code is ExitCode.FAULT
     assert "cuts does" in culprit_of(found).account
     assert not (work.root / "bug").exists()
 
@@ -211,7 +211,7 @@ def test_a_replaced_file_is_not_blamed_on_the_runtime(work):
     work.single(stack(*matrices()))
     work.pin()
     right = explain("m", backend="onnxruntime")
-    assert (right.exit, right.to_json()["culprit"]) == (Exit.OK, None)
+    assert (right.exit_code, right.to_json()["culprit"]) == (ExitCode.OK, None)
     work.write("m.onnx", stack(*matrices()[::-1]))
     culprit = culprit_of(explain("m", backend="onnxruntime"))
     assert (culprit.cause, culprit.nodes) == (Cause.FILE, ())
@@ -282,7 +282,7 @@ def test_ir_is_timed_but_not_cut(work):
 def test_a_model_that_nothing_runs_gets_no_answer(work):
     work.write("m.onnx", graphs.unknown_operator())
     found = explain("m.onnx", backend="onnxruntime")
-    assert (found.exit, found.to_json()["culprit"]) == (Exit.NO_ANSWER, None)
+    assert (found.exit_code, found.to_json()["culprit"]) == (ExitCode.NO_ANSWER, None)
 
 
 def test_the_node_that_a_runtime_rejects_is_named(work):

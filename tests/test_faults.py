@@ -14,7 +14,7 @@ import graphs
 from conftest import BIN
 from fleets import command_of, until
 from inferpace.errors import Status
-from inferpace.files import cache_folder
+from inferpace.system.files import cache_folder
 from scripts import kills
 
 TOP = "backends = ['onnxruntime']\n"
@@ -47,7 +47,7 @@ def test_a_full_disk_damages_nothing_and_the_results_are_still_shown(work):
     work.write("m.onnx", graphs.dense())
     work.suite(TWO)
     with mounted(work.root / "results", "size=64k") as disk:
-        assert work.run("a").exit == 0
+        assert work.run("a").exit_code == 0
         before = work.contents()
         room = os.statvfs(disk)
         (disk / "filler").write_bytes(bytes((room.f_bavail - 1) * room.f_bsize))

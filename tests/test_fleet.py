@@ -12,7 +12,7 @@ import pytest
 import graphs
 from conftest import BIN
 from fleets import Cluster, Hosts, are_gone, command_of, end, running, until
-from inferpace.fleet.platforms import Platform, harness_requirements
+from inferpace.remote.platforms import Platform, harness_requirements
 
 ODD = 'it\'s $(touch pwned) "m"'
 TOP = "backends = ['onnxruntime']\nthreads = 1\n"

@@ -7,19 +7,19 @@ import pytest
 
 from inferpace.cells import Cell
 from inferpace.drift.findings import Drift
-from inferpace.errors import Exit, Status
+from inferpace.errors import ExitCode, Status
 from inferpace.estimates import Estimate
 from inferpace.metrics import METRICS
-from inferpace.reports.junit import to_junit
-from inferpace.reports.markdown import to_markdown
-from inferpace.results.comparison import Comparison
-from inferpace.results.finding import Finding
-from inferpace.results.outcome import Outcome
-from inferpace.results.pairing import Pair
+from inferpace.plan.comparisons import ComparisonPlan
+from inferpace.report.junit import to_junit
+from inferpace.report.markdown import to_markdown
+from inferpace.results.cell import Outcome
+from inferpace.results.comparison import ComparisonResult
+from inferpace.results.pairing import CellComparison
+from inferpace.runner import comparing as duel
+from inferpace.runner.cell_run import CellRun, Readings
+from inferpace.runner.findings import Finding
 from inferpace.verdicts import Change, Verdict
-from inferpace.workers.trial import Readings, Trial
-from inferpace.workflows import duel
-from inferpace.workflows.matching import Match
 
 pytestmark = pytest.mark.scripted
 
@@ -27,12 +27,12 @@ CELL = Cell("<img src=x>|*m*\x1b", "opencv", "CPU")
 
 
 def side(used=0.0):
-    trial = Trial(CELL, drift=Drift(used={"y": used}))
+    trial = CellRun(CELL, drift=Drift(used={"y": used}))
     return Outcome(trial, Status.OK, None, {"drift_max_abs": Estimate(used)}, ())
 
 
 def test_drift_that_moves_beyond_rounding_is_shown_and_passes():
-    still, moved = (Pair(CELL, side(), side(used)) for used in (0.05, 0.9))
+    still, moved = (CellComparison(CELL, side(), side(used)) for used in (0.05, 0.9))
     assert (still.finding, list(still.remarks())) == (None, [])
     assert (moved.finding, moved.failed) == (Finding.MOVED, False)
     assert "went from 0 to 0.9" in next(moved.remarks())
@@ -51,7 +51,7 @@ def scripted_duel(monkeypatch, ratios, budget=60):
     monkeypatch.setattr(duel, "play_round", play)
     monkeypatch.setattr(duel, "monotonic", lambda: len(played))
     monkeypatch.setattr(Outcome, "of", lambda trial: side())
-    match = Match(CELL, Trial(CELL), Trial(CELL), (), budget)
+    match = ComparisonPlan(CELL, CellRun(CELL), CellRun(CELL), (), budget)
     pair = duel.duel(match, [METRICS[name] for name in ratios], len(ratios), lambda _: None)
     return pair, played
 
@@ -79,12 +79,12 @@ def test_the_budget_ends_a_comparison_that_stays_unsure(monkeypatch):
 @pytest.fixture
 def report():
     slower = {"latency": Change(1.05, 1.04, 1.06, Verdict.WORSE, 0.03, 12)}
-    pairs = [Pair(CELL, side(), side()), Pair(CELL, side(), side(), slower)]
-    return Comparison("a", "b", pairs, ["n ran on no backend"], "box", Path("record"))
+    pairs = [CellComparison(CELL, side(), side()), CellComparison(CELL, side(), side(), slower)]
+    return ComparisonResult("a", "b", pairs, ["n ran on no backend"], "box", Path("record"))
 
 
 def test_a_failure_wins_over_no_answer(report):
-    assert report.exit is Exit.FAULT
+    assert report.exit_code is ExitCode.FAULT
 
 
 def test_markdown_puts_failures_first_and_keeps_names_as_text(report):

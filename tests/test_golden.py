@@ -21,7 +21,7 @@ import graphs
 from conftest import ROOT, Workspace
 from inferpace.cli.commands import app
 from inferpace.errors import Status
-from inferpace.hardware import Hardware
+from inferpace.system.hardware import Hardware
 from scripted import Script, follow
 
 pytestmark = pytest.mark.scripted

@@ -6,9 +6,9 @@ from asv.results import iter_results
 
 import graphs
 from conftest import Silence
-from inferpace.errors import Exit
-from inferpace.workflows.history import fill_history
-from inferpace.workflows.selecting import Request
+from inferpace.commands.history import fill_history
+from inferpace.errors import ExitCode
+from inferpace.plan.resolving import Options
 
 pytestmark = pytest.mark.scripted
 
@@ -69,7 +69,7 @@ def test_changed_results_and_stray_files_do_not_count(tracked):
 
 
 def fill(revisions, only="drift"):
-    return fill_history(Request(only=only), revisions, Silence())
+    return fill_history(Options(only=only), revisions, Silence())
 
 
 def test_history_measures_each_commit_as_it_was_and_resumes(work):
@@ -80,14 +80,14 @@ def test_history_measures_each_commit_as_it_was_and_resumes(work):
     work.write("m.onnx", graphs.dense(seed=1))
     bad = work.commit()
     work.write("m.onnx", b"uncommitted")
-    assert fill(good).exit is Exit.OK
+    assert fill(good).exit_code is ExitCode.OK
     filled = fill("HEAD")
     assert [(visit.remark, len(visit.outcomes)) for visit in filled.visits] == [
         ("before the suite", 0),
         (None, 0),
         (None, 2),
     ]
-    assert filled.exit is Exit.FAULT
+    assert filled.exit_code is ExitCode.FAULT
     params = work.json("results/benchmarks.json")["drift.Drift.track_broken"]["params"]
     broken = {
         results.commit_hash: results.get_result_value("drift.Drift.track_broken", params)
@@ -104,12 +104,12 @@ def test_history_steps_over_a_broken_commit_and_keeps_a_removed_models_values(tr
     tracked.suite(both)
     tracked.pin("n")
     second = tracked.commit()
-    fill_history(Request(["m"], only="drift"), f"{first}..", Silence())
+    fill_history(Options(["m"], only="drift"), f"{first}..", Silence())
     tracked.suite("not TOML")
     tracked.commit()
     tracked.suite(f"{TOP}\n[models.n]\npath = 'n.onnx'")
     filled = fill(f"{first}..")
-    assert filled.exit is Exit.NO_ANSWER
+    assert filled.exit_code is ExitCode.NO_ANSWER
     assert "inferpace.toml is not valid TOML" in filled.visits[1].unanswered[0]
     (results,) = iter_results("results")
     params = results.get_result_params("drift.Drift.track_broken")
@@ -140,7 +140,7 @@ def test_history_does_not_retry_a_known_issue_that_is_not_run(work):
         top="backends = ['opencv']\nknown = { model = 'm', reason = 'hangs', run = false }",
     )
     work.track()
-    first, second = (fill_history(Request(only="memory"), "HEAD", Silence()) for _ in range(2))
+    first, second = (fill_history(Options(only="memory"), "HEAD", Silence()) for _ in range(2))
     assert [len(filled.visits[0].outcomes) for filled in (first, second)] == [1, 0]
 
 

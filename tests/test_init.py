@@ -2,10 +2,10 @@ import pytest
 
 import graphs
 from conftest import ROOT, Silence
+from inferpace.commands.init import initialise
 from inferpace.errors import InputError
+from inferpace.plan.resolving import Options
 from inferpace.suite.project import Project
-from inferpace.workflows.init import initialise
-from inferpace.workflows.selecting import Request
 
 pytestmark = pytest.mark.scripted
 
@@ -17,7 +17,7 @@ def empty(work):
 
 
 def init(*models, **options):
-    return initialise(Request(models, **options), Silence())
+    return initialise(Options(models, **options), Silence())
 
 
 def test_it_finds_the_models_and_a_second_call_changes_nothing(empty):

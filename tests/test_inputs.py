@@ -8,23 +8,23 @@ import pytest
 
 import graphs
 from inferpace.errors import InputError
-from inferpace.models.graph import Port
+from inferpace.inputs.samples import make_samples
+from inferpace.models.graph import TensorSpec
 from inferpace.models.loading import load_graph
-from inferpace.models.samples import make_samples
-from inferpace.suite.feeding import Feeding
+from inferpace.suite.inputs import InputSpec
 from inferpace.suite.project import Project
 from inferpace.suite.schema import Suite
 from inferpace.suite.shapes import parse_shapes
 from inferpace.tensors import read_series, write_series
 
-X = {"x": Port("x", np.dtype("float32"), ("N", 4))}
-PAIR = X | {"k": Port("k", np.dtype("uint8"), ("N", 2))}
+X = {"x": TensorSpec("x", np.dtype("float32"), ("N", 4))}
+PAIR = X | {"k": TensorSpec("k", np.dtype("uint8"), ("N", 2))}
 
 
 def samples(ports=X, **keys):
     with tempfile.TemporaryDirectory() as folder:
         project = Project(Path.cwd(), Suite())
-        return list(make_samples(project, Feeding(**keys), ports, Path(folder, "samples.npz")))
+        return list(make_samples(project, InputSpec(**keys), ports, Path(folder, "samples.npz")))
 
 
 @pytest.mark.parametrize("text", ["1,3", "x[1,3", "x[1,?]", "[0]", "[-1,3]", "[1],[2]", "x[1] y"])
@@ -63,7 +63,7 @@ def test_token_ids_fit_their_table_and_masks_are_masks(work):
 
 def test_a_leading_sequence_axis_is_not_taken_for_a_batch():
     with pytest.raises(InputError, match=r"x\[<seq_len>,1\]"):
-        samples({"x": Port("x", np.dtype("float32"), ("seq_len", "batch"))})
+        samples({"x": TensorSpec("x", np.dtype("float32"), ("seq_len", "batch"))})
 
 
 def test_files_give_one_sample_or_a_stack_and_constants_win(work):

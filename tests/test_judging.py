@@ -10,7 +10,7 @@ import graphs
 from inferpace.cells import Precision
 from inferpace.drift.findings import Fault
 from inferpace.drift.judging import judge
-from inferpace.drift.noise import OutputNoise, nudged
+from inferpace.drift.noise import OutputNoise, perturbed
 from inferpace.drift.padding import without_padding
 from inferpace.drift.tolerance import Tolerance, overridden, tolerance_for, weakness
 from inferpace.models.onnx_format import rewrite_weights
@@ -83,14 +83,14 @@ def test_a_rule_for_one_precision_leaves_the_others_alone():
 def test_a_nudge_moves_fractions_by_two_units_and_spares_whole_numbers():
     random = np.random.RandomState(0)
     fractions = np.full(100, 1.5, np.float32)
-    assert set(nudged(fractions, 2, random) - fractions) == {-(2**-22), 2**-22}
+    assert set(perturbed(fractions, 2, random) - fractions) == {-(2**-22), 2**-22}
     whole = np.array([0, 1, -10000], np.float32)
-    assert np.array_equal(nudged(whole, 2, random), whole)
+    assert np.array_equal(perturbed(whole, 2, random), whole)
 
 
 def test_the_scale_of_an_8_bit_input_is_nudged_in_its_place(tmp_path):
     onnx.save(graphs.pixels(), tmp_path / "pixels.onnx")
-    nudge = partial(nudged, ulps=2, random=np.random.RandomState(0))
+    nudge = partial(perturbed, ulps=2, random=np.random.RandomState(0))
     moved = onnx.load(rewrite_weights(tmp_path / "pixels.onnx", nudge, tmp_path))
     (top,) = (onnx.numpy_helper.to_array(t) for t in moved.graph.initializer if t.name == "top")
     assert 0 < abs(top - 255) < 1e-4

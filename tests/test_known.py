@@ -3,10 +3,10 @@
 import pytest
 
 import graphs
-from inferpace import machine
 from inferpace.cells import Cell
-from inferpace.errors import Exit, Status
+from inferpace.errors import ExitCode, Status
 from inferpace.suite.checks import KnownIssue
+from inferpace.system import machine
 
 
 def issue(keys=""):
@@ -43,7 +43,7 @@ def test_a_known_issue_is_shown_with_its_size_and_reported_once_gone(work):
     work.single(graphs.antialiased_resize(), keys=issue())
     run = work.run(backends=["openvino", "onnxruntime"])
     known, mended = run.outcomes
-    assert (known.status, run.exit) == (Status.KNOWN, Exit.OK)
+    assert (known.status, run.exit_code) == (Status.KNOWN, ExitCode.OK)
     assert known.reason.startswith("no antialiasing (drifted: 'y' has max_abs")
     assert known.figures["drift_max_abs"].value > 0.1
     assert "no longer shows" in mended.notes[-1]
@@ -58,15 +58,15 @@ def test_an_issue_can_keep_a_cell_from_running(work):
     work.single(graphs.endless_loop(), keys=issue("run = false"))
     run = work.run(only="latency", timeout=20)
     assert {(o.status, bool(o.figures)) for o in run.outcomes} == {(Status.KNOWN, False)}
-    assert run.exit is Exit.OK
+    assert run.exit_code is ExitCode.OK
 
 
 def test_a_change_cannot_excuse_itself(work):
     work.single(graphs.dense(), "backends = 'opencv'")
     work.track()
     work.single(graphs.dense(seed=1), "backends = 'opencv'", issue())
-    assert work.continuous("HEAD", None).exit is Exit.FAULT
-    assert work.continuous("HEAD", None, accept=True).exit is Exit.OK
+    assert work.continuous("HEAD", None).exit_code is ExitCode.FAULT
+    assert work.continuous("HEAD", None, accept=True).exit_code is ExitCode.OK
 
 
 def test_a_conditional_tolerance_holds_for_its_backend_alone(work):

@@ -8,10 +8,10 @@ from inferpace.clock import stamp_calls
 from inferpace.drift.findings import Drift
 from inferpace.errors import Status
 from inferpace.estimates import estimate, tails
-from inferpace.measuring.rates import steady_state
-from inferpace.results.outcome import Outcome
-from inferpace.results.ranking import ranked
-from inferpace.workers.trial import Readings, Trial
+from inferpace.results.cell import Outcome
+from inferpace.runner.cell_run import CellRun, Readings
+from inferpace.runner.ranking import ranked
+from inferpace.worker.rates import steady_state
 
 pytestmark = pytest.mark.scripted
 
@@ -59,7 +59,7 @@ def test_few_processes_give_no_interval():
 
 def outcome(latencies, status=Status.OK):
     rounds = [Readings({"latency": v}, turns={"latency": [v, v]}) for v in latencies]
-    trial = Trial(Cell("m", str(latencies), "CPU"), drift=Drift(), rounds=rounds)
+    trial = CellRun(Cell("m", str(latencies), "CPU"), drift=Drift(), rounds=rounds)
     return Outcome(trial, status, None, {"latency": estimate(latencies)}, ())
 
 

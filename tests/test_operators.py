@@ -6,7 +6,7 @@ import pytest
 
 from inferpace.errors import InputError
 from inferpace.operators import find_cases, get_case
-from inferpace.workflows.operator_cases import build_case
+from inferpace.plan.operator_cases import build_case
 
 SMALL = [name for name in find_cases("all") if len(get_case(name).shape) < 5]
 

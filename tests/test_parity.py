@@ -7,7 +7,7 @@ import pytest
 
 import graphs
 from inferpace.drift.findings import Fault
-from inferpace.errors import Exit, Status
+from inferpace.errors import ExitCode, Status
 
 CONDA = os.environ.get("INFERPACE_TEST_CONDA")
 needs_conda = pytest.mark.skipif(not CONDA, reason="needs conda-forge's OpenCV: make test-conda")
@@ -41,8 +41,8 @@ def test_the_pip_wheels_say_which_build_has_the_other_backends(work):
     run = work.run(backends=["opencv", *SPECIAL])
     for outcome in run.outcomes[1:]:
         assert outcome.status is Status.UNAVAILABLE and "conda-forge" in outcome.reason
-    assert run.exit is Exit.NO_ANSWER and "not held to opencv-gapi" in run.unanswered[0]
-    assert work.compare(base=["openvino"], head=["opencv-openvino"]).exit is Exit.NO_ANSWER
+    assert run.exit_code is ExitCode.NO_ANSWER and "not held to opencv-gapi" in run.unanswered[0]
+    assert work.compare(base=["openvino"], head=["opencv-openvino"]).exit_code is ExitCode.NO_ANSWER
 
 
 @needs_conda
@@ -63,5 +63,5 @@ def test_conda_forges_backends_agree_with_openvino(work, backend):
     work.write("m.onnx", graphs.residual(2))
     sides = {"base": ["openvino"], "head": [backend], "runtimes": [CONDA], "bounds": ["1e-5"]}
     result = work.compare("m.onnx", **sides)
-    assert result.exit is Exit.OK
+    assert result.exit_code is ExitCode.OK
     assert result.pairs[0].head.figures["drift_parity"].value <= 1e-5

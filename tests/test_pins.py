@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import graphs
+from inferpace.commands.baseline import State, status
 from inferpace.errors import InputError
 from inferpace.suite.project import Project
-from inferpace.workflows.pinning import State, status
 
 pytestmark = pytest.mark.scripted
 
@@ -67,7 +67,7 @@ def test_other_inputs_on_the_command_line_get_a_baseline_of_their_own(work):
     np.save("x.npy", np.full((1, 32), 0.5))
     outcome = work.outcome("m", inputs=work.root / "x.npy")
     assert outcome.is_right
-    assert not outcome.trial.entry.expectation.baseline.pinned
+    assert not outcome.trial.entry.accuracy_check.baseline.pinned
 
 
 def test_a_damaged_or_newer_pin_is_refused(work):

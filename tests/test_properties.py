@@ -76,7 +76,7 @@ def test_any_text_is_a_shape_or_is_refused(text):
 @given(pairs())
 def test_any_output_agrees_with_itself(pair):
     found = drift(pair[0], pair[0].copy(), Tolerance(0, 0, 0, 0, nan=True))
-    assert (found.flaws, found.unchecked) == ((), ())
+    assert (found.mismatches, found.unchecked) == ((), ())
     assert not any(figure.value for figure in found.figures.values())
 
 

@@ -9,7 +9,7 @@ from openvino import opset13
 
 import graphs
 from graphs import node
-from inferpace.errors import Exit, Status
+from inferpace.errors import ExitCode, Status
 from inferpace.models import ir_format, onnx_format
 
 ROW = [1, 16]
@@ -123,7 +123,7 @@ def test_the_other_outputs_are_still_judged(work):
     work.single(model, keys="task = { kind = 'classification', output = 'y' }")
     assert "not repeatable: 'y', the task" in work.pin()[0].details[1]
     run = work.run(backends=["openvino"])
-    assert (run.exit, list(run.outcomes[0].trial.drift.used)) == (Exit.OK, ["plain"])
+    assert (run.exit_code, list(run.outcomes[0].trial.drift.used)) == (ExitCode.OK, ["plain"])
     assert "not repeatable: 'y'" in run.outcomes[0].notes[0]
     model.graph.node[-1].op_type = "Sigmoid"
     work.write("m.onnx", model)
@@ -133,5 +133,5 @@ def test_the_other_outputs_are_still_judged(work):
 def test_a_model_that_is_all_random_and_has_no_inputs_is_no_answer(work):
     work.write("m.onnx", graphs.model([node("RandomUniform", "", "y", shape=ROW)], {}, {"y": ROW}))
     run = work.run("m.onnx", backends=["openvino"])
-    assert (run.outcomes[0].status, run.exit) == (Status.UNCHECKED, Exit.NO_ANSWER)
+    assert (run.outcomes[0].status, run.exit_code) == (Status.UNCHECKED, ExitCode.NO_ANSWER)
     assert "every output is random" in run.unanswered[0]

@@ -39,7 +39,7 @@ def install(source, python, folder):
 def test_the_readmes_commands_lead_from_a_file_to_a_report(work, tmp_path, source, python):
     programs = install(source, python, tmp_path)
     for name in ("model.onnx", "pruned.onnx"):
-        work.write(name, graphs.picture_net())
+        work.write(name, graphs.image_net())
     (work.root / "photos").mkdir()
     pixels = np.random.RandomState(0).randint(0, 256, (20, 30, 3), np.uint8)
     Image.fromarray(pixels).save(work.root / "photos/a.png")

@@ -10,14 +10,14 @@ import numpy as np
 import pytest
 
 import graphs
-from inferpace.archive.concerns import Kind
-from inferpace.archive.series import Points
-from inferpace.archive.steps import find_steps, may_have_risen
 from inferpace.cells import Cell
 from inferpace.errors import InputError
-from inferpace.reports.junit import to_junit
-from inferpace.reports.markdown import to_markdown
-from inferpace.reports.pages import page_of
+from inferpace.history.alerts import Kind
+from inferpace.history.change_points import find_steps, may_have_risen
+from inferpace.history.series import Points
+from inferpace.report.junit import to_junit
+from inferpace.report.markdown import to_markdown
+from inferpace.report.pages import page_of
 from inferpace.results.records import new_id
 from inferpace.results.stored import parse_line
 from scripts.histories import History

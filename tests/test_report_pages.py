@@ -7,10 +7,10 @@ import pytest
 import graphs
 from conftest import Silence
 from inferpace.cells import Cell
-from inferpace.reports.html import to_html
-from inferpace.reports.pages import page_of
+from inferpace.commands.report import report, server_for
+from inferpace.report.html import to_html
+from inferpace.report.pages import page_of
 from inferpace.suite.project import Project
-from inferpace.workflows.report import report, server_for
 from scripts.browser import chromium, find_chromium, watched_page
 from scripts.histories import History
 

@@ -19,11 +19,12 @@ from inferpace.drift import noise
 from inferpace.drift.judging import judge
 from inferpace.drift.tolerance import Tolerance
 from inferpace.errors import InputError
-from inferpace.models import onnx_format, room
+from inferpace.inputs.samples import adapt, store_samples
+from inferpace.models import onnx_format
 from inferpace.models.loading import opened_for
-from inferpace.models.samples import adapt, store_samples
+from inferpace.plan.models import PreparedModels
 from inferpace.suite.project import Project
-from inferpace.workflows.subjects import Subjects
+from inferpace.system import limits as room
 
 MB = 10**6
 
@@ -81,8 +82,8 @@ def test_the_limit_of_a_container_or_batch_job_is_found(work, listing, limits):
         ("samples = 1_000_000_000_000", "less than or equal to 1000000"),
         ("data = 'huge.npy'", r"huge\.npy needs 1536 MB"),
         ("data = 'huge.npz'", r"huge\.npz needs 1536 MB"),
-        ("data = 'huge.png'", "a picture of 30000×20000"),
-        ("data = 'huge-idx3-ubyte'", "a picture of 30000×20000"),
+        ("data = 'huge.png'", "an image of 30000×20000"),
+        ("data = 'huge-idx3-ubyte'", "an image of 30000×20000"),
     ],
 )
 def test_what_cannot_fit_is_refused_before_it_is_allocated(work, monkeypatch, keys, message):
@@ -92,16 +93,16 @@ def test_what_cannot_fit_is_refused_before_it_is_allocated(work, monkeypatch, ke
         archive.write("huge.npy", "x.npy")
     work.write("huge.png", png(30000, 20000))
     work.write("huge-idx3-ubyte", struct.pack(">4I", 0x803, 1, 20000, 30000))
-    work.single(graphs.picture_net(), keys=keys)
+    work.single(graphs.image_net(), keys=keys)
     with allocating_at_most(20 * MB), pytest.raises(InputError, match=message):
-        Subjects(Project.find(), work.root, print).read("m")
+        PreparedModels(Project.find(), work.root, print).read("m")
 
 
 def test_a_batch_of_an_open_axis_counts_whole(work, monkeypatch):
     monkeypatch.setattr(room, "memory_limit", lambda: 200 * MB)
     work.single(graphs.dense(batch="N"), keys="batch = 1_000_000")
     with allocating_at_most(20 * MB), pytest.raises(InputError, match="A batch of 1000000"):
-        Subjects(Project.find(), work.root, print).read("m")
+        PreparedModels(Project.find(), work.root, print).read("m")
 
 
 @pytest.mark.parametrize("shape", [(4 * MB,), (MB // 2, 8)])
@@ -113,22 +114,22 @@ def test_a_large_output_is_judged_without_a_copy(shape):
         drift = judge([(expected, actual)], {"y": Tolerance(max_abs=0.5)}, Precision.F32)
         moves = noise.movement([expected], [actual])
         summary = noise.summarise([expected], [moves], {})
-    assert drift.flaws[0].size == summary["y"].noise == pytest.approx(1)
+    assert drift.mismatches[0].size == summary["y"].noise == pytest.approx(1)
 
 
 def test_external_weights_are_nudged_and_reshaped_without_being_loaded(tmp_path):
     names = ["x", *(f"h{n}" for n in range(15)), "y"]
     nodes = [graphs.node("MatMul", f"{names[n]} w{n}", names[n + 1]) for n in range(16)]
     stored = {f"w{n}": graphs.weights(512, 512, seed=n) for n in range(16)}
-    path, nudged, opened = (tmp_path / name for name in ("m.onnx", "nudged", "opened"))
-    nudged.mkdir()
+    path, perturbed, opened = (tmp_path / name for name in ("m.onnx", "perturbed", "opened"))
+    perturbed.mkdir()
     opened.mkdir()
     model = graphs.model(nodes, {"x": [1, 512]}, {"y": [1, 512]}, stored)
     onnx.save(model, path, save_as_external_data=True, location="m.data")
     before = (tmp_path / "m.data").read_bytes()
-    nudge = partial(noise.nudged, ulps=2, random=np.random.RandomState(0))
+    nudge = partial(noise.perturbed, ulps=2, random=np.random.RandomState(0))
     with allocating_at_most(len(before) / 3):
-        moved = onnx_format.rewrite_weights(path, nudge, nudged)
+        moved = onnx_format.rewrite_weights(path, nudge, perturbed)
         wide = opened_for(onnx_format.inspect(path), {"x": (4, 512)}, opened)
     assert (tmp_path / "m.data").read_bytes() == before
     assert wide.inferred == {"y": (4, 512)} and wide.files[1].read_bytes() == before
@@ -138,7 +139,7 @@ def test_external_weights_are_nudged_and_reshaped_without_being_loaded(tmp_path)
 
 
 def test_a_shape_in_an_external_file_still_stops_a_reshape(tmp_path):
-    model = graphs.picture_net(fixed_flatten=True)
+    model = graphs.image_net(fixed_flatten=True)
     onnx.save(model, path := tmp_path / "m.onnx", save_as_external_data=True, size_threshold=0)
     with pytest.raises(InputError, match=r"would turn \[1, 10, 9, 9\] into \[1, 640\]"):
         opened_for(onnx_format.inspect(path), {"x": (1, 3, 9, 9)}, tmp_path)

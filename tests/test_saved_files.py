@@ -5,7 +5,7 @@ import pytest
 import graphs
 from inferpace.errors import InputError
 from inferpace.suite.project import Project
-from inferpace.workers.requirements import read_requirements
+from inferpace.system.requirements import read_requirements
 
 SUITE = """\
 backends = ["openvino", "opencv"]

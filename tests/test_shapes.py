@@ -28,7 +28,7 @@ def test_each_shape_and_batch_is_a_model_and_variants_follow(work):
 
 
 def test_a_static_model_is_reshaped_for_every_backend_and_the_reshape_is_timed(work):
-    work.single(graphs.picture_net(), keys="shape = '[1,3,12,20]'\nbatch = 4")
+    work.single(graphs.image_net(), keys="shape = '[1,3,12,20]'\nbatch = 4")
     work.pin()
     outcomes = work.run(only="compile,drift", quick=True).outcomes
     assert [o.is_right and o.trial.entry.batched for o in outcomes] == [("x",)] * 3
@@ -37,10 +37,10 @@ def test_a_static_model_is_reshaped_for_every_backend_and_the_reshape_is_timed(w
 
 
 def test_an_ir_variant_is_reshaped_with_its_original(work):
-    work.write("m.onnx", graphs.picture_net())
+    work.write("m.onnx", graphs.image_net())
     ov.save_model(ov.Core().read_model("m.onnx"), "v.xml")
     work.single(
-        graphs.picture_net(), keys="batch = [2]\n[models.v]\npath = 'v.xml'\nvariant_of = 'm'"
+        graphs.image_net(), keys="batch = [2]\n[models.v]\npath = 'v.xml'\nvariant_of = 'm'"
     )
     outcome = work.outcome("v", backend="openvino")
     assert (outcome.cell.model, outcome.is_right) == ("v@b2", True)
@@ -49,7 +49,7 @@ def test_an_ir_variant_is_reshaped_with_its_original(work):
 @pytest.mark.parametrize("file", ["m.onnx", "m.xml"])
 @pytest.mark.parametrize("shape", ["[1,3,9,9]", "[2,3,8,8]"])
 def test_a_model_with_its_size_built_in_is_refused(work, file, shape):
-    work.write("m.onnx", graphs.picture_net(fixed_flatten=True))
+    work.write("m.onnx", graphs.image_net(fixed_flatten=True))
     ov.save_model(ov.Core().read_model("m.onnx"), "m.xml")
     with pytest.raises(InputError, match=r"cannot be reshaped: .+Export it with open dimensions"):
         work.run(file, shape=shape)

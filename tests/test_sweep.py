@@ -13,21 +13,21 @@ from hypothesis import strategies as st
 import graphs
 from conftest import Silence
 from inferpace.cells import Cell, Setting
-from inferpace.errors import Exit, InputError
-from inferpace.fleet.agent import lay_out
-from inferpace.fleet.orders import Lost
-from inferpace.hardware import Hardware
+from inferpace.commands.merge import merge
+from inferpace.commands.sweep import Grid, sweep_here
+from inferpace.errors import ExitCode, InputError
+from inferpace.plan.resolving import Options, select
+from inferpace.plan.sides import Side
+from inferpace.remote.agent import lay_out
+from inferpace.remote.bundling import freeze
+from inferpace.remote.collecting import Collector, SweepContext
+from inferpace.remote.jobs import Lost
+from inferpace.results.history_writer import HistoryWriter
 from inferpace.results.identity import Identity
 from inferpace.results.records import Record
 from inferpace.results.stored import read_lines
 from inferpace.suite.project import Project
-from inferpace.workflows.admission import Admission
-from inferpace.workflows.collecting import Collector, Terms
-from inferpace.workflows.freezing import freeze
-from inferpace.workflows.merge import merge
-from inferpace.workflows.selecting import Request, select
-from inferpace.workflows.sides import Side
-from inferpace.workflows.tuning import Grid, sweep_here
+from inferpace.system.hardware import Hardware
 
 pytestmark = pytest.mark.scripted
 
@@ -35,7 +35,7 @@ TOP = "backends = ['onnxruntime']"
 
 
 def sweep(grid, **options):
-    return sweep_here(Request(quick=True, **options), grid, Silence())
+    return sweep_here(Options(quick=True, **options), grid, Silence())
 
 
 def best(run):
@@ -70,7 +70,7 @@ def test_a_sweep_recommends_settings_with_the_runtimes_own_options(work):
 def test_a_backend_that_drifts_is_never_recommended(work):
     work.single(graphs.antialiased_resize(), top="backends = ['openvino', 'onnxruntime']")
     run = sweep(Grid([1], [1], [1]), only="latency,drift")
-    assert run.exit is Exit.FAULT
+    assert run.exit_code is ExitCode.FAULT
     assert {one.cell.backend for one in run.settings} == {"onnxruntime"}
     assert best(run)["latency"].trial.setting == Setting(1)
 
@@ -79,13 +79,13 @@ def test_a_batch_whose_items_leak_is_never_recommended(work):
     work.single(graphs.leaky(), top=TOP, keys="batch = 1")
     run = sweep(Grid([1], [1, 4], [1]), only="throughput,drift")
     assert [(one.trial.batch, one.status) for one in run.settings] == [(1, "ok"), (4, "drifted")]
-    assert (best(run)["throughput"].trial.batch, run.exit) == (1, Exit.OK)
+    assert (best(run)["throughput"].trial.batch, run.exit_code) == (1, ExitCode.OK)
 
 
 def test_no_setting_within_the_latency_is_no_answer(work):
     work.single(graphs.dense(), top=TOP)
     run = sweep(Grid.parse("1", "1", "1", "0.01us"), only="latency,drift")
-    assert (best(run), run.exit) == ({}, Exit.NO_ANSWER)
+    assert (best(run), run.exit_code) == ({}, ExitCode.NO_ANSWER)
     assert "within 0.0100 µs" in run.unanswered[0]
 
 
@@ -181,7 +181,7 @@ def test_a_record_that_is_not_sound_is_left_out_and_writes_nothing(work, elsewhe
     rewrite(elsewhere, change)
     before = set(work.root.parent.rglob("*"))
     result = merged(elsewhere)
-    assert (result.exit, len(result.left_out)) == (Exit.NO_ANSWER, 1)
+    assert (result.exit_code, len(result.left_out)) == (ExitCode.NO_ANSWER, 1)
     assert set(work.root.parent.rglob("*")) == before
 
 
@@ -190,9 +190,11 @@ def test_a_host_chooses_no_name_path_or_commit(work, elsewhere):
         line |= {"machine": "../x", "commit": "f" * 40}
         line["run"]["machine"]["machine"] = "../x"
 
-    request = Request(quick=True)
+    request = Options(quick=True)
     side = Side.asked(request, select(Project.find(), request), elsewhere, print)
-    terms = Terms(side.selection, ["m"], request, False, Admission(side, judged=False), "sweep")
+    terms = SweepContext(
+        side.selection, ["m"], request, False, HistoryWriter(side, judged=False), "sweep"
+    )
     collector = Collector("a", terms, print, [])
     for _ in range(2):
         collector.receive(rewrite(elsewhere, lie))
@@ -226,7 +228,7 @@ def test_a_frozen_suite_is_judged_like_the_original(work, tmp_path):
         variant_of = 'm'
         tolerance = { backend = 'openvino', max_abs = 0.1 }
     """)
-    selection = select(Project.find(), Request())
+    selection = select(Project.find(), Options())
     bundle = freeze(Side.of("", selection, tmp_path, print, judged=True), selection.models)
     (job := tmp_path / "job").mkdir()
     trees = {name: tree.cached_in(tmp_path / "trees") for name, tree in bundle.mounts.items()}

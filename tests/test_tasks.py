@@ -5,9 +5,9 @@ import pytest
 
 import graphs
 from inferpace.cells import Precision
+from inferpace.drift.accuracy_check import AccuracyCheck
 from inferpace.drift.baseline import Baseline, Manifest
 from inferpace.drift.decoders import DECODERS
-from inferpace.drift.expectation import Expectation
 from inferpace.drift.noise import summarise
 from inferpace.errors import InputError, Status
 from inferpace.suite.checks import Task, ToleranceRule
@@ -33,7 +33,7 @@ def expect(tmp_path):
         manifest = Manifest(1, "", Precision.F32, "", "", 1, {}, "", noise, "")
         only_the_task = tuple(ToleranceRule(output=name, max_abs=1e9) for name in outputs)
         baseline = Baseline(manifest, path, pinned=False)
-        return Expectation(baseline, Precision(precision), only_the_task, Task(**task))
+        return AccuracyCheck(baseline, Precision(precision), only_the_task, Task(**task))
 
     return make
 
@@ -70,18 +70,18 @@ def changed(row, column, value):
     ],
 )
 def test_detections_are_matched_whatever_their_order(expect, rows, wrong):
-    expectation = expect({"y": ROWS}, kind="detection", decoder="rows7")
-    drift = expectation.judge([({"y": ROWS}, {"y": rows})])
-    assert [flaw.aspect for flaw in drift.flaws] == ([wrong] if wrong else [])
+    accuracy_check = expect({"y": ROWS}, kind="detection", decoder="rows7")
+    drift = accuracy_check.judge([({"y": ROWS}, {"y": rows})])
+    assert [mismatch.aspect for mismatch in drift.mismatches] == ([wrong] if wrong else [])
 
 
 def test_missed_and_extra_are_counted_and_nan_or_no_output_never_passes(expect):
-    expectation = expect({"y": ROWS}, kind="detection", decoder="rows7")
-    drift = expectation.judge([({"y": ROWS}, {"y": changed(0, 1, 2)})])
+    accuracy_check = expect({"y": ROWS}, kind="detection", decoder="rows7")
+    drift = accuracy_check.judge([({"y": ROWS}, {"y": changed(0, 1, 2)})])
     assert [drift.figures[name].value for name in ("drift_missed", "drift_extra")] == [1, 1]
     assert "1 missed, 1 extra" in drift.reason
-    assert expectation.judge([({"y": ROWS}, {"y": changed(2, 2, np.nan)})]).fault
-    assert expectation.judge([({"y": ROWS}, {})]).fault
+    assert accuracy_check.judge([({"y": ROWS}, {"y": changed(2, 2, np.nan)})]).fault
+    assert accuracy_check.judge([({"y": ROWS}, {})]).fault
 
 
 def decode(name, outputs, **keys):
@@ -128,18 +128,18 @@ def test_yolov2_reads_its_grid():
 )
 def test_top_labels_and_scores_are_held_for_each_item(expect, second_item, precision, wrong):
     scores = np.array([[0.7, 0.2, 0.06, 0.04], [0.3001, 0.2999, 0.25, 0.15]], np.float32)
-    expectation = expect({"y": scores}, precision, kind="classification", top=3)
-    drift = expectation.judge([({"y": scores}, {"y": np.array([scores[0], second_item])})])
-    assert [flaw.aspect for flaw in drift.flaws] == wrong
+    accuracy_check = expect({"y": scores}, precision, kind="classification", top=3)
+    drift = accuracy_check.judge([({"y": scores}, {"y": np.array([scores[0], second_item])})])
+    assert [mismatch.aspect for mismatch in drift.mismatches] == wrong
 
 
 def test_an_embedding_is_held_by_its_direction(expect):
     vectors = graphs.weights(4, 16)
     turned = vectors.copy()
     turned[3, 0] += 0.05
-    expectation = expect({"y": vectors}, kind="embedding")
-    assert expectation.judge([({"y": vectors}, {"y": vectors * 3})]).fault is None
-    assert expectation.judge([({"y": vectors}, {"y": turned})]).flaws[0].aspect == "cosine"
+    accuracy_check = expect({"y": vectors}, kind="embedding")
+    assert accuracy_check.judge([({"y": vectors}, {"y": vectors * 3})]).fault is None
+    assert accuracy_check.judge([({"y": vectors}, {"y": turned})]).mismatches[0].aspect == "cosine"
 
 
 def test_a_baseline_that_proves_nothing_is_named(expect):

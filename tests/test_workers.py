@@ -10,8 +10,8 @@ import pytest
 import graphs
 from conftest import BIN
 from fleets import until
-from inferpace.errors import Exit, Status
-from inferpace.workers.worker import Worker
+from inferpace.errors import ExitCode, Status
+from inferpace.runner.process import Worker
 
 
 def alive(process):
@@ -43,7 +43,7 @@ def test_a_segfault_costs_one_cell(work, monkeypatch):
     assert (crashed.status, crashed.figures) == (Status.CRASHED, {})
     assert "SIGSEGV" in crashed.reason
     assert all(outcome.is_right and "latency" in outcome.figures for outcome in others)
-    assert run.exit is Exit.FAULT
+    assert run.exit_code is ExitCode.FAULT
 
 
 def test_a_hang_costs_one_cell(work):
@@ -53,7 +53,7 @@ def test_a_hang_costs_one_cell(work):
         "hang.onnx", "fine.onnx", backends=["onnxruntime"], only="latency", quick=True, timeout=4
     )
     assert [outcome.status for outcome in run.outcomes] == [Status.TIMEOUT, Status.OK]
-    assert run.exit is Exit.FAULT
+    assert run.exit_code is ExitCode.FAULT
     assert not psutil.Process().children()
 
 
@@ -115,7 +115,7 @@ def test_no_worker_outlives_the_command(work, ending):
 
 
 def test_a_second_measurement_waits_for_the_first(work):
-    from inferpace import machine
+    from inferpace.system import machine
 
     work.single(graphs.dense())
     command = [BIN / "inferpace", "run", "--only", "memory", "--quick"]

@@ -1,4 +1,4 @@
-"""The two ways in which work stops: the user must mend something, or one cell has no numbers."""
+"""The two ways in which work stops: the user must fix something, or one cell has no numbers."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -6,7 +6,7 @@ from difflib import get_close_matches
 from enum import IntEnum, StrEnum
 
 
-class Exit(IntEnum):
+class ExitCode(IntEnum):
     OK = 0
     FAULT = 1
     MISTAKE = 2
@@ -14,7 +14,7 @@ class Exit(IntEnum):
     INTERRUPTED = 130
 
     @classmethod
-    def of(cls, fault: bool, unanswered: bool) -> "Exit":
+    def of(cls, fault: bool, unanswered: bool) -> "ExitCode":
         return cls.FAULT if fault else cls.NO_ANSWER if unanswered else cls.OK
 
 
@@ -34,7 +34,7 @@ class Status(StrEnum):
 
 
 class InputError(Exception):
-    """A wrong call, suite or input. The message names the cause and the mend."""
+    """A wrong call, suite or input. The message names the cause and the fix."""
 
 
 class CellFailure(Exception):
@@ -71,7 +71,7 @@ def unsupported(reason: str) -> CellFailure:
 
 
 def suggest(typed: str, choices: Iterable[str]) -> str:
-    """The mend for a name that is not among the choices."""
+    """The fix for a name that is not among the choices."""
     names = list(choices)
     if close := get_close_matches(typed, names, n=1):
         return f"Did you mean '{close[0]}'?"

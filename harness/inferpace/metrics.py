@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 
-class Part(StrEnum):
+class MetricGroup(StrEnum):
     """A piece of the measuring that can be left out, as `--only` names it."""
 
     COMPILE = "compile"
@@ -37,7 +37,7 @@ class Metric:
     name: str
     title: str
     unit: str
-    part: Part
+    group: MetricGroup
     gate: Gate | None = None
     """None: shown, never gated."""
     version: int = 1
@@ -48,47 +48,59 @@ class Metric:
         return self.unit == "seconds"
 
 
-READ = Metric("read", "Reading the file", "seconds", Part.COMPILE)
-RESHAPE = Metric("reshape", "Fixing the open shapes", "seconds", Part.COMPILE)
-COMPILE = Metric("compile", "From file to compiled model", "seconds", Part.COMPILE, _START)
-FIRST_RESULT = Metric("first_result", "From file to first result", "seconds", Part.COMPILE, _START)
-COMPILE_CACHED = Metric("compile_cached", "Compile from the cache", "seconds", Part.COMPILE)
-
-LATENCY = Metric("latency", "Median latency", "seconds", Part.LATENCY, _SPEED)
-LATENCY_RUNTIME = Metric(
-    "latency_runtime", "Median latency by the runtime's own clock", "seconds", Part.LATENCY
+READ = Metric("read", "Reading the file", "seconds", MetricGroup.COMPILE)
+RESHAPE = Metric("reshape", "Fixing the open shapes", "seconds", MetricGroup.COMPILE)
+COMPILE = Metric("compile", "From file to compiled model", "seconds", MetricGroup.COMPILE, _START)
+FIRST_RESULT = Metric(
+    "first_result", "From file to first result", "seconds", MetricGroup.COMPILE, _START
 )
-LATENCY_P90 = Metric("latency_p90", "90th percentile of latency", "seconds", Part.LATENCY)
-LATENCY_P95 = Metric("latency_p95", "95th percentile of latency", "seconds", Part.LATENCY)
-LATENCY_P99 = Metric("latency_p99", "99th percentile of latency", "seconds", Part.LATENCY)
+COMPILE_CACHED = Metric("compile_cached", "Compile from the cache", "seconds", MetricGroup.COMPILE)
+
+LATENCY = Metric("latency", "Median latency", "seconds", MetricGroup.LATENCY, _SPEED)
+LATENCY_RUNTIME = Metric(
+    "latency_runtime", "Median latency by the runtime's own clock", "seconds", MetricGroup.LATENCY
+)
+LATENCY_P90 = Metric("latency_p90", "90th percentile of latency", "seconds", MetricGroup.LATENCY)
+LATENCY_P95 = Metric("latency_p95", "95th percentile of latency", "seconds", MetricGroup.LATENCY)
+LATENCY_P99 = Metric("latency_p99", "99th percentile of latency", "seconds", MetricGroup.LATENCY)
 
 THROUGHPUT_SYNC = Metric(
-    "throughput_sync", "Time per inference, one at a time", "seconds", Part.THROUGHPUT, _SPEED
+    "throughput_sync",
+    "Time per inference, one at a time",
+    "seconds",
+    MetricGroup.THROUGHPUT,
+    _SPEED,
 )
 THROUGHPUT_ASYNC = Metric(
-    "throughput_async", "Time per inference, several in flight", "seconds", Part.THROUGHPUT, _SPEED
+    "throughput_async",
+    "Time per inference, several in flight",
+    "seconds",
+    MetricGroup.THROUGHPUT,
+    _SPEED,
 )
 LATENCY_LOADED = Metric(
-    "latency_loaded", "Median latency with several in flight", "seconds", Part.THROUGHPUT
+    "latency_loaded", "Median latency with several in flight", "seconds", MetricGroup.THROUGHPUT
 )
 
 END_TO_END = Metric(
-    "end_to_end", "Median of preprocessing and inference", "seconds", Part.END_TO_END, _SPEED
+    "end_to_end", "Median of preprocessing and inference", "seconds", MetricGroup.END_TO_END, _SPEED
 )
 
-MEMORY = Metric("memory", "Peak memory added", "bytes", Part.MEMORY, _SIZE)
+MEMORY = Metric("memory", "Peak memory added", "bytes", MetricGroup.MEMORY, _SIZE)
 
-DRIFT_MAX_ABS = Metric("drift_max_abs", "Largest absolute error", "error", Part.DRIFT)
-DRIFT_MEAN_ABS = Metric("drift_mean_abs", "Mean absolute error", "error", Part.DRIFT)
-DRIFT_COSINE = Metric("drift_cosine", "1 - cosine of the worst item", "distance", Part.DRIFT)
+DRIFT_MAX_ABS = Metric("drift_max_abs", "Largest absolute error", "error", MetricGroup.DRIFT)
+DRIFT_MEAN_ABS = Metric("drift_mean_abs", "Mean absolute error", "error", MetricGroup.DRIFT)
+DRIFT_COSINE = Metric("drift_cosine", "1 - cosine of the worst item", "distance", MetricGroup.DRIFT)
 DRIFT_DISAGREEMENT = Metric(
-    "drift_disagreement", "Share of labels or detections that differ", "share", Part.DRIFT
+    "drift_disagreement", "Share of labels or detections that differ", "share", MetricGroup.DRIFT
 )
-DRIFT_SCORE = Metric("drift_score", "Largest error of a task's score", "error", Part.DRIFT)
-DRIFT_BOX = Metric("drift_box", "1 - IoU of the worst box", "distance", Part.DRIFT)
-DRIFT_MISSED = Metric("drift_missed", "Missed detections", "count", Part.DRIFT)
-DRIFT_EXTRA = Metric("drift_extra", "Extra detections", "count", Part.DRIFT)
-DRIFT_PARITY = Metric("drift_parity", "Largest distance from a peer backend", "error", Part.DRIFT)
-BROKEN = Metric("broken", "1 if the cell did not run, or drifted", "flag", Part.DRIFT)
+DRIFT_SCORE = Metric("drift_score", "Largest error of a task's score", "error", MetricGroup.DRIFT)
+DRIFT_BOX = Metric("drift_box", "1 - IoU of the worst box", "distance", MetricGroup.DRIFT)
+DRIFT_MISSED = Metric("drift_missed", "Missed detections", "count", MetricGroup.DRIFT)
+DRIFT_EXTRA = Metric("drift_extra", "Extra detections", "count", MetricGroup.DRIFT)
+DRIFT_PARITY = Metric(
+    "drift_parity", "Largest distance from a peer backend", "error", MetricGroup.DRIFT
+)
+BROKEN = Metric("broken", "1 if the cell did not run, or drifted", "flag", MetricGroup.DRIFT)
 
 METRICS = {metric.name: metric for metric in list(globals().values()) if isinstance(metric, Metric)}

@@ -11,8 +11,8 @@ from time import perf_counter
 
 import onnx
 
-from inferpace.archive.asv_results import metric_of
 from inferpace.estimates import estimate
+from inferpace.results.asv_reader import metric_of
 from models.convnet import build
 from scripts.peers.lineup import Lineup
 

@@ -16,12 +16,12 @@ from typing import Any
 
 import numpy as np
 
-from inferpace import machine
+from inferpace.runner.cell_run import CellPlan
+from inferpace.runner.process import Worker
 from inferpace.suite.shapes import format_shapes
+from inferpace.system import machine
 from inferpace.tensors import read_series
 from inferpace.units import duration, rate
-from inferpace.workers.trial import Entry
-from inferpace.workers.worker import Worker
 from scripts.peers.lineup import TIMED, Lineup, summary
 
 PROCESSES, TURNS = 5, 8
@@ -39,7 +39,7 @@ def compare(lineup: Lineup) -> bool:
         for model in TIMED:
             entry = lineup.entry(model, "openvino")
 
-            def rounds(api: str, entry: Entry = entry) -> list[dict[str, float]]:
+            def rounds(api: str, entry: CellPlan = entry) -> list[dict[str, float]]:
                 play = (pool.submit(_play, entry, api, lineup.scratch) for _ in range(PROCESSES))
                 return [done.result() for done in play]
 
@@ -57,7 +57,7 @@ def compare(lineup: Lineup) -> bool:
     return met
 
 
-def _play(entry: Entry, api: str, folder: Path) -> dict[str, float]:
+def _play(entry: CellPlan, api: str, folder: Path) -> dict[str, float]:
     """Seconds for each inference, and their ratios: the medians over one process's turns."""
     from openvino.tools.benchmark import main as app
 
@@ -95,14 +95,14 @@ def _play(entry: Entry, api: str, folder: Path) -> dict[str, float]:
     return {key: median(turn[key] for turn in turns[2:]) for key in turns[0]}
 
 
-def _arguments(entry: Entry, api: str, settings: dict[str, str], folder: Path) -> list[str]:
+def _arguments(entry: CellPlan, api: str, settings: dict[str, str], folder: Path) -> list[str]:
     feed, files = next(read_series(entry.inputs)), []
     for name, array in feed.items():
         np.save(file := folder / f"{name}.npy", array)
         files.append(f"{name}:{file}")
     config = dict(settings)
     (folder / "config.json").write_text(json.dumps({config.pop("device"): config}))
-    # Left alone, it would turn a picture's floats into bytes.
+    # Left alone, it would turn an image's floats into bytes.
     floats = ["-ip", "f32"] * all(array.dtype == np.float32 for array in feed.values())
     return [
         *("-m", entry.job.model, "-d", "CPU", "-api", api, "-t", "1", "-i", ",".join(files)),

@@ -8,13 +8,14 @@ from typing import Any
 
 import mlperf_loadgen as loadgen
 
-from inferpace import machine, metrics
+from inferpace import metrics
 from inferpace.backends import load_backend
-from inferpace.backends.protocol import Call
+from inferpace.backends.base import Call
 from inferpace.estimates import tails
+from inferpace.runner.process import Worker
+from inferpace.system import machine
 from inferpace.tensors import read_series
 from inferpace.units import duration
-from inferpace.workers.worker import Worker
 from scripts.peers.lineup import TIMED, Lineup, summary
 
 TURNS, CALLS = 12, 70

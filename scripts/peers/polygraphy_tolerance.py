@@ -16,9 +16,9 @@ from inferpace import metrics
 from inferpace.backends import RUNTIMES
 from inferpace.drift.judging import Pairs
 from inferpace.models.loading import rewrite_weights
+from inferpace.runner.cell_run import CellPlan
+from inferpace.runner.untimed import run_once
 from inferpace.tensors import Array
-from inferpace.workers.once import run_once
-from inferpace.workers.trial import Entry
 from scripts.peers.lineup import Lineup
 
 _FAULTS: dict[str, Callable[[Array], Array]] = {
@@ -33,11 +33,11 @@ def compare(lineup: Lineup) -> bool:
     G_LOGGER.module_severity = G_LOGGER.CRITICAL
     runs, theirs, ours, widest = Counter[str](), Counter[str](), Counter[str](), 0.0
     for kind, entry in _runs(lineup):
-        assert entry.expectation
+        assert entry.accuracy_check
         results = lineup.scratch / "results.npz"
         run_once(entry.python, entry.cell.backend, entry.job, entry.inputs, results, entry.timeout)
-        pairs = list(entry.expectation.pairs(results, entry.inputs))
-        drift = entry.expectation.judge(pairs)
+        pairs = list(entry.accuracy_check.pairs(results, entry.inputs))
+        drift = entry.accuracy_check.judge(pairs)
         passed, largest, mean = _their_verdict(pairs)
         for metric, value in ((metrics.DRIFT_MAX_ABS, largest), (metrics.DRIFT_MEAN_ABS, mean)):
             widest = max(widest, abs(drift.figures[metric.name].value - value) / (value or 1))
@@ -51,7 +51,7 @@ def compare(lineup: Lineup) -> bool:
     return math.isclose(1 + widest, 1, rel_tol=1e-5) and ours.total() <= theirs.total()
 
 
-def _runs(lineup: Lineup) -> Iterator[tuple[str, Entry]]:
+def _runs(lineup: Lineup) -> Iterator[tuple[str, CellPlan]]:
     for model in lineup.trained:
         graph = lineup.side.subjects.get(model).graph
         files = {"correct": graph.path} | {

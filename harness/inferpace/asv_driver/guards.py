@@ -14,11 +14,11 @@ from asv.commands.compare import Compare
 from asv.config import Config
 from asv.machine import Machine
 
-from inferpace import machine
 from inferpace.errors import InputError
-from inferpace.hardware import Hardware
-from inferpace.results.asv_files import asv_results_folder
+from inferpace.results.asv_writer import asv_results_folder
 from inferpace.results.identity import NAME_VARIABLE, Identity
+from inferpace.system import machine
+from inferpace.system.hardware import Hardware
 
 _NEVER_SIGNIFICANT_ROUNDS = 6
 

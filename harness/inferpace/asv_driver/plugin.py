@@ -19,13 +19,13 @@ from asv import util
 from asv.console import log
 from asv.environment import Environment
 
-from inferpace import machine
 from inferpace.asv_driver import guards
 from inferpace.asv_driver.stage import STAGE_VARIABLE, Axes, Stage
 from inferpace.errors import InputError
-from inferpace.scratch import scratch_folder
+from inferpace.plan.commits import Commits
 from inferpace.suite.project import SUITE_FILE
-from inferpace.workflows.commits import Commits
+from inferpace.system import machine
+from inferpace.system.scratch import scratch_folder
 
 _STAGES_KEPT = 2
 """`asv continuous` goes back and forth between two commits."""

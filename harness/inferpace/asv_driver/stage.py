@@ -10,11 +10,11 @@ from pydantic import TypeAdapter
 
 from inferpace.cells import Cell
 from inferpace.errors import CellFailure, InputError, Status
+from inferpace.plan.resolving import Options, select
+from inferpace.plan.sides import Side
+from inferpace.progress import Announce
+from inferpace.runner.cell_run import CellPlan, CellRun
 from inferpace.suite.project import Project, require_models
-from inferpace.workers.trial import Entry, Trial
-from inferpace.workflows.progress import Announce
-from inferpace.workflows.selecting import Request, select
-from inferpace.workflows.sides import Side
 
 STAGE_VARIABLE = "INFERPACE_STAGE"
 _FILE = "stage.json"
@@ -42,7 +42,7 @@ class Axes:
 class Stage:
     folder: Path
     axes: Axes
-    entries: list[Entry] = field(default_factory=list)
+    entries: list[CellPlan] = field(default_factory=list)
     failures: list[tuple[Cell, Status, str]] = field(default_factory=list)
     mistakes: dict[str, str] = field(default_factory=dict)
     """By model."""
@@ -51,7 +51,7 @@ class Stage:
     def prepare(cls, project: Project, axes: Axes, folder: Path, announce: Announce) -> Self:
         """Look each of the axes' models up by name in the commit's own suite."""
         models = [model for model in axes.models if model in project.suite.models]
-        selection = select(project, Request(backends=axes.backends, devices=axes.devices), models)
+        selection = select(project, Options(backends=axes.backends, devices=axes.devices), models)
         stage, side = cls(folder, axes), Side.of("", selection, folder, announce, judged=False)
         for model in models:
             try:
@@ -75,11 +75,11 @@ class Stage:
     def save(self) -> None:
         (self.folder / _FILE).write_bytes(TypeAdapter(Stage).dump_json(self))
 
-    def trial(self, cell: Cell) -> Trial | None:
+    def trial(self, cell: Cell) -> CellRun | None:
         """None if the commit has no such model."""
         if cell.model in self.mistakes:
             raise InputError(self.mistakes[cell.model])
         for failed, status, reason in self.failures:
             if failed == cell:
-                return Trial(cell, failure=CellFailure(status, reason))
-        return next((Trial(cell, entry) for entry in self.entries if entry.cell == cell), None)
+                return CellRun(cell, failure=CellFailure(status, reason))
+        return next((CellRun(cell, entry) for entry in self.entries if entry.cell == cell), None)

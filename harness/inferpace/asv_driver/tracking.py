@@ -6,17 +6,18 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from inferpace import machine, metrics
+from inferpace import metrics
 from inferpace.asv_driver.stage import Axes, Stage
 from inferpace.cells import Cell
 from inferpace.errors import CellFailure, InputError, Status
-from inferpace.files import write_text
-from inferpace.metrics import METRICS, Metric, Part
+from inferpace.metrics import METRICS, Metric, MetricGroup
 from inferpace.results.asv_values import SKIPPED, AsvValue, asv_value
-from inferpace.results.outcome import Outcome
-from inferpace.scratch import scratch_folder
+from inferpace.results.cell import Outcome
+from inferpace.runner.rounds import Pace, play_round
 from inferpace.suite.project import SUITE_FILE, Project
-from inferpace.workers.rounds import Pace, play_round
+from inferpace.system import machine
+from inferpace.system.files import write_text
+from inferpace.system.scratch import scratch_folder
 
 ROUNDS = 10
 """One sample a round. asv finds nothing significant with exactly 6, and is rash with fewer."""
@@ -26,7 +27,7 @@ _NO_TIMEOUT = 24 * 3600
 _TAKEN_TOGETHER = [
     (metrics.COMPILE, metrics.FIRST_RESULT),
     (metrics.LATENCY, metrics.THROUGHPUT_SYNC),
-    tuple(metric for metric in METRICS.values() if metric.part is Part.DRIFT),
+    tuple(metric for metric in METRICS.values() if metric.group is MetricGroup.DRIFT),
 ]
 
 Track = Callable[["Cells", str, str, str], AsvValue]
@@ -85,7 +86,7 @@ def _value(stage: Stage, metric: Metric, cell: Cell) -> AsvValue:
     trial = stage.trial(cell)
     if trial is None:
         return SKIPPED
-    if metric.part is Part.DRIFT and trial.entry and not trial.entry.expectation:
+    if metric.group is MetricGroup.DRIFT and trial.entry and not trial.entry.accuracy_check:
         raise InputError(f"{cell.model} has no baseline. Run `inferpace baseline pin` and commit.")
     memory = stage.folder / hashlib.sha256(repr(cell).encode()).hexdigest()
     failed, left_over = memory / "failed.json", memory / f"{metric.name}.json"

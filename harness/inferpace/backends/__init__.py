@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from inferpace.errors import CellFailure, InputError, Status, suggest, unavailable
 
 if TYPE_CHECKING:
-    from inferpace.backends.protocol import Backend
+    from inferpace.backends.base import Backend
 
 
 @dataclass(frozen=True)
@@ -34,10 +34,10 @@ RUNTIMES = {
 
 BACKENDS = {
     "openvino": "openvino:OpenVino",
-    "onnxruntime": "onnxruntime:OnnxRuntime",
-    "opencv": "opencv:OpenCv",
-    "opencv-openvino": "opencv_openvino:OpenCvOpenVino",
-    "opencv-gapi": "opencv_gapi:OpenCvGapi",
+    "onnxruntime": "onnxruntime.session:OnnxRuntime",
+    "opencv": "opencv.dnn:OpenCv",
+    "opencv-openvino": "opencv.openvino:OpenCvOpenVino",
+    "opencv-gapi": "opencv.gapi:OpenCvGapi",
 }
 READING_IR = frozenset({"openvino", "opencv-openvino", "opencv-gapi"})
 """The backends that read OpenVINO IR. All read ONNX."""

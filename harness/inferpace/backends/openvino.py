@@ -11,17 +11,17 @@ from typing import Any, ClassVar
 import openvino as ov
 from openvino import frontend
 
-from inferpace.backends.inventory import Adapter, Inventory
-from inferpace.backends.protocol import (
+from inferpace.backends.base import (
+    BackendConfig,
     Call,
     Concurrency,
     Effective,
-    Job,
     Layer,
     Pipeline,
     Settings,
     Span,
 )
+from inferpace.backends.inventory import Adapter, Inventory
 from inferpace.cells import Device, Precision
 from inferpace.errors import InputError, suggest, unavailable
 from inferpace.tensors import Tensors
@@ -55,7 +55,7 @@ class OpenVino:
     def devices() -> Inventory:
         return _inventory(ov.Core())
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: BackendConfig) -> None:
         self._job = job
         self._device = device = Device.parse(job.device)
         self._core = ov.Core()
@@ -249,7 +249,7 @@ class OpenVino:
 
 
 class _Queue:
-    def __init__(self, compiled: Any, job: Job, settings: Settings) -> None:
+    def __init__(self, compiled: Any, job: BackendConfig, settings: Settings) -> None:
         self._compiled = compiled
         self._job = job
         self._queue = ov.AsyncInferQueue(compiled, job.requests)
@@ -321,7 +321,7 @@ def _keyed(model: Any, by_name: dict[str, Any]) -> dict[int, Any]:
     return {index: by_name[name] for name, index in _positions(model.inputs, by_name).items()}
 
 
-def _outputs(compiled: Any, request: Any, job: Job) -> Tensors:
+def _outputs(compiled: Any, request: Any, job: BackendConfig) -> Tensors:
     positions = _positions(compiled.outputs, job.outputs)
     return {name: request.get_output_tensor(index).data.copy() for name, index in positions.items()}
 

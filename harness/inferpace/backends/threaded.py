@@ -7,7 +7,7 @@ from threading import Barrier
 from time import perf_counter_ns
 from typing import Protocol, TypeVar
 
-from inferpace.backends.protocol import Call, Concurrency, Job, Settings, Span
+from inferpace.backends.base import BackendConfig, Call, Concurrency, Settings, Span
 from inferpace.clock import stamp_calls
 from inferpace.tensors import Tensors
 
@@ -20,7 +20,7 @@ class Lane(Protocol):
     def infer(self, feed: Tensors) -> Tensors: ...
 
 
-def pool_threads(job: Job) -> int:
+def pool_threads(job: BackendConfig) -> int:
     """The thread count to give the runtime so that it and its callers fill the machine.
 
     Each caller computes too, and a runtime set to N threads keeps N - 1 helpers for all of them.

@@ -8,7 +8,7 @@ import signal
 import sys
 from typing import TYPE_CHECKING, NoReturn, TextIO
 
-from inferpace.errors import Exit, InputError
+from inferpace.errors import ExitCode, InputError
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
@@ -55,13 +55,13 @@ def main() -> None:
     except (KeyboardInterrupt, Exception) as error:  # noqa: BLE001 - Python's own exit code is 1
         # A library that is interrupted while it is imported may raise any other error.
         if interrupts.received:
-            sys.exit(Exit.INTERRUPTED)
+            sys.exit(ExitCode.INTERRUPTED)
         if isinstance(error, InputError):
             _refuse(str(error))
         if isinstance(error, OSError):
             _refuse(f"{error}. Check that place's permissions and free space.")
         sys.excepthook(*sys.exc_info())
-        sys.exit(Exit.NO_ANSWER)
+        sys.exit(ExitCode.NO_ANSWER)
 
 
 def _reopened(stream: TextIO | None) -> TextIO:
@@ -74,4 +74,4 @@ def _reopened(stream: TextIO | None) -> TextIO:
 
 def _refuse(message: str) -> NoReturn:
     print(f"error: {message}", file=sys.stderr)
-    sys.exit(Exit.MISTAKE)
+    sys.exit(ExitCode.MISTAKE)

@@ -59,8 +59,8 @@ def run(
     json: options.Json = None,
 ) -> None:
     """Measure the speed and drift of models on every backend."""
-    from inferpace.cli import run_view
-    from inferpace.workflows import run as workflow
+    from inferpace.commands import run as workflow
+    from inferpace.report.terminal import run as run_view
 
     perform(partial(workflow.run, request_from(locals())), run_view.show, json)
 
@@ -106,7 +106,7 @@ def compare(
     machine: options.Machine = None,
 ) -> None:
     """Say whether one model file, or one runtime, is worse than another."""
-    from inferpace.workflows import compare as workflow
+    from inferpace.commands import compare as workflow
 
     request = request_from(locals())
     gate(partial(workflow.compare, request, base or [], head or []), json, markdown, junit, html)
@@ -137,7 +137,7 @@ def continuous(
     machine: options.Machine = None,
 ) -> None:
     """Say whether a commit is worse than another: the gate for CI."""
-    from inferpace.workflows import compare as workflow
+    from inferpace.commands import compare as workflow
 
     request = request_from(locals())
     comparing = partial(workflow.continuous, request, base, head, accept_baseline=accept_baseline)
@@ -159,8 +159,8 @@ def history(
     json: options.Json = None,
 ) -> None:
     """Measure the commits that have no results yet."""
-    from inferpace.cli import history_view
-    from inferpace.workflows.history import fill_history
+    from inferpace.commands.history import fill_history
+    from inferpace.report.terminal import history as history_view
 
     perform(partial(fill_history, request_from(locals()), revisions), history_view.show, json)
 
@@ -183,8 +183,8 @@ def bisect(
     json: options.Json = None,
 ) -> None:
     """Find the first commit or release with a slowdown, drift or crash."""
-    from inferpace.cli import comparison_view
-    from inferpace.workflows import bisect as workflow
+    from inferpace.commands import bisect as workflow
+    from inferpace.report.terminal import comparison as comparison_view
 
     searching = partial(workflow.bisect, request_from(locals()), good, bad)
     perform(searching, comparison_view.show_bisection, json)
@@ -226,8 +226,8 @@ def explain(
     json: options.Json = None,
 ) -> None:
     """Find the nodes where drift starts, and the layers that take the time."""
-    from inferpace.cli import explain_view
-    from inferpace.workflows import explain as workflow
+    from inferpace.commands import explain as workflow
+    from inferpace.report.terminal import explain as explain_view
 
     explaining = partial(
         workflow.explain, request_from(locals()), base or [], head or [], reproducer
@@ -247,14 +247,15 @@ def init(
     inputs: options.Inputs = None,
 ) -> None:
     """Make this git repository ready, overwriting nothing."""
-    from inferpace.cli import pins_view, terminal
-    from inferpace.workflows.init import initialise
+    from inferpace.commands.init import initialise
+    from inferpace.report.terminal import baseline as pins_view
+    from inferpace.report.terminal import console as terminal
 
     request = request_from(locals())
     with terminal.progress() as progress:
         result = initialise(request, progress)
     pins_view.show_initialised(result)
-    raise typer.Exit(result.exit)
+    raise typer.Exit(result.exit_code)
 
 
 @app.command()
@@ -274,9 +275,9 @@ def report(
     json: options.Json = None,
 ) -> None:
     """Write the HTML report, and list what needs attention."""
-    from inferpace.cli import report_view
+    from inferpace.commands import report as workflow
+    from inferpace.report.terminal import report as report_view
     from inferpace.suite.project import Project
-    from inferpace.workflows import report as workflow
 
     writing = partial(workflow.report, Project.find(suite), out, with_asv=not no_asv)
     perform(writing, partial(report_view.show, port=port if serve else None), json)
@@ -331,8 +332,9 @@ def sweep(
     json: options.Json = None,
 ) -> None:
     """Find the best device and settings on this machine, or set machines against each other."""
-    from inferpace.cli import run_view, sweep_view
-    from inferpace.workflows.tuning import Grid, sweep_here
+    from inferpace.commands.sweep import Grid, sweep_here
+    from inferpace.report.terminal import run as run_view
+    from inferpace.report.terminal import sweep as sweep_view
 
     request, grid = request_from(locals()), Grid.parse(thread_counts, batch, requests, max_latency)
     if hosts is None and (ssh_config or remote_python):
@@ -340,7 +342,7 @@ def sweep(
     if hosts is None and slurm is None:
         perform(partial(sweep_here, request, grid), run_view.show, json)
     with needing_extra("sweep"):
-        from inferpace.workflows.fleet import Fleet, sweep_fleet
+        from inferpace.commands.sweep_remote import Fleet, sweep_fleet
 
     fleet = Fleet(hosts, slurm, ssh_config, remote_python, host_timeout, tune)
     perform(partial(sweep_fleet, request, fleet, grid), sweep_view.show_fleet, json)
@@ -355,9 +357,9 @@ def merge(
     json: options.Json = None,
 ) -> None:
     """Take in records that were made elsewhere."""
-    from inferpace.cli import sweep_view
+    from inferpace.commands import merge as workflow
+    from inferpace.report.terminal import sweep as sweep_view
     from inferpace.suite.project import Project
-    from inferpace.workflows import merge as workflow
 
     perform(partial(workflow.merge, Project.find(suite), places), sweep_view.show_merged, json)
 
@@ -365,9 +367,9 @@ def merge(
 @app.command("devices")
 def list_devices(suite: options.Suite = None, json: options.Json = None) -> None:
     """List what can run here, and what would disturb a measurement."""
-    from inferpace.cli import devices_view
+    from inferpace.commands.devices import survey
+    from inferpace.report.terminal import devices as devices_view
     from inferpace.suite.project import Project
-    from inferpace.workflows.devices import survey
 
     perform(partial(survey, Project.find(suite)), devices_view.show, json)
 
@@ -375,9 +377,10 @@ def list_devices(suite: options.Suite = None, json: options.Json = None) -> None
 @baseline.command()
 def pin(models: options.SuiteModels = None, suite: options.Suite = None) -> None:
     """Store today's reference outputs under baselines/."""
-    from inferpace.cli import pins_view, terminal
+    from inferpace.commands import baseline as pinning
+    from inferpace.report.terminal import baseline as pins_view
+    from inferpace.report.terminal import console as terminal
     from inferpace.suite.project import Project
-    from inferpace.workflows import pinning
 
     with terminal.progress() as progress:
         reports = pinning.pin(Project.find(suite), models or [], progress)
@@ -388,9 +391,9 @@ def pin(models: options.SuiteModels = None, suite: options.Suite = None) -> None
 @baseline.command()
 def status(models: options.SuiteModels = None, suite: options.Suite = None) -> None:
     """Say whether each pin still fits its model and inputs."""
-    from inferpace.cli import pins_view
+    from inferpace.commands import baseline as pinning
+    from inferpace.report.terminal import baseline as pins_view
     from inferpace.suite.project import Project
-    from inferpace.workflows import pinning
 
     reports = pinning.status(Project.find(suite), models or [])
     pins_view.show(reports)

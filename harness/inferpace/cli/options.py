@@ -34,7 +34,7 @@ Shape = Annotated[
 ]
 Inputs = Annotated[
     Path | None,
-    Option("--inputs", metavar="PATH", help="A picture, .npy or .npz file, or a folder."),
+    Option("--inputs", metavar="PATH", help="An image, .npy or .npz file, or a folder."),
 ]
 Threads = Annotated[
     int | None, Option("--threads", metavar="N", min=1, help="Default: the usable cores.")

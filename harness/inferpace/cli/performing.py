@@ -9,18 +9,18 @@ from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeVar
 
 import typer
 
-from inferpace.errors import Exit, InputError
-from inferpace.files import require_writable
-from inferpace.workflows.progress import Progress
+from inferpace.errors import ExitCode, InputError
+from inferpace.progress import Progress
+from inferpace.system.files import require_writable
 
 if TYPE_CHECKING:
-    from inferpace.results.comparison import Comparison
-    from inferpace.workflows.selecting import Request
+    from inferpace.plan.resolving import Options
+    from inferpace.results.comparison import ComparisonResult
 
 
 class Result(Protocol):
     @property
-    def exit(self) -> Exit: ...
+    def exit_code(self) -> ExitCode: ...
 
     def to_json(self) -> dict[str, object]: ...
 
@@ -28,12 +28,12 @@ class Result(Protocol):
 R = TypeVar("R", bound=Result)
 
 
-def request_from(arguments: Mapping[str, Any]) -> "Request":
+def request_from(arguments: Mapping[str, Any]) -> "Options":
     """A command's parameters are named after the fields of the request."""
-    from inferpace.workflows.selecting import Request
+    from inferpace.plan.resolving import Options
 
-    names = [item.name for item in fields(Request)]
-    return Request(**{name: arguments[name] for name in names if arguments.get(name) is not None})
+    names = [item.name for item in fields(Options)]
+    return Options(**{name: arguments[name] for name in names if arguments.get(name) is not None})
 
 
 def perform(
@@ -44,7 +44,7 @@ def perform(
     on_interrupt: Callable[[KeyboardInterrupt], R] | None = None,
 ) -> NoReturn:
     """`on_interrupt` gives what to write to the files if the workflow is interrupted."""
-    from inferpace.cli import terminal
+    from inferpace.report.terminal import console as terminal
 
     files = [(path, render) for path, render in [(json_file, _to_json), *reports] if path]
     for path, _ in files:
@@ -60,20 +60,20 @@ def perform(
         _write(files, result)
     finally:
         show(result)
-    raise typer.Exit(result.exit)
+    raise typer.Exit(result.exit_code)
 
 
 def gate(
-    workflow: Callable[[Progress], "Comparison"],
+    workflow: Callable[[Progress], "ComparisonResult"],
     json_file: Path | None,
     markdown: Path | None,
     junit: Path | None,
     html: Path | None,
 ) -> NoReturn:
-    from inferpace.cli import comparison_view
-    from inferpace.reports.html import to_html
-    from inferpace.reports.junit import to_junit
-    from inferpace.reports.markdown import to_markdown
+    from inferpace.report.html import to_html
+    from inferpace.report.junit import to_junit
+    from inferpace.report.markdown import to_markdown
+    from inferpace.report.terminal import comparison as comparison_view
     from inferpace.results.comparison import so_far
 
     reports = (markdown, to_markdown), (junit, to_junit), (html, to_html)

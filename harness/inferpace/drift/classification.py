@@ -7,7 +7,7 @@ import numpy as np
 
 from inferpace import metrics
 from inferpace.drift.decoders import softmax
-from inferpace.drift.findings import Figure
+from inferpace.drift.findings import ErrorFigure
 from inferpace.drift.tolerance import Tolerance
 from inferpace.errors import InputError
 from inferpace.tensors import Array, Tensors
@@ -54,12 +54,12 @@ class Labels:
             )
             self.items += 1
 
-    def figures(self, tolerance: Tolerance) -> dict[str, Figure]:
+    def figures(self, tolerance: Tolerance) -> dict[str, ErrorFigure]:
         return {
-            metrics.DRIFT_DISAGREEMENT.name: Figure.within(
+            metrics.DRIFT_DISAGREEMENT.name: ErrorFigure.within(
                 self.disagreement, tolerance.disagreement
             ),
-            metrics.DRIFT_SCORE.name: Figure.within(self.score, tolerance.score),
+            metrics.DRIFT_SCORE.name: ErrorFigure.within(self.score, tolerance.score),
         }
 
     def weakness(self, baseline: Iterable[Tensors]) -> str | None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from inferpace import metrics
 from inferpace.drift.decoders import Decoded, Decoder
-from inferpace.drift.findings import Figure
+from inferpace.drift.findings import ErrorFigure
 from inferpace.drift.tolerance import Tolerance
 from inferpace.errors import InputError
 from inferpace.suite.checks import Task
@@ -65,15 +65,15 @@ class Detections:
         self.missed += sum(bool(wanted[a, _SCORE] >= sure) for a in lone_wanted)
         self.extra += sum(bool(got[b, _SCORE] >= sure) for b in lone_got)
 
-    def figures(self, tolerance: Tolerance) -> dict[str, Figure]:
+    def figures(self, tolerance: Tolerance) -> dict[str, ErrorFigure]:
         return {
-            metrics.DRIFT_DISAGREEMENT.name: Figure.within(
+            metrics.DRIFT_DISAGREEMENT.name: ErrorFigure.within(
                 self.disagreement, tolerance.disagreement
             ),
-            metrics.DRIFT_SCORE.name: Figure.within(self.score, tolerance.score),
-            metrics.DRIFT_BOX.name: Figure.within(self.box, tolerance.box),
-            metrics.DRIFT_MISSED.name: Figure(self.missed, 0),
-            metrics.DRIFT_EXTRA.name: Figure(self.extra, 0),
+            metrics.DRIFT_SCORE.name: ErrorFigure.within(self.score, tolerance.score),
+            metrics.DRIFT_BOX.name: ErrorFigure.within(self.box, tolerance.box),
+            metrics.DRIFT_MISSED.name: ErrorFigure(self.missed, 0),
+            metrics.DRIFT_EXTRA.name: ErrorFigure(self.extra, 0),
         }
 
     def weakness(self, baseline: Iterable[Tensors]) -> str | None:

@@ -22,18 +22,18 @@ class Fault(StrEnum):
 
 
 @dataclass(frozen=True)
-class Figure:
+class ErrorFigure:
     value: float
     harmless: float
     """How far the value may move without any output leaving its tolerance."""
 
     @classmethod
-    def within(cls, share: float, bound: float | None) -> "Figure":
+    def within(cls, share: float, bound: float | None) -> "ErrorFigure":
         return cls(share, 1.0 if bound is None else bound)
 
 
 @dataclass(frozen=True)
-class Flaw:
+class Mismatch:
     """One way in which one output is wrong."""
 
     output: str
@@ -59,9 +59,9 @@ class Flaw:
 @dataclass(frozen=True)
 class Drift:
     precision: Precision = Precision.F32
-    flaws: tuple[Flaw, ...] = ()
+    mismatches: tuple[Mismatch, ...] = ()
     """The gravest first."""
-    figures: dict[str, Figure] = field(default_factory=dict)
+    figures: dict[str, ErrorFigure] = field(default_factory=dict)
     """By metric name. Empty if the outputs cannot all be compared number by number."""
     used: dict[str, float] = field(default_factory=dict)
     """For each output, the largest ratio of an error to a bound that is not zero."""
@@ -73,19 +73,19 @@ class Drift:
 
     @property
     def is_malformed(self) -> bool:
-        return any(flaw.fault is not Fault.VALUES for flaw in self.flaws)
+        return any(mismatch.fault is not Fault.VALUES for mismatch in self.mismatches)
 
-    def flaws_as(self, fault: Fault, reference: str) -> tuple[Flaw, ...]:
-        """The flaws, as ones against another reference than the baseline."""
+    def mismatches_as(self, fault: Fault, reference: str) -> tuple[Mismatch, ...]:
+        """The mismatches, as ones against another reference than the baseline."""
         return tuple(
-            replace(flaw, fault=fault, detail=f"{flaw.words}, against {reference}")
-            for flaw in self.flaws
+            replace(mismatch, fault=fault, detail=f"{mismatch.words}, against {reference}")
+            for mismatch in self.mismatches
         )
 
     def joined(self, other: "Drift") -> "Drift":
         return replace(
             self,
-            flaws=self.flaws + other.flaws,
+            mismatches=self.mismatches + other.mismatches,
             figures=larger(self.figures, other.figures),
             unchecked=self.unchecked + other.unchecked,
             notes=self.notes + other.notes,
@@ -93,20 +93,23 @@ class Drift:
 
     @property
     def fault(self) -> Fault | None:
-        return self.flaws[0].fault if self.flaws else None
+        return self.mismatches[0].fault if self.mismatches else None
 
     @property
     def reason(self) -> str | None:
-        if not self.flaws:
+        if not self.mismatches:
             return None
-        worst, others = self.flaws[0], len({flaw.output for flaw in self.flaws}) - 1
+        worst, others = (
+            self.mismatches[0],
+            len({mismatch.output for mismatch in self.mismatches}) - 1,
+        )
         more = f" (and {others} more outputs are wrong)" if others else ""
         if worst.fault is not Fault.VALUES:
             return f"'{worst.output}' {worst.words}{more}"
         # Raised by enough to stay above the error when rounded to two digits.
         bounds = [
             f"{f.aspect} = {f.size * 1.06:.2g}"
-            for f in self.flaws
+            for f in self.mismatches
             if (f.output, f.fault) == (worst.output, Fault.VALUES)
         ]
         output = json.dumps(worst.output, ensure_ascii=False)
@@ -122,7 +125,7 @@ def without_advice(reason: str | None) -> str:
     return str(reason).partition(_ADVICE)[0]
 
 
-def larger(ours: dict[str, Figure], theirs: dict[str, Figure]) -> dict[str, Figure]:
+def larger(ours: dict[str, ErrorFigure], theirs: dict[str, ErrorFigure]) -> dict[str, ErrorFigure]:
     return ours | {
         name: max(figure, ours.get(name, figure), key=lambda one: one.value)
         for name, figure in theirs.items()

@@ -9,7 +9,7 @@ import numpy as np
 
 from inferpace import metrics
 from inferpace.cells import Precision
-from inferpace.drift.findings import TASK, Drift, Fault, Figure, Flaw, larger
+from inferpace.drift.findings import TASK, Drift, ErrorFigure, Fault, Mismatch, larger
 from inferpace.drift.gathering import Errors
 from inferpace.drift.tolerance import Tolerance
 from inferpace.tensors import Array, Tensors, blocks
@@ -35,7 +35,7 @@ class TaskErrors(Protocol):
     def add(self, expected: Tensors, actual: Tensors) -> None:
         """Raises ValueError or LookupError if `actual` makes no sense."""
 
-    def figures(self, tolerance: Tolerance) -> dict[str, Figure]: ...
+    def figures(self, tolerance: Tolerance) -> dict[str, ErrorFigure]: ...
 
     def weakness(self, baseline: Iterable[Tensors]) -> str | None: ...
 
@@ -48,14 +48,14 @@ def judge(
 ) -> Drift:
     """Names, shapes and finiteness first, then every element, then the task."""
     errors: dict[str, Errors] = {}
-    malformed: dict[str, Flaw] = {}
+    malformed: dict[str, Mismatch] = {}
     undefined: set[str] = set()
     for expected, actual in pairs:
         unordered = set(task.unordered(expected) if task else ()) & actual.keys()
         for name in (tolerances.keys() & expected.keys()) - malformed.keys() - unordered:
             tolerance = tolerances[name]
-            if flaw := _malformed(name, expected[name], actual, tolerance):
-                malformed[name] = flaw
+            if mismatch := _malformed(name, expected[name], actual, tolerance):
+                malformed[name] = mismatch
             elif not tolerance.random:
                 step = _or(tolerance.max_abs, math.inf)
                 errors.setdefault(name, Errors(step)).add(expected[name], actual[name])
@@ -64,20 +64,22 @@ def judge(
             try:
                 task.add(expected, actual)
             except (ValueError, LookupError) as error:
-                malformed[TASK] = Flaw(TASK, Fault.SHAPE, f"cannot read the outputs: {error}")
-    flaws, used = [], {}
+                malformed[TASK] = Mismatch(TASK, Fault.SHAPE, f"cannot read the outputs: {error}")
+    mismatches, used = [], {}
     for name, tolerance in tolerances.items():
         if name in malformed:
-            flaws.append(malformed[name])
+            mismatches.append(malformed[name])
         elif found := task if name == TASK else errors.get(name):
             checks = _checks(found, tolerance)
             detail = getattr(found, "detail", "")
-            flaws += [
-                Flaw(name, Fault.VALUES, k, size, b, detail) for k, size, b in checks if size > b
+            mismatches += [
+                Mismatch(name, Fault.VALUES, k, size, b, detail)
+                for k, size, b in checks
+                if size > b
             ]
             ratios = (size / bound for _, size, bound in checks if bound)
             used[name] = min(max(ratios, default=0.0), sys.float_info.max)
-    flaws.sort(key=lambda flaw: flaw.gravity, reverse=True)
+    mismatches.sort(key=lambda mismatch: mismatch.gravity, reverse=True)
     figures = larger(
         _figures(errors, tolerances) if errors else {},
         task.figures(tolerances[TASK]) if task else {},
@@ -86,7 +88,9 @@ def judge(
     if tolerances and all(tolerance.random for tolerance in tolerances.values()):
         unchecked.append(_ALL_RANDOM)
     figures = {} if malformed else figures
-    return Drift(precision, tuple(flaws), figures, used, tuple(unchecked), conclusive=not unchecked)
+    return Drift(
+        precision, tuple(mismatches), figures, used, tuple(unchecked), conclusive=not unchecked
+    )
 
 
 def nan_outputs(baseline: Tensors, tolerances: Mapping[str, Tolerance]) -> set[str]:
@@ -119,34 +123,38 @@ def _checks(found: Errors | TaskErrors, tolerance: Tolerance) -> list[tuple[str,
     return [(key, size, getattr(tolerance, key)) for key, size in sizes.items()]
 
 
-def _malformed(name: str, expected: Array, outputs: Tensors, tolerance: Tolerance) -> Flaw | None:
+def _malformed(
+    name: str, expected: Array, outputs: Tensors, tolerance: Tolerance
+) -> Mismatch | None:
     if name not in outputs:
-        return Flaw(name, Fault.MISSING, "is missing from the outputs")
+        return Mismatch(name, Fault.MISSING, "is missing from the outputs")
     actual = outputs[name]
     if tolerance.random and actual.ndim == expected.ndim:
         return None
     if actual.shape != expected.shape:
         shapes = f"{list(actual.shape)} instead of {list(expected.shape)}"
-        return Flaw(name, Fault.SHAPE, f"has the shape {shapes}")
+        return Mismatch(name, Fault.SHAPE, f"has the shape {shapes}")
     for wanted, got in zip(blocks(expected), blocks(actual), strict=True):
         if np.isfinite(wanted).all() and np.isfinite(got).all():
             continue
         defined = ~np.isnan(wanted)
         if np.isnan(got[defined]).any():
-            return Flaw(name, Fault.NOT_FINITE, "holds NaN")
+            return Mismatch(name, Fault.NOT_FINITE, "holds NaN")
         if tolerance.nan and not np.isnan(got[~defined]).all():
-            return Flaw(name, Fault.NOT_FINITE, "holds numbers where its baseline holds NaN")
+            return Mismatch(name, Fault.NOT_FINITE, "holds numbers where its baseline holds NaN")
         if ((np.isinf(wanted) | np.isinf(got)) & (wanted != got) & defined).any():
-            return Flaw(name, Fault.NOT_FINITE, "and its baseline are infinite in different places")
+            return Mismatch(
+                name, Fault.NOT_FINITE, "and its baseline are infinite in different places"
+            )
     return None
 
 
 def _figures(
     errors: Mapping[str, Errors], tolerances: Mapping[str, Tolerance]
-) -> dict[str, Figure]:
+) -> dict[str, ErrorFigure]:
     figures = {}
     if labels := {name: e for name, e in errors.items() if e.discrete}:
-        figures[metrics.DRIFT_DISAGREEMENT.name] = Figure(
+        figures[metrics.DRIFT_DISAGREEMENT.name] = ErrorFigure(
             max(e.disagreement for e in labels.values()),
             max(_or(tolerances[name].disagreement, 1.0) for name in labels),
         )
@@ -162,9 +170,9 @@ def _figures(
         sum(e.count for e in numbers.values()) or 1
     )
     return figures | {
-        metrics.DRIFT_MAX_ABS.name: Figure(largest, max(reach.values())),
-        metrics.DRIFT_MEAN_ABS.name: Figure(min(mean, largest), max(reach.values())),
-        metrics.DRIFT_COSINE.name: Figure(max(e.cosine for e in numbers.values()), max(turn)),
+        metrics.DRIFT_MAX_ABS.name: ErrorFigure(largest, max(reach.values())),
+        metrics.DRIFT_MEAN_ABS.name: ErrorFigure(min(mean, largest), max(reach.values())),
+        metrics.DRIFT_COSINE.name: ErrorFigure(max(e.cosine for e in numbers.values()), max(turn)),
     }
 
 

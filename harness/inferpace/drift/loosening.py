@@ -1,11 +1,11 @@
-"""Whether one expectation lets outputs pass that another would fail."""
+"""Whether one accuracy check lets outputs pass that another would fail."""
 
 from collections.abc import Collection, Hashable, Iterator, Mapping
 from dataclasses import replace
 from itertools import combinations_with_replacement, product
 
 from inferpace.cells import Precision
-from inferpace.drift.expectation import Expectation
+from inferpace.drift.accuracy_check import AccuracyCheck
 from inferpace.drift.findings import TASK
 from inferpace.drift.tolerance import Tolerance
 from inferpace.errors import InputError
@@ -16,7 +16,7 @@ _NOISE_SCATTER = 10
 """Another export, machine or sample gives other noise, and so other tolerances."""
 
 
-def loosenings(old: Expectation, new: Expectation) -> Iterator[str]:
+def loosenings(old: AccuracyCheck, new: AccuracyCheck) -> Iterator[str]:
     """Each as the end of a sentence about the model that is held to `new`."""
     if old.task and not new.task:
         yield "has no task"
@@ -28,15 +28,15 @@ def loosenings(old: Expectation, new: Expectation) -> Iterator[str]:
         yield f"has a wider tolerance for {_quoted(wider)}"
 
 
-def _task_terms(expectation: Expectation) -> dict[str, object]:
+def _task_terms(accuracy_check: AccuracyCheck) -> dict[str, object]:
     """With a lone output named, and without the place of a decoder function."""
-    assert expectation.task
-    terms = expectation.task.model_dump(exclude={"decoder"} if expectation.decoder else None)
-    outputs = list(expectation.baseline.manifest.outputs)
+    assert accuracy_check.task
+    terms = accuracy_check.task.model_dump(exclude={"decoder"} if accuracy_check.decoder else None)
+    outputs = list(accuracy_check.baseline.manifest.outputs)
     return terms | {"output": outputs[0]} if len(outputs) == 1 else terms
 
 
-def _decode_alike(old: Expectation, new: Expectation) -> bool:
+def _decode_alike(old: AccuracyCheck, new: AccuracyCheck) -> bool:
     """A decoder's code can change while the suite stays the same."""
     try:
         return old.decoded(old.baseline.outputs) == new.decoded(old.baseline.outputs)
@@ -44,7 +44,7 @@ def _decode_alike(old: Expectation, new: Expectation) -> bool:
         return False  # The new decoder is for other outputs.
 
 
-def _widened_by_rules(old: Expectation, new: Expectation) -> set[str]:
+def _widened_by_rules(old: AccuracyCheck, new: AccuracyCheck) -> set[str]:
     """On any machine. One rule of each side decides a bound, so two conditions at once suffice."""
     known = {None, TASK, *old.baseline.manifest.outputs}
     rules = tuple(rule for rule in new.rules if rule.output in known)
@@ -57,18 +57,18 @@ def _widened_by_rules(old: Expectation, new: Expectation) -> set[str]:
     return wider
 
 
-def _widened_by_pin(old: Expectation, new: Expectation) -> set[str]:
+def _widened_by_pin(old: AccuracyCheck, new: AccuracyCheck) -> set[str]:
     if not new.baseline.pinned:
         return set()
-    before, after = (Expectation(one.baseline, old.precision).tolerances() for one in (old, new))
+    before, after = (AccuracyCheck(one.baseline, old.precision).tolerances() for one in (old, new))
     return _wider(before, after, _NOISE_SCATTER)
 
 
 def _tolerances(
-    expectation: Expectation, precision: Precision, met: Collection[Hashable]
+    accuracy_check: AccuracyCheck, precision: Precision, met: Collection[Hashable]
 ) -> dict[str, Tolerance]:
     holding = {_EVERYWHERE, *met}
-    return expectation.under(precision, lambda rule: rule.condition in holding).tolerances()
+    return accuracy_check.under(precision, lambda rule: rule.condition in holding).tolerances()
 
 
 def _wider(old: Mapping[str, Tolerance], new: Mapping[str, Tolerance], slack: float) -> set[str]:

@@ -8,8 +8,8 @@ import numpy as np
 
 from inferpace.tensors import Array, Tensors, blocks
 
-NUDGE_ULPS = 2
-NUDGES = 3
+PERTURBATION_ULPS = 2
+PERTURBATIONS = 3
 _FEWEST_TO_SATURATE = 4
 _SIGN_AND_EXPONENT = np.uint32(0xFF800000)
 MARGIN = 32
@@ -68,7 +68,7 @@ def is_discrete(array: Array) -> bool:
     return array.dtype.kind != "f"
 
 
-def nudged(array: Array, ulps: int, random: np.random.RandomState) -> Array:
+def perturbed(array: Array, ulps: int, random: np.random.RandomState) -> Array:
     """Each element moved up or down by so many FP32 units in the last place.
 
     Whole numbers are left alone: they are indices, sizes or switches, where a nudge is no rounding.

@@ -17,9 +17,9 @@ from pydantic import TypeAdapter, ValidationError
 from inferpace.drift.baseline import Baseline, Manifest
 from inferpace.drift.noise import is_discrete
 from inferpace.errors import InputError
-from inferpace.files import replacing, require_content, sha256, write_text
-from inferpace.models.samples import Samples
+from inferpace.inputs.samples import Samples
 from inferpace.suite.project import Project
+from inferpace.system.files import replacing, require_content, sha256, write_text
 from inferpace.tensors import Array, read_series, series_length, write_series
 
 LARGEST_STORED_INPUTS = 16 * 2**20

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from inferpace.drift.expectation import Expectation
+from inferpace.drift.accuracy_check import AccuracyCheck
 from inferpace.drift.findings import Drift
 from inferpace.drift.noise import MARGIN
 from inferpace.drift.tolerance import Tolerance
@@ -25,7 +25,7 @@ class DriftedOutputs:
     """What a drifting cell gave, kept so that its fault can be set against another side's."""
 
     drift: Drift
-    expectation: Expectation
+    accuracy_check: AccuracyCheck
     inputs: Path
     files: list[Path]
 
@@ -34,8 +34,10 @@ def is_shared(base: DriftedOutputs, head: DriftedOutputs) -> bool:
     """Whether the head is wrong only where the base is, and at most twice as much."""
     if not _has_no_other_flaws(base.drift, head.drift):
         return False
-    expectation = head.expectation
-    return not expectation.judge(_beyond_the_base(base, head), expectation.tolerances()).flaws
+    accuracy_check = head.accuracy_check
+    return not accuracy_check.judge(
+        _beyond_the_base(base, head), accuracy_check.tolerances()
+    ).mismatches
 
 
 def has_moved(base: Drift, head: Drift) -> bool:
@@ -45,24 +47,27 @@ def has_moved(base: Drift, head: Drift) -> bool:
 
 
 def _has_no_other_flaws(base: Drift, head: Drift) -> bool:
-    known = {(flaw.output, flaw.fault, flaw.aspect): flaw.size for flaw in base.flaws}
+    known = {
+        (mismatch.output, mismatch.fault, mismatch.aspect): mismatch.size
+        for mismatch in base.mismatches
+    }
     return all(
-        flaw.size <= _GROWTH * known.get((flaw.output, flaw.fault, flaw.aspect), -1)
-        for flaw in head.flaws
+        mismatch.size <= _GROWTH * known.get((mismatch.output, mismatch.fault, mismatch.aspect), -1)
+        for mismatch in head.mismatches
     )
 
 
 def _beyond_the_base(base: DriftedOutputs, head: DriftedOutputs) -> Iterator[_Pair]:
     """The head's outputs with their references, less the errors that the base has too."""
-    unordered, tolerances = head.expectation.unordered(), head.expectation.tolerances()
-    counts = {side.expectation.baseline.manifest.samples for side in (base, head)}
+    unordered, tolerances = head.accuracy_check.unordered(), head.accuracy_check.tolerances()
+    counts = {side.accuracy_check.baseline.manifest.samples for side in (base, head)}
     in_common = min(counts) if len(counts) > 1 else None
     for base_file, head_file in zip(base.files, head.files, strict=True):
-        before = base.expectation.pairs(base_file, base.inputs)
-        after = head.expectation.pairs(head_file, head.inputs)
+        before = base.accuracy_check.pairs(base_file, base.inputs)
+        after = head.accuracy_check.pairs(head_file, head.inputs)
         # A side with more requests in flight repeats its samples more often.
         for old, new in islice(zip(before, after, strict=False), in_common):
-            if not unordered or head.expectation.judge([new]).flaws:
+            if not unordered or head.accuracy_check.judge([new]).mismatches:
                 yield _excused_sample(old, new, unordered, tolerances)
 
 

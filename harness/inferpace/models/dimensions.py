@@ -5,9 +5,9 @@ import re
 from collections.abc import Mapping, Sequence
 
 from inferpace.errors import InputError, suggest
-from inferpace.models.graph import Port
-from inferpace.models.room import COPIES, require_memory
+from inferpace.models.graph import TensorSpec
 from inferpace.suite.shapes import EVERY_INPUT, format_shapes, parse_shapes
+from inferpace.system.limits import COPIES, require_memory
 
 Shape = tuple[int, ...]
 
@@ -17,7 +17,7 @@ _BYTES_BESIDE_AN_ITEM = 100
 """Until they are joined, each item of a batch is an array of its own."""
 
 
-def requested_shapes(ports: Mapping[str, Port], text: str | None) -> dict[str, Shape]:
+def requested_shapes(ports: Mapping[str, TensorSpec], text: str | None) -> dict[str, Shape]:
     """The shapes that the user typed, by input."""
     shapes = parse_shapes(text) if text else {}
     if EVERY_INPUT in shapes:
@@ -27,12 +27,12 @@ def requested_shapes(ports: Mapping[str, Port], text: str | None) -> dict[str, S
     return shapes
 
 
-def require_input(ports: Mapping[str, Port], name: str) -> None:
+def require_input(ports: Mapping[str, TensorSpec], name: str) -> None:
     if name not in ports:
         raise InputError(f"The model has no input '{name}'. {suggest(name, ports)}")
 
 
-def fits(port: Port, shape: Sequence[int]) -> bool:
+def fits(port: TensorSpec, shape: Sequence[int]) -> bool:
     return port.shape is None or agrees(port.shape, shape)
 
 
@@ -44,7 +44,7 @@ def agrees(declared: Sequence[int | str], shape: Sequence[int]) -> bool:
 
 
 def shapes_to_open(
-    ports: Mapping[str, Port], text: str | None, batch: int | None
+    ports: Mapping[str, TensorSpec], text: str | None, batch: int | None
 ) -> dict[str, Shape]:
     """The shapes that the model must be able to take. A built-in batch of 1 becomes `batch`."""
     shapes = requested_shapes(ports, text)
@@ -52,11 +52,11 @@ def shapes_to_open(
         if batch and port.shape and port.shape[0] == 1:
             known = {name: shapes[name]} if name in shapes else {}
             shapes[name] = (batch, *complete_shapes({name: port}, known)[name][1:])
-    require_room(ports, shapes)
+    require_memory_for(ports, shapes)
     return shapes
 
 
-def batch_inputs(ports: Mapping[str, Port], *, by_name: bool = False) -> list[str]:
+def batch_inputs(ports: Mapping[str, TensorSpec], *, by_name: bool = False) -> list[str]:
     """The inputs whose first axis is open or, `by_name`, is called a batch too."""
     leading = {name: port.shape[0] for name, port in ports.items() if port.shape}
     return [
@@ -66,7 +66,7 @@ def batch_inputs(ports: Mapping[str, Port], *, by_name: bool = False) -> list[st
     ]
 
 
-def size_of(ports: Mapping[str, Port], shapes: Mapping[str, Shape], batch: int = 1) -> int:
+def size_of(ports: Mapping[str, TensorSpec], shapes: Mapping[str, Shape], batch: int = 1) -> int:
     """The bytes of a sample. Inputs without a batch axis are in a batch only once."""
     joined = batch_inputs(ports)
     return sum(
@@ -75,18 +75,22 @@ def size_of(ports: Mapping[str, Port], shapes: Mapping[str, Shape], batch: int =
     )
 
 
-def require_room(ports: Mapping[str, Port], shapes: Mapping[str, Shape], batch: int = 1) -> None:
+def require_memory_for(
+    ports: Mapping[str, TensorSpec], shapes: Mapping[str, Shape], batch: int = 1
+) -> None:
     size = size_of(ports, shapes, batch) + _BYTES_BESIDE_AN_ITEM * batch
     what = f"A batch of {batch} samples" if batch > 1 else "A sample"
-    mend = f"Choose a smaller shape{' or batch' * (batch > 1)}."
-    require_memory(COPIES * size, f"{what} of {format_shapes(shapes)}", mend)
+    fix = f"Choose a smaller shape{' or batch' * (batch > 1)}."
+    require_memory(COPIES * size, f"{what} of {format_shapes(shapes)}", fix)
 
 
-def describe(port: Port) -> str:
+def describe(port: TensorSpec) -> str:
     return format_shapes({port.name: ("...",) if port.shape is None else port.shape})
 
 
-def complete_shapes(ports: Mapping[str, Port], known: Mapping[str, Shape]) -> dict[str, Shape]:
+def complete_shapes(
+    ports: Mapping[str, TensorSpec], known: Mapping[str, Shape]
+) -> dict[str, Shape]:
     """Every input's shape. A named dimension has one size everywhere, and a batch defaults to 1."""
     sizes = {
         dimension: size
@@ -107,7 +111,7 @@ def complete_shapes(ports: Mapping[str, Port], known: Mapping[str, Shape]) -> di
     return {name: tuple(map(int, shape)) for name, shape in shapes.items()}
 
 
-def _filled(port: Port, sizes: Mapping[str, int]) -> tuple[int | str, ...]:
+def _filled(port: TensorSpec, sizes: Mapping[str, int]) -> tuple[int | str, ...]:
     if port.shape is None:
         return (f"<shape of {port.name}>",)
     named_batch = any(_BATCH.search(str(dimension)) for dimension in port.shape)

@@ -13,10 +13,10 @@ from pathlib import Path
 from typing import Any, Self
 
 from inferpace.errors import CellFailure, InputError, suggest, unavailable
-from inferpace.files import require_content
 from inferpace.models.sources import fetch
 from inferpace.suite.project import Project
 from inferpace.suite.sources import Function
+from inferpace.system.files import require_content
 
 _HARNESS = Path(__file__).parents[1]
 
@@ -67,7 +67,7 @@ class Script:
             ]
             raise InputError(
                 f"{self.spec.function} failed{''.join(lines[-1:])} with {type(error).__name__}: "
-                f"{error}. Mend the function or its args."
+                f"{error}. Fix the function or its args."
             ) from None
 
 

@@ -20,7 +20,7 @@ class NotReshapable(Exception):
 
 
 @dataclass(frozen=True)
-class Port:
+class TensorSpec:
     """An input of a model."""
 
     name: str
@@ -50,7 +50,7 @@ class Port:
 class Graph:
     files: tuple[Path, ...]
     """The model, then its weight files."""
-    inputs: dict[str, Port]
+    inputs: dict[str, TensorSpec]
     outputs: dict[str, int | None]
     """The declared rank of each output."""
     output_types: dict[str, str]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from inferpace.models.dimensions import describe
-from inferpace.models.graph import Graph, Port
+from inferpace.models.graph import Graph, TensorSpec
 
 
 def interface_losses(old: Graph, new: Graph) -> Iterator[str]:
@@ -27,7 +27,7 @@ def interface_losses(old: Graph, new: Graph) -> Iterator[str]:
             yield f"gives '{name}' as {after} instead of {before}"
 
 
-def _takes_every_shape(new: Port, old: Port) -> bool:
+def _takes_every_shape(new: TensorSpec, old: TensorSpec) -> bool:
     if new.shape is None:
         return True
     if old.shape is None or len(old.shape) != len(new.shape):

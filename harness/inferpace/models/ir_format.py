@@ -11,8 +11,8 @@ import openvino as ov
 
 from inferpace.cells import Precision
 from inferpace.errors import InputError, unsupported
-from inferpace.files import require_content
-from inferpace.models.graph import Chance, Graph, NotReshapable, Port, Rewrite
+from inferpace.models.graph import Chance, Graph, NotReshapable, Rewrite, TensorSpec
+from inferpace.system.files import require_content
 
 _PRODUCTS = {"Convolution", "GroupConvolution", "ConvolutionBackpropData", "MatMul"}
 _KEEPING_VALUES = {"Convert", "Reshape", "Transpose", "Squeeze", "Unsqueeze"}
@@ -32,7 +32,7 @@ def inspect(path: Path, preferred_names: Collection[str]) -> Graph:
 
     model = _parse(path)
     inputs = [
-        Port(
+        TensorSpec(
             name_of(port, port.get_node()),
             np.dtype(port.get_element_type().to_dtype()),
             _shape(port),

@@ -11,8 +11,8 @@ from onnx import TensorProto, external_data_helper, helper, numpy_helper
 
 from inferpace.cells import Precision
 from inferpace.errors import InputError, unsupported
-from inferpace.models.graph import Graph, Port, Rewrite
-from inferpace.models.onnx_chance import chances
+from inferpace.models.graph import Graph, Rewrite, TensorSpec
+from inferpace.models.onnx_randomness import chances
 from inferpace.models.onnx_weights import copy_weight_files, rewrite_in_file, weight_files
 from inferpace.tensors import Array
 
@@ -95,7 +95,7 @@ def _as_fraction(rewrite: Rewrite, scale: Array) -> Array:
     return np.asarray(scale * (rewrite(np.full_like(scale, 0.5)) * 2))
 
 
-def _pixel_scales(graph: onnx.GraphProto, inputs: Iterable[Port]) -> set[str]:
+def _pixel_scales(graph: onnx.GraphProto, inputs: Iterable[TensorSpec]) -> set[str]:
     """What 8-bit inputs are multiplied or divided by. They stand in for inputs that cannot move."""
     pixels = {port.name for port in inputs if port.is_bytes}
     scales: set[str] = set()
@@ -156,7 +156,7 @@ def _stored_tensors(model: onnx.ModelProto) -> list[tuple[str, TensorProto]]:
     ]
 
 
-def _inputs(graph: onnx.GraphProto, stored: dict[str, TensorProto]) -> dict[str, Port]:
+def _inputs(graph: onnx.GraphProto, stored: dict[str, TensorProto]) -> dict[str, TensorSpec]:
     origin: dict[str, str] = {}
     rows: dict[str, int] = {}
     sizing: set[str] = set()
@@ -170,7 +170,7 @@ def _inputs(graph: onnx.GraphProto, stored: dict[str, TensorProto]) -> dict[str,
         elif node.op_type in _SIZING:
             sizing.update(origin.get(name, name) for name in node.input[_SIZING[node.op_type] :])
     return {
-        port.name: Port(
+        port.name: TensorSpec(
             port.name,
             helper.tensor_dtype_to_np_dtype(_element_type(port)),
             port_shape(port),

@@ -10,8 +10,8 @@ from onnx import TensorProto, helper
 from onnx.external_data_helper import ExternalDataInfo, uses_external_data
 
 from inferpace.errors import InputError
-from inferpace.files import require_content
 from inferpace.models.graph import Rewrite
+from inferpace.system.files import require_content
 
 
 def weight_files(

@@ -8,9 +8,9 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from inferpace.errors import InputError, unavailable
-from inferpace.files import cache_folder, replacing, require_content, sha256
 from inferpace.suite.project import Project
 from inferpace.suite.sources import Source
+from inferpace.system.files import cache_folder, replacing, require_content, sha256
 
 
 def fetch_all(project: Project, source: Source) -> list[Path]:
@@ -56,14 +56,14 @@ def _search(project: Project, written: str) -> Path:
     for folder in folders:
         if (path := project.resolve(str(Path(folder, written)))).is_file():
             return path
-    mend = "mend `path`, or add its folder to `search`"
+    fix = "fix `path`, or add its folder to `search`"
     if project.checkout:
-        mend = f"a commit has only what git holds, so commit it, check out its submodule, {mend}"
+        fix = f"a commit has only what git holds, so commit it, check out its submodule, {fix}"
     places = ["beside the suite"] + [
         f"in {folder}" + (" (not set)" if "$" in os.path.expandvars(folder) else "")
         for folder in folders[1:]
     ]
-    raise unavailable(f"there is no file {written} {' or '.join(places)}; {mend}")
+    raise unavailable(f"there is no file {written} {' or '.join(places)}; {fix}")
 
 
 def _in_package(package: str, written: str) -> Path:

@@ -10,7 +10,7 @@ from inferpace.tensors import Array, Tensors
 
 
 @dataclass(frozen=True)
-class Node:
+class CaseNode:
     op: str
     inputs: Sequence[str]
     output: str
@@ -23,7 +23,7 @@ class Case:
 
     name: str
     shape: tuple[int, ...]
-    nodes: Sequence[Node]
+    nodes: Sequence[CaseNode]
     formula: Callable[[Array], Array]
     """Given `x` in float64."""
     constants: Callable[[], Tensors] = dict

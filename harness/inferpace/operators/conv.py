@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from inferpace.operators.case import Case, Node, pad, weights, windows
+from inferpace.operators.case import Case, CaseNode, pad, weights, windows
 from inferpace.tensors import Array
 
 _SHAPE = (2, 16, 18, 21)
@@ -49,7 +49,7 @@ def _case(
         "group": groups,
         **({"auto_pad": auto_pad} if auto_pad else {"pads": margins}),
     }
-    node = Node("Conv", ["x", "filters", "bias"], "y", attributes)
+    node = CaseNode("Conv", ["x", "filters", "bias"], "y", attributes)
     return Case(name, _SHAPE, [node], formula, lambda: {"filters": filters, "bias": bias})
 
 

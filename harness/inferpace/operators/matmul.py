@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import product
 
-from inferpace.operators.case import Case, Node, weights
+from inferpace.operators.case import Case, CaseNode, weights
 from inferpace.tensors import Array
 
 _BATCH, _ROWS, _INNER, _COLUMNS = 3, 17, 64, 33
@@ -24,6 +24,6 @@ def _case(turn_left: bool, turn_right: bool) -> Case:
         return y
 
     factors = [f"{name}t" if turn else name for name, turn in turned.items()]
-    nodes = [Node("Transpose", [n], f"{n}t", {"perm": [0, 2, 1]}) for n in turned if turned[n]]
-    nodes.append(Node("MatMul", factors, "y"))
+    nodes = [CaseNode("Transpose", [n], f"{n}t", {"perm": [0, 2, 1]}) for n in turned if turned[n]]
+    nodes.append(CaseNode("MatMul", factors, "y"))
     return Case("-".join(factors), shape, nodes, formula, lambda: {"w": w})

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from inferpace.operators.case import Case, Node, spelled
+from inferpace.operators.case import Case, CaseNode, spelled
 from inferpace.tensors import Array, Tensors
 
 _SHAPES = [(2, 64, 15, 15), (2, 2, 33, 65), (2, 64, 24, 32, 40)]
@@ -42,17 +42,17 @@ def _case(
 
     # ONNX's own MeanVarianceNormalization has a fixed eps, and adds it to the deviation.
     source = "fed" if blocked else "x"
-    nodes = [Node("Conv", ["x", "identity"], source, {"kernel_shape": ones})] * blocked + [
-        Node("ReduceMean", [source], "mean", {"axes": axes}),
-        Node("Sub", [source, "mean"], "centred" if normalised else "y"),
+    nodes = [CaseNode("Conv", ["x", "identity"], source, {"kernel_shape": ones})] * blocked + [
+        CaseNode("ReduceMean", [source], "mean", {"axes": axes}),
+        CaseNode("Sub", [source, "mean"], "centred" if normalised else "y"),
     ]
     if normalised:
         nodes += [
-            Node("Mul", ["centred", "centred"], "square"),
-            Node("ReduceMean", ["square"], "variance", {"axes": axes}),
-            Node("Add", ["variance", "eps"], "raised"),
-            Node("Sqrt", ["raised"], "deviation"),
-            Node("Div", ["centred", "deviation"], "y"),
+            CaseNode("Mul", ["centred", "centred"], "square"),
+            CaseNode("ReduceMean", ["square"], "variance", {"axes": axes}),
+            CaseNode("Add", ["variance", "eps"], "raised"),
+            CaseNode("Sqrt", ["raised"], "deviation"),
+            CaseNode("Div", ["centred", "deviation"], "y"),
         ]
     traits = ["across"] * across + ["norm"] * normalised + ["blocked"] * blocked
     # Off centre, so that there is a mean to remove.

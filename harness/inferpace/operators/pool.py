@@ -5,7 +5,7 @@ from itertools import product
 
 import numpy as np
 
-from inferpace.operators.case import Case, Node, pad, windows
+from inferpace.operators.case import Case, CaseNode, pad, windows
 from inferpace.tensors import Array
 
 _GEOMETRIES = {
@@ -34,5 +34,5 @@ def _case(kind: str, geometry: str) -> Case:
     attributes: dict[str, object] = {"kernel_shape": kernel, "strides": [stride] * 2, "pads": pads}
     if kind != "max":
         attributes["count_include_pad"] = int(kind == "average-with-padding")
-    node = Node("MaxPool" if kind == "max" else "AveragePool", ["x"], "y", attributes)
+    node = CaseNode("MaxPool" if kind == "max" else "AveragePool", ["x"], "y", attributes)
     return Case(f"{kind}-{geometry}", (2, 16, 13, 14), [node], formula, max_abs=1e-5)

@@ -5,7 +5,7 @@ from itertools import product
 
 import numpy as np
 
-from inferpace.operators.case import Case, Node
+from inferpace.operators.case import Case, CaseNode
 from inferpace.tensors import Array
 
 _SHAPE = (1, 8, 11, 13)
@@ -44,7 +44,7 @@ def _case(mode: str, mapping: str, direction: str) -> Case:
         return y
 
     attributes = {"mode": mode, "coordinate_transformation_mode": mapping, "nearest_mode": "floor"}
-    node = Node("Resize", ["x", "", "", "sizes"], "y", attributes)
+    node = CaseNode("Resize", ["x", "", "", "sizes"], "y", attributes)
     sizes = np.array([*_SHAPE[:2], height, width], np.int64)
     name = f"{mode}-{mapping.replace('_', '-')}-{direction}"
     return Case(name, _SHAPE, [node], formula, lambda: {"sizes": sizes})

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from inferpace.operators.case import Case, Node
+from inferpace.operators.case import Case, CaseNode
 from inferpace.tensors import Array
 
 
@@ -20,5 +20,5 @@ def _case(name: str, axis: int | None, values: tuple[float, float] = (-5, 5)) ->
         y: Array = np.exp(x) / np.exp(x).sum(-1 if axis is None else axis, keepdims=True)
         return y
 
-    node = Node("Softmax", ["x"], "y", {} if axis is None else {"axis": axis})
+    node = CaseNode("Softmax", ["x"], "y", {} if axis is None else {"axis": axis})
     return Case(name, (2, 19, 7, 33), [node], formula, values=values, max_abs=1e-5)

@@ -4,16 +4,16 @@ import platform
 from dataclasses import dataclass
 from pathlib import Path
 
-from inferpace.errors import Exit
-from inferpace.results.outcome import FORMAT
-from inferpace.results.pairing import Pair
+from inferpace.errors import ExitCode
+from inferpace.results.cell import FORMAT
+from inferpace.results.pairing import CellComparison
 
 
 @dataclass(frozen=True)
-class Comparison:
+class ComparisonResult:
     base: str
     head: str
-    pairs: list[Pair]
+    pairs: list[CellComparison]
     unanswered: list[str]
     machine: str
     record: Path | None
@@ -22,10 +22,10 @@ class Comparison:
     incomplete: bool = False
 
     @property
-    def exit(self) -> Exit:
+    def exit_code(self) -> ExitCode:
         if self.incomplete:
-            return Exit.INTERRUPTED
-        return Exit.of(any(pair.failed for pair in self.pairs), bool(self.unanswered))
+            return ExitCode.INTERRUPTED
+        return ExitCode.of(any(pair.failed for pair in self.pairs), bool(self.unanswered))
 
     @property
     def headline(self) -> str:
@@ -55,13 +55,13 @@ class Comparison:
 class Interrupted(KeyboardInterrupt):
     """Ctrl-C during a comparison, with the cells that had finished."""
 
-    def __init__(self, comparison: Comparison) -> None:
+    def __init__(self, comparison: ComparisonResult) -> None:
         self.comparison = comparison
 
 
-def so_far(interrupt: KeyboardInterrupt) -> Comparison:
+def so_far(interrupt: KeyboardInterrupt) -> ComparisonResult:
     """What an interrupted comparison has to show."""
     if isinstance(interrupt, Interrupted):
         return interrupt.comparison
     gap = "it was interrupted before any cell was compared"
-    return Comparison("base", "head", [], [gap], platform.node(), None, incomplete=True)
+    return ComparisonResult("base", "head", [], [gap], platform.node(), None, incomplete=True)

@@ -9,10 +9,10 @@ from typing import Literal, Self
 
 import msgspec
 
-from inferpace import machine
 from inferpace.errors import InputError
-from inferpace.files import write_text
-from inferpace.hardware import Hardware
+from inferpace.system import machine
+from inferpace.system.files import write_text
+from inferpace.system.hardware import Hardware
 
 NAME_VARIABLE = "INFERPACE_MACHINE"
 RECORDS = "records"

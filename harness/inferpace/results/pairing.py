@@ -9,16 +9,16 @@ from inferpace import units
 from inferpace.cells import Cell
 from inferpace.errors import Status
 from inferpace.metrics import METRICS
-from inferpace.results.finding import Finding, Found, find
-from inferpace.results.outcome import Outcome, execution
+from inferpace.results.cell import Outcome, execution
+from inferpace.runner.cell_run import CellRun
+from inferpace.runner.findings import Finding, Found, find
 from inferpace.verdicts import Change, Verdict
-from inferpace.workers.trial import Trial
 
 NARROWED = "narrowed"
 
 
 @dataclass(frozen=True)
-class Pair:
+class CellComparison:
     cell: Cell
     base: Outcome | None
     head: Outcome | None
@@ -146,7 +146,7 @@ def _executed(found: dict[str, Any]) -> str:
     return f"{found['nodes']} nodes, {found['reorders']} reorders ({', '.join(found['kernels'])})"
 
 
-def _changed_settings(base: Trial, head: Trial) -> Iterator[str]:
+def _changed_settings(base: CellRun, head: CellRun) -> Iterator[str]:
     """They are part of the change that is judged, and can hide a slower model."""
     if not (base.entry and head.entry and base.cell.backend == head.cell.backend):
         return

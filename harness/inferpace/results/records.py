@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from inferpace.cells import Cell
-from inferpace.files import append_whole, require_writable
+from inferpace.results.cell import FORMAT, Outcome
 from inferpace.results.identity import RECORDS, Identity
-from inferpace.results.outcome import FORMAT, Outcome
 from inferpace.results.stored import Line, read_lines
+from inferpace.system.files import append_whole, require_writable
 
 _CALLS_KEPT = 1000
 

@@ -10,8 +10,8 @@ from msgspec import Meta, Raw, Struct
 
 from inferpace.cells import Cell, Precision, Setting
 from inferpace.errors import Status
-from inferpace.hardware import Hardware
-from inferpace.metrics import METRICS, THROUGHPUT_ASYNC, Part
+from inferpace.metrics import METRICS, THROUGHPUT_ASYNC, MetricGroup
+from inferpace.system.hardware import Hardware
 from inferpace.verdicts import Change
 
 Hash = Annotated[str, Meta(pattern=r"^[0-9a-f]{40,64}\Z")]
@@ -132,7 +132,10 @@ class StoredCell(Struct, kw_only=True, gc=False):
 
     def runtime_settings(self, aim: str) -> str:
         """What to tell the runtime in order to get this latency or throughput."""
-        ran, loaded = self.effective, self.effective.loaded if aim == Part.THROUGHPUT else None
+        ran, loaded = (
+            self.effective,
+            self.effective.loaded if aim == MetricGroup.THROUGHPUT else None,
+        )
         words = " ".join(f"{key}={value}" for key, value in (loaded or ran).settings.items())
         return f"{words}; {loaded.requests} in flight by {loaded.method}" if loaded else words
 

@@ -7,11 +7,11 @@ from typing import Annotated, Literal, Self, get_args
 from packaging.specifiers import SpecifierSet
 from pydantic import AfterValidator, Field, FiniteFloat, model_validator
 
-from inferpace import machine
 from inferpace.cells import Cell, Precision
 from inferpace.errors import suggest
 from inferpace.suite.sources import Function
 from inferpace.suite.tables import BackendName, Bound, Count, DeviceName, Listed, Lowered, Table
+from inferpace.system import machine
 
 Share = Annotated[FiniteFloat, Field(gt=0, le=1)]
 DecoderName = Literal["rows7", "ssd", "yolov3", "yolov2"]

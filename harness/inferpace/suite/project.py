@@ -9,10 +9,10 @@ from typing import Self
 
 from pydantic import ValidationError
 
-from inferpace.checkout import Checkout
 from inferpace.errors import InputError, suggest
-from inferpace.files import expanded, read_text, results_folder
 from inferpace.suite.schema import Suite
+from inferpace.system.checkout import Checkout
+from inferpace.system.files import expanded, read_text, results_folder
 
 SUITE_FILE = "inferpace.toml"
 
@@ -86,7 +86,7 @@ def _validated(text: str, path: Path) -> Suite:
     try:
         return Suite.model_validate(tomllib.loads(text))
     except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path} is not valid TOML: {error}. Mend that line.") from None
+        raise InputError(f"{path} is not valid TOML: {error}. Fix that line.") from None
     except ValidationError as error:
         problems = {}
         for problem in error.errors():

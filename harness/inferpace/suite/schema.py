@@ -12,13 +12,13 @@ from pydantic import (
 )
 
 from inferpace.backends import RUNTIMES
-from inferpace.backends.protocol import Option
+from inferpace.backends.base import Option
 from inferpace.cells import Precision
 from inferpace.errors import InputError, suggest
 from inferpace.operators import PREFIX, find_cases
 from inferpace.suite.checks import KnownIssue, Parity, Task, ToleranceRule
 from inferpace.suite.expansion import expanded
-from inferpace.suite.feeding import Feeding
+from inferpace.suite.inputs import InputSpec
 from inferpace.suite.sources import Function, Source
 from inferpace.suite.tables import (
     BackendName,
@@ -61,13 +61,13 @@ def _flatten(table: object, prefix: str = "") -> object:
     return flat
 
 
-Options = dict[BackendName, Annotated[dict[str, Option], BeforeValidator(_flatten)]]
+RuntimeOptions = dict[BackendName, Annotated[dict[str, Option], BeforeValidator(_flatten)]]
 Seconds = Annotated[FiniteFloat, Field(gt=0, le=1e6)]
 Thresholds = Annotated[dict[str, float], BeforeValidator(placed(_thresholds))]
 _Distinct = AfterValidator(lambda names: list(dict.fromkeys(names)))
 
 
-class Model(Source, Feeding):
+class Model(Source, InputSpec):
     build: Function | None = None
     operator: Annotated[str, checked(_one_case)] | None = None
     beside: dict[str, Source] = {}
@@ -80,19 +80,21 @@ class Model(Source, Feeding):
     end_to_end: bool = False
     threshold: Thresholds = {}
     budget: Seconds | None = None
-    options: Options = {}
+    options: RuntimeOptions = {}
 
     def _origins(self) -> tuple[str, ...]:
         return (*super()._origins(), "build", "operator")
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.variant_of and (own := self.model_fields_set & set(Feeding.model_fields)):
+        if self.variant_of and (own := self.model_fields_set & set(InputSpec.model_fields)):
             raise ValueError(
                 f"a variant runs on its original's inputs; move {', '.join(sorted(own))} "
                 f"to [models.{self.variant_of}]"
             )
-        if self.operator and (self.variant_of or self.model_fields_set & set(Feeding.model_fields)):
+        if self.operator and (
+            self.variant_of or self.model_fields_set & set(InputSpec.model_fields)
+        ):
             raise ValueError("an operator case has its own inputs and formula")
         if self.data and self.generate:
             raise ValueError("give either data or generate")
@@ -114,7 +116,7 @@ class Suite(Table):
     budget: Seconds = 120
     results: str = "results"
     search: Annotated[list[str], Listed] = []
-    options: Options = {}
+    options: RuntimeOptions = {}
     interpreters: dict[BackendName, str] = {}
     operators: Annotated[list[str], Listed] = []
     known: Annotated[list[KnownIssue], Listed] = []
@@ -151,8 +153,8 @@ class Suite(Table):
         for issue in self.known:
             for_cases = any(pattern.startswith(PREFIX) for pattern in issue.model)
             if not for_cases and not any(map(issue.concerns, self.models)):
-                mend = suggest(issue.model[0], self.models)
-                raise ValueError(f"the known issue '{issue.reason}' matches no model. {mend}")
+                fix = suggest(issue.model[0], self.models)
+                raise ValueError(f"the known issue '{issue.reason}' matches no model. {fix}")
         return self
 
     def named(self, typed: str) -> list[str]:

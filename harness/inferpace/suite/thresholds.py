@@ -9,7 +9,7 @@ Thresholds = Mapping[str, float]
 """Shares by the name of a part, such as `memory`, or under GENERAL."""
 
 GENERAL = ""
-_PARTS = list(dict.fromkeys(metric.part for metric in METRICS.values() if metric.gate))
+_PARTS = list(dict.fromkeys(metric.group for metric in METRICS.values() if metric.gate))
 
 
 def parse_thresholds(texts: Iterable[str]) -> dict[str, float]:
@@ -29,8 +29,8 @@ def threshold_for(metric: Metric, base_value: float, layers: Iterable[Thresholds
     assert metric.gate
     least = metric.gate.floor / base_value
     for layer in layers:
-        if metric.part in layer:
-            return max(layer[metric.part], least)
+        if metric.group in layer:
+            return max(layer[metric.group], least)
         if GENERAL in layer and metric.gate.decisive:
             return max(layer[GENERAL], least)
         least = max(least, layer.get(GENERAL, 0))

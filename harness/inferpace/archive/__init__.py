@@ -1,1 +1,0 @@
-"""Everything in a results folder, read back, and what follows from it."""

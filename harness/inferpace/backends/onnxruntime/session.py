@@ -1,0 +1,271 @@
+"""ONNX Runtime."""
+
+import os
+import tempfile
+from collections import Counter
+from dataclasses import replace
+from functools import cached_property, partial
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+import onnxruntime as ort
+
+from inferpace.backends.base import (
+    BackendConfig,
+    Call,
+    Effective,
+    Layer,
+    Option,
+    Pipeline,
+    Settings,
+)
+from inferpace.backends.inventory import Inventory
+from inferpace.backends.messages import gist
+from inferpace.backends.onnxruntime.profiler import CPU_PROVIDER, ProfilerTrace
+from inferpace.backends.onnxruntime.providers import (
+    ERRORS,
+    HARDWARE_OPTIONS,
+    PROVIDERS,
+    SMALL_MODEL,
+    Load,
+    inventory,
+)
+from inferpace.backends.threaded import ThreadedPipeline, pool_threads
+from inferpace.cells import Device
+from inferpace.errors import InputError, suggest, unavailable, unsupported
+from inferpace.tensors import Tensors
+
+_PROVIDER_OPTION = "provider."
+_WARM_UP_CALLS = 2
+_PROFILED_CALLS = range(3, 50)
+"""Each adds about a kilobyte per node to the trace."""
+_TELLS_PLACEMENT = hasattr(ort.InferenceSession, "get_provider_graph_assignment_info")
+
+
+class OnnxRuntime:
+    errors = ERRORS
+
+    @staticmethod
+    def version() -> str:
+        return str(ort.__version__)
+
+    @staticmethod
+    def devices() -> Inventory:
+        return inventory(PROVIDERS)
+
+    def __init__(self, job: BackendConfig) -> None:
+        self._job = job
+        self._device = device = Device.parse(job.device)
+        # Other providers stay asleep: they would load their drivers into this process.
+        kinds = [device.kind] if device.kind in PROVIDERS else PROVIDERS
+        self._adapter = inventory(kinds).find(device, "ONNX Runtime")
+        self._provider = PROVIDERS[device.kind]
+        if device.precision not in (None, *self._adapter.precisions):
+            raise unavailable(
+                f"ONNX Runtime has no {device.precision} mode on {device.hardware}; ask for "
+                f"{' or '.join(self._adapter.names())}, or list a converted model as a variant"
+            )
+        if Path(job.model).suffix.lower() == ".xml":
+            raise unsupported("ONNX Runtime does not read OpenVINO IR")
+        for key in job.options:
+            if self._provider.name != CPU_PROVIDER and key.rpartition(".")[2] in HARDWARE_OPTIONS:
+                raise InputError(
+                    f"ONNX Runtime's {key} could put one device's figures under another's name. "
+                    f"Remove it, and name the device, as in {device.kind}.1."
+                )
+        os.environ.update(self._provider.environment(device))
+        self._load = Load(job.threads)
+        self._prepared = self._session_options()
+
+    def read(self) -> bool:
+        return False
+
+    def reshape(self) -> bool:
+        return False
+
+    def compile(self) -> None:
+        try:
+            self._session = self._open(self._job.model, self._prepared)
+        except self.errors:
+            self._require_start()
+            raise
+
+    def bind(self, feed: Tensors) -> Call:
+        self._feed = feed
+        return partial(self._session.run, list(self._job.outputs), feed)
+
+    def infer(self, feed: Tensors) -> Tensors:
+        names = list(self._job.outputs)
+        return dict(zip(names, self._session.run(names, feed), strict=True))
+
+    def own_time(self) -> float | None:
+        return None
+
+    def effective(self) -> Effective:
+        index = self._session.get_provider_options()[self._provider.name].get("device_id")
+        return Effective(
+            self.version(),
+            self._adapter.hardware if index is None else f"{self._device.kind}.{index}",
+            precision=None,
+            threads=self._pool(),
+            adapter=self._adapter.product,
+            software=self._adapter.software,
+            cpu_share=None if self._provider.name == CPU_PROVIDER else self._cpu_share(),
+            hidden_fallback=self._provider.hides_fallback(),
+            settings=self._settings(),
+        )
+
+    def kernels(self) -> list[str] | None:
+        return [layer.op for layer in self._trace(self._feed, seconds=0).layers()]
+
+    def profile(self, feed: Tensors, seconds: float) -> list[Layer] | None:
+        # Other providers' nodes take only the time of joining a queue, or are the whole graph.
+        return self._trace(feed, seconds).layers() if self._provider.name == CPU_PROVIDER else None
+
+    def cached_compile(self, folder: Path) -> Call | None:
+        if self._provider.name != CPU_PROVIDER:
+            return None
+        optimised, whole = folder / "optimised.onnx", folder / "whole"
+        if not whole.exists():
+            saving = self._session_options()
+            saving.optimized_model_filepath = str(optimised)
+            saving.add_session_config_entry(
+                "session.optimized_model_external_initializers_file_name", "optimised.data"
+            )
+            self._open(self._job.model, saving)
+            whole.touch()
+        loading = self._session_options()
+        loading.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+        return partial(self._open, str(optimised), loading)
+
+    def pipeline(self) -> Pipeline:
+        if not self._provider.concurrent:
+            return ThreadedPipeline([self], "one request at a time", self._pool(), self._settings())
+        # `run_async` would leave one thread idle, and refuses to work with a single one.
+        del self._session
+        self._load = Load(self._job.threads, self._job.requests)
+        self._session = self._open(self._job.model, self._session_options())
+        lanes = [self] * self._job.requests
+        return ThreadedPipeline(
+            lanes, "threads calling one session", self._pool(), self._settings()
+        )
+
+    def _require_start(self) -> None:
+        """A provider that fails on any model has not rejected this one."""
+        try:
+            if self._provider.name != CPU_PROVIDER:
+                self._open(SMALL_MODEL, self._session_options())
+        except self.errors as error:
+            raise unavailable(f"{self._provider.name} did not start: {gist(error)}") from None
+
+    def _pool(self) -> int | None:
+        if self._provider.own_threads:
+            return None
+        return self._session.get_session_options().intra_op_num_threads or None
+
+    def _cpu_share(self) -> float:
+        nodes: Counter[str] = Counter()
+        if _TELLS_PLACEMENT:
+            for part in self._session.get_provider_graph_assignment_info():
+                nodes[part.ep_name] += len(part.get_nodes())
+        else:
+            nodes = self._trace(self._feed, seconds=0).placement()
+        if not nodes[self._provider.name]:
+            raise unavailable(
+                f"ONNX Runtime gave no node of this model to {self._device.hardware}, "
+                f"but all to {' and '.join(nodes) or CPU_PROVIDER}"
+            )
+        return nodes[CPU_PROVIDER] / nodes.total()
+
+    def _trace(self, feed: Tensors, seconds: float) -> ProfilerTrace:
+        if self._device.is_cpu:
+            return self._trace_in_new_session(feed, seconds)
+        del self._session  # An accelerator may have no room for two.
+        trace = self._trace_in_new_session(feed, seconds)
+        self._session = self._open(self._job.model, self._session_options())
+        return trace
+
+    def _trace_in_new_session(self, feed: Tensors, seconds: float) -> ProfilerTrace:
+        options = self._session_options()
+        with tempfile.TemporaryDirectory() as folder:
+            options.enable_profiling, options.profile_file_prefix = True, f"{folder}/profile"
+            session = self._open(self._job.model, options)
+            deadline = perf_counter() + seconds
+            for done in range(-_WARM_UP_CALLS, _PROFILED_CALLS.stop):
+                if done >= _PROFILED_CALLS.start and perf_counter() > deadline:
+                    break
+                session.run(None, feed)
+            return ProfilerTrace(Path(session.end_profiling()), _WARM_UP_CALLS)
+
+    def _open(self, model: str, options: Any) -> Any:
+        # A plug-in's provider is in the options already.
+        providers = None if self._plugin else list(self._chain().items())
+        session = ort.InferenceSession(model, options, providers=providers, enable_fallback=0)
+        # A provider that fails to start is only a warning: the session then runs on the next.
+        if (first := session.get_providers()[0]) != self._provider.name:
+            raise unavailable(
+                f"{self._provider.name} did not start, and ONNX Runtime fell back to {first}; "
+                "are the libraries that it needs installed?"
+            )
+        return session
+
+    @cached_property
+    def _plugin(self) -> Any:
+        return self._provider.plugged_into(self._device)
+
+    def _chain(self) -> dict[str, dict[str, str]]:
+        chain = self._provider.chain(self._device, self._load)
+        for key, value in self._job.options.items():
+            if key.startswith(_PROVIDER_OPTION):
+                chain[self._provider.name][key.removeprefix(_PROVIDER_OPTION)] = _as_text(value)
+        return chain
+
+    def _session_values(self) -> dict[str, Option]:
+        threads = pool_threads(replace(self._job, requests=self._load.requests))
+        given = {k: v for k, v in self._job.options.items() if not k.startswith(_PROVIDER_OPTION)}
+        return {"intra_op_num_threads": threads, **self._provider.session_options, **given}
+
+    def _session_options(self) -> Any:
+        options = ort.SessionOptions()
+        options.log_severity_level = 3
+        if self._provider.name != CPU_PROVIDER:
+            options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+        for key, value in self._session_values().items():
+            if "." in key:
+                options.add_session_config_entry(key, _as_text(value))
+            else:
+                _set_attribute(options, key, value)
+        if self._plugin:
+            options.add_provider_for_devices([self._plugin], self._chain()[self._provider.name])
+        return options
+
+    def _settings(self) -> Settings:
+        """Spelled as the suite's options are, where it has a spelling."""
+        chain, provider = self._chain(), self._provider
+        settings = {"providers": ", ".join(chain)}
+        if release := provider.release():
+            settings["plug-in"] = release
+        settings |= {key: _as_text(value) for key, value in self._session_values().items()}
+        for name, options in chain.items():
+            prefix = _PROVIDER_OPTION if name == provider.name else f"{name}."
+            settings |= {prefix + key: value for key, value in options.items()}
+        return settings | {f"env.{k}": v for k, v in provider.environment(self._device).items()}
+
+
+def _as_text(value: Option) -> str:
+    return str(int(value) if isinstance(value, bool) else value)
+
+
+def _set_attribute(settings: Any, key: str, value: Option) -> None:
+    known = [name for name, item in vars(type(settings)).items() if isinstance(item, property)]
+    if key not in known:
+        raise InputError(f"ONNX Runtime has no session option '{key}'. {suggest(key, known)}")
+    members = getattr(type(getattr(settings, key)), "__members__", None)
+    if members and value not in members:
+        raise InputError(f"'{value}' is no value of {key}. {suggest(str(value), members)}")
+    try:
+        setattr(settings, key, members[value] if members else value)
+    except TypeError:
+        wanted = type(getattr(settings, key)).__name__
+        raise InputError(f"ONNX Runtime's {key} must be of type {wanted}, not {value!r}.") from None

@@ -1,0 +1,305 @@
+"""OpenCV's DNN module, running its own kernels."""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, ClassVar
+
+import cv2
+import numpy as np
+
+from inferpace.backends.base import BackendConfig, Call, Effective, Layer, Pipeline, Settings
+from inferpace.backends.drivers import cuda_devices
+from inferpace.backends.inventory import Adapter, Inventory
+from inferpace.backends.threaded import ThreadedPipeline, pool_threads
+from inferpace.cells import Device, Precision
+from inferpace.clock import stamp_calls
+from inferpace.errors import InputError, suggest, unavailable, unsupported
+from inferpace.tensors import Array, Tensors
+
+# For each device: OpenCV's backend, its target, and what `Net.dump` calls a layer that ran there.
+_TARGETS = {
+    "CPU": ("OPENCV", "CPU", "OCV/CPU"),
+    "OpenCL": ("OPENCV", "OPENCL", "OCV/OCL"),
+    "OpenCL-f16": ("OPENCV", "OPENCL_FP16", "OCV/OCL_FP16"),
+    "CUDA": ("CUDA", "CUDA", "CUDA/CUDA"),
+    "CUDA-f16": ("CUDA", "CUDA_FP16", "CUDA/CUDA_FP16"),
+}
+_NEEDS = {
+    "OpenCL": "it needs a GPU with an OpenCL driver, or OPENCV_OPENCL_DEVICE=:CPU: for PoCL",
+    "CUDA": "it needs an NVIDIA GPU and an OpenCV 4 built with CUDA, whose python goes to --with",
+}
+_IGNORES_TARGETS = "this release ignores targets; put opencv-python-headless<5 in runtimes.txt"
+_CHOOSERS = {"OpenCL": "OPENCV_OPENCL_DEVICE", "CUDA": "CUDA_VISIBLE_DEVICES"}
+_SWITCHES = {"fusion": "enableFusion", "winograd": "enableWinograd"}
+_FEWEST_PROFILED = 3
+
+
+class OpenCv:
+    errors: ClassVar[tuple[type[Exception], ...]] = (cv2.error,)
+
+    @staticmethod
+    def version() -> str:
+        return cv2.__version__
+
+    @staticmethod
+    def devices() -> Inventory:
+        cpu = Adapter("CPU")
+        # The newer engine lists the targets as before, and runs on the CPU whichever is set.
+        if engines() and "classic" not in engines():
+            return Inventory([cpu], _NEEDS | {"OpenCL": _IGNORES_TARGETS})
+        found = {"OpenCL": _opencl(), "CUDA": _cuda()}
+        missing = {kind: need for kind, need in _NEEDS.items() if not found[kind]}
+        return Inventory([cpu, *found["OpenCL"], *found["CUDA"]], missing)
+
+    def __init__(self, job: BackendConfig) -> None:
+        self._job = job
+        self._device = device = Device.parse(job.device)
+        if device.index and device.kind in _CHOOSERS:
+            raise unavailable(
+                f"OpenCV uses one {device.kind} device; choose it with {_CHOOSERS[device.kind]}"
+            )
+        os.environ.update(self._environment())
+        # A cell on the CPU does not wake the drivers.
+        present = Inventory([Adapter("CPU")]) if device.kind == "CPU" else self.devices()
+        self._adapter = present.find(device, "OpenCV")
+        self._name = str(Device(device.kind, precision=device.precision or Precision.F32))
+        if self._name not in _TARGETS:
+            raise unavailable(
+                f"OpenCV has no {self._name} here, only {', '.join(self._adapter.names())}"
+            )
+        if Path(job.model).suffix.lower() == ".xml":
+            raise unsupported("OpenCV's own kernels do not read OpenVINO IR")
+        _check_options(job)
+        cv2.setNumThreads(job.threads)
+
+    def read(self) -> bool:
+        self._net = self._new_net()
+        return True
+
+    def reshape(self) -> bool:
+        return False
+
+    def compile(self) -> None:
+        """OpenCV compiles during its first call."""
+
+    def bind(self, feed: Tensors) -> Call:
+        return self._net.bind(feed)
+
+    def infer(self, feed: Tensors) -> Tensors:
+        return self._net.infer(feed)
+
+    def own_time(self) -> float | None:
+        return None
+
+    def effective(self) -> Effective:
+        plain = Effective(
+            self.version(),
+            self._device.kind,
+            precision=None,
+            threads=cv2.getNumThreads(),
+            settings=self._settings(self._job.threads),
+        )
+        if self._device.is_cpu:
+            return plain
+        # OpenCV only logs a warning when it ignores a target, and has no getter for the one in use.
+        places = self._net.placements()
+        asked, full = (places.count(_TARGETS[name][2]) for name in (self._name, self._device.kind))
+        if not (asked or full):
+            raise unavailable(f"OpenCV does not show that any layer ran on {self._name}")
+        halved = self._device.precision is Precision.F16
+        return replace(
+            plain,
+            precision=Precision.F16 if halved and asked else Precision.F32 if halved else None,
+            emulated=halved and not asked,
+            adapter=self._adapter.product,
+            software=self._adapter.software,
+            cpu_share=1 - (asked or full) / len(places),
+            # A layer without an OpenCL kernel runs on the CPU, and is still shown on the target.
+            hidden_fallback=self._device.kind == "OpenCL",
+        )
+
+    def kernels(self) -> list[str] | None:
+        return None
+
+    def profile(self, feed: Tensors, seconds: float) -> list[Layer] | None:
+        # Elsewhere a layer's time is only that of putting it in the queue.
+        return self._net.profile(feed, seconds) if self._device.is_cpu else None
+
+    def cached_compile(self, folder: Path) -> Call | None:
+        return None
+
+    def pipeline(self) -> Pipeline:
+        del self._net
+        cv2.setNumThreads(threads := pool_threads(self._job))
+        # A Net that threads share gives wrong results without any error.
+        nets = [self._new_net() for _ in range(self._job.requests)]
+        return ThreadedPipeline(
+            nets, "one Net per thread", cv2.getNumThreads(), self._settings(threads)
+        )
+
+    def _new_net(self) -> "Net":
+        engine = [engines()[name]] if (name := self._engine()) else []
+        return self._configured(cv2.dnn.readNetFromONNX(self._job.model, *engine))
+
+    def _configured(self, native: Any) -> "Net":
+        for method, value in self._net_calls().items():
+            getattr(native, method)(getattr(cv2.dnn, value) if isinstance(value, str) else value)
+        return Net(native, self._job.outputs)
+
+    def _engine(self) -> str | None:
+        if "engine" in self._job.options:
+            return str(self._job.options["engine"])
+        return "classic" if "classic" in engines() and not self._device.is_cpu else None
+
+    def _net_calls(self) -> dict[str, str | bool]:
+        """The methods to call on a Net, each with a switch or the name of a constant."""
+        backend, target, _ = _TARGETS[self._name]
+        options = self._job.options
+        return {
+            "setPreferableBackend": f"DNN_BACKEND_{backend}",
+            "setPreferableTarget": f"DNN_TARGET_{target}",
+            **{method: bool(options[key]) for key, method in _SWITCHES.items() if key in options},
+        }
+
+    def _environment(self) -> dict[str, str]:
+        if self._device.kind == "OpenCL":
+            # Or it would turn down, in favour of the CPU, a device that it was not tested on.
+            return {"OPENCV_DNN_OPENCL_ALLOW_ALL_DEVICES": "1"}
+        exact = self._device.kind == "CUDA" and self._device.precision
+        return {"NVIDIA_TF32_OVERRIDE": "0"} if exact else {}
+
+    def _settings(self, threads: int | None = None) -> Settings:
+        settings = {"setNumThreads": str(threads)} if threads else {}
+        if engine := self._engine():
+            settings["engine"] = f"ENGINE_{engine.upper()}"
+        settings |= {method: str(value) for method, value in self._net_calls().items()}
+        return settings | {f"env.{key}": value for key, value in self._environment().items()}
+
+
+class Net:
+    def __init__(self, native: Any, ranks: dict[str, int | None]) -> None:
+        self._net, self._ranks = native, ranks
+
+    def bind(self, feed: Tensors) -> Call:
+        blobs = [(as_blob(array), name) for name, array in feed.items()]
+        # Without names, 4.x returns the outputs in alphabetical order.
+        net, names = self._net, list(self._ranks)
+
+        def call() -> object:
+            for blob, name in blobs:
+                net.setInput(blob, name)
+            return net.forward(names)
+
+        return call
+
+    def infer(self, feed: Tensors) -> Tensors:
+        return self.named(self.bind(feed)())
+
+    def start(self, feed: Tensors) -> Any:
+        """A future of the only output."""
+        for name, array in feed.items():
+            self._net.setInput(as_blob(array), name)
+        return self._net.forwardAsync(*self._ranks)
+
+    def named(self, results: Any) -> Tensors:
+        return named_outputs(self._ranks, results)
+
+    def profile(self, feed: Tensors, seconds: float) -> list[Layer] | None:
+        net, call = self._net, self.bind(feed)
+        if hasattr(net, "setProfilingMode"):  # The newer engine counts only when told to.
+            net.setProfilingMode(cv2.dnn.DNN_PROFILE_DETAILED)
+        ticks = []
+
+        def counted() -> None:
+            call()
+            ticks.append(np.ravel(net.getPerfProfile()[1]))
+
+        call()
+        stamp_calls(counted, seconds, _FEWEST_PROFILED)
+        if hasattr(net, "setProfilingMode"):
+            net.setProfilingMode(cv2.dnn.DNN_PROFILE_NONE)
+        names, times = net.getLayerNames(), np.median(ticks, axis=0) / cv2.getTickFrequency()
+        if len(names) != len(times):
+            return None
+        return [
+            Layer(name.removeprefix("onnx_node!"), net.getLayer(name).type, float(time))
+            for name, time in zip(names, times, strict=True)
+            if time  # A layer that was fused into another has none.
+        ] or None
+
+    def placements(self) -> list[str]:
+        """Where each layer ran, with those that were fused as one."""
+        return re.findall(r"(?:OCV|CUDA|OpenVINO)/[A-Z0-9_]+(?=\\n)", self._net.dump())
+
+
+def as_blob(array: Array) -> Array:
+    """Up to 4.10, a plain 3-D array is taken for an image with channels."""
+    return cv2.Mat(array, wrap_channels=False) if array.ndim == 3 else array
+
+
+def named_outputs(ranks: dict[str, int | None], results: Sequence[Any]) -> Tensors:
+    return {
+        name: _with_rank(array.copy(), rank)
+        for (name, rank), array in zip(ranks.items(), results, strict=True)
+        if array is not None
+    }
+
+
+def _with_rank(array: Array, rank: int | None) -> Array:
+    """Undo the padding of scalars and vectors: a Mat of OpenCV 4 has at least two dimensions."""
+    if rank == 0 and array.size == 1:
+        return array.reshape(())
+    if rank == 1 and array.ndim == 2 and 1 in array.shape:
+        return array.reshape(-1)
+    return array
+
+
+def _lists(name: str) -> bool:
+    backend, target, _ = _TARGETS[name]
+    return _constant("TARGET", target) in cv2.dnn.getAvailableTargets(_constant("BACKEND", backend))
+
+
+def _opencl() -> list[Adapter]:
+    if not _lists("OpenCL"):
+        return []
+    device = cv2.ocl.Device.getDefault()
+    halves = [Precision.F16] if device.isExtensionSupported("cl_khr_fp16") else []
+    software = device.type() == cv2.ocl.DEVICE_TYPE_CPU
+    return [Adapter("OpenCL", device.name().strip(), (Precision.F32, *halves), software)]
+
+
+def _cuda() -> list[Adapter]:
+    if not _lists("CUDA"):
+        return []
+    halves = [Precision.F16] if _lists("CUDA-f16") else []
+    return [Adapter("CUDA", card.name, (Precision.F32, *halves)) for card in cuda_devices()[:1]]
+
+
+def _constant(kind: str, name: str) -> int:
+    return int(getattr(cv2.dnn, f"DNN_{kind}_{name}"))
+
+
+def engines() -> dict[str, int]:
+    """By name, since both the names and their numbers differ between releases."""
+    return {
+        name.removeprefix("ENGINE_").lower(): value
+        for name, value in vars(cv2.dnn).items()
+        if name.startswith("ENGINE_")
+    }
+
+
+def _check_options(job: BackendConfig) -> None:
+    for key, value in job.options.items():
+        if key == "engine":
+            if value not in engines():
+                fix = suggest(str(value), engines()) if engines() else "Remove the option."
+                raise InputError(f"OpenCV {cv2.__version__} has no engine '{value}'. {fix}")
+        elif key not in _SWITCHES:
+            raise InputError(
+                f"OpenCV has no option '{key}'. {suggest(key, [*_SWITCHES, 'engine'])}"
+            )
+        elif not isinstance(value, bool):
+            raise InputError(f"OpenCV's option '{key}' must be true or false, not {value!r}.")

@@ -1,0 +1,118 @@
+"""`inferpace baseline pin` and `status`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
+from inferpace.drift.baseline import Baseline, compare_baselines
+from inferpace.drift.judging import explain_nan
+from inferpace.drift.pins import Pin
+from inferpace.errors import CellFailure, ExitCode, InputError, about
+from inferpace.inputs.samples import Samples
+from inferpace.plan.baselines import compute_baseline, doubts
+from inferpace.plan.models import PreparedModels
+from inferpace.progress import Progress
+from inferpace.suite.project import Project, require_models
+from inferpace.system import machine
+from inferpace.system.files import sha256
+from inferpace.system.scratch import scratch_folder
+
+
+class State(StrEnum):
+    PINNED = "pinned"
+    MODEL_CHANGED = "model changed"
+    MISSING = "not pinned"
+    INVALID = "invalid"
+    UNAVAILABLE = "unavailable"
+
+
+@dataclass(frozen=True)
+class PinReport:
+    model: str
+    state: State
+    details: list[str]
+
+
+def exit_code(reports: Sequence[PinReport]) -> ExitCode:
+    states = {report.state for report in reports}
+    if State.INVALID in states:
+        return ExitCode.MISTAKE
+    return ExitCode.NO_ANSWER if states & {State.MISSING, State.UNAVAILABLE} else ExitCode.OK
+
+
+def pin(project: Project, names: Sequence[str], progress: Progress) -> list[PinReport]:
+    reports: dict[str, PinReport] = {}
+    computed: dict[str, tuple[Baseline, Samples]] = {}
+    originals = _originals(project, names)
+    with machine.exclusively(progress.announce), scratch_folder() as scratch:
+        subjects = PreparedModels(project, scratch, progress.announce)
+        progress.expect(len(originals))
+        for name in originals:
+            progress.announce(f"Computing the baseline of {name}")
+            try:
+                with about(name):
+                    graph, samples = subjects.read(name)
+                    folder, timeout = subjects.new_folder(), project.suite.timeout
+                    baseline = compute_baseline(graph, samples, folder, timeout)
+                    accuracy_check = subjects.accuracy_check(name, baseline)
+                    if undefined := accuracy_check.undefined():
+                        raise InputError(f"It cannot be pinned: {explain_nan(min(undefined))}.")
+            except CellFailure as failure:
+                reports[name] = PinReport(name, State.UNAVAILABLE, [failure.reason])
+            else:
+                computed[name] = baseline, samples
+                details = [
+                    _described(baseline),
+                    *doubts(graph, baseline),
+                    *accuracy_check.notes(),
+                    *samples.notes,
+                    *_move(Pin(project, name), baseline),
+                ]
+                reports[name] = PinReport(name, State.PINNED, details)
+            progress.advance()
+        # Only now, so that a mistake in any model leaves every pin as it was.
+        for name, (baseline, samples) in computed.items():
+            Pin(project, name).write(baseline, samples, subjects.new_folder())
+    return list(reports.values())
+
+
+def status(project: Project, names: Sequence[str]) -> list[PinReport]:
+    with scratch_folder() as scratch:
+        subjects = PreparedModels(project, scratch, announce=lambda _: None)
+        return [_status(subjects, name) for name in _originals(project, names)]
+
+
+def _status(subjects: PreparedModels, name: str) -> PinReport:
+    stored = Pin(subjects.project, name)
+    try:
+        if not (baseline := stored.read()):
+            return PinReport(name, State.MISSING, [f"run {stored.command}"])
+        graph, samples = subjects.read(name)
+        stored.pinned_samples(baseline, samples)
+    except InputError as error:
+        return PinReport(name, State.INVALID, [str(error)])
+    except CellFailure as failure:
+        return PinReport(name, State.UNAVAILABLE, [failure.reason])
+    if sha256(*graph.files) == baseline.manifest.model_sha256:
+        return PinReport(name, State.PINNED, [_described(baseline)])
+    note = "the pin is of an earlier file, and today's is judged by it"
+    return PinReport(name, State.MODEL_CHANGED, [_described(baseline), note])
+
+
+def _originals(project: Project, names: Sequence[str]) -> list[str]:
+    require_models(names, project)
+    return project.suite.pinnable(names or project.suite.models)
+
+
+def _described(baseline: Baseline) -> str:
+    manifest = baseline.manifest
+    return f"{manifest.samples} samples, by {manifest.runtime} on {manifest.cpu}"
+
+
+def _move(stored: Pin, new: Baseline) -> list[str]:
+    """How far the new baseline is from the one that it replaces."""
+    try:
+        old = stored.read()
+    except InputError:
+        return ["replaces a damaged pin"]
+    return [f"the new pin {compare_baselines(old, new)}"] if old else []

@@ -1,0 +1,105 @@
+"""`inferpace report`: one folder that shows all the results and needs no network."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from typing import ClassVar
+
+from inferpace.errors import ExitCode, InputError
+from inferpace.history.alerts import Alert
+from inferpace.history.reading import History
+from inferpace.history.scanning import find_concerns
+from inferpace.progress import Progress
+from inferpace.report import asv_site
+from inferpace.report.asv_scripts import ScriptsUnavailable, fetch_scripts
+from inferpace.report.markdown import concerns_as_markdown
+from inferpace.report.pages import AsvLink, write_pages
+from inferpace.report.plain import concerns_as_text
+from inferpace.report.spreadsheets import write_spreadsheets
+from inferpace.results.cell import FORMAT
+from inferpace.suite.project import Project
+from inferpace.system.files import drafts_in, require_writable
+
+_MARKER = ".inferpace-report"
+
+
+@dataclass(frozen=True)
+class Report:
+    folder: Path
+    concerns: list[Alert]
+    damaged: dict[str, str]
+    asv: AsvLink
+
+    exit_code: ClassVar[ExitCode] = ExitCode.OK
+
+    def to_json(self) -> dict[str, object]:
+        concerns = [asdict(concern) | {"command": concern.command} for concern in self.concerns]
+        return {"format": FORMAT, "concerns": concerns, "damaged": self.damaged}
+
+
+def report(project: Project, out: Path | None, progress: Progress, *, with_asv: bool) -> Report:
+    folder = (out or project.root / ".asv" / "report").absolute()
+    _require_ours(folder)
+    progress.announce("Reading the results")
+    archive = History.read(project)
+    concerns = find_concerns(archive)
+    obstacle = asv_site.obstacle(archive) if with_asv else "--no-asv was given"
+    link, scripts = AsvLink(not obstacle, obstacle), None
+    if link.published:
+        try:
+            scripts = fetch_scripts()
+        except ScriptsUnavailable as error:
+            link = AsvLink(True, f"it needs the network for its scripts, as {error}")
+
+    def write_front(asv: AsvLink) -> None:
+        with _drafting(folder) as draft:
+            write_pages(archive, concerns, draft, asv)
+            write_spreadsheets(archive, draft)
+            for suffix, render in (("txt", concerns_as_text), ("md", concerns_as_markdown)):
+                text = render(concerns, archive.damaged)
+                (draft / f"regressions.{suffix}").write_text(text, encoding="utf-8")
+
+    write_front(link)
+    if link.published:
+        progress.announce("The front page is ready. Publishing asv's site")
+        try:
+            with _drafting(folder) as draft:
+                asv_site.publish(archive, scripts, draft / "asv")
+        except InputError as error:
+            write_front(link := AsvLink(False, f"asv failed: {error}"))
+    if not link.published:
+        shutil.rmtree(folder / "asv", ignore_errors=True)
+    return Report(folder, concerns, archive.damaged, link)
+
+
+def server_for(folder: Path, port: int) -> ThreadingHTTPServer:
+    try:
+        return ThreadingHTTPServer(
+            ("127.0.0.1", port), partial(SimpleHTTPRequestHandler, directory=folder)
+        )
+    except OSError as error:
+        raise InputError(f"Cannot serve on port {port}: {error}. Choose another --port.") from None
+
+
+def _require_ours(folder: Path) -> None:
+    require_writable(folder / _MARKER)
+    if folder.is_dir() and any(folder.iterdir()) and not (folder / _MARKER).exists():
+        raise InputError(f"{folder} holds other files. Give --out a new or empty folder.")
+
+
+@contextmanager
+def _drafting(folder: Path) -> Iterator[Path]:
+    """What is written there replaces its namesakes in the folder. Anything else stays."""
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / _MARKER).write_text(f'{{"format": {FORMAT}}}\n', encoding="utf-8")
+    with drafts_in(folder) as drafts:
+        (draft := drafts / "new").mkdir()
+        yield draft
+        for entry in list(draft.iterdir()):
+            if (target := folder / entry.name).is_dir():
+                target.rename(drafts / f"old-{entry.name}")
+            entry.replace(target)

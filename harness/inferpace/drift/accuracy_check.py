@@ -1,0 +1,148 @@
+"""What the outputs of one model, an original or a variant, are held to."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from inferpace.cells import Precision
+from inferpace.drift.baseline import Baseline
+from inferpace.drift.classification import Labels
+from inferpace.drift.decoders import DECODERS, from_function
+from inferpace.drift.detection import Detections
+from inferpace.drift.findings import TASK, Drift
+from inferpace.drift.judging import Pairs, TaskErrors, judge, nan_outputs
+from inferpace.drift.padding import without_padding
+from inferpace.drift.tolerance import Tolerance, overridden, task_tolerance, tolerance_for, weakness
+from inferpace.errors import InputError, suggest
+from inferpace.models.functions import Script
+from inferpace.suite.checks import Task, ToleranceRule
+from inferpace.tensors import endless_series, read_series
+
+_INT8_NEAR_TIE = 0.25
+_FP32_SCORE_FLOOR = 1e-4
+
+
+@dataclass(frozen=True)
+class AccuracyCheck:
+    baseline: Baseline
+    precision: Precision
+    rules: tuple[ToleranceRule, ...] = ()
+    task: Task | None = None
+    decoder: Script | None = None
+
+    def __post_init__(self) -> None:
+        names = [rule.output for rule in self.rules if rule.output != TASK]
+        self.require_outputs(
+            [*names, *([self.task.output, *self.task.unordered] if self.task else [])]
+        )
+
+    def require_outputs(self, names: Iterable[str | None]) -> None:
+        outputs = self.baseline.manifest.outputs
+        for name in names:
+            if name and name not in outputs:
+                raise InputError(f"The baseline has no output '{name}'. {suggest(name, outputs)}")
+
+    def under(
+        self, computed_in: Precision, holds: Callable[[ToleranceRule], bool]
+    ) -> "AccuracyCheck":
+        """For one cell: at its precision, with the rules whose conditions it meets."""
+        precision = Precision.coarsest(self.precision, computed_in)
+        return replace(self, precision=precision, rules=tuple(filter(holds, self.rules)))
+
+    def tolerances(self) -> dict[str, Tolerance]:
+        outputs, task = self.baseline.manifest.outputs, self.task
+        found = {name: tolerance_for(output, self.precision) for name, output in outputs.items()}
+        if task and task.kind == "embedding":
+            default = task_tolerance(task.kind, self.precision)
+            cosine = overridden(default, TASK, self.precision, self.rules).cosine
+            found[self._main_output()] = replace(found[self._main_output()], cosine=cosine)
+        elif task and not self._task_is_random(task):
+            found[TASK] = task_tolerance(task.kind, self.precision)
+        return {name: overridden(t, name, self.precision, self.rules) for name, t in found.items()}
+
+    def pairs(self, results: Path, inputs: Path, reference: Path | None = None) -> Pairs:
+        """`results` goes through the samples in order, once or several times."""
+        expected = endless_series(reference or self.baseline.outputs)
+        pairs = ((next(expected), actual) for actual in read_series(results))
+        return (
+            pairs
+            if self.precision is Precision.F32
+            else without_padding(pairs, endless_series(inputs))
+        )
+
+    def judge(
+        self, pairs: Pairs, tolerances: dict[str, Tolerance] | None = None, slot: int | None = None
+    ) -> Drift:
+        """`tolerances` are for holding two runs to each other, where a NaN in only one is a
+        difference. `slot` is for detections: see `Detections`."""
+        given = {name: replace(each, nan=True) for name, each in (tolerances or {}).items()}
+        tolerances = given or self.tolerances()
+        with self._task_errors(tolerances.get(TASK), slot) as task:
+            return judge(pairs, tolerances, self.precision, task)
+
+    def unordered(self) -> set[str]:
+        """The outputs that are judged by the task alone."""
+        with self._task_errors(self.tolerances().get(TASK)) as task:
+            return set(task.unordered(next(read_series(self.baseline.outputs))) if task else ())
+
+    def decoded(self, outputs: Path) -> list[list[list[float]]]:
+        """The rows that its decoder function finds in each sample. Empty without one."""
+        if not (self.task and self.decoder):
+            return []
+        with self.decoder.loaded() as function:
+            decode = from_function(function)
+            return [decode(sample, self.task).rows.tolist() for sample in read_series(outputs)]
+
+    def undefined(self) -> set[str]:
+        """The outputs whose baseline holds NaN, unless the suite says that this is right."""
+        tolerances, baseline = self.tolerances(), read_series(self.baseline.outputs)
+        return {name for sample in baseline for name in nan_outputs(sample, tolerances)}
+
+    def notes(self) -> list[str]:
+        """What makes agreeing with the baseline prove little."""
+        weak: dict[str, list[str]] = {}
+        outputs, unordered = self.baseline.manifest.outputs, self.unordered()
+        for name, output in outputs.items():
+            if not (name in unordered or output.random) and (why := weakness(output)):
+                weak.setdefault(why, []).append(f"'{name}'")
+        reasons = [f"of {', '.join(names)} {why}" for why, names in weak.items()]
+        with self._task_errors(self.tolerances().get(TASK)) as task:
+            if task and (why := task.weakness(read_series(self.baseline.outputs))):
+                reasons.append(why)
+        notes = [f"the baseline {why}, which proves little; give other inputs" for why in reasons]
+        if random := [f"'{name}'" for name, output in outputs.items() if output.random]:
+            random += ["the task"] if self.task and self._task_is_random(self.task) else []
+            notes.insert(0, f"not judged, as not repeatable: {', '.join(random)} (random operator)")
+        return notes
+
+    def _task_is_random(self, task: Task) -> bool:
+        outputs = self.baseline.manifest.outputs
+        return any(outputs[name].random for name in ([task.output] if task.output else outputs))
+
+    @contextmanager
+    def _task_errors(
+        self, tolerance: Tolerance | None, slot: int | None = None
+    ) -> Iterator[TaskErrors | None]:
+        task = self.task
+        if not (task and tolerance):
+            yield None
+        elif task.kind == "classification":
+            near = _INT8_NEAR_TIE if tolerance.score is None else 2 * tolerance.score
+            floor = _FP32_SCORE_FLOOR if self.precision is Precision.F32 else 1
+            yield Labels(self._main_output(), task.top, near, floor)
+        elif self.decoder:
+            with self.decoder.loaded() as function:
+                yield Detections(task, from_function(function))
+        else:
+            yield Detections(task, DECODERS[str(task.decoder)], slot)
+
+    def _main_output(self) -> str:
+        outputs = list(self.baseline.manifest.outputs)
+        if self.task and self.task.output:
+            return self.task.output
+        if len(outputs) > 1:
+            raise InputError(
+                f"Say which output the task is about: `task.output`, one of {outputs}."
+            )
+        return outputs[0]

@@ -1,0 +1,213 @@
+"""Why one cell's outputs are wrong: the runtime, the model file or the number format."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+
+from inferpace.cells import Precision
+from inferpace.drift.accuracy_check import AccuracyCheck
+from inferpace.drift.findings import Drift
+from inferpace.drift.padding import without_padding
+from inferpace.errors import CellFailure
+from inferpace.explain.divergence import first_difference
+from inferpace.explain.isolating import MOST_CUTS, Evidence, Isolation
+from inferpace.explain.network import Network
+from inferpace.explain.ranking import Ranking, rank_layers
+from inferpace.explain.subgraph_runner import Runner
+from inferpace.explain.trace import Trace
+from inferpace.inputs.samples import Samples
+from inferpace.models.graph import Graph
+from inferpace.tensors import Tensors, read_series
+
+
+class Cause(StrEnum):
+    RUNTIME = "runtime"
+    FILE = "file"
+    PRECISION = "precision"
+    UNKNOWN = "unknown"
+
+
+@dataclass(frozen=True)
+class Culprit:
+    cause: Cause
+    account: str
+    nodes: tuple[str, ...] = ()
+    """Empty if the fault could not be placed."""
+    ops: tuple[str, ...] = ()
+    sample: int | None = None
+    evidence: Evidence | None = None
+
+
+@dataclass(frozen=True)
+class ModelWithSamples:
+    """A model file with its samples."""
+
+    graph: Graph
+    samples: Samples
+
+
+@dataclass
+class Diagnosis:
+    """Its methods raise CellFailure if the reference runtime cannot trace the model."""
+
+    model: ModelWithSamples
+    original: ModelWithSamples | None
+    """The file that the baseline is meant to come from, if that is another one."""
+    unpinned_change: bool
+    """Whether the baseline was pinned from a file that has been replaced since."""
+    accuracy_check: AccuracyCheck
+    computed_in: Precision
+    failure: CellFailure | None
+    runtime: Runner
+    reference: Runner
+    budget: float
+    on_step: Callable[[str], object]
+
+    @cached_property
+    def ranking(self) -> Ranking | None:
+        """None unless the model runs at reduced precision, and there is an FP32 one to go by."""
+        exact = (self.original or self.model).graph
+        reduced = Precision.coarsest(self.computed_in, self.model.graph.precision)
+        has_yardstick = exact.precision is Precision.F32 and not exact.is_ir
+        if self.failure or reduced is Precision.F32 or not has_yardstick:
+            return None
+        return rank_layers(
+            self._original_trace, self._trace, self.runtime, self.budget, self.on_step
+        )
+
+    def culprit(self) -> Culprit:
+        index, recurs = self._sample
+        if not recurs:
+            return Culprit(
+                Cause.UNKNOWN,
+                "No sample shows it when run alone in a fresh process. It needs requests in "
+                "flight together, other batch items, another backend to differ from, or chance.",
+            )
+        trace = self._trace
+        expected = _nth(self.accuracy_check.baseline.outputs, index)
+        if (
+            drift := self._judge(expected, trace.outputs, trace.feed)
+        ).mismatches and not self.failure:
+            return replace(self._in_the_file(drift), sample=index)
+        return replace(self._in_the_runtime(), sample=index)
+
+    def _in_the_runtime(self) -> Culprit:
+        trace = self._trace
+        isolation = Isolation(
+            trace,
+            self.runtime,
+            Precision.coarsest(self.computed_in, self.model.graph.arithmetic),
+            lambda outputs: self._judge(trace.outputs, outputs, trace.feed),
+            self.failure,
+            self.on_step,
+        )
+        evidence = isolation.evidence()
+        nodes = evidence.cut.nodes if evidence else trace.network.nodes
+        names, ops = tuple(node.name for node in nodes), tuple(node.op for node in nodes)
+        if not evidence:
+            return self._in_the_rounding() or Culprit(
+                Cause.UNKNOWN,
+                f"The whole model shows it, but none of {len(isolation.tried)} cuts does. It may "
+                "be rounding beyond a tight tolerance, or need open shapes, or come and go.",
+                names,
+                ops,
+            )
+        total = len(trace.network.nodes)
+        if len(nodes) == total > 1:
+            extent = f"No smaller cut shows it than all {total} nodes together"
+        else:
+            extent = f"It shows with {len(nodes)} of {total} nodes, fed the reference's values"
+        account = f"{extent}: {evidence.symptom}."
+        if isolation.exhausted:
+            account += f" The search stopped after {MOST_CUTS} cuts, so fewer nodes may do."
+        device_rounds = (
+            self.model.graph.arithmetic is Precision.F32 and self.computed_in is not Precision.F32
+        )
+        if device_rounds and not isolation.shows_in_fp32(evidence):
+            account += f" It shows in {self.computed_in}, but not in FP32."
+            return Culprit(Cause.PRECISION, account, names, ops, evidence=evidence)
+        return Culprit(Cause.RUNTIME, account, names, ops, evidence=evidence)
+
+    def _in_the_file(self, drift: Drift) -> Culprit:
+        lead = "The runtime is not the cause: the reference runtime drifts on this file too."
+        if self.unpinned_change:
+            return Culprit(
+                Cause.FILE,
+                f"{lead} The model file has changed since it was pinned. To find the node, run "
+                "`inferpace explain OLD.onnx NEW.onnx`; to accept it, `inferpace baseline pin`.",
+            )
+        if not self.original:
+            return Culprit(
+                Cause.UNKNOWN,
+                f"The reference runtime is itself beyond the tolerance of the baseline (from "
+                f"{self.accuracy_check.baseline.manifest.runtime}), so its values can judge no "
+                "subgraph.",
+            )
+        converted = self.model.graph.precision is not self.original.graph.precision
+        if converted and (rounding := self._in_the_rounding()):
+            return replace(rounding, account=f"{lead} {rounding.account}")
+        if self.original.graph.is_ir:
+            return Culprit(Cause.FILE, f"{lead} To find the node, both files must be ONNX.")
+        wrong = {mismatch.output for mismatch in drift.mismatches}
+        outputs = self._trace.outputs.keys()
+        node = first_difference(self._original_trace, self._trace, wrong & outputs or outputs)
+        if not node or (drift.is_malformed and wrong.isdisjoint(outputs)):
+            return Culprit(Cause.FILE, f"{lead} The files differ in their outputs.")
+        account = f"{lead} This is the first node whose values differ between the two files."
+        return Culprit(Cause.FILE, account, (node.name,), (node.op,))
+
+    def _in_the_rounding(self) -> Culprit | None:
+        if not (self.ranking and self.ranking.layers):
+            return None
+        worst = self.ranking.layers[0]
+        account = "Reduced precision is the cause, and this layer adds the most error."
+        return Culprit(Cause.PRECISION, account, (worst.name,), (worst.op,))
+
+    @cached_property
+    def _sample(self) -> tuple[int, bool]:
+        """The sample that is most wrong, and whether it is beyond the tolerance on its own."""
+        samples = self.model.samples
+        if self.failure:
+            for index, feed in enumerate(samples):
+                try:
+                    (_,) = self.runtime.run_whole([feed])
+                except CellFailure:
+                    return index, True
+            return 0, False
+        with suppress(CellFailure):
+            gravities = list(self._gravities())
+            worst = max(gravities)
+            return gravities.index(worst), worst[0]
+        return 0, False
+
+    def _gravities(self) -> Iterator[tuple[bool, bool, float]]:
+        samples, baseline = self.model.samples, read_series(self.accuracy_check.baseline.outputs)
+        for one in zip(baseline, self.runtime.run_whole(samples), samples, strict=True):
+            drift = self._judge(*one)
+            yield bool(drift.mismatches), drift.is_malformed, max(drift.used.values(), default=0.0)
+
+    def _judge(self, expected: Tensors, actual: Tensors, feed: Tensors) -> Drift:
+        pairs = [(expected, actual)]
+        exact = self.accuracy_check.precision is Precision.F32
+        return self.accuracy_check.judge(pairs if exact else without_padding(pairs, [feed]))
+
+    @cached_property
+    def _trace(self) -> Trace:
+        return self._traced(self.model)
+
+    @cached_property
+    def _original_trace(self) -> Trace:
+        return self._traced(self.original) if self.original else self._trace
+
+    def _traced(self, specimen: ModelWithSamples) -> Trace:
+        feed = _nth(specimen.samples.path, self._sample[0])
+        fixed = (self.original or specimen).samples.fixed
+        return Trace(Network(specimen.graph.path), feed, self.reference, fixed)
+
+
+def _nth(series: Path, index: int) -> Tensors:
+    return next(islice(read_series(series), index, None))

@@ -1,0 +1,134 @@
+"""Finding the fewest nodes with which a runtime shows a model's fault."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from difflib import SequenceMatcher
+
+import numpy as np
+
+from inferpace.cells import Precision
+from inferpace.drift.findings import Drift, Fault
+from inferpace.drift.judging import judge
+from inferpace.drift.tolerance import Tolerance
+from inferpace.errors import CellFailure, Status
+from inferpace.explain.network import Node, Subgraph
+from inferpace.explain.search import smallest
+from inferpace.explain.subgraph_runner import Runner
+from inferpace.explain.trace import Trace, tightest_tolerances
+from inferpace.tensors import Tensors
+
+MOST_CUTS = 150
+_SAME_COMPLAINT = 0.7
+"""The share of words that two messages must have in common. Made-up names differ."""
+_FELT = 1 / 8
+"""The share of the model's tolerance that a cut's error must use. Correct runs use a tenth."""
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """A cut, and what the runtime does wrong with it."""
+
+    cut: Subgraph
+    status: Status
+    symptom: str
+    tolerances: dict[str, Tolerance]
+
+
+@dataclass
+class Isolation:
+    trace: Trace
+    runtime: Runner
+    precision: Precision
+    judge_outputs: Callable[[Tensors], Drift]
+    """How the model's outputs stand against the trace's, by the model's own tolerances."""
+    failure: CellFailure | None
+    """How the whole model fails, if it gives no outputs."""
+    on_cut: Callable[[str], object]
+    tried: dict[tuple[Node, ...], bool] = field(default_factory=dict)
+
+    def evidence(self) -> Evidence | None:
+        """None if no cut shows the fault, or the smallest does not do so twice."""
+        network = self.trace.network
+        nodes = smallest(tuple(network.nodes), self._shows, lambda n: network.ancestry(n.writes))
+        if not nodes:
+            return None
+        self.runtime.retire()  # What earlier cuts left in the process must play no part.
+        return self._examine(nodes)
+
+    def shows_in_fp32(self, evidence: Evidence) -> bool:
+        with self.runtime.in_fp32() as runtime:
+            exact = replace(self, runtime=runtime, precision=Precision.F32)
+            return exact._examine(evidence.cut.nodes) is not None
+
+    @property
+    def exhausted(self) -> bool:
+        return len(self.tried) >= MOST_CUTS
+
+    def _shows(self, nodes: tuple[Node, ...]) -> bool:
+        if nodes not in self.tried and not self.exhausted:
+            self.on_cut(f"cut {len(self.tried) + 1}, of {len(nodes)} nodes")
+            self.tried[nodes] = self._examine(nodes) is not None
+        return self.tried.get(nodes, False)
+
+    def _examine(self, nodes: tuple[Node, ...]) -> Evidence | None:
+        cut = self.trace.network.cut(nodes, self.trace.values)
+        if not cut.expected:
+            return None
+        try:
+            actual = self.runtime.run(cut.model, cut.feed)
+        except CellFailure as failure:
+            if not self._is_the_models(failure):
+                return None
+            return Evidence(cut, failure.status, failure.reason, self._tolerances(cut) or {})
+        pair = _without_reference_nans(cut.expected, actual)
+        drift = judge([pair], tightest_tolerances(cut.expected, self.precision), self.precision)
+        misshapen = any(mismatch.fault is Fault.SHAPE for mismatch in drift.mismatches)
+        # A wrong shape may be why a later node fails. Wrong values are another matter.
+        if not drift.mismatches or (self.failure and not misshapen):
+            return None
+        if not (tolerances := self._tolerances(cut)):
+            return None
+        mismatches = judge([pair], tolerances, self.precision).mismatches
+        if not mismatches or not (
+            misshapen or self._is_felt(actual, {f.output for f in mismatches})
+        ):
+            return None
+        return Evidence(
+            cut, Status.DRIFTED, f"'{mismatches[0].output}' {mismatches[0].words}", tolerances
+        )
+
+    def _is_the_models(self, failure: CellFailure) -> bool:
+        """A runtime may refuse a cut, or die of it, for reasons that the cutting brought about."""
+        if not self.failure or failure.status is not self.failure.status:
+            return False
+        words = SequenceMatcher(None, failure.reason.split(), self.failure.reason.split())
+        return failure.status.is_fault or words.ratio() > _SAME_COMPLAINT
+
+    def _tolerances(self, cut: Subgraph) -> dict[str, Tolerance] | None:
+        try:
+            return self.trace.tolerances(cut.model, cut.feed, cut.expected, self.precision)
+        except CellFailure:
+            return None
+
+    def _is_felt(self, actual: Tensors, wrong: set[str]) -> bool:
+        """Whether the error reaches the model's outputs. If not, it is not the one looked for."""
+        if not wrong <= actual.keys():
+            return not wrong.isdisjoint(self.trace.outputs)
+        try:
+            with np.errstate(invalid="ignore", over="ignore"):
+                outputs = self.trace.outputs_given({name: actual[name] for name in wrong})
+        except CellFailure:
+            return True  # So wrong, an index out of range perhaps, that the rest cannot run.
+        drift = self.judge_outputs(outputs)
+        return bool(drift.mismatches) or max(drift.used.values(), default=0) > _FELT
+
+
+def _without_reference_nans(expected: Tensors, actual: Tensors) -> tuple[Tensors, Tensors]:
+    """Inside a model, NaN may be right: a later Where can leave it out."""
+    expected, actual = dict(expected), dict(actual)
+    for name, array in expected.items():
+        if name in actual and (holes := np.isnan(array)).any():
+            expected[name] = np.where(holes, 0, array)
+            if actual[name].shape == array.shape:
+                actual[name] = np.where(holes, 0, actual[name])
+    return expected, actual

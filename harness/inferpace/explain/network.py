@@ -1,0 +1,200 @@
+"""An ONNX model as nodes and the values between them, from which any part can be cut."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Container, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx
+from onnx import external_data_helper, helper, numpy_helper, shape_inference
+
+from inferpace.models.onnx_format import PORT_TYPES
+from inferpace.tensors import Tensors
+
+_FIXED_BY_SHAPES = {"Shape", "Size"}
+_FIRST_IR_WITH_PLAIN_WEIGHTS = 4
+"""Before this version, weights had to be listed among the inputs."""
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    name: str
+    """Its ONNX name or, without one, its output's. A name that several have is followed by that."""
+    reads: tuple[str, ...]
+    """With the outer values that the body of an If, Loop or Scan uses."""
+    writes: tuple[str, ...]
+    proto: onnx.NodeProto
+
+    @property
+    def op(self) -> str:
+        return self.proto.op_type
+
+
+@dataclass(frozen=True)
+class Subgraph:
+    """Some nodes as a model of their own, with what goes in and what should come out."""
+
+    nodes: tuple[Node, ...]
+    model: onnx.ModelProto
+    feed: Tensors
+    expected: Tensors
+
+
+class Network:
+    def __init__(self, path: Path) -> None:
+        self.model = model = onnx.load(path, format="protobuf", load_external_data=False)
+        self._opaque = _opaque_values(model)
+        external_data_helper.load_external_data_for_model(model, str(path.parent))
+        graph = model.graph
+        self.outputs = [port.name for port in graph.output]
+        every = list(_named(graph.node))
+        self.has_namesakes = any(node.proto.name not in ("", node.name) for node in every)
+        for node in every:
+            node.proto.name = node.name  # ONNX Runtime refuses two nodes of one name.
+        self._writer = {value: node for node in every for value in node.writes}
+        self._dense = {tensor.name: tensor for tensor in graph.initializer}
+        self._sparse = {tensor.values.name: tensor for tensor in graph.sparse_initializer}
+        self._literals = {node.writes[0]: node for node in every if node.op == "Constant"}
+        self._stored = {*self._dense, *self._sparse, *self._literals}
+        self.nodes = self._in_order(every)
+        """Those that an output depends on, each after those that feed it. Literals are left out."""
+        self._place = {node: place for place, node in enumerate(self.nodes)}
+        self.readers: dict[str, list[Node]] = defaultdict(list)
+        self.constants = set(self._stored)
+        """The values that an optimiser can know in advance, once all shapes are static."""
+        for node in self.nodes:
+            for value in node.reads:
+                self.readers[value].append(node)
+            if node.op in _FIXED_BY_SHAPES or self.constants.issuperset(node.reads):
+                self.constants.update(node.writes)
+
+    def ancestry(self, values: Iterable[str], known: Container[str] = ()) -> list[Node]:
+        """The nodes that it takes to compute these values from the known ones."""
+        found: set[Node] = set()
+        wanted = list(values)
+        while wanted:
+            node = self._writer.get(wanted.pop())
+            if node in self._place and node not in found:
+                found.add(node)
+                wanted += [value for value in node.reads if value not in known]
+        return sorted(found, key=self._place.__getitem__)
+
+    def descent(self, values: Collection[str]) -> list[Node]:
+        """The nodes that these values reach, but for those that compute them."""
+        reached, found = set(values), []
+        for node in self.nodes:
+            if reached.intersection(node.reads) and reached.isdisjoint(node.writes):
+                reached.update(node.writes)
+                found.append(node)
+        return found
+
+    def exposed(self) -> onnx.ModelProto:
+        """The model with every value as an output. Only fit for a runtime that fuses nothing."""
+        model = onnx.ModelProto()
+        model.CopyFrom(self.model)
+        inner = self.readers.keys() - self._opaque - set(self.outputs)
+        model.graph.output.extend(
+            onnx.ValueInfoProto(name=value)
+            for node in self.nodes
+            for value in node.writes
+            if value in inner
+        )
+        return model
+
+    def cut(self, nodes: Sequence[Node], values: Tensors, outputs: Sequence[str] = ()) -> Subgraph:
+        """The outputs default to what the rest of the model reads, as one more would undo fusions.
+
+        Constants stay constants, for the same reason. What no array can hold, such as a sequence,
+        is computed within the cut.
+        """
+        unfed = [value for node in nodes for value in node.reads if value not in values]
+        members = {*nodes, *self.ancestry(unfed, values)}
+        ordered = sorted(members, key=self._place.__getitem__)
+        written = dict.fromkeys(value for node in ordered for value in node.writes)
+        read = dict.fromkeys(v for node in ordered for v in node.reads if v not in written)
+        outputs = outputs or [
+            value
+            for value in written
+            if value in values
+            and (value in self.outputs or not members.issuperset(self.readers[value]))
+        ]
+        feed = {value: values[value] for value in read if value not in self.constants}
+        folded = [value for value in read if value not in feed and value not in self._stored]
+        expected = {value: values[value] for value in outputs}
+        literals = [self._literals[value] for value in read if value in self._literals]
+        model = onnx.ModelProto(
+            ir_version=max(self.model.ir_version, _FIRST_IR_WITH_PLAIN_WEIGHTS),
+            opset_import=self.model.opset_import,
+            functions=self.model.functions,
+            producer_name=self.model.producer_name,  # OpenCV reads PyTorch's files differently.
+        )
+        graph = model.graph
+        graph.name = "cut"
+        graph.node.extend(node.proto for node in (*literals, *ordered))
+        graph.input.extend(_ports(feed))
+        graph.output.extend(_ports(expected))
+        graph.initializer.extend(self._dense[value] for value in read if value in self._dense)
+        graph.initializer.extend(numpy_helper.from_array(values[value], value) for value in folded)
+        graph.sparse_initializer.extend(self._sparse[v] for v in read if v in self._sparse)
+        return Subgraph(tuple(ordered), model, feed, expected)
+
+    def _in_order(self, every: Sequence[Node]) -> list[Node]:
+        """The file's own order, which runtimes do not insist on being topological."""
+        placed: dict[Node, None] = {}
+        pending = [(node, False) for node in reversed(every)]
+        entered = set()
+        while pending:
+            node, fed = pending.pop()
+            if fed:
+                placed[node] = None
+            elif node not in entered:
+                entered.add(node)
+                pending.append((node, True))
+                pending += [(self._writer[v], False) for v in node.reads if v in self._writer]
+        needed, live = set(self.outputs), []
+        for node in reversed(placed):
+            if needed.intersection(node.writes) and node.op != "Constant":
+                needed.update(node.reads)
+                live.append(node)
+        return live[::-1]
+
+
+def _named(protos: Sequence[onnx.NodeProto]) -> Iterator[Node]:
+    firsts = [next(filter(None, proto.output), "") for proto in protos]
+    uses = Counter(proto.name or first for proto, first in zip(protos, firsts, strict=True))
+    for proto, first in zip(protos, firsts, strict=True):
+        name = proto.name or first
+        yield Node(
+            name if uses[name] == 1 else f"{name} ({first})",
+            tuple(dict.fromkeys(_reads(proto))),
+            tuple(filter(None, proto.output)),
+            proto,
+        )
+
+
+def _reads(node: onnx.NodeProto) -> Iterator[str]:
+    yield from filter(None, node.input)
+    for body in (attribute.g for attribute in node.attribute if attribute.HasField("g")):
+        own = {port.name for port in body.input} | {tensor.name for tensor in body.initializer}
+        own.update(value for inner in body.node for value in inner.output)
+        used = [value for inner in body.node for value in _reads(inner)]
+        yield from (v for v in (*used, *(port.name for port in body.output)) if v not in own)
+
+
+def _opaque_values(model: onnx.ModelProto) -> set[str]:
+    """Those that cannot leave a runtime as an array."""
+    try:
+        ports = shape_inference.infer_shapes(model).graph.value_info
+    except shape_inference.InferenceError:
+        return set()  # Whether the model is sound is for the runtimes to say.
+    return {
+        port.name
+        for port in ports
+        if port.type.WhichOneof("value") and port.type.tensor_type.elem_type not in PORT_TYPES
+    }
+
+
+def _ports(arrays: Tensors) -> Iterator[onnx.ValueInfoProto]:
+    for name, array in arrays.items():
+        element = helper.np_dtype_to_tensor_dtype(array.dtype)
+        yield helper.make_tensor_value_info(name, element, array.shape)

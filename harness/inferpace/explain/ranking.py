@@ -1,0 +1,148 @@
+"""Ranking layers by the error that each adds at reduced precision.
+
+Each layer runs alone on the FP32 model's own values. The FP32 model then carries its result to the
+outputs, so that every layer's error is measured in the same place.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from time import monotonic
+
+import numpy as np
+
+from inferpace.drift.padding import without_padding
+from inferpace.errors import CellFailure
+from inferpace.explain.network import Node, Subgraph
+from inferpace.explain.subgraph_runner import Runner
+from inferpace.explain.trace import Trace
+from inferpace.models.onnx_format import KEEPING_VALUES
+from inferpace.tensors import Array, Tensors
+
+_FP32_ROUNDING = 1e-5
+"""A layer whose own error is smaller was computed in FP32."""
+_BOOKKEEPING = ("Quantize", "Dequantize", "DynamicQuantize", *KEEPING_VALUES)
+
+
+@dataclass(frozen=True)
+class AddedError:
+    """Errors are lengths, as a share of the right value's. Infinite: NaN, or another shape."""
+
+    name: str
+    op: str
+    nodes: tuple[str, ...]
+    own: float
+    at_outputs: float | None = None
+    """None if the time ran out first."""
+
+
+@dataclass(frozen=True)
+class Ranking:
+    layers: tuple[AddedError, ...]
+    """The worst first. Those that add no more than FP32 would are left out."""
+    whole: float
+    """The error at the outputs with all layers together."""
+    skipped: tuple[str, ...]
+    """The layers that the runtime cannot run alone."""
+
+
+def rank_layers(
+    exact: Trace, reduced: Trace, runtime: Runner, budget: float, on_layer: Callable[[str], object]
+) -> Ranking:
+    """`reduced` is a quantised or 16-bit file's trace, or `exact` if only the device rounds."""
+    rounded, skipped = [], []
+    for cut, original in _layers(exact, reduced):
+        main = _main_node(cut)
+        on_layer(main.name)
+        try:
+            results = runtime.run(cut.model, cut.feed)
+        except CellFailure:
+            results = {}
+        if not results:
+            skipped.append(main.name)
+        for result in results.values():
+            if (own := _distance(exact.values[original], result)) > _FP32_ROUNDING:
+                names = tuple(node.name for node in cut.nodes)
+                rounded.append((AddedError(main.name, main.op, names, own), {original: result}))
+    # Each of these runs most of the model, so the likeliest go first.
+    deadline, layers = monotonic() + budget, []
+    for layer, results in sorted(rounded, key=lambda both: -both[0].own):
+        on_layer(layer.name)
+        felt = _carried(exact, layer, results) if monotonic() < deadline else None
+        layers.append(replace(layer, at_outputs=felt))
+    layers.sort(key=lambda layer: layer.at_outputs or 0, reverse=True)
+    (whole,) = runtime.run_whole([reduced.feed])
+    return Ranking(tuple(layers), _output_error(exact, whole), tuple(skipped))
+
+
+def _carried(exact: Trace, layer: AddedError, results: Tensors) -> float:
+    with suppress(CellFailure):
+        if layer.own < math.inf:
+            return _output_error(exact, exact.outputs_given(results))
+    return math.inf
+
+
+def _layers(exact: Trace, reduced: Trace) -> Iterator[tuple[Subgraph, str]]:
+    """The nodes between values that both files have, each with the FP32 name of its result."""
+    network, shared = reduced.network, _shared_values(exact, reduced)
+    with np.errstate(over="ignore"):
+        values = reduced.values | {
+            name: exact.values[original].astype(reduced.values[name].dtype)
+            for name, original in shared.items()
+        }
+    known = shared.keys() | network.constants
+    for name, original in shared.items():
+        nodes = network.ancestry([name], known)
+        moves_only = all(node.op in KEEPING_VALUES - {"Cast"} for node in nodes)
+        if values[name].dtype.kind == "f" and not moves_only:
+            yield network.cut(nodes, values, [name]), original
+
+
+def _shared_values(exact: Trace, reduced: Trace) -> dict[str, str]:
+    """From a name in the reduced file to that of the same value in FP32."""
+    shared: dict[str, str] = {}
+    for name, array in reduced.values.items():
+        twin = exact.values.get(name)
+        if twin is None or twin.shape != array.shape or name in reduced.network.constants:
+            continue
+        if (twin.dtype.kind == "f") == (array.dtype.kind == "f"):
+            rounded = (
+                [] if reduced is exact or name in reduced.feed else _requantised(reduced, name)
+            )
+            shared |= dict.fromkeys(rounded or [name], name)
+    return shared
+
+
+def _requantised(trace: Trace, name: str) -> list[str]:
+    """The value after its QuantizeLinear and DequantizeLinear, which may stand in for a Relu."""
+    readers = trace.network.readers
+    if any(node.op != "QuantizeLinear" for node in readers[name]):
+        return []
+    after = [node for first in readers[name] for node in readers[first.writes[0]]]
+    return [node.writes[0] for node in after if node.op == "DequantizeLinear"]
+
+
+def _main_node(cut: Subgraph) -> Node:
+    """The one after which a layer is named: a product if it has one, or else its last real work."""
+    return max(
+        reversed(cut.nodes),
+        key=lambda node: (
+            any(word in node.op for word in ("Conv", "MatMul", "Gemm")),
+            not node.op.startswith(_BOOKKEEPING),
+        ),
+    )
+
+
+def _output_error(exact: Trace, outputs: Tensors) -> float:
+    ((expected, actual),) = without_padding([(exact.outputs, outputs)], [exact.feed])
+    return max((_distance(expected[n], actual[n]) for n in expected if n in actual), default=0.0)
+
+
+def _distance(expected: Array, actual: Array) -> float:
+    if expected.shape != actual.shape:
+        return math.inf
+    finite = np.isfinite(expected)
+    wanted, got = expected[finite].astype(np.float64), actual[finite].astype(np.float64)
+    gap = math.sqrt(np.square(wanted - got).sum())
+    return gap / (math.sqrt(np.square(wanted).sum()) or 1) if math.isfinite(gap) else math.inf

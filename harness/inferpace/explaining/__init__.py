@@ -1,1 +1,0 @@
-"""Finding the nodes behind a drift, and the layers behind a time."""

@@ -1,0 +1,1 @@
+"""A results folder read back: series across commits, change points and alerts."""

@@ -1,0 +1,48 @@
+"""Reading a project's whole results folder."""
+
+import os
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Self
+
+from inferpace.history.record_index import RecordIndex
+from inferpace.history.series import Series, gather_series
+from inferpace.history.timeline import Timeline
+from inferpace.results.asv_reader import ResultFile, read_result_files
+from inferpace.results.asv_writer import AsvFiles, asv_config
+from inferpace.results.records import record_files
+from inferpace.results.stored import read_lines
+from inferpace.suite.project import Project
+from inferpace.system.git import Repository
+
+
+@dataclass(frozen=True)
+class History:
+    project: Project
+    title: str
+    timeline: Timeline
+    files: list[ResultFile]
+    series: list[Series]
+    digest: RecordIndex
+    damaged: dict[str, str]
+    """What is wrong with each file that was left out, wholly or in part."""
+
+    @classmethod
+    def read(cls, project: Project) -> Self:
+        root, damaged = project.root, {}
+
+        def on_damage(path: Path, why: str) -> None:
+            damaged[os.path.relpath(path, root)] = why
+
+        title, folder = root.name, project.results
+        if not AsvFiles.absent(root):
+            conf = asv_config(root)
+            title, folder = conf.project, Path(conf.results_dir)
+        files = read_result_files(folder, on_damage)
+        timeline = Timeline(Repository.around(root), {file.commit: file.date for file in files})
+        digest = RecordIndex(timeline)
+        for path in record_files(project.results):
+            for line, _ in read_lines(path, partial(on_damage, path)):
+                digest.add(line)
+        return cls(project, title, timeline, files, gather_series(files, timeline), digest, damaged)

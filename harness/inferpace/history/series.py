@@ -1,0 +1,79 @@
+"""Each cell's values across commits."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from inferpace.cells import Cell
+from inferpace.history.timeline import Timeline
+from inferpace.results.asv_reader import ResultFile
+from inferpace.tensors import Array
+
+
+@dataclass(frozen=True)
+class Points:
+    """One metric, at the commits where it has a value."""
+
+    places: Array
+    values: Array
+    low: Array
+    high: Array
+    """The ends of asv's 99% interval. For drift, `high` is the tolerance. NaN where unknown."""
+
+    def at(self, place: int) -> float | None:
+        found = self.values[self.places == place]
+        return float(found[0]) if found.size else None
+
+
+@dataclass(frozen=True)
+class Series:
+    """One cell on one machine under one driver. No verdict spans two of these."""
+
+    cell: Cell
+    machine: str
+    driver: str
+    metrics: dict[str, Points]
+
+    @property
+    def source(self) -> str:
+        return self.machine if self.driver == "inferpace" else f"{self.machine} ({self.driver})"
+
+    @property
+    def last(self) -> int:
+        return max(int(points.places[-1]) for points in self.metrics.values())
+
+
+def gather_series(files: Iterable[ResultFile], timeline: Timeline) -> list[Series]:
+    sources = defaultdict(list)
+    for file in files:
+        if file.commit in timeline.places:
+            sources[file.machine, file.driver].append(file)
+    return [
+        Series(cell, machine, driver, metrics)
+        for (machine, driver), own in sorted(sources.items())
+        for cell, metrics in _by_cell(own, timeline).items()
+    ]
+
+
+def _by_cell(files: list[ResultFile], timeline: Timeline) -> dict[Cell, dict[str, Points]]:
+    places = np.unique([timeline.places[file.commit] for file in files])
+    # By identity: the files share these tuples, and hashing one is slow.
+    layouts = {id(cells): cells for file in files for cells, _ in file.columns.values()}
+    every = dict.fromkeys(cell for cells in layouts.values() for cell in cells)
+    numbers = {cell: number for number, cell in enumerate(every)}
+    rows = {key: np.array([numbers[cell] for cell in cells], int) for key, cells in layouts.items()}
+    found: dict[Cell, dict[str, Points]] = defaultdict(dict)
+    for metric in dict.fromkeys(name for file in files for name in file.columns):
+        table = np.full((3, len(numbers), len(places)), np.nan, np.float32)
+        for file in files:
+            if metric in file.columns:
+                cells, values = file.columns[metric]
+                given = ~np.isnan(values[0])
+                column = np.searchsorted(places, timeline.places[file.commit])
+                table[:, rows[id(cells)][given], column] = values[:, given]
+        for cell, number in numbers.items():
+            if (given := ~np.isnan(table[0, number])).any():
+                found[cell][metric] = Points(places[given], *table[:, number, given])
+    return found

@@ -1,0 +1,1 @@
+"""What a model is fed: random values, arrays, images, and batches of them."""

@@ -1,0 +1,131 @@
+"""Reading users' arrays, and checking them against a model's inputs."""
+
+import math
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain, islice, zip_longest
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+
+from inferpace.errors import InputError
+from inferpace.models import dimensions
+from inferpace.models.dimensions import Shape
+from inferpace.models.graph import TensorSpec
+from inferpace.system.files import require_content
+from inferpace.system.limits import require_memory
+from inferpace.tensors import Array, Tensors
+
+_SUFFIXES = (".npy", ".npz")
+
+
+def is_array_file(path: Path) -> bool:
+    return path.suffix.lower() in _SUFFIXES
+
+
+def read_arrays(path: Path, ports: Mapping[str, TensorSpec]) -> Tensors:
+    """The file's arrays by input. A lone array without a name goes to the only input."""
+    require_content(path)
+    try:
+        with path.open("rb") as stream:
+            fix = "If it is whole, split it into files with fewer samples, in one folder."
+            # Twice, to leave room for the samples that are made from it.
+            require_memory(2 * _declared_size(stream), f"Reading {path}", fix)
+            stream.seek(0)
+            loaded = np.load(stream, allow_pickle=False)
+            arrays = {"arr_0": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error):
+        raise InputError(
+            f"{path} is truncated, or is no .npy or .npz file of numbers. "
+            "Save it again with numpy.save or numpy.savez."
+        ) from None
+    if list(arrays) != ["arr_0"] or "arr_0" in ports:
+        return arrays
+    if len(ports) != 1:
+        raise InputError(
+            f"{path} does not say which input it is for. Save an .npz with the names "
+            f"{', '.join(ports)}, or give it as `inputs.NAME.file` in the suite."
+        )
+    return dict.fromkeys(ports, arrays["arr_0"])
+
+
+def _declared_size(stream: IO[bytes]) -> int:
+    """The bytes that the headers announce, which NumPy allocates before it reads."""
+    if stream.read(2) != b"PK":
+        stream.seek(0)
+        return _array_size(stream)
+    with zipfile.ZipFile(stream) as archive:
+        return sum(_array_size(archive.open(member)) for member in archive.infolist())
+
+
+def _array_size(stream: IO[bytes]) -> int:
+    npy = np.lib.format
+    is_first = npy.read_magic(stream) == (1, 0)
+    shape, _, dtype = (npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0)(stream)
+    return math.prod(shape) * dtype.itemsize
+
+
+def zipped(sources: Iterable[Iterable[Tensors]]) -> Iterator[Tensors]:
+    """Join the sources sample by sample. One with a single sample goes with all the others'."""
+    shared: Tensors = {}
+    longer = []
+    for source in map(iter, sources):
+        if len(start := list(islice(source, 2))) == 1:
+            shared |= start[0]
+        else:
+            longer.append(chain(start, source))
+    for parts in zip_longest(*longer) if longer else [()]:
+        if any(part is None for part in parts):
+            raise InputError(
+                "The inputs differ in their number of samples. Give each the same, or one."
+            )
+        yield shared | {name: array for part in parts for name, array in (part or {}).items()}
+
+
+def split(
+    arrays: Tensors, ports: Mapping[str, TensorSpec], shapes: dict[str, Shape], origin: str
+) -> Iterator[Tensors]:
+    """Check arrays against their inputs. One axis more than its input has counts samples."""
+    series = []
+    for name, array in arrays.items():
+        try:
+            dimensions.require_input(ports, name)
+        except InputError as error:
+            raise InputError(f"{origin}: {error}") from None
+        port = ports[name]
+        stacked = port.shape is not None and array.ndim == len(port.shape) + 1
+        shape = array.shape[1:] if stacked else array.shape
+        # Other axes may be empty, as that of a transformer's cache is at first.
+        counts_items = stacked or name in dimensions.batch_inputs(ports)
+        no_items = counts_items and array.shape[:1] == (0,)
+        if not dimensions.fits(port, shape) or shapes.get(name, shape) != shape or no_items:
+            wanted = f"{name}{list(shapes[name])}" if name in shapes else dimensions.describe(port)
+            raise InputError(
+                f"{origin} has the shape {list(array.shape)} where the model takes {wanted}. "
+                "Give that shape, or a stack of such samples."
+            )
+        dimensions.require_memory_for(ports, {name: shape})
+        series.append(_each(array if stacked else [array], port, origin))
+    if not series:
+        raise InputError(f"{origin} holds no arrays. Give one for an input: {', '.join(ports)}.")
+    return zipped(series)
+
+
+def _each(arrays: Iterable[Array], port: TensorSpec, origin: str) -> Iterator[Tensors]:
+    return ({port.name: converted(np.asarray(one), port, origin)} for one in arrays)
+
+
+def converted(array: Array, port: TensorSpec, origin: str) -> Array:
+    if array.dtype.kind in "biuf":
+        with np.errstate(invalid="ignore", over="ignore"):
+            values = np.asarray(array, dtype=port.dtype, order="C")
+        if port.dtype.kind == "f":
+            if np.array_equal(np.isfinite(values), np.isfinite(array)):
+                return values
+        elif np.array_equal(values, array):
+            return values
+    raise InputError(
+        f"{origin} has {array.dtype} values that '{port.name}' cannot hold. Give {port.dtype}."
+    )

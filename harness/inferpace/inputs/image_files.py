@@ -1,0 +1,93 @@
+"""Decoding images: BMP, PNG and JPEG, MNIST's IDX files, and raw NV12 frames."""
+
+import gzip
+import struct
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from inferpace.errors import InputError
+from inferpace.system.files import require_content
+from inferpace.system.limits import require_memory
+from inferpace.tensors import Array
+
+_ENCODED = (".bmp", ".png", ".jpg", ".jpeg")
+_IDX = ("idx3-ubyte", "idx3-ubyte.gz")
+_RAW = (".nv12", ".yuv")
+_IDX_HEADER = struct.Struct(">4I")
+_IDX_PICTURES = 0x803
+_BYTES_PER_PIXEL = 14
+"""Decoded, in RGB order, and twice in Pillow, which takes four."""
+
+Image.MAX_IMAGE_PIXELS = None  # The limit is the memory's; see `_require_room`.
+
+
+def is_image_file(path: Path) -> bool:
+    return path.name.lower().endswith(_ENCODED + _IDX + _RAW)
+
+
+def read_images(path: Path, frame: Sequence[int] | None) -> Iterator[Array]:
+    """Each image in the file, as 8-bit RGB or grey. `frame` is a raw frame's width and height."""
+    require_content(path)
+    name = path.name.lower()
+    if name.endswith(_IDX):
+        return _idx(path)
+    return _nv12(path, frame) if name.endswith(_RAW) else iter([_decoded(path)])
+
+
+def _decoded(path: Path) -> Array:
+    import cv2
+
+    with suppress(OSError, ValueError), Image.open(path) as header:
+        _require_room(path, *header.size)
+    # This one call also turns by EXIF, drops alpha, and brings grey and 16 bits to 8-bit colour.
+    try:
+        pixels = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_COLOR)
+    except cv2.error:
+        pixels = None
+    if pixels is None:
+        raise InputError(f"{path} is damaged, or is no BMP, PNG or JPEG. Replace or remove it.")
+    return np.ascontiguousarray(pixels[..., ::-1])
+
+
+def _idx(path: Path) -> Iterator[Array]:
+    try:
+        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as stream:
+            magic, count, height, width = _IDX_HEADER.unpack(stream.read(_IDX_HEADER.size))
+            if magic != _IDX_PICTURES or not count * height * width:
+                raise ValueError(magic)
+            _require_room(path, width, height)
+            for _ in range(count):
+                yield np.frombuffer(stream.read(height * width), np.uint8).reshape(height, width)
+    except (ValueError, EOFError, struct.error, gzip.BadGzipFile, zlib.error):
+        raise InputError(
+            f"{path} is truncated, or is no IDX file of images. Get it again."
+        ) from None
+
+
+def _nv12(path: Path, frame: Sequence[int] | None) -> Iterator[Array]:
+    import cv2
+
+    if not frame:
+        raise InputError(f"{path} is raw NV12. Give its `preprocess.frame = [WIDTH, HEIGHT]`.")
+    width, height = frame
+    size, needed = path.stat().st_size, width * height * 3 // 2
+    if not size or size % needed:
+        raise InputError(
+            f"{path} has {size} bytes, but an NV12 frame of {width}×{height} has {needed}. "
+            "Fix `preprocess.frame`."
+        )
+    _require_room(path, width, height)
+    with path.open("rb") as stream:
+        while planes := stream.read(needed):
+            rows = np.frombuffer(planes, np.uint8).reshape(-1, width)
+            yield cv2.cvtColor(rows, cv2.COLOR_YUV2RGB_NV12)
+
+
+def _require_room(path: Path, width: int, height: int) -> None:
+    what = f"{path}, an image of {width}×{height},"
+    require_memory(_BYTES_PER_PIXEL * width * height, what, "Scale it down, or remove it.")

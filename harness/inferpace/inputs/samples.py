@@ -1,0 +1,207 @@
+"""The samples that a model is fed, each a value for every input. One is in memory at a time."""
+
+import hashlib
+import json
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from itertools import repeat
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from inferpace.errors import InputError
+from inferpace.inputs.arrays import converted, split, zipped
+from inferpace.inputs.batches import batched
+from inferpace.inputs.given import gather
+from inferpace.inputs.images import ImageFeed
+from inferpace.inputs.random_values import random_values
+from inferpace.models import dimensions
+from inferpace.models.dimensions import Shape
+from inferpace.models.graph import TensorSpec
+from inferpace.suite.inputs import InputSpec
+from inferpace.suite.project import Project
+from inferpace.system.files import sha256
+from inferpace.system.limits import require_disk
+from inferpace.tensors import Array, Tensors, blocks, read_series, write_series
+
+Ports = Mapping[str, TensorSpec]
+
+_BYTES_BESIDE_AN_ARRAY = 256
+"""Its header, and its entries in the file's directory."""
+
+
+@dataclass(frozen=True)
+class Samples:
+    path: Path
+    hashes: dict[str, str]
+    shapes: dict[str, list[int]]
+    """With -1 where the samples differ."""
+    dtypes: dict[str, str] = field(default_factory=dict)
+    recipe: str = ""
+    """A hash of the suite's keys and the files from which the values were made."""
+    reproducible: bool = True
+    """Whether every machine makes the same bits, which decoders and users' functions need not."""
+    fixed: frozenset[str] = frozenset()
+    """The inputs that no nudge may move: masks, constants and those that decide sizes."""
+    images: tuple[ImageFeed, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    def __iter__(self) -> Iterator[Tensors]:
+        return read_series(self.path)
+
+    def digests(self, batched: Collection[str]) -> set[bytes]:
+        """A hash of each sample or, where these inputs hold a batch, of each of its items."""
+        found = set()
+        for sample in self:
+            sizes = {n: len(array) for n, array in sample.items() if n in batched and array.ndim}
+            for item in range(min(sizes.values(), default=1)):
+                digest = hashlib.sha256(repr(sorted(sizes.items())).encode())
+                for name, array in sorted(sample.items()):
+                    _absorb(digest, array[item] if name in sizes else array)
+                found.add(digest.digest())
+        return found
+
+
+def make_samples(project: Project, spec: InputSpec, ports: Ports, path: Path) -> Samples:
+    for name in spec.inputs:
+        dimensions.require_input(ports, name)
+    shapes = dimensions.requested_shapes(ports, spec.shape)
+    given = gather(project, spec, ports, shapes)
+    parts: Iterable[Tensors] = zipped(given.sources)
+    if not given.sources:
+        parts = repeat({}, spec.samples * (spec.batch or 1))
+        _require_disk(spec, ports, shapes, path.parent)
+    series: Iterator[Tensors] = (
+        _completed(spec, ports, shapes, part, i) for i, part in enumerate(parts)
+    )
+    if spec.batch and spec.batch > 1:
+        if not (names := dimensions.batch_inputs(ports)):
+            raise InputError("`batch` needs inputs whose first axis is 1 or open. Use `shape`.")
+        series = batched(series, spec.batch, names)
+    constants = {name for name, source in spec.inputs.items() if source.value is not None}
+    keys = spec.model_dump(mode="json", include=set(InputSpec.model_fields), exclude_defaults=True)
+    recipe = json.dumps([keys, sha256(*given.machine_dependent)], sort_keys=True)
+    return replace(
+        store_samples(path, series),
+        recipe=hashlib.sha256(recipe.encode()).hexdigest(),
+        reproducible=not given.machine_dependent,
+        fixed=frozenset(
+            constants | {name for name, port in ports.items() if port.is_mask or port.sizing}
+        ),
+        images=tuple(given.images),
+        notes=tuple(given.notes),
+    )
+
+
+def store_samples(path: Path, series: Iterable[Tensors]) -> Samples:
+    digests: dict[str, Any] = {}
+    shapes: dict[str, list[int]] = {}
+    dtypes: dict[str, str] = {}
+
+    def noted(sample: Tensors) -> Tensors:
+        for name, array in sample.items():
+            _absorb(digests.setdefault(name, hashlib.sha256()), array)
+            sizes = zip(shapes.get(name, array.shape), array.shape, strict=False)
+            shapes[name] = [new if new == old else -1 for old, new in sizes]
+            dtypes[name] = array.dtype.name
+        return sample
+
+    write_series(path, map(noted, series))
+    hashes = {name: digest.hexdigest() for name, digest in digests.items()}
+    return Samples(path, hashes, shapes, dtypes)
+
+
+def adapt(samples: Samples, ports: Ports, path: Path) -> Samples:
+    """A baseline's samples in the types of another model's inputs. `path` is for a new file."""
+    if missing := ports.keys() - samples.shapes.keys():
+        raise InputError(
+            f"Its input '{min(missing)}' is not among the baseline's "
+            f"({', '.join(samples.shapes)}). Export it with the same names."
+        )
+    for name, port in ports.items():
+        # With one axis more it would be taken for a stack of samples, each a smaller job.
+        if port.shape is not None and len(port.shape) != len(samples.shapes[name]):
+            raise InputError(
+                f"The baseline's sample has the shape {samples.shapes[name]} where the model "
+                f"takes {dimensions.describe(port)}. Export it with the same axes."
+            )
+    # In the same order too: a runtime may know an input only by its place.
+    if list(ports) == list(samples.shapes) and all(
+        samples.dtypes.get(name) == port.dtype.name and dimensions.fits(port, samples.shapes[name])
+        for name, port in ports.items()
+    ):
+        return samples
+    if not ports:
+        return store_samples(path, ({} for _ in samples))
+    own = ({name: sample[name] for name in ports} for sample in samples)
+    return store_samples(
+        path, (s for one in own for s in split(one, ports, {}, "The baseline's sample"))
+    )
+
+
+def _absorb(digest: Any, array: Array) -> None:
+    digest.update(f"{array.dtype.name}{array.shape}".encode())
+    for part in blocks(array):
+        digest.update(part.tobytes())
+
+
+def _completed(
+    spec: InputSpec, ports: Ports, shapes: dict[str, Shape], given: Tensors, index: int
+) -> Tensors:
+    """Add constants, which win over everything, and random values for what is left."""
+    constants = _constants(spec, ports)
+    known = shapes | {name: array.shape for name, array in given.items()}
+    sample = {}
+    for name, shape in _settled(spec, ports, constants, known).items():
+        if name in constants:
+            sample[name] = _spread(constants[name], name, shape)
+        elif name in given:
+            sample[name] = given[name]
+        else:
+            bounds = spec.inputs[name].range if name in spec.inputs else None
+            sample[name] = random_values(ports[name], shape, bounds, spec.seed, index)
+    return sample
+
+
+def _settled(
+    spec: InputSpec, ports: Ports, constants: Tensors, known: dict[str, Shape]
+) -> dict[str, Shape]:
+    """Every input's shape, if a batch of them fits in memory."""
+    fitting = {n: c.shape for n, c in constants.items() if dimensions.fits(ports[n], c.shape)}
+    shapes = dimensions.complete_shapes(ports, fitting | known)
+    dimensions.require_memory_for(ports, shapes, spec.batch or 1)
+    return shapes
+
+
+def _require_disk(spec: InputSpec, ports: Ports, shapes: dict[str, Shape], folder: Path) -> None:
+    """For the samples, and the perturbed copy from which a baseline's noise is found."""
+    settled = _settled(spec, ports, _constants(spec, ports), shapes)
+    each = dimensions.size_of(ports, settled, spec.batch or 1) + _BYTES_BESIDE_AN_ARRAY * len(ports)
+    what = f"Making {spec.samples} samples"
+    require_disk(2 * spec.samples * each, folder, what, "Lower `samples`.")
+
+
+def _constants(spec: InputSpec, ports: Ports) -> Tensors:
+    return {
+        name: _constant(source.value, ports[name])
+        for name, source in spec.inputs.items()
+        if source.value is not None
+    }
+
+
+def _constant(value: object, port: TensorSpec) -> Array:
+    try:
+        return converted(np.array(value), port, f"inputs.{port.name}.value")
+    except ValueError:
+        raise InputError(f"Give inputs.{port.name}.value rows of equal length.") from None
+
+
+def _spread(constant: Array, name: str, shape: Shape) -> Array:
+    try:
+        return np.broadcast_to(constant, shape).copy()
+    except ValueError:
+        raise InputError(
+            f"inputs.{name}.value has the shape {list(constant.shape)}, which does not fill "
+            f"{list(shape)}. Give one number, or values of that shape."
+        ) from None

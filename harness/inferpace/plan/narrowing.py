@@ -1,0 +1,129 @@
+"""What a commit changed about the way in which its models are checked.
+
+Once merged, a narrower check lets the next change through. So it needs `--accept-baseline`.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+
+from inferpace.drift.baseline import compare_baselines
+from inferpace.drift.loosening import loosenings
+from inferpace.metrics import METRICS
+from inferpace.models.interface import interface_losses
+from inferpace.plan.comparisons import ComparisonPlan
+from inferpace.plan.models import PreparedModel
+from inferpace.plan.sides import Side
+from inferpace.suite.thresholds import threshold_for
+
+
+@dataclass(frozen=True)
+class _Change:
+    words: str
+    """The end of a sentence that starts with "the head"."""
+    narrows: bool = True
+
+
+def reviewed(
+    matches: Sequence[ComparisonPlan], base: Side, head: Side, *, accepted: bool
+) -> list[ComparisonPlan]:
+    """The matches, each with what the head changed about its checks."""
+
+    @cache
+    def of_model(old_name: str, new_name: str) -> list[_Change]:
+        return list(_model_changes(base, old_name, head, new_name))
+
+    def review(match: ComparisonPlan) -> ComparisonPlan:
+        changes = list(_dropped(match, base, head))
+        if match.base and match.head:
+            changes += of_model(match.base.cell.model, match.head.cell.model)
+        notes = [f"the head {change.words}" for change in changes if not change.narrows]
+        narrowings = [f"the head {change.words}" for change in changes if change.narrows]
+        if accepted:
+            notes, narrowings = [*notes, *(f"{words} (accepted)" for words in narrowings)], []
+        return replace(match, notes=(*match.notes, *notes), narrowings=tuple(narrowings))
+
+    return list(map(review, matches))
+
+
+def _dropped(match: ComparisonPlan, base: Side, head: Side) -> Iterator[_Change]:
+    """By the suites, since --backend and --device put a cell on both sides whatever they list."""
+    cell, old, new = match.cell, base.suite, head.suite
+    if cell.model not in new.models:
+        yield _Change("drops the model")
+    if cell.backend in old.backends and cell.backend not in new.backends:
+        yield _Change(f"drops the backend {cell.backend}")
+    if cell.device in old.devices and cell.device not in new.devices:
+        yield _Change(f"drops the device {cell.device}")
+
+
+def _model_changes(base: Side, old_name: str, head: Side, new_name: str) -> Iterator[_Change]:
+    yield from map(_Change, _raised_thresholds(base, old_name, head, new_name))
+    old, new = base.subject(old_name), head.subject(new_name)
+    if not (old and new):
+        return
+    yield from map(_Change, interface_losses(old.graph, new.graph))
+    yield from map(_Change, _lost_checks(old, new))
+    if old.accuracy_check and new.accuracy_check:
+        yield from map(_Change, loosenings(old.accuracy_check, new.accuracy_check))
+    if new.is_pinned:
+        yield from _new_pin(old, head.subjects.get(head.suite.original_of(new_name)))
+    elif old.is_pinned and base.suite.original_of(old_name) in head.suite.models:
+        yield _Change("has no pin")
+    elif old.is_pinned:
+        advice = "has no pin under its new name; run `inferpace baseline pin`"
+        yield _Change(advice, narrows=False)
+
+
+def _raised_thresholds(base: Side, old_name: str, head: Side, new_name: str) -> Iterator[str]:
+    def thresholds(side: Side, name: str) -> dict[str, float]:
+        layers = side.suite.models[name].threshold, side.suite.threshold
+        return {m.group: threshold_for(m, math.inf, layers) for m in METRICS.values() if m.gate}
+
+    old, new = thresholds(base, old_name), thresholds(head, new_name)
+    if raised := [part for part in old if new[part] > old[part]]:
+        sizes = (f"{part} {100 * old[part]:.3g}% → {100 * new[part]:.3g}%" for part in raised)
+        yield f"has higher thresholds: {', '.join(sizes)}"
+
+
+def _lost_checks(old: PreparedModel, new: PreparedModel) -> Iterator[str]:
+    if count := _lost_samples(old, new):
+        yield f"no longer runs {count} of the base's samples"
+    for issue in new.known:
+        if not any(earlier.covers(issue) for earlier in old.known):
+            yield f"has a new or wider known issue, '{issue.reason}'"
+    for parity in old.parity:
+        if not any(other.is_as_strict_as(parity, old.graph.outputs) for other in new.parity):
+            yield f"no longer holds {parity.head} as closely to {parity.base}"
+    if old.batched and not new.batched:
+        yield "no longer checks that the items of a batch are independent"
+    if old.images and not new.images:
+        yield "no longer times end_to_end"
+
+
+def _lost_samples(old: PreparedModel, new: PreparedModel) -> int:
+    before, after = old.samples, new.samples
+    # Without a pin, an unchanged function may draw other values every time.
+    is_redrawn = not (old.is_pinned or before.reproducible) and before.recipe == after.recipe
+    if before.hashes == after.hashes or is_redrawn:
+        return 0
+    return len(before.digests(old.batched) - after.digests(old.batched))
+
+
+def _new_pin(base: PreparedModel, head: PreparedModel) -> Iterator[_Change]:
+    """A pin that the model misses would make every later fault look like a shared one."""
+    old, new = base.accuracy_check, head.accuracy_check
+    if not (old and new):
+        return
+    before, after = old.baseline.manifest, new.baseline.manifest
+    if before.outputs_sha256 == after.outputs_sha256:
+        return
+    if before.inputs_sha256 == after.inputs_sha256:
+        is_sound = not old.judge(old.pairs(new.baseline.outputs, base.samples.path)).mismatches
+    else:
+        # The gate holds that file to the old pin, which then speaks for the new one too.
+        is_sound = after.model_sha256 == head.sha256
+    if base.is_pinned or not is_sound:
+        words = f"has a new pin, which {compare_baselines(old.baseline, new.baseline)}"
+        yield _Change(words, narrows=not is_sound)

@@ -1,0 +1,148 @@
+"""Which interpreter runs each backend."""
+
+import os
+import re
+import subprocess
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from importlib import metadata
+from pathlib import Path
+from typing import Self
+
+from packaging.utils import canonicalize_name
+
+from inferpace.backends import RUNTIMES, runtime_of
+from inferpace.errors import CellFailure, InputError, unavailable
+from inferpace.progress import Announce
+from inferpace.runner.process import Interpreter, Worker
+from inferpace.suite.project import Project
+from inferpace.system.environments import interpreter_for
+from inferpace.system.files import expanded
+from inferpace.system.requirements import (
+    RequirementLine,
+    backend_of,
+    host_of,
+    lines_for,
+    read_requirements,
+)
+
+RUNTIMES_FILE = "runtimes.txt"
+
+_PROBE = "import sys, numpy; sys.exit(sys.version_info < (3, 11))"
+_PROBE_SECONDS = 120
+
+
+@dataclass(frozen=True)
+class Runtimes:
+    lines: Sequence[RequirementLine] | None = None
+    """None: whatever `python` has installed."""
+    python: Interpreter = Interpreter()  # noqa: RUF009 - it is frozen
+    named: frozenset[str] = frozenset()
+    """The backends that the command line's side is about."""
+    own: Mapping[str, Interpreter] = field(default_factory=dict)
+    """The suite's interpreters, by backend or runtime. They win over `lines`."""
+
+    @classmethod
+    def of(cls, project: Project) -> Self:
+        path = project.resolve(RUNTIMES_FILE)
+        own = {name: _suite_interpreter(project, name) for name in project.suite.interpreters}
+        return cls(read_requirements(path, project.locate) if path.exists() else None, own=own)
+
+    def with_side(self, side: Sequence[str]) -> "Runtimes":
+        """Under an interpreter, or with requirements in place of those for the same packages."""
+        if len(side) == 1 and (python := _interpreter(side[0])):
+            return Runtimes(None, python, frozenset(b for b in RUNTIMES if _has(python, b)))
+        if not side:
+            return self
+        new = [line for text in side for line in _requirements(text)]
+        replaced = {line.backend or line.package for line in new} - {None}
+        old = installed_runtimes() if self.lines is None else self.lines
+        kept = [line for line in old if (line.backend or line.package) not in replaced]
+        named = frozenset(line.about for line in new if line.about)
+        own = {name: one for name, one in self.own.items() if runtime_of(name) not in named}
+        return replace(self, lines=kept + new, named=named, own=own)
+
+    def interpreter(self, backend: str, announce: Announce) -> Interpreter:
+        if python := self.own.get(backend) or self.own.get(runtime_of(backend)):
+            return python
+        if self.lines is None:
+            return self.python
+        return interpreter_for(self.requirements(backend), announce)
+
+    def requirements(self, backend: str) -> list[RequirementLine]:
+        """What to install for it, here or on another machine."""
+        if self.python != Interpreter() or {backend, runtime_of(backend)} & self.own.keys():
+            raise unavailable("an interpreter cannot be sent to a host; name releases or wheels")
+        every = installed_runtimes() if self.lines is None else self.lines
+        if lines := lines_for(runtime_of(backend), every):
+            return lines
+        raise unavailable(f"{RUNTIMES_FILE} names no release of {runtime_of(backend)}; add one")
+
+
+def installed_runtimes() -> list[RequirementLine]:
+    """The harness's own releases and their plug-ins, pinned."""
+    found = {canonicalize_name(dist.name): dist for dist in metadata.distributions()}
+    pins = [
+        f"{name}=={found[name].version}"
+        for name in sorted(found)
+        if backend_of(name) or host_of(name)
+    ]
+    return [RequirementLine.parse(pin, Path()) for pin in pins]
+
+
+def _suite_interpreter(project: Project, backend: str) -> Interpreter:
+    python = project.root / expanded(project.suite.interpreters[backend])
+    if (checkout := project.checkout) and python.is_relative_to(checkout.folder):
+        if checkout.locate(python).is_file():
+            checkout.take_all()  # A committed script may read any other file.
+        else:
+            python = checkout.working_tree / python.relative_to(checkout.folder)
+    if not python.is_file():
+        raise InputError(f"There is no {python}. Fix interpreters.{backend} in the suite.")
+    return Interpreter(str(python), isolated=True)
+
+
+def _requirements(text: str) -> list[RequirementLine]:
+    if text.endswith(".txt"):
+        return read_requirements(Path(text))
+    try:
+        lines = [RequirementLine.parse(text, Path())]
+    except InputError:
+        # A space or comma between requirements, unlike one within `a >= 1, < 2`, precedes a name.
+        parts = re.split(r"(?<=[\w*])[\s,]+(?=[A-Za-z])(?![^\[]*\])", text)
+        lines = [RequirementLine.parse(part.strip(), Path()) for part in parts]
+    # Any word may be some package's name, and installing that would leave the sides equal.
+    pinned = any(r.specifier or r.url for line in lines if (r := line.requirement))
+    if not (pinned or any(host_of(line.package or "") for line in lines)):
+        raise InputError(
+            f"'{text}' is no side. Name a release, as in onnxruntime==1.22.0, or an interpreter's "
+            "path. For two files use `compare BASE HEAD`, and for commits `continuous`."
+        )
+    return lines
+
+
+def _interpreter(text: str) -> Interpreter | None:
+    """None if the text is no path. A folder stands for the environment in it."""
+    if text.endswith((".whl", ".txt")) or "://" in text:
+        return None
+    if os.sep not in text and not Path(text, "bin").is_dir():
+        return None
+    path = expanded(text).absolute()  # Not resolved: that would leave a venv.
+    path = path / "bin" / "python" if path.is_dir() else path
+    try:
+        subprocess.run([path, "-c", _PROBE], capture_output=True, check=True)
+    except (OSError, subprocess.CalledProcessError):
+        raise InputError(
+            f"{path} is no Python 3.11 or newer with NumPy. Name the interpreter of an "
+            "environment that has the runtime installed."
+        ) from None
+    return Interpreter(str(path))
+
+
+def _has(python: Interpreter, backend: str) -> bool:
+    try:
+        with Worker(python, backend, _PROBE_SECONDS) as worker:
+            worker.ask("version")
+    except CellFailure as failure:
+        return failure.status.is_fault  # A runtime that crashes on import is there, and broken.
+    return True

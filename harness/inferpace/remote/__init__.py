@@ -1,0 +1,1 @@
+"""Running a command on other machines, over SSH or Slurm, and bringing its records back."""

@@ -1,0 +1,61 @@
+"""The packages for another machine's Python and architecture, gathered here."""
+
+import hashlib
+from collections.abc import Sequence
+from importlib import metadata, resources
+from pathlib import Path
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from inferpace.remote.jobs import Tree, files_under
+from inferpace.system.environments import packages_folder
+from inferpace.system.requirements import RequirementLine
+
+_SENT_AS_SOURCE = ("inferpace", "asv")
+"""asv has no wheel for Linux on ARM, and a host does not need its one compiled module."""
+_NEEDED_HERE_ONLY = {"huggingface-hub", "jinja2", "plotly", "pooch"}
+_GLIBCS_OF_UV = [17, 28, *range(31, 41)]
+
+
+class Platform(Struct, frozen=True):
+    python: Annotated[str, Meta(pattern=r"^3\.\d\d\Z")]
+    system: Literal["linux", "darwin"]
+    arch: Annotated[str, Meta(pattern=r"^\w{1,16}\Z")]
+    glibc: Annotated[str, Meta(pattern=r"^(2\.\d{1,3})?\Z")]
+    macos: Annotated[str, Meta(pattern=r"^(\d\d\.0)?\Z")] = ""
+
+    @property
+    def options(self) -> list[str]:
+        arch = self.arch.replace("arm64", "aarch64")
+        if self.system == "darwin":
+            target = "apple-darwin"
+        elif self.glibc:
+            minor = max((n for n in _GLIBCS_OF_UV if n <= int(self.glibc[2:])), default=17)
+            target = f"manylinux_2_{minor}"
+        else:
+            target = "unknown-linux-musl"
+        return [f"--python-version={self.python}", f"--python-platform={arch}-{target}"]
+
+
+def harness_requirements() -> list[RequirementLine]:
+    texts = (text for package in _SENT_AS_SOURCE for text in metadata.requires(package) or ())
+    lines = [RequirementLine.parse(text, Path()) for text in texts if "extra ==" not in text]
+    return [line for line in lines if line.package not in (*_SENT_AS_SOURCE, *_NEEDED_HERE_ONLY)]
+
+
+def harness_tree() -> Tree:
+    """This very harness, however it was installed."""
+    files: dict[str, Path] = {}
+    for package in _SENT_AS_SOURCE:
+        own = files_under(Path(str(resources.files(package))))
+        files |= {f"{package}/{name}": path for name, path in own.items() if name.endswith(".py")}
+        (listed,) = (file for file in metadata.files(package) or () if file.name == "METADATA")
+        files[listed.as_posix()] = Path(listed.locate())
+    return Tree.of(files)
+
+
+def packages_for(lines: Sequence[RequirementLine], platform: Platform) -> Tree:
+    folder = packages_folder(lines, platform.options, platform.macos)
+    key = hashlib.sha256((folder.name + (folder / "lock.txt").read_text()).encode()).hexdigest()
+    return Tree(key[:32], files_under(folder / "packages"))

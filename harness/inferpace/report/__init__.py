@@ -1,0 +1,1 @@
+"""Every rendering of results: terminal, Markdown, HTML, JUnit and CSV."""

@@ -1,0 +1,159 @@
+"""asv's own site, published by asv from a tidied copy of the results."""
+
+import html
+import json
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+from pydantic_core import from_json, to_json
+
+from inferpace.errors import InputError
+from inferpace.history.reading import History
+from inferpace.metrics import BROKEN, Metric, MetricGroup
+from inferpace.report.asv_scripts import with_local_scripts
+from inferpace.report.html import STATIC
+from inferpace.results.asv_reader import ResultFile, metric_of
+from inferpace.results.asv_writer import AsvFiles, asv_config
+from inferpace.suite.thresholds import threshold_for
+from inferpace.system.git import Repository
+
+_LEAST_THRESHOLD = 0.05
+"""asv sees no smaller change through the noise between runs."""
+_BULKY_COLUMNS = ("samples", "profile")
+_BACK = '<li><a href="../index.html">← inferpace report</a></li>\n'
+
+
+def obstacle(archive: History) -> str | None:
+    """Why there is nothing for asv to publish, if so."""
+    if not archive.series:
+        return "no run has entered the history yet"
+    if not (repository := Repository.around(archive.project.root)) or not repository.head():
+        return "it needs the git repository"
+    return AsvFiles.absent(archive.project.root)
+
+
+def publish(archive: History, scripts: dict[str, Path] | None, site: Path) -> None:
+    """Raises InputError if asv fails."""
+    root, repository = archive.project.root, Repository.required(archive.project.root)
+    conf = asv_config(root)
+    known = {commit for commit, _, _ in repository.log()}
+    files = [file for file in archive.files if file.commit in known]
+    with tempfile.TemporaryDirectory() as name:
+        scratch = Path(name)
+        benchmarks = _benchmarks(files, Path(conf.results_dir, "benchmarks.json"))
+        _stage(files, benchmarks, scratch / "results")
+        settings = {
+            "version": 1,
+            "project": conf.project,
+            "project_url": "../index.html",
+            "show_commit_url": conf.show_commit_url,
+            "repo": str(repository.top),
+            "dvcs": "git",
+            "branches": ["HEAD"],
+            "html_dir": str(site),
+            **_regression_rules(archive, list(benchmarks), conf),
+        }
+        (scratch / "asv.conf.json").write_text(json.dumps(settings), encoding="utf-8")
+        command = [sys.executable, "-m", "asv", "publish", "--no-pull"]
+        done = subprocess.run(command, cwd=scratch, capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise InputError((done.stdout + done.stderr).strip().rpartition("\n")[2])
+    _escape_markup(site / "index.json")
+    _open_from_disk(site)
+    page = (site / "index.html").read_text(encoding="utf-8")
+    page = page.replace('<li id="nav-li-" ', _BACK + '<li id="nav-li-" ')
+    page = page.replace("</head>", '<script src="from-disk.js"></script>\n</head>')
+    page = with_local_scripts(page, scripts, site) if scripts else page
+    (site / "index.html").write_text(page, encoding="utf-8")
+
+
+def _benchmarks(files: list[ResultFile], listing: Path) -> dict[str, dict[str, Any]]:
+    """With every cell that was ever measured. asv's list has today's alone."""
+    try:
+        listed = {n: b for n, b in json.loads(listing.read_bytes()).items() if isinstance(b, dict)}
+    except (OSError, ValueError, AttributeError):
+        listed = {}  # Ours follow from the results; only a user's own are lost.
+    axes: dict[str, list[dict[str, None]]] = defaultdict(lambda: [{}, {}, {}])
+    for file in files:
+        for name, params in file.axes.items():
+            if (metric := metric_of(name)) and metric.name in file.columns:
+                for axis, values in zip(axes[name], params, strict=True):
+                    axis |= dict.fromkeys(values)
+    own = {name: entry for name, entry in listed.items() if "metric" not in entry}
+    return own | {name: _entry(name, found) for name, found in axes.items()}
+
+
+def _entry(name: str, axes: list[dict[str, None]]) -> dict[str, Any]:
+    metric = metric_of(name)
+    assert metric
+    return {
+        "name": name,
+        "pretty_name": metric.title,
+        "code": metric.title,
+        "type": "track",
+        "unit": "unit"
+        if metric.group is MetricGroup.DRIFT
+        else metric.unit,  # asv's word for none.
+        "version": str(metric.version),
+        "param_names": ["model", "backend", "device"],
+        "params": [list(axis) for axis in axes],
+    }
+
+
+def _stage(files: list[ResultFile], benchmarks: dict[str, Any], results: Path) -> None:
+    results.mkdir()
+    (results / "benchmarks.json").write_text(json.dumps(benchmarks | {"version": 2}))
+    folders = {name: results / str(n) for n, name in enumerate({f.machine for f in files})}
+    for number, file in enumerate(files):
+        folder, content = folders[file.machine], from_json(file.path.read_bytes())
+        if not folder.exists():
+            folder.mkdir()
+            described = file.described | {"machine": file.machine, "version": 1}
+            (folder / "machine.json").write_text(json.dumps(described))
+        # Or asv would start a new line with each new kernel.
+        content["params"] = {"machine": file.machine, "driver": file.driver}
+        columns = content["result_columns"]
+        kept = min(map(columns.index, set(_BULKY_COLUMNS) & set(columns)), default=len(columns))
+        content["results"] = {name: row[:kept] for name, row in content["results"].items()}
+        (folder / f"{number}.json").write_bytes(to_json(content))
+
+
+def _regression_rules(archive: History, names: list[str], conf: Any) -> dict[str, object]:
+    thresholds, ignored = dict(conf.regressions_thresholds), dict(conf.regressions_first_commits)
+    for name in names:
+        pattern, metric = re.escape(f"{name}("), metric_of(name)
+        if metric and metric.gate:
+            thresholds[pattern] = max(_LEAST_THRESHOLD, _threshold(archive, metric))
+        elif metric and metric.group is MetricGroup.DRIFT and metric is not BROKEN:
+            ignored[pattern] = None  # An error may double and still be rounding. `broken` tells.
+    return {"regressions_thresholds": thresholds, "regressions_first_commits": ignored}
+
+
+def _threshold(archive: History, metric: Metric) -> float:
+    return threshold_for(metric, float("inf"), [archive.project.suite.threshold])
+
+
+def _escape_markup(index: Path) -> None:
+    """asv's pages take these texts for HTML."""
+    content = json.loads(index.read_bytes())
+    for details in content["machines"].values():
+        escaped = {html.escape(key): html.escape(str(value)) for key, value in details.items()}
+        details.clear()
+        details.update(escaped)
+    for benchmark in content["benchmarks"].values():
+        benchmark["code"] = html.escape(benchmark.get("code", ""))
+    index.write_text(json.dumps(content), encoding="utf-8")
+
+
+def _open_from_disk(site: Path) -> None:
+    """A page on disk may not fetch data, but it may load scripts."""
+    shutil.copyfile(STATIC / "from-disk.js", site / "from-disk.js")
+    for path in list(site.rglob("*.json")):
+        script = b"document.currentScript.deliver(%s);" % path.read_bytes()
+        path.with_name(f"{path.name}.js").write_bytes(script)

@@ -1,0 +1,53 @@
+"""Filling the templates. Everything that goes into one is escaped."""
+
+import math
+from functools import cache
+from pathlib import Path
+
+import jinja2
+
+from inferpace import metrics, units
+from inferpace.results.comparison import ComparisonResult
+from inferpace.results.stored import StoredCell
+from inferpace.verdicts import Change
+
+STATIC = Path(__file__).with_name("static")
+
+
+def render(template: str, **values: object) -> str:
+    return _templates().get_template(template).render(values)
+
+
+def to_html(comparison: ComparisonResult) -> str:
+    """One page that needs no other file, and no script."""
+    cells = [StoredCell.of(pair.to_json(comparison.machine)) for pair in comparison.pairs]
+    style = (STATIC / "report.css").read_text(encoding="utf-8")
+    return render("comparison.html", comparison=comparison, cells=cells, style=style)
+
+
+def _ruler(change: Change) -> dict[str, float]:
+    """Positions from 0 to 100 on a logarithmic scale that has no change in its middle."""
+    ends = [change.low or change.ratio, change.high or change.ratio]
+    reach = max(3 * math.log1p(change.threshold), *(abs(math.log(end)) for end in ends))
+    sizes = {
+        "ratio": change.ratio,
+        "low": ends[0],
+        "high": ends[1],
+        "better": 1 / (1 + change.threshold),
+        "worse": 1 + change.threshold,
+    }
+    return {name: round(50 + 47 * math.log(size) / reach, 1) for name, size in sizes.items()}
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.globals |= {"units": units, "metrics": metrics.METRICS, "ruler": _ruler}
+    templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    return templates

@@ -1,0 +1,93 @@
+"""The consoles, the progress bar and the look of tables."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+from rich import box
+from rich import progress as bars
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+from inferpace.cells import Cell
+from inferpace.progress import Progress
+from inferpace.units import printable
+
+WIDTH = 100
+
+
+def console(*, stderr: bool = False) -> Console:
+    """Without markup: names and reasons are other people's text."""
+    made = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    made.width = min(made.width, WIDTH) if made.is_terminal else WIDTH
+    return made
+
+
+def table(left: Iterable[str], right: Iterable[str] = (), last: Iterable[str] = ()) -> Table:
+    """Columns of words, of numbers and of words again. Only words may be folded."""
+    columns = [Column(title, overflow="fold") for title in left]
+    columns += [Column(title, justify="right", no_wrap=True) for title in right]
+    columns += [Column(title, no_wrap=True) for title in last]
+    return Table(
+        *columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0)
+    )
+
+
+def say(text: str, style: str = "") -> None:
+    """One line, left for the terminal to wrap so that it can be copied and searched whole."""
+    lines = map(printable, text.split("\n"))  # A host's or a runtime's words must not steer it.
+    console().print(Text("\n".join(lines), style), soft_wrap=True)
+
+
+def say_remarks(remarks: Iterable[tuple[Cell, str]], cells: Sequence[Cell]) -> None:
+    """A line for each, or one for a model if it holds for all of that model's cells."""
+    alike: dict[tuple[str, str], list[Cell]] = {}
+    for cell, remark in remarks:
+        alike.setdefault((cell.model, remark), []).append(cell)
+    for (model, remark), concerned in alike.items():
+        whole = len(concerned) == sum(cell.model == model for cell in cells) > 1
+        for subject in [model] if whole else concerned:
+            say(f"{subject}: {remark}")
+
+
+class _Bar:
+    """Drawn only between measurements: a drawing thread would take a core from them."""
+
+    def __init__(self, bar: bars.Progress) -> None:
+        self._bar = bar
+        self._task = bar.add_task("Starting", total=None, detail="")
+
+    def announce(self, activity: str) -> None:
+        self._bar.update(self._task, description=activity, detail="", refresh=True)
+        if self._bar.disable:
+            self._bar.console.print(activity, soft_wrap=True)
+
+    def detail(self, remark: str) -> None:
+        self._bar.update(self._task, detail=remark, refresh=True)
+
+    def expect(self, steps: int) -> None:
+        self._bar.update(self._task, total=steps, completed=0, refresh=True)
+
+    def advance(self, steps: float = 1) -> None:
+        self._bar.update(self._task, advance=steps, refresh=True)
+
+
+@contextmanager
+def progress() -> Iterator[Progress]:
+    errors = console(stderr=True)
+    bar = bars.Progress(
+        bars.TextColumn("{task.description}", markup=False),
+        bars.BarColumn(),
+        bars.TaskProgressColumn(),
+        bars.TextColumn("{task.fields[detail]}", markup=False),
+        console=errors,
+        auto_refresh=False,
+        transient=True,
+        disable=not errors.is_terminal,
+    )
+    try:
+        with bar:
+            yield _Bar(bar)
+    except KeyboardInterrupt:
+        errors.print("Interrupted. Any finished cells are kept in the records.")
+        raise

@@ -1,0 +1,114 @@
+"""What `inferpace explain` prints."""
+
+import math
+import shlex
+from collections.abc import Sequence
+
+from inferpace import units
+from inferpace.drift.findings import without_advice
+from inferpace.errors import Status
+from inferpace.explain.diagnosis import Culprit
+from inferpace.explain.explanation import Explanation, Finding
+from inferpace.explain.profiles import THRESHOLD, Breakdown, Shift, Shifts
+from inferpace.explain.ranking import Ranking
+from inferpace.explain.reproducer import SCRIPT
+from inferpace.report.terminal.console import console, say, table
+
+_ROWS = 8
+_NODES = 20
+
+
+def show(explanation: Explanation) -> None:
+    for account in explanation.accounts:
+        for finding in account.findings:
+            _show_finding(finding, timed=finding is account.head or not account.shifts)
+        if account.shifts:
+            _show_shifts(account.shifts)
+    if made := explanation.reproducer:
+        say(f"To reproduce it: python {shlex.quote(str(made.folder / SCRIPT))}")
+        if not made.reproduces:
+            say("That script did not show the fault when it was tried just now.", "yellow")
+    elif explanation.no_reproducer:
+        say(f"No reproducer was written: {explanation.no_reproducer}.")
+    for gap in explanation.unanswered:
+        say(f"No answer: {gap}.", "yellow")
+
+
+def _show_finding(finding: Finding, *, timed: bool) -> None:
+    side = f"{finding.side}: " if finding.side else ""
+    say(f"{side}{finding.cell}" + (f" ({finding.version})" if finding.version else ""), "bold")
+    if finding.status is not Status.OK:
+        reason = without_advice(finding.reason)
+        say(f"{finding.status}: {reason}", "red" if finding.status.is_fault else "yellow")
+    elif finding.judged:
+        say("Nothing drifts.", "green")
+    for note in finding.notes:
+        say(f"Note: {note}", "dim")
+    if finding.culprit:
+        _show_culprit(finding.culprit)
+    if finding.ranking:
+        _show_ranking(finding.ranking)
+    if finding.time and timed:
+        _show_time(finding.time)
+    print()
+
+
+def _show_culprit(culprit: Culprit) -> None:
+    say(culprit.account)
+    if 0 < len(culprit.nodes) <= _NODES:
+        grid = table(["node", "operator"])
+        for row in zip(culprit.nodes, culprit.ops, strict=True):
+            grid.add_row(*row)
+        console().print("", grid)
+
+
+def _show_ranking(ranking: Ranking) -> None:
+    def size(error: float | None) -> str:
+        if error is None:
+            return ""
+        return "malformed" if error == math.inf else units.error(error)
+
+    grid = table(["layer that adds error", "operator"], ["its own", "at the outputs"])
+    for layer in ranking.layers[:_ROWS]:
+        grid.add_row(layer.name, layer.op, size(layer.own), size(layer.at_outputs))
+    grid.add_row("the whole model", "", "", size(ranking.whole), style="bold")
+    console().print("", grid)
+    say(
+        "Each layer alone, fed FP32 values. An error is a share of the right value's length.", "dim"
+    )
+    if left := sum(layer.at_outputs is None for layer in ranking.layers):
+        say(f"The suite's `budget` ran out with {left} layers not followed to the outputs.", "dim")
+    if ranking.skipped:
+        say(f"{len(ranking.skipped)} layers cannot run alone, such as {ranking.skipped[0]}.", "dim")
+
+
+def _show_time(time: Breakdown) -> None:
+    layers = table(["layer", "operator"], ["time", "share"])
+    for cost in time.layers[:_ROWS]:
+        layers.add_row(cost.name, cost.op, units.duration(cost.seconds), f"{cost.share:.0%}")
+    ops = table(["operator"], ["time", "share"])
+    for cost in time.ops[:_ROWS]:
+        ops.add_row(cost.op, units.duration(cost.seconds), f"{cost.share:.0%}")
+    console().print("", layers, "", ops)
+
+
+def _show_shifts(shifts: Shifts) -> None:
+    over = f"over {shifts.pairs} pairs of processes"
+    if not (shifts.layers or shifts.ops):
+        say(f"No layer or operator was seen to change by {THRESHOLD:.0%} or more, {over}.\n")
+        return
+    say(f"What changed in time, {over}:\n", "bold")
+    _show_shift_table("operator", shifts.ops)
+    _show_shift_table("layer", shifts.layers)
+
+
+def _show_shift_table(title: str, shifts: Sequence[Shift]) -> None:
+    grid = table([title], ["base", "head", "change"], ["verdict"])
+    for shift in shifts[:_ROWS]:
+        times = ["" if s is None else units.duration(s) for s in (shift.base, shift.head)]
+        if change := shift.change:
+            grid.add_row(shift.name, *times, units.percent(change.ratio), change.verdict)
+        else:
+            grid.add_row(shift.name, *times, "", "gone" if shift.head is None else "new")
+    if shifts:
+        console().print(grid, "")

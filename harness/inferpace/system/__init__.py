@@ -1,0 +1,1 @@
+"""What lies outside the program: git, files, the machine and Python environments."""

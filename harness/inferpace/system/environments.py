@@ -1,0 +1,179 @@
+"""An interpreter for a list of requirements: ours if it fits, else one made by uv and kept.
+
+Each runtime gets an environment of its own, so that an old release of one, with the NumPy that it
+needs, never conflicts with a new release of another.
+"""
+
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+from collections.abc import Callable, Sequence
+from functools import partial
+from importlib import metadata
+from pathlib import Path
+
+from filelock import FileLock
+from packaging.version import Version
+from uv import find_uv_bin
+
+from inferpace.backends import RUNTIMES
+from inferpace.errors import InputError
+from inferpace.runner.process import Interpreter
+from inferpace.system.files import cache_folder, sha256
+from inferpace.system.requirements import RequirementLine, backend_of
+
+_PILLOW = f"pillow=={metadata.version('pillow')}"
+"""Ours, so that preprocessing takes the same time on both sides of a comparison."""
+
+
+def interpreter_for(lines: list[RequirementLine], announce: Callable[[str], object]) -> Interpreter:
+    if all(map(is_installed, lines)):
+        return Interpreter()
+
+    def build(folder: Path) -> None:
+        announce(f"Installing {_named(lines)}")
+        python = folder / "bin" / "python"
+        uv = partial(_run, lines)
+        uv("venv", "--no-project", "--python", sys.executable, folder)
+        lock = _resolve(uv, lines, folder, ["--python", python])
+        uv("pip", "sync", "--python", python, lock)
+
+    ours = [sys.implementation.cache_tag, sysconfig.get_platform()]
+    folder = _kept(_key(lines, ours), "bin/python", build)
+    return Interpreter(str(folder / "bin" / "python"), isolated=True)
+
+
+def packages_folder(lines: Sequence[RequirementLine], platform: Sequence[str], macos: str) -> Path:
+    """With `lock.txt` and `packages/`, for the Python and platform in these options of uv."""
+
+    uv = partial(_run, lines, **{"MACOSX_DEPLOYMENT_TARGET": macos} if macos else {})
+
+    def build(folder: Path) -> None:
+        folder.mkdir()
+        target = ["--python", sys.executable, *platform]
+        # Where a release is left open, uv keeps to these if they fit.
+        ours = "\n".join(f"{dist.name}=={dist.version}" for dist in metadata.distributions())
+        lock = _resolve(uv, lines, folder, target, preferred=ours)
+        uv("pip", "sync", *target, "--target", folder / "packages", lock)
+
+    return _kept(_key(lines, [*platform, macos]), "packages", build)
+
+
+def releases_between(
+    package: str, low: Version, high: Version, options: list[RequirementLine]
+) -> list[Version]:
+    """The releases strictly between two that have a wheel for this Python and machine.
+
+    uv cannot list them, but asking it for the lowest above the last keeps to the user's indexes.
+    """
+    found = [low]
+    while found[-1] < high:
+        done = _uv(
+            *("pip", "compile", "-", "--python", sys.executable, "--resolution=lowest-direct"),
+            *("--no-deps", "--only-binary=:all:", "--no-annotate", "--no-header"),
+            stdin="\n".join([*(line.text for line in options), f"{package}>{found[-1]},<={high}"]),
+        )
+        # Going on up to `high` itself tells an index that is out of reach from an empty range.
+        if done.returncode:
+            raise InputError(
+                f"Cannot find {package}=={high} for this Python. Check the release and the "
+                f"network.\n{done.stderr.strip()}"
+            )
+        found.append(Version(done.stdout.partition("==")[2].split()[0]))
+    return found[1:-1]
+
+
+def _uv(
+    *arguments: str | Path, stdin: str = "", **variables: str
+) -> subprocess.CompletedProcess[str]:
+    # Away from the user's project, whose pyproject.toml could override what is asked for.
+    return subprocess.run(
+        [find_uv_bin(), "--color=never", *arguments],
+        cwd=Path(sys.prefix).anchor,
+        env=os.environ | {"UV_NO_WRAP": "1"} | variables,
+        input=stdin,
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+
+
+def is_installed(line: RequirementLine) -> bool:
+    wanted = line.requirement
+    if wanted is None or wanted.url or wanted.extras:
+        return False
+    try:
+        return wanted.specifier.contains(metadata.version(wanted.name), prereleases=True)
+    except metadata.PackageNotFoundError:
+        return False
+
+
+def _key(lines: Sequence[RequirementLine], platform: Sequence[str]) -> str:
+    contents = [
+        f"{line.package} {sha256(line.wheel)}" if line.wheel else line.text for line in lines
+    ]
+    identity = [*platform, _PILLOW, *sorted(contents)]
+    return hashlib.sha256("\n".join(identity).encode()).hexdigest()[:16]
+
+
+def _kept(key: str, proof: str, build: Callable[[Path], None]) -> Path:
+    """The folder that `build` makes, once. `proof` is a path in it that may go missing."""
+    folder = cache_folder() / "environments" / key
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    ready = folder / "ready"
+    with FileLock(folder.with_suffix(".lock")):
+        if not (ready.exists() and (folder / proof).exists()):
+            shutil.rmtree(folder, ignore_errors=True)
+            try:
+                build(folder)
+                ready.touch()
+            finally:
+                if not ready.exists():
+                    shutil.rmtree(folder, ignore_errors=True)
+    return folder
+
+
+def _resolve(
+    uv: Callable[..., None],
+    lines: Sequence[RequirementLine],
+    folder: Path,
+    target: Sequence[str | Path],
+    preferred: str = "",
+) -> Path:
+    wanted, lock = folder / "wanted.txt", folder / "lock.txt"
+    for numpy in ("numpy", "numpy<2"):
+        texts = [*(line.text for line in lines), numpy, _PILLOW]
+        wanted.write_text("\n".join(texts), encoding="utf-8")
+        lock.write_text(preferred, encoding="utf-8")
+        uv(
+            *("pip", "compile", *target, "--only-binary=:all:", "--no-annotate", "--no-header"),
+            *("--emit-index-url", "--emit-find-links", wanted, "-o", lock),
+        )
+        if not _needs_numpy1(lock):
+            break
+    return lock
+
+
+def _run(lines: Sequence[RequirementLine], *arguments: str | Path, **variables: str) -> None:
+    if (done := _uv(*arguments, **variables)).returncode:
+        raise InputError(
+            f"Cannot install {_named(lines)}. Choose releases that exist for that Python and "
+            f"agree.\n{done.stderr.strip()}"
+        )
+
+
+def _needs_numpy1(lock: Path) -> bool:
+    pins = (line.partition("==") for line in lock.read_text(encoding="utf-8").splitlines())
+    return any(
+        Version(version) < Version(RUNTIMES[backend].numpy2_since)
+        for package, _, version in pins
+        if (backend := backend_of(package))
+    )
+
+
+def _named(lines: Sequence[RequirementLine]) -> str:
+    """The runtimes and their plug-ins. uv names any other package that is at fault."""
+    return ", ".join(dict.fromkeys(line.text for line in lines if line.about))

@@ -1,1 +1,0 @@
-"""The processes in which cells live, and the interpreters that run them."""
