@@ -11,9 +11,8 @@ class Latency(SuiteCells):
 
 
 class EndToEnd(SuiteCells):
-    """With the preprocessing of pictures, for the models that ask for it."""
+    """With the preprocessing of images, for the models that ask for it."""
 
-    end_to_end_only = True
     track_end_to_end = track(metrics.END_TO_END)
 
 

@@ -26,20 +26,20 @@ import onnx
 from onnx.backend.test.case.test_case import TestCase
 from onnx.backend.test.loader import load_model_tests
 
-from inferpace.backends import RUNTIMES
 from inferpace.backends.onnxruntime.session import OnnxRuntime
-from inferpace.drift.findings import without_advice
+from inferpace.backends.registry import DEFAULT_BACKENDS
 from inferpace.errors import CellFailure, InputError, Status
-from inferpace.plan import baselines as baselining
-from inferpace.plan.resolving import Options, select
-from inferpace.plan.sides import Side
-from inferpace.runner import checking
-from inferpace.runner import session as seat
-from inferpace.runner import untimed as once
+from inferpace.plan.cells import plan_model
+from inferpace.plan.options import parse_options
+from inferpace.plan.resolving import resolve
+from inferpace.plan.sides import make_side
+from inferpace.progress import Progress
+from inferpace.runner import checking, session, untimed
 from inferpace.runner.measuring import measure
-from inferpace.runner.process import Interpreter, Worker
+from inferpace.runner.process import Worker
 from inferpace.suite.project import Project
 from inferpace.suite.schema import Suite
+from inferpace.system.environments import Interpreter
 from inferpace.tensors import Tensors, read_series
 
 OLDEST_OPSET = 16
@@ -60,16 +60,6 @@ class Row:
     reference_correct: bool | None = None
 
 
-class Silence:
-    def announce(self, activity: str) -> None: ...
-
-    def expect(self, steps: float) -> None: ...
-
-    def detail(self, remark: str) -> None: ...
-
-    def advance(self, steps: float = 1) -> None: ...
-
-
 class KeptWorker(Worker):
     """Serves case after case until it crashes: a new interpreter for each would take hours."""
 
@@ -81,9 +71,9 @@ class KeptWorker(Worker):
         self.ended = True
         super().__exit__()
 
-    def ask(self, command: str, *arguments: object, patience: float = 1) -> Any:
+    def _exchange(self, name: str, arguments: object, timeout: float) -> Any:
         try:
-            return super().ask(command, *arguments, patience=patience)
+            return super()._exchange(name, arguments, timeout)
         except CellFailure as failure:
             if failure.status.is_fault:
                 self.end()
@@ -101,7 +91,7 @@ def kept_workers() -> Iterator[None]:
 
     try:
         with ExitStack() as patches:
-            for module in (baselining, once, seat):
+            for module in (untimed, session):
                 patches.enter_context(patch.object(module, "Worker", worker))
             yield
     finally:
@@ -187,29 +177,24 @@ def judged(case: TestCase, folder: Path) -> list[Row]:
         np.savez(folder / "inputs.npz", allow_pickle=False, **feed)
         keys["data"] = "inputs.npz"
     suite = Suite.model_validate({"threads": 1, "timeout": 60, "models": {case.name: keys}})
-    request = Options(only="drift")
-    selection = select(Project(folder, suite), request)
+    options = parse_options(only="drift")
+    side = make_side(resolve(Project(folder, suite), options), folder, Progress())
     correct: dict[str, bool] = {}
 
-    def check(entry: Any, accuracy_check: Any, results: list[Path]) -> Any:
-        correct[entry.cell.backend] = all(agrees(case, truth, file) for file in results)
+    def check(plan: Any, accuracy_check: Any, outputs: list[Path]) -> Any:
+        correct[plan.cell.backend] = all(agrees(case, truth, file) for file in outputs)
         correct["reference"] = agrees(case, truth, accuracy_check.baseline.outputs)
-        return checking.check(entry, accuracy_check, results)
+        return checking.check_outputs(plan, accuracy_check, outputs)
 
-    with patch.object(seat, "check", check):
-        trials = Side.of("", selection, folder, lambda _: None, judged=True).trials(case.name)
-        outcomes = measure(trials, request.wanted(), Silence())
-    return [
-        Row(
-            case.name,
-            o.cell.backend,
-            o.status,
-            o.reason,
-            correct.get(o.cell.backend),
-            correct.get("reference"),
-        )
-        for o in outcomes
-    ]
+    with patch.object(session, "check_outputs", check):
+        measured = measure(plan_model(side, case.name), options.wanted, Progress())
+    rows = []
+    for one in measured:
+        result, drift = one.result, one.run.drift
+        reason = (drift and drift.symptom) or result.reason
+        truths = correct.get(result.backend), correct.get("reference")
+        rows.append(Row(case.name, result.backend, result.status, reason, *truths))
+    return rows
 
 
 def rows_of(case: TestCase) -> list[Row]:
@@ -221,14 +206,17 @@ def rows_of(case: TestCase) -> list[Row]:
             status, reason = REFUSED, str(error)
         except Exception:  # noqa: BLE001 - these are what is counted
             status, reason = RAISED, traceback.format_exc(limit=-2)
-    return [Row(case.name, backend, status, reason) for backend in RUNTIMES]
+    return [Row(case.name, backend, status, reason) for backend in DEFAULT_BACKENDS]
 
 
 def report(rows: list[Row]) -> bool:
     counts = Counter((row.status, row.backend) for row in rows)
-    print(f"{len(rows) // len(RUNTIMES)} cases".ljust(16), *(f"{b:>12}" for b in RUNTIMES))
+    print(
+        f"{len(rows) // len(DEFAULT_BACKENDS)} cases".ljust(16),
+        *(f"{b:>12}" for b in DEFAULT_BACKENDS),
+    )
     for status in sorted({row.status for row in rows}):
-        print(f"{status:16}", *(f"{counts[status, backend]:12}" for backend in RUNTIMES))
+        print(f"{status:16}", *(f"{counts[status, backend]:12}" for backend in DEFAULT_BACKENDS))
     raised = [row for row in rows if row.status == RAISED]
     silent = [row for row in rows if row.status != Status.OK and not row.reason]
     alarms = [row for row in rows if row.status == Status.DRIFTED and row.correct]
@@ -245,7 +233,7 @@ def report(rows: list[Row]) -> bool:
     }.items():
         print(f"\n{title}: {len(found)}")
         for row in found:
-            reason = without_advice(row.reason or "")
+            reason = row.reason or ""
             print(f"  {row.case} / {row.backend}  {reason}".rstrip())
     return not (raised or silent)
 

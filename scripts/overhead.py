@@ -5,10 +5,10 @@ loop over the runtime's own call. Exits 1 if one is missed.
 """
 
 import importlib
+import pkgutil
 import sys
 import tempfile
 from collections.abc import Callable
-from dataclasses import asdict
 from itertools import pairwise
 from pathlib import Path
 from statistics import median
@@ -17,8 +17,8 @@ from time import perf_counter
 import numpy as np
 import onnx
 
-from inferpace.backends import RUNTIMES
-from inferpace.backends.base import BackendConfig
+from inferpace.backends.registry import DEFAULT_BACKENDS, all_backends
+from inferpace.backends.types import BackendConfig
 from inferpace.clock import stamp_calls
 from inferpace.system import machine
 from inferpace.tensors import Array, write_series
@@ -64,9 +64,9 @@ def compare(backend: str, shape: tuple[int, int, int], folder: Path) -> tuple[fl
     x = np.random.default_rng(0).uniform(-1, 1, (1, channels, size, size)).astype(np.float32)
     onnx.save(build(*shape), model := str(folder / "model.onnx"))
     write_series(inputs := folder / "inputs.npz", [{"input": x}])
-    probe = Probe(backend)
-    job = BackendConfig("CPU", model, {"input": list(x.shape)}, {"features": 4}, 1, 1, {})
-    probe.load(asdict(job), str(inputs))
+    probe = Probe(pkgutil.resolve_name(all_backends()[backend].implementation))
+    config = BackendConfig("CPU", model, {"input": list(x.shape)}, {"features": 4}, 1, 1, {})
+    probe.load(config, inputs)
     call = bare_call(backend, model, x)
     bare, ratios = [], []
     for _ in range(TURNS):
@@ -83,7 +83,7 @@ def main() -> bool:
     met = added < 2e-6
     with tempfile.TemporaryDirectory() as folder:
         for name, shape in MODELS.items():
-            for backend in RUNTIMES:
+            for backend in DEFAULT_BACKENDS:
                 bare, ratio = compare(backend, shape, Path(folder))
                 print(f"{name:8}{backend:12} bare {duration(bare):>8}   reported {ratio - 1:+.1%}")
                 met &= abs(ratio - 1) <= 0.02

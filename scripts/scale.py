@@ -22,7 +22,7 @@ import onnx
 import psutil
 from onnx import TensorProto, helper, numpy_helper
 
-from inferpace.backends import RUNTIMES
+from inferpace.backends.registry import DEFAULT_BACKENDS
 from inferpace.units import duration, megabytes
 
 LARGEST_GROWTH = 12
@@ -104,7 +104,7 @@ def many_cells(folder: Path, tenths: int) -> Commands:
     for command in (["git", "init"], [*INFERPACE, "init", "m.onnx"]):
         subprocess.run(command, cwd=folder, check=True, capture_output=True)
     with (folder / "inferpace.toml").open("a") as suite:
-        for number in range(1, -(-100 * tenths // len(RUNTIMES))):
+        for number in range(1, -(-100 * tenths // len(DEFAULT_BACKENDS))):
             suite.write(f"[models.m{number}]\npath = 'm.onnx'\n")
             shutil.copytree(folder / "baselines/m", folder / f"baselines/m{number}")
     identity = ["-c", "user.name=scale", "-c", "user.email=scale@example.org"]

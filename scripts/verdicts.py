@@ -20,7 +20,7 @@ from statistics import median
 
 import onnx
 
-from inferpace.backends import RUNTIMES
+from inferpace.backends.registry import DEFAULT_BACKENDS
 from models.convnet import build
 
 BIN = Path(sys.executable).parent
@@ -88,7 +88,7 @@ def equal() -> bool:
 
 
 def slower(head: int, runs: int, misses: int, seconds: int) -> bool:
-    attempts = [compare(40, head, "--backend", b) for b in islice(cycle(RUNTIMES), runs)]
+    attempts = [compare(40, head, "--backend", b) for b in islice(cycle(DEFAULT_BACKENDS), runs)]
     found = sum(attempt.verdicts == ["worse"] for attempt in attempts)
     print(f"{head} blocks against 40: worse in {found} of {runs}, {typical(attempts)}")
     print(f"  (target: {runs - misses}, in a median of under {seconds} s)")

@@ -12,15 +12,15 @@ import onnx
 import pytest
 from hypothesis import settings
 
-import inferpace  # noqa: F401 - turns telemetry off before any test imports a runtime
+import inferpace  # It turns telemetry off before any test imports a runtime.
 from inferpace.commands import baseline as pinning
-from inferpace.commands.compare import compare, continuous
-from inferpace.commands.init import initialise
+from inferpace.commands.continuous import continuous
+from inferpace.commands.init import init
 from inferpace.commands.report import report
-from inferpace.commands.run import run
 from inferpace.errors import InputError
-from inferpace.plan.resolving import Options
+from inferpace.plan.options import parse_options
 from inferpace.plan.runtimes import Runtimes
+from inferpace.progress import Progress
 from inferpace.suite.project import Project
 from inferpace.system.machine import describe
 from scripted import follow
@@ -37,16 +37,6 @@ os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 # Started in the background, pytest would hand on an ignored SIGINT to the commands that it runs.
 signal.signal(signal.SIGINT, signal.default_int_handler)
-
-
-class Silence:
-    def announce(self, activity): ...
-
-    def expect(self, steps): ...
-
-    def detail(self, remark): ...
-
-    def advance(self, steps=1): ...
 
 
 class Workspace:
@@ -75,23 +65,23 @@ class Workspace:
         self.suite(f"{top}\n[models.m]\npath = 'm.onnx'\n{keys}")
 
     def pin(self, *names):
-        return pinning.pin(Project.find(), names, Silence())
+        return pinning.pin(Project.find(), names, Progress()).pins
 
     def run(self, *models, only="drift", **options):
-        return run(Options(models, only=only, **options), Silence())
+        return inferpace.run(models, only=only, **options)
 
     def compare(self, *models, base=(), head=(), only="drift", **options):
-        return compare(Options(models, only=only, **options), list(base), list(head), Silence())
+        return inferpace.compare(base, head, models=models, only=only, **options)
 
     def continuous(self, base="HEAD~", head="HEAD", only="drift", accept=False, **options):
-        request = Options(only=only, **options)
-        return continuous(request, base, head, Silence(), accept_baseline=accept)
+        request = parse_options(only=only, **options)
+        return continuous(request, base, head, Progress(), accept_baseline=accept)
 
     def report(self, with_asv=False, out=None):
-        return report(Project.find(), out, Silence(), with_asv=with_asv)
+        return report(Project.find(), out, Progress(), with_asv=with_asv)
 
     def outcome(self, *models, backend="onnxruntime", **options):
-        (outcome,) = self.run(*models, backends=[backend], **options).outcomes
+        (outcome,) = self.run(*models, backends=[backend], **options).cells
         return outcome
 
     def program(self, name, *arguments, **variables):
@@ -133,7 +123,7 @@ class Workspace:
     def track(self):
         """Make it a repository that is ready for inferpace, and commit."""
         self.git("init", "--quiet")
-        initialise(Options(), Silence())
+        init(parse_options(), Progress())
         return self.commit("first")
 
     def json(self, name):
@@ -177,7 +167,7 @@ def private_cache(tmp_path_factory, worker_id):
 def old_python(private_cache):
     """The interpreter of an environment with ONNX Runtime 1.18.0."""
     with skipped_if_offline():
-        return Runtimes().with_side(["onnxruntime==1.18.0"]).interpreter("onnxruntime", print).path
+        return Runtimes().replaced_by(["onnxruntime==1.18.0"]).interpreter("onnxruntime").path
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -5,17 +5,24 @@ from the model's size and the input's, and it fails on cue.
 """
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from itertools import count
 from pathlib import Path
 
 import onnx
 import onnxruntime
 
+from inferpace.backends.types import BackendConfig, Concurrency, Effective
+from inferpace.drift.findings import Drift
 from inferpace.errors import CellFailure, Status
-from inferpace.runner import rounds
-from inferpace.runner import session as seat
+from inferpace.runner import session, turns
+from inferpace.runner.cell_run import CellRun
+from inferpace.runner.plans import CellPlan
 from inferpace.runner.process import Worker
+from inferpace.runner.session import WorkerSession
+from inferpace.runner.summarising import summarise
+from inferpace.system.environments import Interpreter
+from inferpace.system.serialising import to_plain
 from inferpace.tensors import read_series, write_series
 
 SLOWNESS = {"openvino": 1, "onnxruntime": 1.5, "opencv": 4}
@@ -55,14 +62,14 @@ class ScriptedBackend:
         return self._script.version
 
     def devices(self):
-        return {"devices": {"CPU": ""}, "software": [], "missing": {}}
+        return {"adapters": [{"hardware": "CPU"}]}
 
-    def load(self, job, inputs):
-        self._job, self._model, self._inputs = job, onnx.load(job["model"]), Path(inputs)
+    def load(self, config, inputs):
+        self._config, self._model, self._inputs = config, onnx.load(config["model"]), Path(inputs)
         size = sum(array.size for array in next(read_series(self._inputs)).values())
-        work = size * len(self._model.graph.node) * SLOWNESS[self._name]
-        sharing = 1 + 1 / job["threads"] if self._script.uses_threads else 1
-        self._nanoseconds = round(1000 * work * self._scatter * sharing)
+        self._work = size * len(self._model.graph.node) * SLOWNESS[self._name]
+        sharing = 1 + 1 / config["threads"] if self._script.uses_threads else 1
+        self._nanoseconds = round(1000 * self._work * self._scatter * sharing)
         values = {"compile": 0.1 * self._scatter, "first_result": 0.1 * self._scatter + 0.05}
         return values | ({"memory": 30_000_000} if self._script.tells_memory else {})
 
@@ -73,13 +80,12 @@ class ScriptedBackend:
         return [node.op_type for node in self._model.graph.node]
 
     def profile(self, seconds):
-        each = self._nanoseconds / 1e9 / len(self._model.graph.node)
+        each = round(1000 * self._work) / 1e9 / len(self._model.graph.node)
         nodes = self._model.graph.node
         return [{"name": node.output[0], "op": node.op_type, "seconds": each} for node in nodes]
 
-    def stage_end_to_end(self, folder):
-        self._preprocessing = 500_000
-        return True
+    def select_workload(self, name, folder):
+        self._preprocessing = 500_000 if name == "end_to_end" else 0
 
     def time_calls(self, seconds, at_least):
         return [self._nanoseconds + self._preprocessing + n for n in range(CALLS_IN_A_TURN)]
@@ -91,17 +97,17 @@ class ScriptedBackend:
         return 0.02
 
     def open_pipeline(self):
-        return {"method": "scripted", "requests": self._job["requests"], "threads": None}
+        return asdict(Concurrency("scripted", self._config["requests"]))
 
     def time_pipeline(self, seconds):
         latency = self._nanoseconds / 1e9
-        return latency / min(2, self._job["requests"]), latency
+        return latency / min(2, self._config["requests"]), latency
 
     def save_outputs(self, path):
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.intra_op_num_threads = 1
-        model = onnxruntime.InferenceSession(self._job["model"], options)
+        model = onnxruntime.InferenceSession(self._config["model"], options)
         names = [output.name for output in model.get_outputs()]
         results = (model.run(None, sample) for sample in read_series(self._inputs))
         if error := self._script.error:
@@ -111,27 +117,38 @@ class ScriptedBackend:
     save_loaded_outputs = save_outputs
 
 
-def follow(monkeypatch, script_of=lambda entry: Script()):
-    """From now on no worker is a process, and each cell does what `script_of(entry)` says."""
-    started, start, check = Counter(), seat.WorkerSession.start, seat.check
+def made_up(cell, drift=Drift(), **readings):  # noqa: B008
+    """The measurement of a cell that ran, with this drift and these readings."""
+    config = BackendConfig(cell.device, "", {}, {}, 1, 1, {})
+    plan = CellPlan(cell, Interpreter(), config, Path(), 1, "", 0, None)
+    ran = Effective("1", cell.device, None, None)
+    return summarise(CellRun(cell, plan, effective=ran, drift=drift, **readings))
 
-    def pretend_to_start(worker, python, backend, timeout):
+
+def follow(monkeypatch, script_of=lambda plan: Script()):
+    """From now on no worker is a process, and each cell does what `script_of(plan)` says."""
+    started, start, check = Counter(), WorkerSession.start, session.check_outputs
+
+    def pretend_to_start(worker, python, backend):
         worker.backend = ScriptedBackend(backend)
+
+    def exchange(worker, name, arguments, timeout):
+        return worker.backend.answer(name, *to_plain(arguments))
 
     def start_with_its_script(self):
         worker = start(self)
-        script, number = script_of(self.entry), started[self.folder]
-        worker.backend = ScriptedBackend(self.entry.cell.backend, script, number)
+        script, number = script_of(self.plan), started[self.folder]
+        worker.backend = ScriptedBackend(self.plan.cell.backend, script, number)
         started[self.folder] += 1
         return worker
 
-    def checked(entry, accuracy_check, results):
-        drift = check(entry, accuracy_check, results)
-        return replace(drift, unchecked=("as scripted",)) if script_of(entry).unchecked else drift
+    def checked(plan, accuracy_check, outputs):
+        drift = check(plan, accuracy_check, outputs)
+        return replace(drift, unchecked=("as scripted",)) if script_of(plan).unchecked else drift
 
-    monkeypatch.setattr(Worker, "__init__", pretend_to_start)
+    monkeypatch.setattr(Worker, "_start", pretend_to_start)
+    monkeypatch.setattr(Worker, "_exchange", exchange)
     monkeypatch.setattr(Worker, "__exit__", lambda *_: None)
-    monkeypatch.setattr(Worker, "ask", lambda w, *asked, patience=1: w.backend.answer(*asked))
-    monkeypatch.setattr(seat.WorkerSession, "start", start_with_its_script)
-    monkeypatch.setattr(seat, "check", checked)
-    monkeypatch.setattr(rounds, "monotonic", count(0, 0.2).__next__)
+    monkeypatch.setattr(WorkerSession, "start", start_with_its_script)
+    monkeypatch.setattr(session, "check_outputs", checked)
+    monkeypatch.setattr(turns, "monotonic", count(0, 0.2).__next__)

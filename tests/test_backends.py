@@ -1,6 +1,5 @@
 """The three real runtimes, through their workers."""
 
-from dataclasses import asdict
 from statistics import median
 
 import numpy as np
@@ -10,19 +9,21 @@ import pytest
 
 import graphs
 from conftest import skipped_if_offline
-from inferpace.backends import RUNTIMES
-from inferpace.backends.base import BackendConfig, Layer
+from inferpace.backends.registry import DEFAULT_BACKENDS
+from inferpace.backends.types import BackendConfig
 from inferpace.errors import ExitCode, InputError, Status
-from inferpace.runner.process import Interpreter, Worker
+from inferpace.runner.process import Worker
+from inferpace.system.environments import Interpreter
 from inferpace.system.machine import usable_cores
 from inferpace.tensors import write_series
+from inferpace.worker.probe import Probe
 
 
 def statuses(run):
-    return {outcome.cell.backend: outcome.status for outcome in run.outcomes}
+    return {outcome.cell.backend: outcome.status for outcome in run.cells}
 
 
-ALL_OK = dict.fromkeys(RUNTIMES, Status.OK)
+ALL_OK = dict.fromkeys(DEFAULT_BACKENDS, Status.OK)
 
 
 @pytest.mark.parametrize("make", [graphs.two_by_two, graphs.classifier])
@@ -30,7 +31,7 @@ def test_inputs_and_outputs_go_by_name(work, make):
     work.single(make())
     run = work.run()
     assert statuses(run) == ALL_OK
-    assert all(outcome.is_right for outcome in run.outcomes)
+    assert all(outcome.is_right for outcome in run.cells)
 
 
 def test_an_input_that_openvino_renames_is_still_fed(work):
@@ -45,7 +46,7 @@ def test_samples_may_differ_in_shape(work):
         np.savez(f"samples/{length}.npz", ids=np.arange(length)[None])
     run = work.run()
     assert statuses(run) == ALL_OK
-    assert run.outcomes[0].trial.entry.job.shapes["attention_mask"] == [1, -1]
+    assert run.cells[0].shapes["attention_mask"] == [1, -1]
 
 
 def test_external_weights_are_found(work):
@@ -75,7 +76,7 @@ def test_every_metric_is_measured_and_says_what_ran(work):
     assert ["read" in cell["metrics"] for cell in cells.values()] == [True, False, True]
 
 
-@pytest.mark.parametrize("backend", RUNTIMES)
+@pytest.mark.parametrize("backend", DEFAULT_BACKENDS)
 def test_a_profile_finds_the_heavy_layer_by_its_name(work, backend):
     nodes = [
         graphs.node("MatMul", "x w1", "h", name="heavy"),
@@ -90,9 +91,9 @@ def test_a_profile_finds_the_heavy_layer_by_its_name(work, backend):
         "CPU", str(path), {"x": [64, 8192]}, {"y": 2}, threads=1, requests=1, options={}
     )
     with Worker(Interpreter(), backend, 60) as worker:
-        worker.ask("load", asdict(job), "inputs.npz")
-        layers = [Layer(**layer) for layer in worker.ask("profile", 0.1)]
-        call = median(worker.ask("time_calls", 0.1, 5)) / 1e9
+        worker.call(Probe.load, job, "inputs.npz")
+        layers = worker.call(Probe.profile, 0.1)
+        call = median(worker.call(Probe.time_calls, 0.1, 5)) / 1e9
     assert max(layers, key=lambda layer: layer.seconds).name.startswith("heavy")
     names = [layer.name[:5] for layer in layers]
     assert names.index("heavy") < names.index("light")
@@ -104,8 +105,8 @@ def test_memory_grows_with_the_weights(work):
         work.write(f"{name}.onnx", graphs.dense(width=width))
     small, large = work.run(
         "small.onnx", "large.onnx", only="memory", quick=True, backends=["onnxruntime"]
-    ).outcomes
-    assert large.figures["memory"].value - small.figures["memory"].value > 64 * 200_000 * 4
+    ).cells
+    assert large.metrics["memory"].value - small.metrics["memory"].value > 64 * 200_000 * 4
 
 
 def test_ir_runs_on_openvino_alone_with_its_own_baseline(work):
@@ -121,7 +122,7 @@ def test_a_rejected_model_is_unsupported_and_no_answer(work):
     work.single(graphs.unknown_operator())
     run = work.run()
     assert set(statuses(run).values()) == {Status.UNSUPPORTED}
-    assert "Frobnicate" in run.outcomes[1].reason
+    assert "Frobnicate" in run.cells[1].reason
     assert run.exit_code is ExitCode.NO_ANSWER
 
 
@@ -129,8 +130,8 @@ def test_a_rejected_model_is_unsupported_and_no_answer(work):
 def test_an_absent_device_has_no_numbers(work, device):
     work.single(graphs.dense())
     run = work.run(devices=[device], only="latency", quick=True)
-    if any(outcome.ran for outcome in run.outcomes):
-        assert all(o.trial.effective.device != "CPU" for o in run.outcomes if o.ran)
+    if any(outcome.ran for outcome in run.cells):
+        assert all(o.effective.device != "CPU" for o in run.cells if o.ran)
         pytest.skip(f"this machine has {device}")
     for cell in run.to_json()["cells"]:
         assert (cell["status"], cell["metrics"]) == ("unavailable", {})
@@ -140,19 +141,19 @@ def test_an_absent_device_has_no_numbers(work, device):
 @pytest.mark.parametrize("precision", ["f16", "bf16"])
 def test_a_precision_is_used_or_unavailable(work, precision):
     work.single(graphs.residual(2))
-    first, *others = work.run(devices=[f"CPU-{precision}"]).outcomes
-    assert all(o.status is Status.UNAVAILABLE and not o.figures for o in others)
+    first, *others = work.run(devices=[f"CPU-{precision}"]).cells
+    assert all(o.status is Status.UNAVAILABLE and not o.metrics for o in others)
     if first.status is Status.OK:
-        assert first.trial.effective.precision == precision
-        assert first.figures["drift_max_abs"].value > 1e-4
+        assert first.effective.precision == precision
+        assert first.metrics["drift_max_abs"].value > 1e-4
     else:
-        assert (first.status, first.figures) == (Status.UNAVAILABLE, {})
+        assert (first.status, first.metrics) == (Status.UNAVAILABLE, {})
 
 
 def test_fewer_threads_than_asked_is_noted(work):
     work.single(graphs.dense())
     outcome = work.outcome(backend="openvino", threads=1000, only="latency", quick=True)
-    assert outcome.trial.effective.threads < 1000
+    assert outcome.effective.threads < 1000
     assert "not the 1000 asked for" in outcome.notes[-1]
 
 
@@ -167,8 +168,8 @@ def test_options_reach_the_runtimes(work):
         winograd = false
     """
     work.single(graphs.layer_norm_lookalike(), top=options)
-    openvino, onnxruntime, opencv = work.run().outcomes
-    assert openvino.trial.effective.threads == 1
+    openvino, onnxruntime, opencv = work.run().cells
+    assert openvino.effective.threads == 1
     assert onnxruntime.is_right, "without its optimiser, ONNX Runtime computes this graph rightly"
     assert opencv.ran
 
@@ -199,8 +200,8 @@ def test_the_oldest_supported_releases_run_as_runtimes_txt_says(work):
     work.write("net.onnx", graphs.residual(2))
     with skipped_if_offline():
         run = work.run("pair.onnx", "net.onnx", only=None, quick=True)
-    assert {o.cell.backend: o.trial.effective.version for o in run.outcomes} == oldest
-    assert all(o.is_right and "throughput_async" in o.figures for o in run.outcomes)
+    assert {o.cell.backend: o.effective.version for o in run.cells} == oldest
+    assert all(o.is_right and "throughput_async" in o.metrics for o in run.cells)
     assert run.to_json()["cells"][1]["baseline"]["runtime"] != "onnxruntime 1.18.0"
 
 

@@ -3,11 +3,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import graphs
-from conftest import Silence
-from inferpace.commands.bisect import bisect
-from inferpace.commands.bisection import Mark, narrow
+from inferpace.commands.bisect import bisect, narrow
 from inferpace.errors import ExitCode, InputError
-from inferpace.plan.resolving import Options
+from inferpace.plan.options import parse_options
+from inferpace.progress import Progress
+from inferpace.results.comparison import BisectMark
 
 pytestmark = pytest.mark.scripted
 
@@ -15,7 +15,7 @@ TOP = "backends = ['onnxruntime']\nthreads = 1"
 
 
 def search(good, bad, *models, only="drift", **options):
-    return bisect(Options(models, only=only, **options), good, bad, Silence())
+    return bisect(parse_options(models, only=only, **options), good, bad, Progress())
 
 
 def commit_each(work, *contents):
@@ -29,7 +29,13 @@ def commit_each(work, *contents):
 @given(st.integers(1, 40), st.integers(1, 40), st.sets(st.integers(1, 78)))
 def test_the_search_ends_around_the_step_with_only_skips_between(goods, bads, skipped):
     def test(index):
-        return Mark.SKIPPED if index in skipped else Mark.GOOD if index < goods else Mark.BAD
+        return (
+            BisectMark.SKIPPED
+            if index in skipped
+            else BisectMark.GOOD
+            if index < goods
+            else BisectMark.BAD
+        )
 
     good, bad = narrow(goods + bads, test)
     assert good < goods <= bad

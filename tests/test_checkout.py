@@ -9,12 +9,13 @@ import openvino
 import pytest
 
 import graphs
-from conftest import Silence, Workspace
-from inferpace.commands.history import fill_history
+from conftest import Workspace
+from inferpace.commands.history import history
 from inferpace.errors import ExitCode, InputError, Status
 from inferpace.plan.commits import Commits
-from inferpace.plan.resolving import Options
-from inferpace.runner.findings import Finding
+from inferpace.plan.options import parse_options
+from inferpace.progress import Progress
+from inferpace.results.comparison import Finding
 from inferpace.system import checkout
 from inferpace.system.files import sha256
 
@@ -39,9 +40,9 @@ BUILT = TOP + "[models.m]\nbuild = 'code/net.py:build'\n"
 def written(work):
     """The files of the last commit that preparing all its models takes."""
     commit = work.git("rev-parse", "HEAD")
-    with Commits.here(None).side(commit, Options(), print, judged=True) as side:
-        assert all(side.subjects.get(model).is_pinned for model in side.selection.models)
-        folder = side.selection.project.checkout.folder
+    with Commits.here(None).side(commit, parse_options(), print, judged=True) as side:
+        assert all(side.models.get(model).is_pinned for model in side.resolved.models)
+        folder = side.resolved.project.checkout.folder
         names = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
         return {name.as_posix() for name in names if name.parts[0] != "baselines"}
 
@@ -151,7 +152,7 @@ def test_a_function_gets_its_lfs_files_though_another_is_lost(bulky):
     np.save(bulky.write("data/seed.npy", b""), 3)
     bulky.commit()
     lost.unlink()
-    (pair,) = bulky.continuous().pairs
+    (pair,) = bulky.continuous().cells
     assert (pair.base.is_right, pair.head.status) == (True, Status.DRIFTED)
 
 
@@ -165,7 +166,7 @@ def test_a_submodules_model_is_that_of_the_commit(work):
     zoo.write("m.onnx", graphs.dense(seed=1))
     zoo.commit()
     work.commit()
-    (pair,) = work.continuous().pairs
+    (pair,) = work.continuous().cells
     assert (pair.base.is_right, pair.finding) == (True, Finding.NEW_FAULT)
 
 
@@ -177,7 +178,7 @@ def test_a_link_leads_to_the_commits_own_file(work, link, target, absolute):
     work.suite(TOP + "search = 'latest'\n[models.m]\npath = 'm.onnx'")
     work.track()
     work.write("v1/m.onnx", graphs.dense(seed=1))
-    (pair,) = work.continuous("HEAD", None).pairs
+    (pair,) = work.continuous("HEAD", None).cells
     assert (pair.base.is_right, pair.finding) == (True, Finding.NEW_FAULT)
 
 
@@ -195,7 +196,7 @@ def test_an_outside_file_is_the_commits_own_only_while_it_has_the_pinned_hash(ou
     outside.write("../zoo/m.onnx", graphs.scaled(graphs.dense(), 1))
     for head in ("HEAD", None):
         result = outside.continuous("HEAD", head)
-        assert (result.exit_code, result.pairs[0].summary) == (ExitCode.NO_ANSWER, "not compared")
+        assert (result.exit_code, result.cells[0].summary) == (ExitCode.NO_ANSWER, "not compared")
         assert "m.onnx lies outside the repository" in result.unanswered[-1]
     outside.write("../zoo/m.onnx", graphs.dense(seed=1))
     outside.pin()
@@ -205,8 +206,8 @@ def test_an_outside_file_is_the_commits_own_only_while_it_has_the_pinned_hash(ou
 def test_a_replaced_outside_file_is_filed_under_no_commit(outside):
     outside.write("../zoo/m.onnx", graphs.dense(seed=1))
     assert "lies outside the repository" in outside.run().kept_out
-    (visit,) = fill_history(Options(only="drift"), "HEAD", Silence()).visits
-    assert [outcome.status for outcome in visit.outcomes] == [Status.UNAVAILABLE]
+    (visit,) = history(parse_options(only="drift"), "HEAD", Progress()).visits
+    assert [outcome.status for outcome in visit.cells] == [Status.UNAVAILABLE]
 
 
 def test_another_outside_file_needs_its_hash_in_the_suite(outside):
@@ -260,5 +261,5 @@ def test_an_environment_beside_the_suite_serves_both_commits(work, old_python):
     work.write(".gitignore", ".env")
     work.single(graphs.dense(), top=TOP + "interpreters.onnxruntime = '.env/bin/python'")
     work.track()
-    (pair,) = work.continuous("HEAD").pairs
-    assert pair.base.trial.version == pair.head.trial.version == "1.18.0"
+    (pair,) = work.continuous("HEAD").cells
+    assert pair.base.effective.version == pair.head.effective.version == "1.18.0"

@@ -10,11 +10,12 @@ from pathlib import Path
 import pytest
 
 import graphs
-from conftest import BIN, Silence, Workspace
-from inferpace.commands.history import fill_history
-from inferpace.commands.init import initialise
+from conftest import BIN, Workspace
+from inferpace.commands.history import history
+from inferpace.commands.init import init
 from inferpace.errors import ExitCode, InputError
-from inferpace.plan.resolving import Options
+from inferpace.plan.options import parse_options
+from inferpace.progress import Progress
 from inferpace.system import machine
 from inferpace.system.scratch import scratch_folder
 
@@ -125,11 +126,11 @@ def test_a_suite_in_a_subfolder_is_completed_where_it_lies(work, monkeypatch):
     monkeypatch.chdir(inner.root)
     work.commit()
     with pytest.raises(InputError, match=r"Run `inferpace init` in .*ml/vision"):
-        fill_history(Options(only="drift"), "HEAD", Silence())
-    initialise(Options(), Silence())
+        history(parse_options(only="drift"), "HEAD", Progress())
+    init(parse_options(), Progress())
     commit = work.commit()
     assert {path.name for path in work.root.iterdir()} == {".git", "ml"}
-    assert fill_history(Options(only="drift"), "HEAD~..", Silence()).exit_code is ExitCode.OK
+    assert history(parse_options(only="drift"), "HEAD~..", Progress()).exit_code is ExitCode.OK
     assert inner.run().commit == commit
     assert inner.asv("run", "-b", "track_broken").returncode == 0
     assert inner.report(with_asv=True).asv.published

@@ -18,7 +18,7 @@ from inferpace.plan.runtimes import Runtimes
 from inferpace.report.html import to_html
 from inferpace.report.junit import to_junit
 from inferpace.report.markdown import to_markdown
-from inferpace.runner.findings import Finding
+from inferpace.results.comparison import Finding
 
 ORT = ["onnxruntime"]
 
@@ -43,7 +43,7 @@ def test_a_budget_too_short_gives_no_answer(work):
     work.write("m.onnx", graphs.dense())
     result = work.compare("m.onnx", "m.onnx", backends=ORT, only=None, budget=1)
     assert result.exit_code is ExitCode.NO_ANSWER
-    assert set(result.pairs[0].changes) == {
+    assert set(result.cells[0].changes) == {
         *("compile", "first_result", "latency", "throughput_sync", "throughput_async", "memory")
     }
     assert "--budget" in result.unanswered[0]
@@ -53,8 +53,8 @@ def test_the_head_file_is_judged_by_the_bases_baseline_at_its_own_precision(work
     work.write("a/m.onnx", graphs.dense())
     work.write("b/m.onnx", graphs.dense(seed=1))
     quantize_dynamic("a/m.onnx", "int8.onnx")
-    assert work.compare("a/m.onnx", "b/m.onnx", backends=ORT).pairs[0].finding is Finding.NEW_FAULT
-    (pair,) = work.compare("a/m.onnx", "int8.onnx", backends=ORT).pairs
+    assert work.compare("a/m.onnx", "b/m.onnx", backends=ORT).cells[0].finding is Finding.NEW_FAULT
+    (pair,) = work.compare("a/m.onnx", "int8.onnx", backends=ORT).cells
     assert (pair.head.status, pair.failed) == (Status.OK, False)
 
 
@@ -64,7 +64,7 @@ def test_a_conversion_to_ir_is_compared_on_the_backends_that_read_both(work):
         openvino.save_model(converted, f"{name}.xml", compress_to_fp16=False)
     for files in (["m.onnx", "m.xml"], ["m.xml", "m.onnx"]):
         result = work.compare(*files)
-        (pair,) = result.pairs
+        (pair,) = result.cells
         assert (result.exit_code, pair.cell.backend) == (ExitCode.OK, "openvino")
         assert pair.notes == ("left out, since they cannot read OpenVINO IR: onnxruntime, opencv",)
     assert work.compare("m.onnx", "other.xml").exit_code is ExitCode.FAULT
@@ -75,7 +75,7 @@ def test_a_conversion_to_ir_is_compared_on_the_backends_that_read_both(work):
 def test_a_file_that_a_backend_rejects_has_still_stopped_running(work):
     work.write("a.onnx", graphs.unary("Relu"))
     work.write("b.onnx", graphs.unknown_operator())
-    assert {pair.finding for pair in work.compare("a.onnx", "b.onnx").pairs} == {Finding.STOPPED}
+    assert {pair.finding for pair in work.compare("a.onnx", "b.onnx").cells} == {Finding.STOPPED}
 
 
 def test_a_file_with_fewer_axes_is_not_timed_on_a_slice_of_the_input(work):
@@ -101,17 +101,17 @@ def test_a_cell_that_was_not_judged_is_unchecked_in_every_form(work):
 def test_a_fault_of_a_release_is_found_in_both_directions(work, old_python):
     work.write("m.onnx", graphs.padded_max_pool())
     good, bad = ["onnxruntime==1.18.0"], ["onnxruntime==1.20.1"]
-    (pair,) = work.compare("m.onnx", base=good, head=bad).pairs
-    assert (pair.base.trial.version, pair.head.trial.version) == ("1.18.0", "1.20.1")
+    (pair,) = work.compare("m.onnx", base=good, head=bad).cells
+    assert (pair.base.effective.version, pair.head.effective.version) == ("1.18.0", "1.20.1")
     assert (pair.finding, pair.failed) == (Finding.NEW_FAULT, True)
-    assert work.compare("m.onnx", base=bad).pairs[0].finding is Finding.MENDED
+    assert work.compare("m.onnx", base=bad).cells[0].finding is Finding.MENDED
 
 
 def test_an_existing_interpreter_runs_the_backends_that_it_has(work, old_python):
     work.single(graphs.dense())
     work.track()
     run = work.run(runtimes=[str(Path(old_python).parents[1])])
-    assert [(o.cell.backend, o.trial.version) for o in run.outcomes] == [("onnxruntime", "1.18.0")]
+    assert [(o.cell.backend, o.effective.version) for o in run.cells] == [("onnxruntime", "1.18.0")]
     assert run.kept_out == "--with was given"
 
 
@@ -121,7 +121,7 @@ def test_a_runtime_that_no_longer_imports_fails(work):
     script = f'#!/bin/sh\nPYTHONPATH="{work.root}/broken" exec "{sys.executable}" "$@"'
     work.write("head/bin/python", script).chmod(0o755)
     result = work.compare("m.onnx", base=[sys.executable], head=["head"])
-    assert [pair.finding for pair in result.pairs] == [None, Finding.STOPPED, None]
+    assert [pair.finding for pair in result.cells] == [None, Finding.STOPPED, None]
 
 
 def test_a_baseline_with_nan_passes_nothing(work):
@@ -135,14 +135,14 @@ def test_a_baseline_with_nan_passes_nothing(work):
 def test_a_file_is_measured_as_the_suites_model_is(work):
     work.single(graphs.dense(), keys="tolerance.max_abs = 9\noptions.opencv.fusion = false")
     work.write("new.onnx", graphs.dense(seed=1))
-    (pair,) = work.compare("m", "new.onnx", backends=["opencv"]).pairs
-    assert (pair.failed, pair.head.trial.entry.job.options) == (False, {"fusion": False})
+    (pair,) = work.compare("m", "new.onnx", backends=["opencv"]).cells
+    assert (pair.failed, pair.head.options) == (False, {"fusion": False})
 
 
 def test_an_environment_is_locked_and_made_once(old_python):
     announced = []
     again = (
-        Runtimes().with_side(["onnxruntime==1.18.0"]).interpreter("onnxruntime", announced.append)
+        Runtimes().replaced_by(["onnxruntime==1.18.0"]).interpreter("onnxruntime", announced.append)
     )
     assert (again.path, announced) == (old_python, [])
     assert "numpy==1." in (Path(old_python).parents[1] / "lock.txt").read_text()

@@ -10,8 +10,8 @@ import pytest
 import graphs
 from conftest import ROOT
 from inferpace.errors import ExitCode, InputError
-from inferpace.runner import session as seat
-from inferpace.runner.findings import Finding
+from inferpace.results.comparison import Finding
+from inferpace.runner.session import WorkerSession
 
 pytestmark = pytest.mark.scripted
 
@@ -27,7 +27,7 @@ def tracked(work):
 
 
 def findings(comparison):
-    return {pair.cell.model: pair.finding for pair in comparison.pairs}
+    return {pair.cell.model: pair.finding for pair in comparison.cells}
 
 
 def test_uncommitted_work_is_the_head_and_stays_untouched(tracked):
@@ -44,9 +44,9 @@ def test_a_change_cannot_approve_itself_with_wider_limits(tracked):
     limits = "tolerance.max_abs = 100\nthreshold = '900%'\nbudget = 1000"
     tracked.single(graphs.dense(seed=1), top=TOP, keys=limits)
     tracked.commit()
-    (pair,) = tracked.continuous(only="drift,latency", budget=1).pairs
+    (pair,) = tracked.continuous(only="drift,latency", budget=1).cells
     assert (pair.finding, pair.changes["latency"].threshold) == (Finding.NEW_FAULT, 0.03)
-    (pair,) = tracked.continuous(only="drift,latency", budget=1, accept=True).pairs
+    (pair,) = tracked.continuous(only="drift,latency", budget=1, accept=True).cells
     assert (pair.failed, pair.changes["latency"].threshold) == (False, 9)
 
 
@@ -87,8 +87,8 @@ def test_each_commit_has_its_own_runtimes_and_may_reach_outside_the_repository(w
     work.track()
     work.write("runtimes.txt", "onnxruntime==1.18.0")
     work.commit()
-    (pair,) = work.continuous().pairs
-    assert pair.base.trial.version != pair.head.trial.version == "1.18.0"
+    (pair,) = work.continuous().cells
+    assert pair.base.effective.version != pair.head.effective.version == "1.18.0"
     assert pair.finding is None
 
 
@@ -102,7 +102,7 @@ def test_models_under_git_lfs_are_the_commits_own(work):
     work.write("m.onnx", graphs.dense(seed=1))
     work.commit()
     assert work.git("show", "HEAD:m.onnx").startswith("version https://git-lfs")
-    (pair,) = work.continuous().pairs
+    (pair,) = work.continuous().cells
     assert (pair.base.is_right, pair.finding) == (True, Finding.NEW_FAULT)
 
 
@@ -160,14 +160,14 @@ def test_a_base_that_is_killed_midway_hides_no_slowdown(work, monkeypatch):
     work.single(graphs.residual(2), top=TOP + "threads = 1")
     work.track()
     work.write("m.onnx", graphs.residual(2, idle=10))
-    greet = seat.WorkerSession.greet
+    greet = WorkerSession.greet
 
     def kill_the_base_from_its_fourth_process_on(self):
-        if len(self.trial.rounds) >= 3 and not self.entry.job.model.startswith(str(work.root)):
+        if len(self.run.rounds) >= 3 and not self.plan.config.model.startswith(str(work.root)):
             self.worker._process.kill()
         greet(self)
 
-    monkeypatch.setattr(seat.WorkerSession, "greet", kill_the_base_from_its_fourth_process_on)
+    monkeypatch.setattr(WorkerSession, "greet", kill_the_base_from_its_fourth_process_on)
     result = work.continuous("HEAD", None, only="latency,drift")
     (cell,) = result.to_json()["cells"]
     assert (result.exit_code, cell["finding"]) == (ExitCode.NO_ANSWER, "not compared")

@@ -348,16 +348,16 @@ def test_the_gates_decision(work, template, monkeypatch, row):
     work.commit()
     row.head.write(work)
 
-    def script_of(entry):
-        side = row.head if entry.job.model.startswith(str(work.root)) else row.base
-        return side.script if entry.cell.backend == "onnxruntime" else Script()
+    def script_of(plan):
+        side = row.head if plan.config.model.startswith(str(work.root)) else row.base
+        return side.script if plan.cell.backend == "onnxruntime" else Script()
 
     follow(monkeypatch, script_of)
     result = work.continuous("HEAD", None, **{"only": "latency,drift"} | row.options)
-    said = [f"{pair.cell}: {remark}" for pair in result.pairs for remark in pair.remarks()]
+    said = [f"{pair.cell}: {remark}" for pair in result.cells for remark in pair.remarks]
     assert result.exit_code == row.exit, [*said, *result.unanswered]
     assert bool(row.reason) == (row.exit == 0), "a pass needs a reason"
-    assert row.summary in (None, result.pairs[0].summary)
+    assert row.summary in (None, result.cells[0].summary)
     assert row.says in "\n".join(said)
     if row.exit == 3:
-        assert result.pairs[0].summary not in ("same", "better", "mended")
+        assert result.cells[0].summary not in ("same", "better", "mended")

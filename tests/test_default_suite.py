@@ -19,12 +19,12 @@ def ours(work):
 
 @pytest.mark.parametrize("models", [["convnet"], ["resnet18"], ["minilm", "minilm-int8"]])
 def test_every_cell_is_within_its_pin(ours, models):
-    outcomes = ours.run(*models).outcomes
+    outcomes = ours.run(*models).cells
     for outcome in outcomes:
         if outcome.status is Status.UNAVAILABLE and "could not download" in outcome.reason:
             pytest.skip(outcome.reason)
     assert [outcome.reason for outcome in outcomes] == [None] * 3 * len(models)
-    assert all(o.is_right and o.trial.entry.accuracy_check.baseline.pinned for o in outcomes)
+    assert all(o.is_right and o.baseline.pinned for o in outcomes)
 
 
 def test_resnet_sees_a_cat_and_an_espresso():

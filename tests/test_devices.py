@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-from dataclasses import asdict
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -14,27 +13,28 @@ import pytest
 from onnx import TensorProto, helper
 
 import graphs
-from inferpace.backends.base import BackendConfig, Effective
 from inferpace.backends.drivers import CudaDevice, VulkanDevice
 from inferpace.backends.messages import is_out_of_memory
 from inferpace.backends.onnxruntime import providers
 from inferpace.backends.openvino import OpenVino
+from inferpace.backends.types import BackendConfig, Effective
 from inferpace.cells import Device
-from inferpace.commands.devices import offers
+from inferpace.commands.devices import find_devices
 from inferpace.errors import CellFailure, ExitCode, InputError, Status
 from inferpace.plan.runtimes import Runtimes
-from inferpace.runner.process import Interpreter, Worker
+from inferpace.runner.process import Worker
+from inferpace.system.environments import Interpreter
 from inferpace.system.machine import cpu_name
 from inferpace.system.requirements import RequirementLine, lines_for
 from inferpace.tensors import write_series
+from inferpace.worker.probe import Probe
 
 WEBGPU = "onnxruntime-ep-webgpu==0.5.0"
 OPENCV4 = "opencv-python-headless==4.14.0.94"
 
 
 def offer(backend, *side):
-    (found,) = offers(Runtimes().with_side(side), [backend], 120, print)
-    return found
+    return find_devices(Runtimes().replaced_by(side), backend, 120)
 
 
 def measured(work, backend, device, *side, only="latency,throughput,drift"):
@@ -86,21 +86,21 @@ def test_a_plug_in_goes_to_its_runtime_alone():
     base = Runtimes(
         [RequirementLine.parse(text, Path()) for text in ("onnxruntime==1.30", "openvino==2025")]
     )
-    side = base.with_side(["onnxruntime-ep-webgpu"])
+    side = base.replaced_by(["onnxruntime-ep-webgpu"])
     assert side.named == {"onnxruntime"}
     assert [line.text for line in lines_for("openvino", side.lines)] == ["openvino==2025"]
-    for runtimes in (side, side.with_side(["onnxruntime-gpu==1.31"])):
+    for runtimes in (side, side.replaced_by(["onnxruntime-gpu==1.31"])):
         own = lines_for("onnxruntime", runtimes.lines)
         assert len(own) == 2 and "onnxruntime-ep-webgpu" in [line.package for line in own]
 
 
 def test_all_that_is_offered_runs_natively_and_the_rest_says_what_it_needs(work):
     work.single(graphs.residual(1))
-    found = offers(Runtimes(), ["openvino", "onnxruntime", "opencv"], 120, print)
+    found = [find_devices(Runtimes(), name, 120) for name in ("openvino", "onnxruntime", "opencv")]
     for each in found:
         on_cpu = [name for name in each.devices if Device.parse(name).is_cpu]
         assert "CPU" in on_cpu and all(each.devices.values())
-        for outcome in work.run(backends=[each.backend], devices=on_cpu).outcomes:
+        for outcome in work.run(backends=[each.backend], devices=on_cpu).cells:
             assert outcome.is_right and not outcome.labels
     assert "onnxruntime-ep-webgpu" in found[1].missing["WebGPU"]
     assert "onnxruntime-ep-webgpu" in measured(work, "onnxruntime", "webgpu").reason
@@ -144,11 +144,11 @@ def test_an_output_that_is_no_tensor_is_unsupported(work):
     assert work.outcome().status is Status.UNSUPPORTED
     write_series(work.root / "inputs.npz", [{"x": graphs.weights(2)}])
     with Worker(Interpreter(), "onnxruntime", 60) as worker:
-        worker.ask(
-            "load", asdict(BackendConfig("CPU", "m.onnx", {}, {"y": None}, 1, 1, {})), "inputs.npz"
+        worker.call(
+            Probe.load, BackendConfig("CPU", "m.onnx", {}, {"y": None}, 1, 1, {}), "inputs.npz"
         )
         with pytest.raises(CellFailure, match="'y' is no tensor") as failure:
-            worker.ask("save_outputs", "outputs.npz")
+            worker.call(Probe.save_outputs, "outputs.npz")
     assert failure.value.status is Status.UNSUPPORTED
 
 
@@ -261,7 +261,7 @@ def test_webgpu_runs_a_whole_graph(work, lavapipe, release):
     work.single(graphs.residual(2), top="requests = 3")
     outcome = measured(work, "onnxruntime", "webgpu", *side, only=None)
     effective = outcome.to_json("here")["effective"]
-    assert outcome.is_right and {"latency", "throughput_async", "memory"} <= outcome.figures.keys()
+    assert outcome.is_right and {"latency", "throughput_async", "memory"} <= outcome.metrics.keys()
     assert (effective["cpu_share"], effective["labels"]) == (0, ["software"])
     assert effective["adapter"] == found.devices["WebGPU"]
     assert effective["settings"]["plug-in"] == WEBGPU
@@ -284,7 +284,7 @@ def test_a_fallback_stands_in_the_row_with_its_share(work, lavapipe):
 def test_a_graph_wholly_on_the_cpu_has_no_figures(work, lavapipe):
     work.single(with_determinant(alone=True))
     outcome = measured(work, "onnxruntime", "WebGPU", WEBGPU)
-    assert (outcome.status, outcome.figures) == (Status.UNAVAILABLE, {})
+    assert (outcome.status, outcome.metrics) == (Status.UNAVAILABLE, {})
     assert "no node" in outcome.reason
 
 
@@ -295,7 +295,7 @@ def test_webgpu_without_vulkan_is_unavailable(work, lavapipe, monkeypatch, hide)
     assert "Vulkan" in offer("onnxruntime", WEBGPU).missing["WebGPU"]
     work.single(graphs.dense())
     run = work.run(devices=["WebGPU"], runtimes=[WEBGPU])
-    assert [o.status for o in run.outcomes] == [Status.UNAVAILABLE]
+    assert [o.status for o in run.cells] == [Status.UNAVAILABLE]
     assert run.exit_code is ExitCode.NO_ANSWER
 
 
@@ -308,8 +308,8 @@ def test_webgpu_adapters_go_by_index(work, lavapipe, monkeypatch):
     monkeypatch.setenv("VK_DRIVER_FILES", f"{lavapipe}:{second}")
     work.single(graphs.dense())
     run = work.run(devices=["WebGPU.0", "WebGPU.1", "WebGPU.2", "WebGPU-f16"], runtimes=[WEBGPU])
-    assert [o.status for o in run.outcomes] == [Status.OK] * 2 + [Status.UNAVAILABLE] * 2
-    assert run.outcomes[1].trial.effective.settings["provider.adapterIndex"] == "1"
+    assert [o.status for o in run.cells] == [Status.OK] * 2 + [Status.UNAVAILABLE] * 2
+    assert run.cells[1].effective.settings["provider.adapterIndex"] == "1"
 
 
 def test_a_provider_s_options_neither_choose_the_device_nor_blame_the_model(work, lavapipe):
@@ -324,15 +324,15 @@ def test_a_provider_s_options_neither_choose_the_device_nor_blame_the_model(work
 
 
 def test_one_process_at_a_time_holds_a_device(work, lavapipe, monkeypatch):
-    holders, crowds, ask = [], [], Worker.ask
+    holders, crowds, ask = [], [], Worker._exchange
 
-    def asking(worker, command, *arguments, **options):
-        if command == "load" and arguments[0]["device"] == "WebGPU":
+    def asking(worker, command, arguments, timeout):
+        if command == "load" and arguments[0].device == "WebGPU":
             holders.append(worker._process)
             crowds.append(sum(process.poll() is None for process in holders))
-        return ask(worker, command, *arguments, **options)
+        return ask(worker, command, arguments, timeout)
 
-    monkeypatch.setattr(Worker, "ask", asking)
+    monkeypatch.setattr(Worker, "_exchange", asking)
     work.single(graphs.dense(batch="n"), keys="batch = [3]")
     result = work.compare(
         base=["onnxruntime==1.30.0", WEBGPU], head=[WEBGPU], devices=["WebGPU", "CPU"]
@@ -344,14 +344,14 @@ def test_one_process_at_a_time_holds_a_device(work, lavapipe, monkeypatch):
 def test_an_operator_case_lists_its_kernels_on_webgpu(work, lavapipe):
     work.write("m.onnx", with_determinant())
     write_series(work.root / "inputs.npz", [{"x": graphs.weights(8, 3, 3)}])
-    python = Runtimes().with_side([WEBGPU]).interpreter("onnxruntime", print)
+    python = Runtimes().replaced_by([WEBGPU]).interpreter("onnxruntime")
     with Worker(python, "onnxruntime", 120) as worker:
-        worker.ask(
-            "load", asdict(BackendConfig("WebGPU", "m.onnx", {}, {"y": 1}, 1, 1, {})), "inputs.npz"
+        worker.call(
+            Probe.load, BackendConfig("WebGPU", "m.onnx", {}, {"y": 1}, 1, 1, {}), "inputs.npz"
         )
-        assert {"Relu", "Det"} <= set(worker.ask("kernels"))
-        assert worker.ask("profile", 0.01) is None, "it would time only the queueing"
-        assert len(worker.ask("time_calls", 0, 3)) == 3
+        assert {"Relu", "Det"} <= set(worker.call(Probe.kernels))
+        assert worker.call(Probe.profile, 0.01) is None, "it would time only the queueing"
+        assert len(worker.call(Probe.time_calls, 0, 3)) == 3
 
 
 def test_the_openvino_plug_in_runs_on_intel_s_cpus_alone(work, drivers):
@@ -360,7 +360,7 @@ def test_the_openvino_plug_in_runs_on_intel_s_cpus_alone(work, drivers):
     if "intel" not in cpu_name().lower():
         assert outcome.status is Status.UNAVAILABLE and "only Intel's CPUs" in outcome.reason
         pytest.skip(f"the OpenVINO plug-in loaded, but offers no device on this {cpu_name()}")
-    assert outcome.is_right and outcome.trial.effective.cpu_share == 0
+    assert outcome.is_right and outcome.effective.cpu_share == 0
 
 
 @pytest.mark.parametrize("release", ["1.22.0", "1.24.1"])
@@ -369,13 +369,13 @@ def test_the_built_in_openvino_provider_runs_in_fp32(work, drivers, release):
     side = f"onnxruntime-openvino=={release}"
     work.single(graphs.residual(2))
     whole = measured(work, "onnxruntime", "OpenVINO", side)
-    assert whole.is_right and not whole.labels and "throughput_async" in whole.figures
+    assert whole.is_right and not whole.labels and "throughput_async" in whole.metrics
     model = graphs.residual(2)
     model.graph.node.append(graphs.node("Det", "y", "volume"))
     model.graph.output.append(helper.make_tensor_value_info("volume", TensorProto.FLOAT, [1, 32]))
     work.single(model)
     partly = measured(work, "onnxruntime", "OpenVINO", side, only="latency")
-    assert partly.labels == ["50% on CPU" if release == "1.22.0" else "14% on CPU"]
+    assert partly.labels == ("50% on CPU" if release == "1.22.0" else "14% on CPU",)
 
 
 def test_opencl_runs_and_its_f16_is_shown_to_be_emulated(work, pocl):
@@ -383,9 +383,9 @@ def test_opencl_runs_and_its_f16_is_shown_to_be_emulated(work, pocl):
     assert "OpenCL" in found.software
     work.single(graphs.residual(1))
     full, half = (measured(work, "opencv", name, OPENCV4) for name in ("OpenCL", "OpenCL-f16"))
-    assert full.is_right and full.labels == ["software"] and "throughput_async" in full.figures
-    assert full.trial.effective.adapter == found.devices["OpenCL"]
-    same_bits = half.figures["drift_max_abs"] == full.figures["drift_max_abs"]
+    assert full.is_right and full.labels == ("software",) and "throughput_async" in full.metrics
+    assert full.effective.adapter == found.devices["OpenCL"]
+    same_bits = half.metrics["drift_max_abs"] == full.metrics["drift_max_abs"]
     assert half.is_right
     assert ("emulated" in half.labels) == same_bits == ("OpenCL-f16" not in found.devices)
 

@@ -16,7 +16,7 @@ SCALES = [1e-6, 1, 1e6]
 @pytest.mark.parametrize("make", [graphs.pixels, graphs.attention])
 def test_correct_models_pass_on_every_backend(work, make):
     work.single(make())
-    assert [outcome.is_right for outcome in work.run().outcomes] == [True] * 3
+    assert [outcome.is_right for outcome in work.run().cells] == [True] * 3
 
 
 @pytest.mark.parametrize("scale", SCALES)
@@ -24,7 +24,7 @@ def test_verdicts_do_not_depend_on_the_scale_of_the_output(work, scale):
     for make in (graphs.dense, graphs.layer_norm_lookalike, graphs.antialiased_resize):
         work.write(f"{make.__name__}.onnx", graphs.scaled(make(), scale))
     run = work.run(*map(str, work.root.glob("*.onnx")), backends=["openvino"])
-    assert {outcome.cell.model: outcome.status for outcome in run.outcomes} == {
+    assert {outcome.cell.model: outcome.status for outcome in run.cells} == {
         "dense": Status.OK,
         "layer_norm_lookalike": Status.DRIFTED,
         "antialiased_resize": Status.DRIFTED,
@@ -52,7 +52,7 @@ def test_a_replaced_model_is_judged_by_the_old_pin(work):
     ]:
         work.write("m.onnx", replacement)
         outcome = work.outcome()
-        assert outcome.trial.drift.fault is fault
+        assert outcome.drift.fault is fault
         assert outcome.status is (Status.DRIFTED if fault else Status.OK)
     assert pinned.items() <= work.contents().items()
 
@@ -87,10 +87,10 @@ def test_variants_share_the_baseline_and_get_their_own_defaults(work):
     variants = [f"[models.{f.split('.')[0]}]\npath = '{f}'\nvariant_of = 'm'\n" for f in files]
     work.single(graphs.dense(), keys="".join(variants))
     assert [report.model for report in work.pin("int8")] == ["m"]
-    outcomes = {o.cell.model: o for o in work.run(backends=["openvino"]).outcomes}
+    outcomes = {o.cell.model: o for o in work.run(backends=["openvino"]).cells}
     assert [name for name, o in outcomes.items() if not o.is_right] == ["wrong", "stretched"]
     for name in ("half", "int8", "ir"):
-        assert outcomes[name].figures["drift_max_abs"].value > 1e-5
+        assert outcomes[name].metrics["drift_max_abs"].value > 1e-5
 
 
 def test_an_ir_that_only_stores_fp16_is_held_to_fp32(work):
@@ -111,7 +111,7 @@ def test_nan_in_the_baseline_never_passes_and_cannot_be_pinned(work):
     run = work.run(backends=["onnxruntime"])
     assert run.exit_code is ExitCode.NO_ANSWER
     assert "holds NaN in the baseline" in run.unanswered[0]
-    assert not (run.outcomes[0].is_right or run.outcomes[0].stored().is_right)
+    assert not (run.cells[0].is_right or run.cells[0].is_right)
     with pytest.raises(InputError, match="range"):
         work.pin()
     work.single(graphs.unary("Log"), keys="inputs.x.range = [0.5, 2]")
@@ -128,6 +128,6 @@ def test_a_model_without_a_baseline_is_no_answer(work):
     model.ir_version = 99  # ONNX Runtime refuses this, and OpenCV does not look at it.
     work.single(model)
     run = work.run(backends=["opencv"], only="latency,drift", quick=True)
-    assert run.outcomes[0].status is Status.UNCHECKED
-    assert not run.outcomes[0].fastest
+    assert run.cells[0].status is Status.UNCHECKED
+    assert not run.cells[0].fastest
     assert run.exit_code is ExitCode.NO_ANSWER

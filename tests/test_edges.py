@@ -13,7 +13,8 @@ from inferpace.drift.noise import Jumps, OutputNoise
 from inferpace.drift.tolerance import Tolerance, overridden, tolerance_for
 from inferpace.errors import CellFailure, ExitCode, InputError
 from inferpace.models import onnx_format
-from inferpace.plan.models import PreparedModels
+from inferpace.plan.preparing import PreparedModels
+from inferpace.progress import Progress
 from inferpace.suite.checks import ToleranceRule
 from inferpace.suite.project import Project
 from inferpace.suite.schema import Suite
@@ -51,7 +52,9 @@ def test_a_model_whose_nan_is_right_can_be_pinned_and_passes(work):
 
 def test_nan_in_another_run_is_no_excuse_as_it_is_in_the_baseline(work):
     suite = Suite(operators="softmax")
-    subject = PreparedModels(Project(work.root, suite), work.root, print).get(min(suite.models))
+    subject = PreparedModels(Project(work.root, suite), work.root, Progress()).get(
+        min(suite.models)
+    )
     accuracy_check = subject.accuracy_check
     pairs = [({"y": np.array([1, NAN])}, {"y": np.array([1, 2.0])})]
     assert accuracy_check.judge(pairs).fault is None
@@ -81,9 +84,9 @@ def test_rounding_may_tip_a_few_elements_over_a_step_but_a_fault_may_not(work, l
     assert len(work.pin()[0].details) == 1
     work.write("m.onnx", stepped(levels * (1 + 2**-18)))
     outcome = work.outcome()
-    assert outcome.is_right and outcome.figures["drift_max_abs"].value == 1
+    assert outcome.is_right and outcome.metrics["drift_max_abs"].value == 1
     work.write("m.onnx", stepped(levels, "Ceil"))
-    assert work.outcome().trial.drift.fault is Fault.VALUES
+    assert work.outcome().drift.fault is Fault.VALUES
 
 
 def test_jumps_are_limited_in_share_and_size_and_give_way_to_a_stated_bound():
@@ -102,7 +105,7 @@ def test_a_long_sum_may_be_added_up_crudely_but_not_lose_a_term(work):
     mean = [node("ReduceSum", "x", "total", keepdims=0), node("Div", "total n", "y")]
     model = graphs.model(mean, {"x": [10_000]}, {"y": []}, {"n": graphs.F32(10_000)})
     work.single(model, keys="samples = 1\ninputs.x.range = [0, 0.8]")
-    accuracy_check = PreparedModels(Project.find(), work.root, print).get("m").accuracy_check
+    accuracy_check = PreparedModels(Project.find(), work.root, Progress()).get("m").accuracy_check
     (baseline,) = read_series(accuracy_check.baseline.outputs)
     for units, fault in ((60, None), (1000, Fault.VALUES)):
         actual = {"y": baseline["y"] + units * np.spacing(baseline["y"])}
@@ -115,7 +118,7 @@ def test_an_empty_input_is_fed_but_a_batch_of_no_items_is_not(work):
         graphs.model([node("Concat", "past x", "y", axis=1)], ports, {"y": None}),
         keys="data = 'x.npz'",
     )
-    subjects = PreparedModels(Project.find(), work.root, print)
+    subjects = PreparedModels(Project.find(), work.root, Progress())
     np.savez("x.npz", past=np.ones((1, 0)), x=np.ones((1, 2)))
     assert subjects.read("m")[1].shapes == {"past": [1, 0], "x": [1, 2]}
     np.savez("x.npz", past=np.ones((1, 0)), x=np.ones((0, 2)))
@@ -137,7 +140,7 @@ def test_an_input_that_decides_a_size_is_not_nudged(work):
     model = graphs.model(nodes, ports, {"y": [1, 1, 4, 4]}, {"k": graphs.weights(4, 4)})
     np.save("scales.npy", [1, 1, 0.5, 0.5])
     work.single(model, keys="inputs.scales.file = 'scales.npy'")
-    assert PreparedModels(Project.find(), work.root, print).read("m")[1].fixed == {"scales"}
+    assert PreparedModels(Project.find(), work.root, Progress()).read("m")[1].fixed == {"scales"}
 
 
 FLOATS = helper.make_tensor_type_proto(TensorProto.FLOAT, [1])

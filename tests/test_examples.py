@@ -70,7 +70,7 @@ def test_the_zoo_suite_finds_feeds_and_judges_its_models(work, monkeypatch):
             path = work.write(f"data/omz_intel_models/{spec.path}", "")
             ov.save_model(ov.Core().read_model("draft.onnx"), path, bool(spec.variant_of))
     run = work.run(backends=["openvino"])
-    assert [outcome.reason for outcome in run.outcomes] == [None] * 15
-    assert all("drift_score" in outcome.figures for outcome in run.outcomes)
-    assert not [note for o in run.outcomes for note in o.notes if "no detections" in note]
+    assert [outcome.reason for outcome in run.cells] == [None] * 15
+    assert all("drift_score" in outcome.metrics for outcome in run.cells)
+    assert not [note for o in run.cells for note in o.notes if "no detections" in note]
     assert run.exit_code is ExitCode.OK

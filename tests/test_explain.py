@@ -14,27 +14,27 @@ from onnx import helper
 from onnxruntime.quantization import CalibrationDataReader, quantize_static
 
 import graphs
-from conftest import Silence
 from graphs import F32, I64, U8, node
-from inferpace.backends.base import Layer
+from inferpace.backends.types import Layer
 from inferpace.commands.explain import explain as explain_workflow
 from inferpace.errors import ExitCode, InputError, Status
 from inferpace.explain.diagnosis import Cause
 from inferpace.explain.profiles import breakdown, shifts
 from inferpace.explain.search import smallest
-from inferpace.plan.resolving import Options
+from inferpace.plan.options import parse_options
+from inferpace.progress import Progress
 from inferpace.verdicts import Verdict
 
 HOSTILE = "'''\"\n__import__('os').mkdir('pwned') [red]"
 
 
 def explain(*models, backend="openvino", base=(), head=(), reproducer=None, only="drift", **more):
-    request = Options(models, backends=[backend] if backend else [], only=only, **more)
-    return explain_workflow(request, list(base), list(head), reproducer, Silence())
+    request = parse_options(models, backends=[backend] if backend else [], only=only, **more)
+    return explain_workflow(request, list(base), list(head), reproducer, Progress())
 
 
 def culprit_of(explanation):
-    return explanation.accounts[0].head.culprit
+    return explanation.explained[0].head.culprit
 
 
 def script(folder, python=sys.executable):
@@ -148,7 +148,7 @@ def test_a_crash_is_cut_out_and_reproduced_on_an_old_release(work, old_python):
     ports = {"x": (U8, [1, 3, 6, 6])}, {"y": (np.int32, [1, 2, 4, 4])}
     work.write("m.onnx", graphs.model(nodes, *ports, stored))
     found = explain("m.onnx", backend=None, head=[old_python], reproducer=work.root / "bug")
-    (account,) = found.accounts
+    (account,) = found.explained
     assert (account.base.status, account.head.status) == (Status.OK, Status.CRASHED)
     assert found.to_json()["culprit"] == {"nodes": ("sums",), "ops": ("ConvInteger",)}
     assert script(work.root / "bug", old_python).returncode == 1
@@ -238,7 +238,7 @@ def test_a_quantised_file_ranks_the_layer_with_an_outlier_first(work):
     work.write("exact.onnx", stack(*layers))
     quantize_static("exact.onnx", "int8.onnx", Calibration())
     found = explain("exact.onnx", "int8.onnx", backend="onnxruntime")
-    worst, *rest = found.accounts[0].head.ranking.layers
+    worst, *rest = found.explained[0].head.ranking.layers
     assert worst.name == "product1"
     assert worst.at_outputs > 3 * rest[0].at_outputs > 0
     assert (culprit_of(found).cause, culprit_of(found).nodes) == (Cause.PRECISION, ("product1",))
@@ -253,7 +253,7 @@ def test_bf16_ranks_layers_by_what_reaches_the_outputs(work):
     ]
     stored = dict(zip(["w0", "w1"], matrices(2), strict=True)) | {"faint": F32(0.01)}
     work.write("m.onnx", graphs.model(nodes, {"x": [8, 32]}, {"y": [8, 32]}, stored))
-    finding = explain("m.onnx", devices=["CPU-bf16"]).accounts[0].head
+    finding = explain("m.onnx", devices=["CPU-bf16"]).explained[0].head
     if finding.status is Status.UNAVAILABLE:
         pytest.skip(finding.reason)
     layers = {layer.name: layer for layer in finding.ranking.layers}
@@ -264,7 +264,7 @@ def test_bf16_ranks_layers_by_what_reaches_the_outputs(work):
 def test_of_two_backends_the_wrong_one_is_blamed(work):
     work.write("m.onnx", buried(graphs.antialiased_resize(), [1, 1, 8, 8]))
     found = explain("m.onnx", backend=None, base=["openvino"], head=["onnxruntime"])
-    (account,) = found.accounts
+    (account,) = found.explained
     assert (account.base.status, account.head.status) == (Status.DRIFTED, Status.OK)
     assert found.to_json()["culprit"]["ops"] == ("Resize",)
 
@@ -274,7 +274,7 @@ def test_ir_is_timed_but_not_cut(work):
         read = ov.Core().read_model(work.write(f"{name}.onnx", graphs.residual(blocks)))
         ov.save_model(read, f"{name}.xml", compress_to_fp16=False)
     work.suite("[models.m]\npath = 'm.xml'\n[models.v]\npath = 'other.xml'\nvariant_of = 'm'")
-    finding = explain("v", only=None).accounts[0].head
+    finding = explain("v", only=None).explained[0].head
     assert "needs the model as ONNX" in finding.culprit.account
     assert finding.time.ops[0].op == "Convolution"
 

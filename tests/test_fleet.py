@@ -159,7 +159,7 @@ def test_a_host_runs_the_pinned_release_and_can_tune(work, hosts, old_python):
     [Platform("3.12", "linux", "aarch64", "2.35"), Platform("3.13", "darwin", "arm64", "", "14.0")],
 )
 def test_the_harness_has_wheels_for_other_architectures(old_python, host):
-    texts = "\n".join(line.text for line in harness_requirements())
+    texts = "\n".join(line.text for line in harness_requirements([]))
     command = [BIN / "uv", "pip", "compile", "-", "--only-binary=:all:", *host.options]
     variables = os.environ | {"MACOSX_DEPLOYMENT_TARGET": "14.0"}
     done = subprocess.run(command, input=texts, env=variables, capture_output=True, text=True)

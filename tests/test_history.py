@@ -5,10 +5,10 @@ import pytest
 from asv.results import iter_results
 
 import graphs
-from conftest import Silence
-from inferpace.commands.history import fill_history
+from inferpace.commands.history import history
 from inferpace.errors import ExitCode
-from inferpace.plan.resolving import Options
+from inferpace.plan.options import parse_options
+from inferpace.progress import Progress
 
 pytestmark = pytest.mark.scripted
 
@@ -34,7 +34,7 @@ def test_partial_runs_add_up_under_the_commit_and_asv_publishes_them(tracked):
     assert first.commit == tracked.git("rev-parse", "HEAD")
     tracked.run(backends=["opencv"])
     latency = stored(tracked, "latency.Latency.track_latency")
-    assert latency[0] == first.outcomes[0].figures["latency"].value
+    assert latency[0] == first.cells[0].metrics["latency"].value
     assert stored(tracked, "drift.Drift.track_broken") == [0, 0]
     assert tracked.asv("publish").returncode == 0
     assert tracked.json(".asv/html/index.json")["params"]["driver"] == ["inferpace"]
@@ -69,7 +69,7 @@ def test_changed_results_and_stray_files_do_not_count(tracked):
 
 
 def fill(revisions, only="drift"):
-    return fill_history(Options(only=only), revisions, Silence())
+    return history(parse_options(only=only), revisions, Progress())
 
 
 def test_history_measures_each_commit_as_it_was_and_resumes(work):
@@ -82,7 +82,7 @@ def test_history_measures_each_commit_as_it_was_and_resumes(work):
     work.write("m.onnx", b"uncommitted")
     assert fill(good).exit_code is ExitCode.OK
     filled = fill("HEAD")
-    assert [(visit.remark, len(visit.outcomes)) for visit in filled.visits] == [
+    assert [(visit.remark, len(visit.cells)) for visit in filled.visits] == [
         ("before the suite", 0),
         (None, 0),
         (None, 2),
@@ -94,7 +94,7 @@ def test_history_measures_each_commit_as_it_was_and_resumes(work):
         for results in iter_results("results")
     }
     assert broken == {good: [0, 0], bad: [1, 1]}
-    assert not any(visit.outcomes for visit in fill("HEAD").visits)
+    assert not any(visit.cells for visit in fill("HEAD").visits)
 
 
 def test_history_steps_over_a_broken_commit_and_keeps_a_removed_models_values(tracked):
@@ -104,7 +104,7 @@ def test_history_steps_over_a_broken_commit_and_keeps_a_removed_models_values(tr
     tracked.suite(both)
     tracked.pin("n")
     second = tracked.commit()
-    fill_history(Options(["m"], only="drift"), f"{first}..", Silence())
+    history(parse_options(["m"], only="drift"), f"{first}..", Progress())
     tracked.suite("not TOML")
     tracked.commit()
     tracked.suite(f"{TOP}\n[models.n]\npath = 'n.onnx'")
@@ -131,7 +131,7 @@ def test_a_run_that_lacks_the_file_keeps_what_was_measured(work):
 def test_history_does_not_retry_a_cell_that_cannot_run(work):
     work.single(graphs.dense(), top="backends = ['opencv']\ndevices = ['CPU', 'CPU-bf16']")
     work.track()
-    assert [len(fill("HEAD", "memory").visits[0].outcomes) for _ in range(2)] == [2, 0]
+    assert [len(fill("HEAD", "memory").visits[0].cells) for _ in range(2)] == [2, 0]
 
 
 def test_history_does_not_retry_a_known_issue_that_is_not_run(work):
@@ -140,8 +140,8 @@ def test_history_does_not_retry_a_known_issue_that_is_not_run(work):
         top="backends = ['opencv']\nknown = { model = 'm', reason = 'hangs', run = false }",
     )
     work.track()
-    first, second = (fill_history(Options(only="memory"), "HEAD", Silence()) for _ in range(2))
-    assert [len(filled.visits[0].outcomes) for filled in (first, second)] == [1, 0]
+    first, second = (history(parse_options(only="memory"), "HEAD", Progress()) for _ in range(2))
+    assert [len(filled.visits[0].cells) for filled in (first, second)] == [1, 0]
 
 
 def test_files_of_a_package_installed_inside_the_repository_do_not_count(work, monkeypatch):

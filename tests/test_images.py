@@ -164,7 +164,7 @@ def test_end_to_end_includes_the_preprocessing_and_is_tracked_by_asv(work):
     work.single(
         graphs.image_net(), "backends = 'onnxruntime'", "data = 'large.png'\nend_to_end = true"
     )
-    figures = work.outcome(only="latency,end_to_end", quick=True).figures
+    figures = work.outcome(only="latency,end_to_end", quick=True).metrics
     assert figures["end_to_end"].value > figures["latency"].value
     work.track()
     assert work.asv("run", "-b", "end_to_end", "-a", "rounds=1").returncode == 0

@@ -1,10 +1,11 @@
 import pytest
 
 import graphs
-from conftest import ROOT, Silence
-from inferpace.commands.init import initialise
+from conftest import ROOT
+from inferpace.commands import init as command
 from inferpace.errors import InputError
-from inferpace.plan.resolving import Options
+from inferpace.plan.options import parse_options
+from inferpace.progress import Progress
 from inferpace.suite.project import Project
 
 pytestmark = pytest.mark.scripted
@@ -17,7 +18,7 @@ def empty(work):
 
 
 def init(*models, **options):
-    return initialise(Options(models, **options), Silence())
+    return command.init(parse_options(models, **options), Progress())
 
 
 def test_it_finds_the_models_and_a_second_call_changes_nothing(empty):

@@ -42,10 +42,10 @@ def test_a_pattern_covers_shapes_and_cases():
 def test_a_known_issue_is_shown_with_its_size_and_reported_once_gone(work):
     work.single(graphs.antialiased_resize(), keys=issue())
     run = work.run(backends=["openvino", "onnxruntime"])
-    known, mended = run.outcomes
+    known, mended = run.cells
     assert (known.status, run.exit_code) == (Status.KNOWN, ExitCode.OK)
     assert known.reason.startswith("no antialiasing (drifted: 'y' has max_abs")
-    assert known.figures["drift_max_abs"].value > 0.1
+    assert known.metrics["drift_max_abs"].value > 0.1
     assert "no longer shows" in mended.notes[-1]
 
 
@@ -57,7 +57,7 @@ def test_an_issue_does_not_cover_a_larger_error(work):
 def test_an_issue_can_keep_a_cell_from_running(work):
     work.single(graphs.endless_loop(), keys=issue("run = false"))
     run = work.run(only="latency", timeout=20)
-    assert {(o.status, bool(o.figures)) for o in run.outcomes} == {(Status.KNOWN, False)}
+    assert {(o.status, bool(o.metrics)) for o in run.cells} == {(Status.KNOWN, False)}
     assert run.exit_code is ExitCode.OK
 
 
@@ -72,7 +72,7 @@ def test_a_change_cannot_excuse_itself(work):
 def test_a_conditional_tolerance_holds_for_its_backend_alone(work):
     rule = "tolerance = { backend = 'opencv', version = '>=4', max_abs = 9 }"
     work.single(graphs.layer_norm_lookalike(), keys=rule)
-    assert [o.is_right for o in work.run().outcomes] == [False, False, True]
+    assert [o.is_right for o in work.run().cells] == [False, False, True]
 
 
 def test_an_issue_with_a_size_does_not_cover_a_leak(work):

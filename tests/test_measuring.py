@@ -5,13 +5,12 @@ import pytest
 
 from inferpace.cells import Cell
 from inferpace.clock import stamp_calls
-from inferpace.drift.findings import Drift
 from inferpace.errors import Status
 from inferpace.estimates import estimate, tails
-from inferpace.results.cell import Outcome
-from inferpace.runner.cell_run import CellRun, Readings
+from inferpace.runner.cell_run import Readings
 from inferpace.runner.ranking import ranked
 from inferpace.worker.rates import steady_state
+from scripted import made_up
 
 pytestmark = pytest.mark.scripted
 
@@ -57,19 +56,18 @@ def test_few_processes_give_no_interval():
     assert estimate([1, 2, 3, 4]).low is None
 
 
-def outcome(latencies, status=Status.OK):
+def measured(latencies, status=Status.OK):
     rounds = [Readings({"latency": v}, turns={"latency": [v, v]}) for v in latencies]
-    trial = CellRun(Cell("m", str(latencies), "CPU"), drift=Drift(), rounds=rounds)
-    return Outcome(trial, status, None, {"latency": estimate(latencies)}, ())
+    return made_up(Cell("m", str(latencies), "CPU"), rounds=rounds).changed(status=status)
 
 
 def test_the_fastest_must_be_right_and_a_close_one_is_tied():
     marks = ranked(
         [
-            outcome([1] * 5, Status.DRIFTED),
-            outcome([2, 2, 2, 2, 2.2]),
-            outcome([2.1] * 5),
-            outcome([2.3] * 5),
+            measured([1] * 5, Status.DRIFTED),
+            measured([2, 2, 2, 2, 2.2]),
+            measured([2.1] * 5),
+            measured([2.3] * 5),
         ]
     )
-    assert [(o.fastest, o.tied) for o in marks] == [(0, 0), (1, 0), (0, 1), (0, 0)]
+    assert [(o.result.fastest, o.result.tied) for o in marks] == [(0, 0), (1, 0), (0, 1), (0, 0)]

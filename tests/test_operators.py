@@ -22,7 +22,7 @@ def test_mvn_has_its_25_cases():
 @pytest.mark.parametrize("name", SMALL)
 def test_each_formula_is_what_its_graph_computes(name, tmp_path):
     case = get_case(name)
-    built = build_case(case, tmp_path)
+    (built, *_), _ = build_case(case, tmp_path)
     (sample,) = built.samples
     (y,) = ort.InferenceSession(built.graph.path).run(None, sample)
     assert np.abs(y - case.formula(sample["x"].astype(np.float64))).max() <= case.max_abs
@@ -30,7 +30,7 @@ def test_each_formula_is_what_its_graph_computes(name, tmp_path):
 
 def test_openvino_runs_its_own_mvn_and_the_kernels_are_recorded(work):
     run = work.run("ops:mvn/2x64x15x15-norm-blocked", backends=["openvino", "onnxruntime"])
-    assert all(outcome.is_right for outcome in run.outcomes)
+    assert all(outcome.is_right for outcome in run.cells)
     native, plain = run.to_json()["cells"]
     assert native["baseline"]["runtime"] == "float64 formula"
     assert sum(kernel.startswith("MVN ") for kernel in native["execution"]["kernels"]) == 1
@@ -44,14 +44,14 @@ def test_a_comparison_says_when_the_execution_changes(work):
     work.suite(entry)
     work.track()
     work.suite(entry + "options.onnxruntime.graph_optimization_level = 'ORT_DISABLE_ALL'")
-    (pair,) = work.continuous("HEAD", None).pairs
+    (pair,) = work.continuous("HEAD", None).cells
     assert not pair.failed
-    assert next(pair.remarks()).startswith("execution changed")
+    assert pair.remarks[0].startswith("execution changed")
 
 
 def test_the_suite_lists_operators_and_needs_no_pin_for_the_history(work):
     work.suite("backends = 'onnxruntime'\noperators = ['softmax/axis1']")
     commit = work.track()
     run = work.run("ops:softmax/axis1")
-    assert (run.commit, run.outcomes[0].is_right) == (commit, True)
+    assert (run.commit, run.cells[0].is_right) == (commit, True)
     assert not (work.root / "baselines").exists()

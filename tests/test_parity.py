@@ -17,11 +17,11 @@ SPECIAL = ["opencv-openvino", "opencv-gapi"]
 def test_two_backends_are_compared_with_a_bound_for_each_output(work):
     work.write("m.onnx", graphs.attention())
     sides = {"base": ["onnxruntime"], "head": ["openvino"]}
-    (pair,) = work.compare("m.onnx", **sides).pairs
+    (pair,) = work.compare("m.onnx", **sides).cells
     assert not pair.failed
-    gap = pair.head.figures["drift_parity"].value
-    (pair,) = work.compare("m.onnx", **sides, bounds=[f"y={gap / 2}"]).pairs
-    assert (pair.failed, pair.head.trial.drift.fault) == (True, Fault.PARITY)
+    gap = pair.head.metrics["drift_parity"].value
+    (pair,) = work.compare("m.onnx", **sides, bounds=[f"y={gap / 2}"]).cells
+    assert (pair.failed, pair.head.drift.fault) == (True, Fault.PARITY)
     assert "against onnxruntime's" in pair.head.reason
 
 
@@ -39,7 +39,7 @@ def test_the_suite_tracks_a_pair_under_asv(work):
 def test_the_pip_wheels_say_which_build_has_the_other_backends(work):
     work.single(graphs.dense(), keys="parity = { base = 'opencv-gapi', head = 'opencv' }")
     run = work.run(backends=["opencv", *SPECIAL])
-    for outcome in run.outcomes[1:]:
+    for outcome in run.cells[1:]:
         assert outcome.status is Status.UNAVAILABLE and "conda-forge" in outcome.reason
     assert run.exit_code is ExitCode.NO_ANSWER and "not held to opencv-gapi" in run.unanswered[0]
     assert work.compare(base=["openvino"], head=["opencv-openvino"]).exit_code is ExitCode.NO_ANSWER
@@ -50,11 +50,11 @@ def test_the_pip_wheels_say_which_build_has_the_other_backends(work):
 def test_conda_forges_backends_run_ir_rightly(work, make):
     work.write("m.onnx", make())
     ov.save_model(ov.Core().read_model("m.onnx"), "m.xml", compress_to_fp16=False)
-    outcomes = work.run("m.xml", backends=SPECIAL, runtimes=[CONDA], only=None, quick=True).outcomes
+    outcomes = work.run("m.xml", backends=SPECIAL, runtimes=[CONDA], only=None, quick=True).cells
     assert [outcome.reason for outcome in outcomes] == [None, None]
-    assert all(o.is_right and o.figures["throughput_async"].value > 0 for o in outcomes)
-    single = len(outcomes[0].trial.entry.job.outputs) == 1
-    assert (outcomes[0].trial.concurrency.method == "forwardAsync") is single
+    assert all(o.is_right and o.metrics["throughput_async"].value > 0 for o in outcomes)
+    single = len(outcomes[0].trial.entry.config.outputs) == 1
+    assert (outcomes[0].effective.concurrency.method == "forwardAsync") is single
 
 
 @needs_conda
@@ -64,4 +64,4 @@ def test_conda_forges_backends_agree_with_openvino(work, backend):
     sides = {"base": ["openvino"], "head": [backend], "runtimes": [CONDA], "bounds": ["1e-5"]}
     result = work.compare("m.onnx", **sides)
     assert result.exit_code is ExitCode.OK
-    assert result.pairs[0].head.figures["drift_parity"].value <= 1e-5
+    assert result.cells[0].head.metrics["drift_parity"].value <= 1e-5

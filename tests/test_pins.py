@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 import graphs
-from inferpace.commands.baseline import State, status
+from inferpace.commands.baseline import status
 from inferpace.errors import InputError
+from inferpace.results.maintenance import PinState
 from inferpace.suite.project import Project
 
 pytestmark = pytest.mark.scripted
@@ -19,20 +20,20 @@ GENERATOR = """
 
 
 def state():
-    return status(Project.find(), [])[0].state
+    return status(Project.find(), []).pins[0].state
 
 
 def test_status_follows_the_model_and_its_inputs(work):
     work.single(graphs.dense())
-    assert state() is State.MISSING
+    assert state() is PinState.MISSING
     work.pin()
-    assert state() is State.PINNED
+    assert state() is PinState.PINNED
     work.single(graphs.dense(seed=1))
-    assert state() is State.MODEL_CHANGED
+    assert state() is PinState.MODEL_CHANGED
     assert "beyond the old pin's tolerance" in work.pin()[0].details[-1]
     assert len(list(work.root.glob("baselines/m/*"))) == 2
     work.single(graphs.dense(seed=1), keys="seed = 1")
-    assert state() is State.INVALID
+    assert state() is PinState.INVALID
 
 
 def test_pinning_again_changes_no_byte(work):
@@ -67,7 +68,7 @@ def test_other_inputs_on_the_command_line_get_a_baseline_of_their_own(work):
     np.save("x.npy", np.full((1, 32), 0.5))
     outcome = work.outcome("m", inputs=work.root / "x.npy")
     assert outcome.is_right
-    assert not outcome.trial.entry.accuracy_check.baseline.pinned
+    assert not outcome.baseline.pinned
 
 
 def test_a_damaged_or_newer_pin_is_refused(work):

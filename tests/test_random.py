@@ -123,8 +123,8 @@ def test_the_other_outputs_are_still_judged(work):
     work.single(model, keys="task = { kind = 'classification', output = 'y' }")
     assert "not repeatable: 'y', the task" in work.pin()[0].details[1]
     run = work.run(backends=["openvino"])
-    assert (run.exit_code, list(run.outcomes[0].trial.drift.used)) == (ExitCode.OK, ["plain"])
-    assert "not repeatable: 'y'" in run.outcomes[0].notes[0]
+    assert (run.exit_code, list(run.cells[0].drift.tolerance_used)) == (ExitCode.OK, ["plain"])
+    assert "not repeatable: 'y'" in run.cells[0].notes[0]
     model.graph.node[-1].op_type = "Sigmoid"
     work.write("m.onnx", model)
     assert work.outcome().reason.startswith("'plain' has max_abs")
@@ -133,5 +133,5 @@ def test_the_other_outputs_are_still_judged(work):
 def test_a_model_that_is_all_random_and_has_no_inputs_is_no_answer(work):
     work.write("m.onnx", graphs.model([node("RandomUniform", "", "y", shape=ROW)], {}, {"y": ROW}))
     run = work.run("m.onnx", backends=["openvino"])
-    assert (run.outcomes[0].status, run.exit_code) == (Status.UNCHECKED, ExitCode.NO_ANSWER)
+    assert (run.cells[0].status, run.exit_code) == (Status.UNCHECKED, ExitCode.NO_ANSWER)
     assert "every output is random" in run.unanswered[0]

@@ -18,8 +18,8 @@ from inferpace.history.series import Points
 from inferpace.report.junit import to_junit
 from inferpace.report.markdown import to_markdown
 from inferpace.report.pages import page_of
-from inferpace.results.records import new_id
-from inferpace.results.stored import parse_line
+from inferpace.results.records import Record, new_id
+from inferpace.system.serialising import loads
 from scripts.histories import History
 
 pytestmark = pytest.mark.scripted
@@ -54,8 +54,7 @@ def compared(work, base, head, ratio, verdict, second=0):
 
 def found(work):
     return [
-        (c.kind, c.before and c.before.hash, c.after and c.after.hash)
-        for c in work.report().concerns
+        (c.kind, c.before and c.before.hash, c.after and c.after.hash) for c in work.report().alerts
     ]
 
 
@@ -121,7 +120,7 @@ def test_a_small_gain_does_not_make_a_large_loss_good(work):
     commits = history(work, [1] * 6)
     compared(work, commits[1], commits[2], 2.0, "worse")
     compared(work, commits[2], commits[3], 0.95, "better", second=1)
-    (concern,) = work.report().concerns
+    (concern,) = work.report().alerts
     assert concern.what.endswith("since down to +90%")
     compared(work, commits[1], commits[5], 1.0, "same", second=2)
     assert found(work) == []
@@ -166,7 +165,7 @@ def test_a_model_that_left_the_suite_keeps_its_graphs_but_needs_no_attention(wor
     work.suite("[models.other]\npath = 'other.onnx'")
     work.write("results/benchmarks.json", '{"version": 2}')
     made = work.report(with_asv=True)
-    assert (made.concerns, (made.folder / page_of(CELL)).exists()) == ([], True)
+    assert (made.alerts, (made.folder / page_of(CELL)).exists()) == ([], True)
     benchmarks = work.json(made.folder / "asv/index.json")["benchmarks"]
     assert {benchmark["params"][0][0] for benchmark in benchmarks.values()} == {"'m'"}
 
@@ -180,7 +179,7 @@ def test_real_runs_of_both_drivers_with_a_changed_model_and_its_command(work):
     second = work.commit()
     work.run(machine="lab")
     assert work.asv("run", "-b", "broken|max_abs").returncode == 0
-    ours, bare = sorted(work.report().concerns, key=lambda concern: concern.machine)
+    ours, bare = sorted(work.report().alerts, key=lambda concern: concern.machine)
     assert (ours.kind, ours.before.hash, ours.after.hash) == (Kind.DRIFTED, first, second)
     assert re.fullmatch(r"model \w{8} → \w{8}", *ours.changes)
     assert (bare.kind, bare.before, bare.after.hash) == (Kind.DRIFTED, None, second)
@@ -202,10 +201,10 @@ def test_a_repository_with_only_comparisons_has_a_report(work):
 def test_a_drifting_file_is_reproduced_by_its_path(work):
     work.write("some models/a.onnx", graphs.layer_norm_lookalike())
     work.run("some models/a.onnx", backends=["onnxruntime"], threads=1)
-    (concern,) = work.report().concerns
+    (concern,) = work.report().alerts
     assert concern.command.endswith("--only drift --threads=1 'some models/a.onnx'")
     work.run("some models/a.onnx", backends=["onnxruntime"], only="latency", quick=True)
-    assert work.report().concerns == [concern], "a run that judges nothing mends nothing"
+    assert work.report().alerts == [concern], "a run that judges nothing mends nothing"
 
 
 def test_no_results_and_one_result(work):
@@ -225,7 +224,7 @@ def test_a_damaged_file_is_named_and_the_rest_is_shown(work, damage):
     made = work.report(with_asv=not damage)
     assert set(made.damaged) == {str(path.relative_to(work.root)) for path in (file, record)}
     assert file.name in front(made) and record.name in front(made)
-    assert [concern.after.hash for concern in made.concerns] == [commits[3]]
+    assert [concern.after.hash for concern in made.alerts] == [commits[3]]
     assert made.asv.published == (not damage)
 
 
@@ -284,6 +283,6 @@ def test_a_stored_ok_that_was_not_judged_reads_as_unchecked(work):
     history(work, [1])
     line = json.loads(min(work.root.glob("results/records/*.jsonl")).read_text())
     line["drift"] = {"fault": None, "unchecked": ["every output is random"], "conclusive": False}
-    stored = parse_line(json.dumps(line | {"status": "ok"}).encode())
+    stored = loads(json.dumps(line | {"status": "ok"}).encode(), Record)
     assert (stored.status, stored.reason) == ("unchecked", "every output is random")
     assert stored.metrics and not stored.is_right

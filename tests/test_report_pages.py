@@ -5,11 +5,12 @@ import threading
 import pytest
 
 import graphs
-from conftest import Silence
 from inferpace.cells import Cell
-from inferpace.commands.report import report, server_for
+from inferpace.commands.report import report
+from inferpace.progress import Progress
 from inferpace.report.html import to_html
 from inferpace.report.pages import page_of
+from inferpace.report.result import server_for
 from inferpace.suite.project import Project
 from scripts.browser import chromium, find_chromium, watched_page
 from scripts.histories import History
@@ -31,7 +32,7 @@ def site(tmp_path_factory):
     root = tmp_path_factory.mktemp("site")
     names = ["plain", MARKUP, FORMULA], ["openvino", "opencv"], ["lab", MARKUP]
     commits = History(30, *names, planted, noise=0.005).write(root)
-    made = report(Project.load(root / "inferpace.toml"), None, Silence(), with_asv=True)
+    made = report(Project.load(root / "inferpace.toml"), None, Progress(), with_asv=True)
     return made, [commit[:8] for commit in commits]
 
 
@@ -64,7 +65,7 @@ def test_the_front_page_names_the_planted_faults_and_their_commits(site, page):
     assert f"drifted {DRIFTING} on lab" in drift
     assert f"{commits[21]} → {commits[22]}" in drift
     assert f"suspected regression {SLOW} on lab" in slowdown
-    assert made.concerns[1].ratio == pytest.approx(1.4, rel=0.01)
+    assert made.alerts[1].ratio == pytest.approx(1.4, rel=0.01)
     assert f"inferpace continuous {commits[16]} {commits[17]} '--model={MARKUP}'" in slowdown
 
 

@@ -21,8 +21,9 @@ from inferpace.drift.tolerance import Tolerance
 from inferpace.errors import InputError
 from inferpace.inputs.samples import adapt, store_samples
 from inferpace.models import onnx_format
-from inferpace.models.loading import opened_for
-from inferpace.plan.models import PreparedModels
+from inferpace.models.loading import reshaped_for
+from inferpace.plan.preparing import PreparedModels
+from inferpace.progress import Progress
 from inferpace.suite.project import Project
 from inferpace.system import limits as room
 
@@ -95,14 +96,14 @@ def test_what_cannot_fit_is_refused_before_it_is_allocated(work, monkeypatch, ke
     work.write("huge-idx3-ubyte", struct.pack(">4I", 0x803, 1, 20000, 30000))
     work.single(graphs.image_net(), keys=keys)
     with allocating_at_most(20 * MB), pytest.raises(InputError, match=message):
-        PreparedModels(Project.find(), work.root, print).read("m")
+        PreparedModels(Project.find(), work.root, Progress()).read("m")
 
 
 def test_a_batch_of_an_open_axis_counts_whole(work, monkeypatch):
     monkeypatch.setattr(room, "memory_limit", lambda: 200 * MB)
     work.single(graphs.dense(batch="N"), keys="batch = 1_000_000")
     with allocating_at_most(20 * MB), pytest.raises(InputError, match="A batch of 1000000"):
-        PreparedModels(Project.find(), work.root, print).read("m")
+        PreparedModels(Project.find(), work.root, Progress()).read("m")
 
 
 @pytest.mark.parametrize("shape", [(4 * MB,), (MB // 2, 8)])
@@ -130,7 +131,7 @@ def test_external_weights_are_nudged_and_reshaped_without_being_loaded(tmp_path)
     nudge = partial(noise.perturbed, ulps=2, random=np.random.RandomState(0))
     with allocating_at_most(len(before) / 3):
         moved = onnx_format.rewrite_weights(path, nudge, perturbed)
-        wide = opened_for(onnx_format.inspect(path), {"x": (4, 512)}, opened)
+        wide = reshaped_for(onnx_format.inspect(path), {"x": (4, 512)}, opened)
     assert (tmp_path / "m.data").read_bytes() == before
     assert wide.inferred == {"y": (4, 512)} and wide.files[1].read_bytes() == before
     for tensor in onnx.load(moved).graph.initializer:
@@ -142,7 +143,7 @@ def test_a_shape_in_an_external_file_still_stops_a_reshape(tmp_path):
     model = graphs.image_net(fixed_flatten=True)
     onnx.save(model, path := tmp_path / "m.onnx", save_as_external_data=True, size_threshold=0)
     with pytest.raises(InputError, match=r"would turn \[1, 10, 9, 9\] into \[1, 640\]"):
-        opened_for(onnx_format.inspect(path), {"x": (1, 3, 9, 9)}, tmp_path)
+        reshaped_for(onnx_format.inspect(path), {"x": (1, 3, 9, 9)}, tmp_path)
 
 
 def test_samples_are_written_again_only_for_another_type(work):

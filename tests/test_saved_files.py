@@ -24,7 +24,7 @@ device = "OpenCL"
 reason = '''two
 lines'''
 """
-RUNTIMES = """\
+DEFAULT_BACKENDS = """\
 onnxruntime==1.22.0
 openvino==2025.1.0 \\
     --hash=sha256:00
@@ -63,8 +63,8 @@ def test_a_suite_reads_the_same(work, habit):
 
 @pytest.mark.parametrize("habit", HABITS)
 def test_runtimes_read_the_same(work, habit):
-    lines = read_requirements(work.write("runtimes.txt", HABITS[habit](RUNTIMES).encode()))
-    assert [(line.backend, str(line.requirement.specifier)) for line in lines] == [
+    lines = read_requirements(work.write("runtimes.txt", HABITS[habit](DEFAULT_BACKENDS).encode()))
+    assert [(line.runtime, str(line.requirement.specifier)) for line in lines] == [
         ("onnxruntime", "==1.22.0"),
         ("openvino", "==2025.1.0"),
         ("opencv", "<5"),

@@ -6,6 +6,8 @@ import pytest
 import graphs
 from inferpace.drift.findings import Fault
 from inferpace.errors import InputError, Status
+from inferpace.plan.preparing import PreparedModels
+from inferpace.progress import Progress
 from inferpace.suite.project import Project
 
 
@@ -30,10 +32,11 @@ def test_each_shape_and_batch_is_a_model_and_variants_follow(work):
 def test_a_static_model_is_reshaped_for_every_backend_and_the_reshape_is_timed(work):
     work.single(graphs.image_net(), keys="shape = '[1,3,12,20]'\nbatch = 4")
     work.pin()
-    outcomes = work.run(only="compile,drift", quick=True).outcomes
-    assert [o.is_right and o.trial.entry.batched for o in outcomes] == [("x",)] * 3
-    assert outcomes[0].trial.entry.job.shapes == {"x": [4, 3, 12, 20]}
-    assert 0 < outcomes[0].figures["reshape"].value < outcomes[0].figures["compile"].value
+    outcomes = work.run(only="compile,drift", quick=True).cells
+    assert [one.is_right for one in outcomes] == [True] * 3
+    assert PreparedModels(Project.find(), work.root, Progress()).get("m").batched == ("x",)
+    assert outcomes[0].shapes == {"x": [4, 3, 12, 20]}
+    assert 0 < outcomes[0].metrics["reshape"].value < outcomes[0].metrics["compile"].value
 
 
 def test_an_ir_variant_is_reshaped_with_its_original(work):
@@ -57,8 +60,8 @@ def test_a_model_with_its_size_built_in_is_refused(work, file, shape):
 
 def test_a_leak_between_batch_items_is_caught_though_the_baseline_leaks_too(work):
     work.single(graphs.leaky(), keys="batch = 4")
-    for outcome in work.run().outcomes:
-        assert (outcome.status, outcome.trial.drift.fault) == (Status.DRIFTED, Fault.LEAK)
+    for outcome in work.run().cells:
+        assert (outcome.status, outcome.drift.fault) == (Status.DRIFTED, Fault.LEAK)
     assert "the same item run alone" in outcome.reason
     assert work.outcome("m.onnx", shape="[4,16]").status is Status.DRIFTED
     work.single(graphs.leaky(), keys="batch = 4\nindependent = false")
@@ -84,7 +87,7 @@ def test_detections_are_checked_item_by_item(work, leak, fault):
         graphs.model(nodes, {"x": ["N", 1]}, {"rows": ["N", 7]}, stored),
         keys=f"batch = 3\ninputs.x.range = [0.6, 0.9]\n{task}",
     )
-    drift = work.outcome().trial.drift
+    drift = work.outcome().drift
     assert (drift.fault, drift.unchecked) == (fault, ())
 
 

@@ -11,21 +11,23 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import graphs
-from conftest import Silence
-from inferpace.cells import Cell, Setting
+from inferpace.cells import Setting
 from inferpace.commands.merge import merge
-from inferpace.commands.sweep import Grid, sweep_here
-from inferpace.errors import ExitCode, InputError
-from inferpace.plan.resolving import Options, select
-from inferpace.plan.sides import Side
+from inferpace.commands.recording import history_writer, run_record
+from inferpace.commands.sweep import sweep as sweep_here
+from inferpace.errors import ExitCode, InputError, Status
+from inferpace.plan.grid import Grid
+from inferpace.plan.options import parse_options
+from inferpace.plan.resolving import resolve
+from inferpace.plan.sides import make_side
+from inferpace.progress import Progress
+from inferpace.remote import bundling
 from inferpace.remote.agent import lay_out
-from inferpace.remote.bundling import freeze
 from inferpace.remote.collecting import Collector, SweepContext
 from inferpace.remote.jobs import Lost
-from inferpace.results.history_writer import HistoryWriter
+from inferpace.results.cell import CellResult, Figure
 from inferpace.results.identity import Identity
-from inferpace.results.records import Record
-from inferpace.results.stored import read_lines
+from inferpace.results.records import ProcessTimings, RecordWriter, read_records
 from inferpace.suite.project import Project
 from inferpace.system.hardware import Hardware
 
@@ -35,7 +37,7 @@ TOP = "backends = ['onnxruntime']"
 
 
 def sweep(grid, **options):
-    return sweep_here(Options(quick=True, **options), grid, Silence())
+    return sweep_here(parse_options(quick=True, **options), grid, Progress())
 
 
 def best(run):
@@ -43,7 +45,7 @@ def best(run):
 
 
 def merged(*places):
-    return merge(Project.find(), places, Silence())
+    return merge(Project.find(), places, Progress())
 
 
 @pytest.mark.real
@@ -58,8 +60,7 @@ def test_a_sweep_recommends_settings_with_the_runtimes_own_options(work):
     assert chosen["throughput"]["shapes"] == {"x": [32, 32]}
     assert len(chosen["latency"]["metrics"]["latency"]["samples"]) == 5
     assert f"intra_op_num_threads={chosen['latency']['setting']['threads']}" in done.stdout
-    (record,) = work.root.glob("results/records/*.jsonl")
-    assert {(bool(line.setting), line.commit) for line, _ in read_lines(record, print)} == {
+    assert {(bool(line.setting), line.commit) for line in read_records(work.root / "results")} == {
         (False, commit),
         (True, None),
     }
@@ -72,14 +73,14 @@ def test_a_backend_that_drifts_is_never_recommended(work):
     run = sweep(Grid([1], [1], [1]), only="latency,drift")
     assert run.exit_code is ExitCode.FAULT
     assert {one.cell.backend for one in run.settings} == {"onnxruntime"}
-    assert best(run)["latency"].trial.setting == Setting(1)
+    assert best(run)["latency"].setting == Setting(1)
 
 
 def test_a_batch_whose_items_leak_is_never_recommended(work):
     work.single(graphs.leaky(), top=TOP, keys="batch = 1")
     run = sweep(Grid([1], [1, 4], [1]), only="throughput,drift")
-    assert [(one.trial.batch, one.status) for one in run.settings] == [(1, "ok"), (4, "drifted")]
-    assert (best(run)["throughput"].trial.batch, run.exit_code) == (1, ExitCode.OK)
+    assert [(one.batch, one.status) for one in run.settings] == [(1, "ok"), (4, "drifted")]
+    assert (best(run)["throughput"].batch, run.exit_code) == (1, ExitCode.OK)
 
 
 def test_no_setting_within_the_latency_is_no_answer(work):
@@ -100,10 +101,10 @@ def test_a_name_on_other_hardware_starts_a_series_of_its_own(work, monkeypatch):
     work.track()
     monkeypatch.setenv("INFERPACE_MACHINE", "ci")
     here = Hardware.here()
-    names = [work.run().machine]
+    names = [work.run().cells[0].machine]
     for other in (replace(here, memory=here.memory - 4096), replace(here, cpu="Another")):
         monkeypatch.setattr(Hardware, "here", lambda other=other: other)
-        names.append(work.run().machine)
+        names.append(work.run().cells[0].machine)
     assert names == ["ci", "ci", f"ci-{other.fingerprint}"]
     assert {path.parent.name for path in work.root.glob("results/*/machine.json")} == set(names)
 
@@ -190,15 +191,17 @@ def test_a_host_chooses_no_name_path_or_commit(work, elsewhere):
         line |= {"machine": "../x", "commit": "f" * 40}
         line["run"]["machine"]["machine"] = "../x"
 
-    request = Options(quick=True)
-    side = Side.asked(request, select(Project.find(), request), elsewhere, print)
-    terms = SweepContext(
-        side.selection, ["m"], request, False, HistoryWriter(side, judged=False), "sweep"
-    )
-    collector = Collector("a", terms, print, [])
+    side = make_side(resolve(Project.find(), parse_options(quick=True)), elsewhere, Progress())
+    history, results = history_writer(side), work.root / "results"
+
+    def new_record(machine, target):
+        return run_record(side, history, machine, command="sweep", target=target)
+
+    context = SweepContext(["m"], ["onnxruntime"], lambda _: False, results, history, new_record)
+    collector = Collector("a", context, [], Progress())
     for _ in range(2):
         collector.receive(rewrite(elsewhere, lie))
-    assert [(line.machine, line.commit) for line in collector.lines] == [("a", None)]
+    assert [(line.machine, line.commit) for line in read_records(results)] == [("a", None)]
     for text in (b"\x80\x04K\x01.", rewrite(elsewhere, lambda line: line.update(model="other"))):
         with pytest.raises(Lost):
             collector.receive(text)
@@ -228,13 +231,13 @@ def test_a_frozen_suite_is_judged_like_the_original(work, tmp_path):
         variant_of = 'm'
         tolerance = { backend = 'openvino', max_abs = 0.1 }
     """)
-    selection = select(Project.find(), Options())
-    bundle = freeze(Side.of("", selection, tmp_path, print, judged=True), selection.models)
+    resolved = resolve(Project.find(), parse_options())
+    bundle = bundling.bundle(make_side(resolved, tmp_path, Progress()), resolved.models)
     (job := tmp_path / "job").mkdir()
     trees = {name: tree.cached_in(tmp_path / "trees") for name, tree in bundle.mounts.items()}
     lay_out(job, bundle.suite_text({}), trees)
     here, there = (
-        [(o.cell, o.status, o.reason, o.figures) for o in work.run(suite=suite).outcomes]
+        [(o.cell, o.status, o.reason, o.metrics) for o in work.run(suite=suite).cells]
         for suite in (None, job / "inferpace.toml")
     )
     assert here == there
@@ -247,20 +250,15 @@ figures = st.floats(min_value=1e-300, max_value=1e300)
 @given(st.lists(st.tuples(st.text(), figures, st.lists(figures, max_size=5)), min_size=1))
 def test_records_come_back_as_they_were_written(tmp_path_factory, cells):
     machine = Identity({"machine": "m"}, None)
-    record = Record(tmp_path_factory.mktemp("records"), machine, command="run")
-    place = {"backend": "opencv", "device": "CPU", "machine": "m", "status": "ok"}
-    record.append(
-        [
-            place
-            | {
-                "model": text,
-                "metrics": {"latency": {"value": value}},
-                "processes": [{"calls": calls}],
-            }
-            for text, value, calls in cells
-        ]
-    )
-    lines = [line for line, _ in read_lines(record.path, pytest.fail)]
-    assert [(line.cell, line.value("latency"), line.calls()) for line in lines] == [
-        (Cell(text, "opencv", "CPU"), value, calls) for text, value, calls in cells
+    results = tmp_path_factory.mktemp("records")
+    place = {"backend": "opencv", "device": "CPU", "machine": "m", "status": Status.OK}
+    written = [
+        (
+            CellResult(model=text, metrics={"latency": Figure(value=value)}, **place),
+            {"processes": [ProcessTimings(calls=calls)]},
+        )
+        for text, value, calls in cells
     ]
+    RecordWriter(results, machine, command="run").append(written)
+    records = read_records(results, lambda _, why: pytest.fail(why))
+    assert [(one.recast(CellResult), {"processes": one.timings()}) for one in records] == written

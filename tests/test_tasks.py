@@ -188,9 +188,9 @@ def detecting(work):
 def test_a_decoder_may_be_rewritten_but_not_made_blind(work, detecting):
     work.write("moved.py", "rows = lambda outputs: outputs['found'].copy()")
     work.suite((work.root / "inferpace.toml").read_text().replace("decode.py", "moved.py"))
-    assert not work.continuous("HEAD", None).pairs[0].failed
+    assert not work.continuous("HEAD", None).cells[0].failed
     work.write("moved.py", "rows = lambda outputs: []")
-    (pair,) = work.continuous("HEAD", None).pairs
+    (pair,) = work.continuous("HEAD", None).cells
     assert pair.narrowings == ("the head has another task or decoder",)
 
 
@@ -198,9 +198,9 @@ def test_a_missed_detection_is_shared_only_if_it_is_the_same_one(work, detecting
     detecting(ROWS[1:])
     work.commit()
     detecting(ROWS[1:][::-1])
-    assert work.continuous("HEAD", None).pairs[0].finding == "shared fault"
+    assert work.continuous("HEAD", None).cells[0].finding == "shared fault"
     detecting(np.delete(ROWS, 1, axis=0))
-    assert work.continuous("HEAD", None).pairs[0].finding == "new fault"
+    assert work.continuous("HEAD", None).cells[0].finding == "new fault"
 
 
 def test_a_small_box_far_from_the_origin_has_its_true_overlap(expect):

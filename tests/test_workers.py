@@ -22,13 +22,13 @@ def alive(process):
 
 
 def spy(monkeypatch, before):
-    ask = Worker.ask
+    exchange = Worker._exchange
 
-    def asking(worker, command, *arguments, **options):
+    def asking(worker, command, arguments, timeout):
         before(psutil.Process(worker._process.pid), worker._process.args[3], command, arguments)
-        return ask(worker, command, *arguments, **options)
+        return exchange(worker, command, arguments, timeout)
 
-    monkeypatch.setattr(Worker, "ask", asking)
+    monkeypatch.setattr(Worker, "_exchange", asking)
 
 
 def test_a_segfault_costs_one_cell(work, monkeypatch):
@@ -39,10 +39,10 @@ def test_a_segfault_costs_one_cell(work, monkeypatch):
     spy(monkeypatch, strike)
     work.single(graphs.dense())
     run = work.run(only="latency,drift", quick=True)
-    crashed, *others = run.outcomes
-    assert (crashed.status, crashed.figures) == (Status.CRASHED, {})
+    crashed, *others = run.cells
+    assert (crashed.status, crashed.metrics) == (Status.CRASHED, {})
     assert "SIGSEGV" in crashed.reason
-    assert all(outcome.is_right and "latency" in outcome.figures for outcome in others)
+    assert all(outcome.is_right and "latency" in outcome.metrics for outcome in others)
     assert run.exit_code is ExitCode.FAULT
 
 
@@ -52,7 +52,7 @@ def test_a_hang_costs_one_cell(work):
     run = work.run(
         "hang.onnx", "fine.onnx", backends=["onnxruntime"], only="latency", quick=True, timeout=4
     )
-    assert [outcome.status for outcome in run.outcomes] == [Status.TIMEOUT, Status.OK]
+    assert [outcome.status for outcome in run.cells] == [Status.TIMEOUT, Status.OK]
     assert run.exit_code is ExitCode.FAULT
     assert not psutil.Process().children()
 

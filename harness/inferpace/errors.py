@@ -1,6 +1,6 @@
 """The two ways in which work stops: the user must fix something, or one cell has no numbers."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sized
 from contextlib import contextmanager
 from difflib import get_close_matches
 from enum import IntEnum, StrEnum
@@ -14,8 +14,11 @@ class ExitCode(IntEnum):
     INTERRUPTED = 130
 
     @classmethod
-    def of(cls, fault: bool, unanswered: bool) -> "ExitCode":
-        return cls.FAULT if fault else cls.NO_ANSWER if unanswered else cls.OK
+    def of(cls, fault: bool, unanswered: Sized) -> "ExitCode":
+        """The code of a command that ran: a fault wins over questions that are left open."""
+        if fault:
+            return cls.FAULT
+        return cls.NO_ANSWER if unanswered else cls.OK
 
 
 class Status(StrEnum):

@@ -1,18 +1,19 @@
-"""Every metric, declared once. Tables, records and the asv classes all read these."""
+"""Every metric, declared once. Verdicts, tables, records and asv's benchmarks all read these."""
 
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import partial
 
 
 class MetricGroup(StrEnum):
-    """A piece of the measuring that can be left out, as `--only` names it."""
+    """Metrics that `--only` keeps or leaves out together, in the order of tables."""
 
-    COMPILE = "compile"
     LATENCY = "latency"
+    END_TO_END = "end_to_end"
     THROUGHPUT = "throughput"
+    COMPILE = "compile"
     MEMORY = "memory"
     DRIFT = "drift"
-    END_TO_END = "end_to_end"
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,22 @@ _SIZE = Gate(0.1, floor=5e6)
 
 
 @dataclass(frozen=True)
+class Column:
+    """How a metric stands in tables."""
+
+    heading: str
+    wide_heading: str | None = None
+    """Its heading where there is room for a longer one."""
+    legend: str | None = None
+    as_rate: bool = False
+    """It is shown as so many a second."""
+    with_spread: bool = False
+    """Even a narrow table shows its interval."""
+    is_minor: bool = False
+    """A narrow table leaves it out when it runs out of room."""
+
+
+@dataclass(frozen=True)
 class Metric:
     """A figure of a cell. Lower is always better, since asv knows no other direction."""
 
@@ -39,68 +56,99 @@ class Metric:
     unit: str
     group: MetricGroup
     gate: Gate | None = None
-    """None: shown, never gated."""
+    """None: a comparison does not judge it."""
+    column: Column | None = None
+    """None: it is in the JSON, the CSV files and the history, and in no table."""
+    tracked: bool = True
+    """Whether asv has a benchmark for it, and so keeps its history."""
     version: int = 1
     """Raised when the method changes, so that asv never compares across the change."""
 
     @property
     def is_timed(self) -> bool:
+        """Whether it is a time."""
         return self.unit == "seconds"
 
 
-READ = Metric("read", "Reading the file", "seconds", MetricGroup.COMPILE)
-RESHAPE = Metric("reshape", "Fixing the open shapes", "seconds", MetricGroup.COMPILE)
-COMPILE = Metric("compile", "From file to compiled model", "seconds", MetricGroup.COMPILE, _START)
-FIRST_RESULT = Metric(
-    "first_result", "From file to first result", "seconds", MetricGroup.COMPILE, _START
+_compile = partial(Metric, unit="seconds", group=MetricGroup.COMPILE)
+READ = _compile("read", "Reading the file", tracked=False)
+RESHAPE = _compile("reshape", "Fixing the dynamic shapes", tracked=False)
+COMPILE = _compile("compile", "From file to compiled model", gate=_START)
+FIRST_RESULT = _compile(
+    "first_result",
+    "From file to first result",
+    gate=_START,
+    column=Column("first", "first result", legend="cold start to result"),
 )
-COMPILE_CACHED = Metric("compile_cached", "Compile from the cache", "seconds", MetricGroup.COMPILE)
+COMPILE_CACHED = _compile("compile_cached", "Compile from the cache", tracked=False)
 
-LATENCY = Metric("latency", "Median latency", "seconds", MetricGroup.LATENCY, _SPEED)
-LATENCY_RUNTIME = Metric(
-    "latency_runtime", "Median latency by the runtime's own clock", "seconds", MetricGroup.LATENCY
+_latency = partial(Metric, unit="seconds", group=MetricGroup.LATENCY)
+LATENCY = _latency(
+    "latency", "Median latency", gate=_SPEED, column=Column("latency", with_spread=True)
 )
-LATENCY_P90 = Metric("latency_p90", "90th percentile of latency", "seconds", MetricGroup.LATENCY)
-LATENCY_P95 = Metric("latency_p95", "95th percentile of latency", "seconds", MetricGroup.LATENCY)
-LATENCY_P99 = Metric("latency_p99", "99th percentile of latency", "seconds", MetricGroup.LATENCY)
+LATENCY_RUNTIME = _latency(
+    "latency_runtime", "Median latency by the runtime's own clock", tracked=False
+)
+LATENCY_P90 = _latency("latency_p90", "90th percentile of latency", tracked=False)
+LATENCY_P95 = _latency(
+    "latency_p95", "95th percentile of latency", column=Column("p95", is_minor=True), tracked=False
+)
+LATENCY_P99 = _latency("latency_p99", "99th percentile of latency", tracked=False)
 
-THROUGHPUT_SYNC = Metric(
+_throughput = partial(Metric, unit="seconds", group=MetricGroup.THROUGHPUT)
+THROUGHPUT_SYNC = _throughput(
     "throughput_sync",
     "Time per inference, one at a time",
-    "seconds",
-    MetricGroup.THROUGHPUT,
-    _SPEED,
+    gate=_SPEED,
+    column=Column("sync", as_rate=True),
 )
-THROUGHPUT_ASYNC = Metric(
+THROUGHPUT_ASYNC = _throughput(
     "throughput_async",
     "Time per inference, several in flight",
-    "seconds",
-    MetricGroup.THROUGHPUT,
-    _SPEED,
+    gate=_SPEED,
+    column=Column("async", as_rate=True, with_spread=True),
 )
-LATENCY_LOADED = Metric(
-    "latency_loaded", "Median latency with several in flight", "seconds", MetricGroup.THROUGHPUT
+LATENCY_LOADED = _throughput(
+    "latency_loaded", "Median latency with several in flight", tracked=False
 )
 
 END_TO_END = Metric(
-    "end_to_end", "Median of preprocessing and inference", "seconds", MetricGroup.END_TO_END, _SPEED
+    "end_to_end",
+    "Median of preprocessing and inference",
+    "seconds",
+    MetricGroup.END_TO_END,
+    _SPEED,
+    Column("e2e"),
 )
 
-MEMORY = Metric("memory", "Peak memory added", "bytes", MetricGroup.MEMORY, _SIZE)
+MEMORY = Metric("memory", "Peak memory added", "bytes", MetricGroup.MEMORY, _SIZE, Column("memory"))
 
-DRIFT_MAX_ABS = Metric("drift_max_abs", "Largest absolute error", "error", MetricGroup.DRIFT)
-DRIFT_MEAN_ABS = Metric("drift_mean_abs", "Mean absolute error", "error", MetricGroup.DRIFT)
-DRIFT_COSINE = Metric("drift_cosine", "1 - cosine of the worst item", "distance", MetricGroup.DRIFT)
-DRIFT_DISAGREEMENT = Metric(
-    "drift_disagreement", "Share of labels or detections that differ", "share", MetricGroup.DRIFT
+_drift = partial(Metric, group=MetricGroup.DRIFT)
+DRIFT_MAX_ABS = _drift(
+    "drift_max_abs", "Largest absolute error", "error", column=Column("drift", legend="max abs")
 )
-DRIFT_SCORE = Metric("drift_score", "Largest error of a task's score", "error", MetricGroup.DRIFT)
-DRIFT_BOX = Metric("drift_box", "1 - IoU of the worst box", "distance", MetricGroup.DRIFT)
-DRIFT_MISSED = Metric("drift_missed", "Missed detections", "count", MetricGroup.DRIFT)
-DRIFT_EXTRA = Metric("drift_extra", "Extra detections", "count", MetricGroup.DRIFT)
-DRIFT_PARITY = Metric(
-    "drift_parity", "Largest distance from a peer backend", "error", MetricGroup.DRIFT
+DRIFT_MEAN_ABS = _drift("drift_mean_abs", "Mean absolute error", "error")
+DRIFT_COSINE = _drift("drift_cosine", "1 - cosine of the worst item", "distance")
+DRIFT_DISAGREEMENT = _drift(
+    "drift_disagreement", "Share of labels or detections that differ", "share"
 )
-BROKEN = Metric("broken", "1 if the cell did not run, or drifted", "flag", MetricGroup.DRIFT)
+DRIFT_SCORE = _drift("drift_score", "Largest error of a task's score", "error")
+DRIFT_BOX = _drift("drift_box", "1 - IoU of the worst box", "distance")
+DRIFT_MISSED = _drift("drift_missed", "Missed detections", "count", tracked=False)
+DRIFT_EXTRA = _drift("drift_extra", "Extra detections", "count", tracked=False)
+DRIFT_PARITY = _drift(
+    "drift_parity",
+    "Largest distance from a peer backend",
+    "error",
+    column=Column("parity", is_minor=True),
+)
+BROKEN = _drift("broken", "1 if the cell did not run, or drifted", "flag")
 
 METRICS = {metric.name: metric for metric in list(globals().values()) if isinstance(metric, Metric)}
+COLUMNS = {
+    metric: metric.column
+    for group in MetricGroup
+    for metric in METRICS.values()
+    if metric.column and metric.group is group
+}
+"""The metrics that tables show, from left to right."""

@@ -1,18 +1,17 @@
-"""How a workflow tells whoever started it what it is doing."""
-
-from collections.abc import Callable
-from typing import Protocol
-
-Announce = Callable[[str], object]
+"""How a command tells whoever started it what it is doing."""
 
 
-class Progress(Protocol):
-    def announce(self, activity: str) -> None: ...
+class Progress:
+    """Hears of a command's progress. This base class ignores it all."""
+
+    def announce(self, activity: str) -> None:
+        """A new activity has begun."""
 
     def detail(self, remark: str) -> None:
-        """A passing remark on the current activity."""
+        """There is a passing remark on the current activity."""
 
     def expect(self, steps: int) -> None:
-        """Start counting anew."""
+        """So many steps lie ahead, counted anew."""
 
-    def advance(self, steps: float = 1) -> None: ...
+    def advance(self, steps: float = 1) -> None:
+        """So many more steps are done."""

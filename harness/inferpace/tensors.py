@@ -39,6 +39,14 @@ def write_series(path: Path, series: Iterable[Tensors], *, compress: bool = Fals
         archive.comment = str(count).encode()
 
 
+def write_arrays(path: Path, arrays: Tensors) -> None:
+    """Write a plain `.npz`. To `np.savez`, an array called `file` would be an argument."""
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as stream:
+                np.save(stream, array, allow_pickle=False)
+
+
 def read_series(path: Path) -> Iterator[Tensors]:
     with np.load(path, allow_pickle=False) as archive:
         names = defaultdict(list)

@@ -43,8 +43,8 @@ def rate_spread(value: float, low: float, high: float) -> str:
 
 
 def amount(unit: str, value: float) -> str:
-    """In the form that suits a metric's unit."""
-    return {"seconds": duration, "bytes": megabytes}.get(unit, error)(value)
+    """A value in the form that suits a metric's unit."""
+    return {"seconds": duration, "bytes": megabytes, "count": "{:g}".format}.get(unit, error)(value)
 
 
 def error(value: float) -> str:

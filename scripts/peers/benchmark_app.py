@@ -9,19 +9,19 @@ import logging
 import multiprocessing
 import sys
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import asdict
 from pathlib import Path
 from statistics import median
 from typing import Any
 
 import numpy as np
 
-from inferpace.runner.cell_run import CellPlan
+from inferpace.runner.plans import CellPlan
 from inferpace.runner.process import Worker
 from inferpace.suite.shapes import format_shapes
 from inferpace.system import machine
 from inferpace.tensors import read_series
 from inferpace.units import duration, rate
+from inferpace.worker.probe import Probe
 from scripts.peers.lineup import TIMED, Lineup, summary
 
 PROCESSES, TURNS = 5, 8
@@ -37,10 +37,10 @@ def compare(lineup: Lineup) -> bool:
         ProcessPoolExecutor(1, mp_context=fresh, max_tasks_per_child=1) as pool,
     ):
         for model in TIMED:
-            entry = lineup.entry(model, "openvino")
+            plan = lineup.plan(model, "openvino")
 
-            def rounds(api: str, entry: CellPlan = entry) -> list[dict[str, float]]:
-                play = (pool.submit(_play, entry, api, lineup.scratch) for _ in range(PROCESSES))
+            def rounds(api: str, plan: CellPlan = plan) -> list[dict[str, float]]:
+                play = (pool.submit(_play, plan, api, lineup.scratch) for _ in range(PROCESSES))
                 return [done.result() for done in play]
 
             sync, loaded = rounds("sync"), rounds("async")
@@ -57,23 +57,26 @@ def compare(lineup: Lineup) -> bool:
     return met
 
 
-def _play(entry: CellPlan, api: str, folder: Path) -> dict[str, float]:
+def _play(plan: CellPlan, api: str, folder: Path) -> dict[str, float]:
     """Seconds for each inference, and their ratios: the medians over one process's turns."""
     from openvino.tools.benchmark import main as app
 
     turns: list[dict[str, float]] = []
     their_loop = app.Benchmark.main_loop
-    with Worker(entry.python, "openvino", entry.timeout) as worker:
-        worker.ask("load", asdict(entry.job), str(entry.inputs))
-        call = median(worker.ask("time_calls", 0.2, 3)) / 1e9
+    with Worker(plan.python, "openvino", plan.timeout) as worker:
+        worker.call(Probe.load, plan.config, plan.inputs)
+        call = median(worker.call(Probe.time_calls, 0.2, 3)) / 1e9
         seconds = max(_SHORTEST_TURN, _CALLS_A_TURN[api] * call)
-        settings = worker.ask("effective" if api == "sync" else "open_pipeline")["settings"]
+        ran = worker.call(Probe.effective) if api == "sync" else worker.call(Probe.open_pipeline)
+        settings = ran.settings
 
         def ours() -> dict[str, float]:
             if api == "async":
-                return {"ours": worker.ask("time_pipeline", seconds)[0]}
-            latency = median(worker.ask("time_calls", seconds, 3)) / 1e9
-            return {"ours": latency, "own": latency * worker.ask("own_share", seconds / 4)}
+                return {"ours": worker.call(Probe.time_pipeline, seconds)[0]}
+            latency = median(worker.call(Probe.time_calls, seconds, 3)) / 1e9
+            share = worker.call(Probe.own_share, seconds / 4)
+            assert share, "OpenVINO keeps a clock of its own"
+            return {"ours": latency, "own": latency * share}
 
         def take_turns(benchmark: Any, *arguments: Any) -> Any:
             benchmark.duration_seconds = seconds
@@ -90,13 +93,13 @@ def _play(entry: CellPlan, api: str, folder: Path) -> dict[str, float]:
         app.Benchmark.main_loop = take_turns
         logging.disable(logging.WARNING)
         sys.stdout = (folder / "benchmark_app.log").open("w")
-        sys.argv[1:] = _arguments(entry, api, settings, folder)
+        sys.argv[1:] = _arguments(plan, api, settings, folder)
         app.main()
     return {key: median(turn[key] for turn in turns[2:]) for key in turns[0]}
 
 
-def _arguments(entry: CellPlan, api: str, settings: dict[str, str], folder: Path) -> list[str]:
-    feed, files = next(read_series(entry.inputs)), []
+def _arguments(plan: CellPlan, api: str, settings: dict[str, str], folder: Path) -> list[str]:
+    feed, files = next(read_series(plan.inputs)), []
     for name, array in feed.items():
         np.save(file := folder / f"{name}.npy", array)
         files.append(f"{name}:{file}")
@@ -105,7 +108,7 @@ def _arguments(entry: CellPlan, api: str, settings: dict[str, str], folder: Path
     # Left alone, it would turn an image's floats into bytes.
     floats = ["-ip", "f32"] * all(array.dtype == np.float32 for array in feed.values())
     return [
-        *("-m", entry.job.model, "-d", "CPU", "-api", api, "-t", "1", "-i", ",".join(files)),
+        *("-m", plan.config.model, "-d", "CPU", "-api", api, "-t", "1", "-i", ",".join(files)),
         *("-shape", format_shapes({name: array.shape for name, array in feed.items()}), *floats),
         *(
             "-load_config",
@@ -113,5 +116,5 @@ def _arguments(entry: CellPlan, api: str, settings: dict[str, str], folder: Path
             "-hint",
             settings["PERFORMANCE_HINT"].lower(),
         ),
-        *("-nireq", "1" if api == "sync" else str(entry.job.requests)),
+        *("-nireq", "1" if api == "sync" else str(plan.config.requests)),
     ]

@@ -11,10 +11,13 @@ from inferpace.drift.accuracy_check import AccuracyCheck
 from inferpace.estimates import estimate
 from inferpace.models import onnx_format
 from inferpace.plan.baselines import compute_baseline
+from inferpace.plan.cells import plan_cell
 from inferpace.plan.models import PreparedModel
-from inferpace.plan.resolving import Options, select
-from inferpace.plan.sides import Side
-from inferpace.runner.cell_run import CellPlan
+from inferpace.plan.options import parse_options
+from inferpace.plan.resolving import resolve
+from inferpace.plan.sides import make_side
+from inferpace.progress import Progress
+from inferpace.runner.plans import CellPlan
 from inferpace.suite.project import SUITE_FILE, Project
 from models.convnet import build
 
@@ -26,22 +29,23 @@ class Lineup:
     def __init__(self, scratch: Path, files: Sequence[str]) -> None:
         self.scratch = scratch
         onnx.save(build(blocks=2, size=32), small := scratch / "small.onnx")
-        request = Options(["resnet18", "minilm", *files, str(small)])
-        selection = select(Project.load(ROOT / SUITE_FILE), request)
-        self.trained = selection.models[:-1]
-        self.side = Side.of("", selection, scratch, lambda _: None, judged=True)
+        options = parse_options(["resnet18", "minilm", *files, small])
+        resolved = resolve(Project.load(ROOT / SUITE_FILE), options)
+        self.trained = resolved.models[:-1]
+        self.side = make_side(resolved, scratch, Progress())
 
-    def entry(self, model: str, backend: str, subject: PreparedModel | None = None) -> CellPlan:
-        trial = self.side.trial(Cell(model, backend, "CPU"), subject)
-        assert trial.entry, trial.failure
-        return trial.entry
+    def plan(self, name: str, backend: str, model: PreparedModel | None = None) -> CellPlan:
+        plan = plan_cell(self.side, Cell(name, backend, "CPU"), model)
+        assert isinstance(plan, CellPlan), plan
+        return plan
 
-    def beside(self, model: str, file: Path) -> Callable[[str], CellPlan]:
+    def beside(self, name: str, file: Path) -> Callable[[str], CellPlan]:
         """For each backend, another file on the model's inputs, with a baseline of its own."""
-        subject, graph = self.side.subjects.get(model), onnx_format.inspect(file)
-        baseline = compute_baseline(graph, subject.samples, self.side.subjects.new_folder(), 120)
-        other = replace(subject, graph=graph, accuracy_check=AccuracyCheck(baseline, Precision.F32))
-        return lambda backend: self.entry(model, backend, other)
+        model, graph = self.side.models.get(name), onnx_format.inspect(file)
+        baseline = compute_baseline(graph, model.main.samples, self.side.models.new_folder(), 120)
+        files, check = (replace(model.main, graph=graph),), AccuracyCheck(baseline, Precision.F32)
+        other = replace(model, files=files, accuracy_check=check)
+        return lambda backend: self.plan(name, backend, other)
 
 
 def summary(ratios: Sequence[float]) -> str:

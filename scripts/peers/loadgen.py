@@ -1,7 +1,7 @@
 """Against MLPerf LoadGen's single stream, over our own backend."""
 
 import re
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -9,13 +9,14 @@ from typing import Any
 import mlperf_loadgen as loadgen
 
 from inferpace import metrics
-from inferpace.backends import load_backend
-from inferpace.backends.base import Call
+from inferpace.backends.onnxruntime.session import OnnxRuntime
+from inferpace.backends.types import Call
 from inferpace.estimates import tails
 from inferpace.runner.process import Worker
 from inferpace.system import machine
 from inferpace.tensors import read_series
 from inferpace.units import duration
+from inferpace.worker.probe import Probe
 from scripts.peers.lineup import TIMED, Lineup, summary
 
 TURNS, CALLS = 12, 70
@@ -26,18 +27,20 @@ def compare(lineup: Lineup) -> bool:
     met = True
     with machine.exclusively(print):
         for model in TIMED:
-            entry = lineup.entry(model, "onnxruntime")
+            plan = lineup.plan(model, "onnxruntime")
             # A core is left for LoadGen's logging, and no helper thread spins into our turn.
-            job = replace(entry.job, threads=1)
-            backend = load_backend("onnxruntime")(job)
+            config = replace(plan.config, threads=1)
+            backend = OnnxRuntime(config)
             backend.compile()
-            call = backend.bind(next(read_series(entry.inputs)))
+            call = backend.bind(next(read_series(plan.inputs)))
             ratios, figures = [], []
             for _ in range(TURNS):
-                with Worker(entry.python, "onnxruntime", entry.timeout) as worker:
-                    worker.ask("load", asdict(job), str(entry.inputs))
+                with Worker(plan.python, "onnxruntime", plan.timeout) as worker:
+                    worker.call(Probe.load, config, plan.inputs)
                     figures.append(_their_p90(call, lineup.scratch))
-                    ours = [_p90(worker.ask("time_calls", _SHORTEST_TURN, CALLS)) for _ in "ab"]
+                    ours = [
+                        _p90(worker.call(Probe.time_calls, _SHORTEST_TURN, CALLS)) for _ in "ab"
+                    ]
                     figures.append(_their_p90(call, lineup.scratch))
                 ratios += [a / b for a, b in zip(ours, figures[-2:], strict=True)]
             print(f"LoadGen, {model}: p90 {duration(median(figures))}, ratio {summary(ratios)}")

@@ -13,11 +13,11 @@ from polygraphy.comparator import CompareFunc, IterationResult
 from polygraphy.logger import G_LOGGER
 
 from inferpace import metrics
-from inferpace.backends import RUNTIMES
+from inferpace.backends.registry import DEFAULT_BACKENDS
 from inferpace.drift.judging import Pairs
-from inferpace.models.loading import rewrite_weights
-from inferpace.runner.cell_run import CellPlan
-from inferpace.runner.untimed import run_once
+from inferpace.models.onnx_format import rewrite_weights
+from inferpace.runner.plans import CellPlan
+from inferpace.runner.untimed import UntimedRunner
 from inferpace.tensors import Array
 from scripts.peers.lineup import Lineup
 
@@ -32,12 +32,13 @@ _SMALL = 2.0**-20
 def compare(lineup: Lineup) -> bool:
     G_LOGGER.module_severity = G_LOGGER.CRITICAL
     runs, theirs, ours, widest = Counter[str](), Counter[str](), Counter[str](), 0.0
-    for kind, entry in _runs(lineup):
-        assert entry.accuracy_check
+    for kind, plan in _runs(lineup):
+        assert plan.accuracy_check
         results = lineup.scratch / "results.npz"
-        run_once(entry.python, entry.cell.backend, entry.job, entry.inputs, results, entry.timeout)
-        pairs = list(entry.accuracy_check.pairs(results, entry.inputs))
-        drift = entry.accuracy_check.judge(pairs)
+        with UntimedRunner(plan.python, plan.cell.backend, plan.timeout) as runner:
+            runner.run(plan.config, plan.inputs, results)
+        pairs = list(plan.accuracy_check.pairs(results, plan.inputs))
+        drift = plan.accuracy_check.judge(pairs)
         passed, largest, mean = _their_verdict(pairs)
         for metric, value in ((metrics.DRIFT_MAX_ABS, largest), (metrics.DRIFT_MEAN_ABS, mean)):
             widest = max(widest, abs(drift.figures[metric.name].value - value) / (value or 1))
@@ -53,18 +54,18 @@ def compare(lineup: Lineup) -> bool:
 
 def _runs(lineup: Lineup) -> Iterator[tuple[str, CellPlan]]:
     for model in lineup.trained:
-        graph = lineup.side.subjects.get(model).graph
+        graph = lineup.side.models.get(model).main.graph
         files = {"correct": graph.path} | {
-            kind: rewrite_weights(graph, fault, lineup.side.subjects.new_folder())
+            kind: rewrite_weights(graph.path, fault, lineup.side.models.new_folder())
             for kind, fault in _FAULTS.items()
         }
         small = lineup.beside(model, _scaled(graph.path, lineup))
-        for (kind, file), backend in product(files.items(), RUNTIMES):
-            for entry, path, remark in (
-                (lineup.entry(model, backend), file, ""),
+        for (kind, file), backend in product(files.items(), DEFAULT_BACKENDS):
+            for plan, path, remark in (
+                (lineup.plan(model, backend), file, ""),
                 (small(backend), _scaled(file, lineup), ", small outputs"),
             ):
-                yield kind + remark, replace(entry, job=replace(entry.job, model=str(path)))
+                yield kind + remark, replace(plan, config=replace(plan.config, model=str(path)))
 
 
 def _scaled(path: Path, lineup: Lineup) -> Path:
@@ -76,7 +77,7 @@ def _scaled(path: Path, lineup: Lineup) -> Path:
         output.name += "'"
     if model.ir_version < 4:  # Until then, every weight had to be an input too.
         graph.input.append(onnx.helper.make_tensor_value_info("unit", onnx.TensorProto.FLOAT, []))
-    onnx.save(model, copy := lineup.side.subjects.new_folder() / "model.onnx")
+    onnx.save(model, copy := lineup.side.models.new_folder() / "model.onnx")
     return copy
 
 

@@ -23,6 +23,7 @@ from inferpace.asv_driver import guards
 from inferpace.asv_driver.stage import STAGE_VARIABLE, Axes, Stage
 from inferpace.errors import InputError
 from inferpace.plan.commits import Commits
+from inferpace.progress import Progress
 from inferpace.suite.project import SUITE_FILE
 from inferpace.system import machine
 from inferpace.system.scratch import scratch_folder
@@ -46,7 +47,14 @@ def _say_now(message: str) -> None:
     log.flush()
 
 
+class _Logged(Progress):
+    def announce(self, activity: str) -> None:
+        log.info(activity)
+
+
 class InferpaceEnvironment(Environment):  # type: ignore[misc]
+    """asv's environment for inferpace: installing a commit in it prepares that commit's stage."""
+
     tool_name = "inferpace"
     matches_python_fallback = False
 
@@ -113,14 +121,13 @@ class InferpaceEnvironment(Environment):  # type: ignore[misc]
         folder = Path(tempfile.mkdtemp(dir=self._scratch))
         try:
             project = self._commits.project(commit, folder)
-            stage = Stage.prepare(project, self._axes, folder, log.info)
+            stage = Stage.prepare(project, self._axes, folder, _Logged())
         except InputError as error:
             stage = Stage(folder, self._axes, mistakes=dict.fromkeys(self._axes.models, str(error)))
         for cell, _, reason in stage.failures:
             log.warning(f"{cell} cannot be measured: {reason}")
-            if all(entry.cell.model != cell.model for entry in stage.entries):
-                stage.mistakes[cell.model] = (
-                    reason  # Nothing on both sides would pass as no change.
-                )
+            # If nothing of a model ran on either side, asv would take that for no change.
+            if all(plan.cell.model != cell.model for plan in stage.plans):
+                stage.mistakes[cell.model] = reason
         stage.save()
         return stage

@@ -6,15 +6,16 @@ from functools import cache
 from pathlib import Path
 from typing import Self
 
-from pydantic import TypeAdapter
-
 from inferpace.cells import Cell
 from inferpace.errors import CellFailure, InputError, Status
-from inferpace.plan.resolving import Options, select
-from inferpace.plan.sides import Side
-from inferpace.progress import Announce
-from inferpace.runner.cell_run import CellPlan, CellRun
+from inferpace.plan.cells import plan_model
+from inferpace.plan.options import Options
+from inferpace.plan.resolving import resolve
+from inferpace.plan.sides import make_side
+from inferpace.progress import Progress
+from inferpace.runner.plans import BlockedCell, CellPlan, PlannedCell
 from inferpace.suite.project import Project, require_models
+from inferpace.system.serialising import dumps, loads
 
 STAGE_VARIABLE = "INFERPACE_STAGE"
 _FILE = "stage.json"
@@ -27,42 +28,47 @@ class Axes:
     models: list[str]
     backends: list[str]
     devices: list[str]
-    end_to_end: list[str] = field(default_factory=list)
-    """Those of the models that ask for that metric."""
+    workloads: dict[str, list[str]] = field(default_factory=dict)
+    """For each model, the optional workloads that it asks for."""
 
     @classmethod
     def of(cls, project: Project) -> Self:
+        """The axes of a project's suite."""
         suite = project.suite
         require_models([], project)
-        asking = [name for name, model in suite.models.items() if model.end_to_end]
-        return cls(list(suite.models), suite.backends, suite.devices, asking)
+        workloads = {name: model.workloads for name, model in suite.models.items()}
+        return cls(list(suite.models), suite.backends, suite.devices, workloads)
 
 
 @dataclass
 class Stage:
+    """The plans of all of one commit's cells, and the folder that holds their files."""
+
     folder: Path
     axes: Axes
-    entries: list[CellPlan] = field(default_factory=list)
+    plans: list[CellPlan] = field(default_factory=list)
     failures: list[tuple[Cell, Status, str]] = field(default_factory=list)
     mistakes: dict[str, str] = field(default_factory=dict)
     """By model."""
 
     @classmethod
-    def prepare(cls, project: Project, axes: Axes, folder: Path, announce: Announce) -> Self:
-        """Look each of the axes' models up by name in the commit's own suite."""
+    def prepare(cls, project: Project, axes: Axes, folder: Path, progress: Progress) -> Self:
+        """Look each of the axes' models up by name in the commit's own suite, and plan it."""
         models = [model for model in axes.models if model in project.suite.models]
-        selection = select(project, Options(backends=axes.backends, devices=axes.devices), models)
-        stage, side = cls(folder, axes), Side.of("", selection, folder, announce, judged=False)
+        options = Options(backends=tuple(axes.backends), devices=tuple(axes.devices))
+        side = make_side(resolve(project, options, models), folder, progress, judged=False)
+        stage = cls(folder, axes)
         for model in models:
             try:
-                trials = side.trials(model)
+                planned = plan_model(side, model)
             except InputError as error:
                 stage.mistakes[model] = str(error)
                 continue
-            stage.entries += [trial.entry for trial in trials if trial.entry]
-            stage.failures += [
-                (t.cell, t.failure.status, t.failure.reason) for t in trials if t.failure
-            ]
+            for one in planned:
+                if isinstance(one, CellPlan):
+                    stage.plans.append(one)
+                else:
+                    stage.failures.append((one.cell, one.failure.status, one.failure.reason))
         return stage
 
     @classmethod
@@ -70,16 +76,17 @@ class Stage:
     def current(cls) -> Self | None:
         """The stage that the plug-in set for this process. None with `--python=same`."""
         folder = os.environ.get(STAGE_VARIABLE)
-        return TypeAdapter(cls).validate_json(Path(folder, _FILE).read_bytes()) if folder else None
+        return loads(Path(folder, _FILE).read_bytes(), cls) if folder else None
 
     def save(self) -> None:
-        (self.folder / _FILE).write_bytes(TypeAdapter(Stage).dump_json(self))
+        """Write it where `current` finds it."""
+        (self.folder / _FILE).write_text(dumps(self), encoding="utf-8")
 
-    def trial(self, cell: Cell) -> CellRun | None:
-        """None if the commit has no such model."""
+    def plan(self, cell: Cell) -> PlannedCell | None:
+        """The plan of a cell, or None if the commit has no such model."""
         if cell.model in self.mistakes:
             raise InputError(self.mistakes[cell.model])
         for failed, status, reason in self.failures:
             if failed == cell:
-                return CellRun(cell, failure=CellFailure(status, reason))
-        return next((CellRun(cell, entry) for entry in self.entries if entry.cell == cell), None)
+                return BlockedCell(cell, CellFailure(status, reason))
+        return next((plan for plan in self.plans if plan.cell == cell), None)

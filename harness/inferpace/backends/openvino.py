@@ -11,7 +11,9 @@ from typing import Any, ClassVar
 import openvino as ov
 from openvino import frontend
 
-from inferpace.backends.base import (
+from inferpace.backends.base import Backend
+from inferpace.backends.inventory import Adapter, Inventory
+from inferpace.backends.types import (
     BackendConfig,
     Call,
     Concurrency,
@@ -21,7 +23,6 @@ from inferpace.backends.base import (
     Settings,
     Span,
 )
-from inferpace.backends.inventory import Adapter, Inventory
 from inferpace.cells import Device, Precision
 from inferpace.errors import InputError, suggest, unavailable
 from inferpace.tensors import Tensors
@@ -37,7 +38,7 @@ _CPU_KERNEL = "cpu_impl"
 _PROFILED_STRETCHES = 3
 
 
-class OpenVino:
+class OpenVino(Backend):
     errors: ClassVar[tuple[type[Exception], ...]] = (
         RuntimeError,
         frontend.GeneralFailure,

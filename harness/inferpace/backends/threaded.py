@@ -7,7 +7,7 @@ from threading import Barrier
 from time import perf_counter_ns
 from typing import Protocol, TypeVar
 
-from inferpace.backends.base import BackendConfig, Call, Concurrency, Settings, Span
+from inferpace.backends.types import BackendConfig, Call, Concurrency, Settings, Span
 from inferpace.clock import stamp_calls
 from inferpace.tensors import Tensors
 

@@ -1,4 +1,4 @@
-"""The commands. Each imports its workflow only when it is called, so that `--help` is quick."""
+"""The commands. Each imports what it needs only when it is called, so that `--help` is quick."""
 
 from functools import partial
 from pathlib import Path
@@ -7,7 +7,6 @@ from typing import Annotated
 import typer
 
 from inferpace.cli import options
-from inferpace.cli.performing import gate, needing_extra, perform, request_from
 from inferpace.errors import InputError
 
 app = typer.Typer(
@@ -59,10 +58,27 @@ def run(
     json: options.Json = None,
 ) -> None:
     """Measure the speed and drift of models on every backend."""
-    from inferpace.commands import run as workflow
-    from inferpace.report.terminal import run as run_view
+    from inferpace import api
+    from inferpace.cli.output import perform
+    from inferpace.report.terminal.run import show_run
 
-    perform(partial(workflow.run, request_from(locals())), run_view.show, json)
+    measure = partial(
+        api.run,
+        models,
+        suite=suite,
+        backends=backends,
+        devices=devices,
+        shape=shape,
+        inputs=inputs,
+        threads=threads,
+        timeout=timeout,
+        only=only,
+        runtimes=runtimes,
+        requests=requests,
+        quick=quick,
+        machine=machine,
+    )
+    perform(lambda progress: measure(progress=progress), show_run, json)
 
 
 @app.command()
@@ -74,16 +90,8 @@ def compare(
             help="BASE and HEAD files; or, with --base or --head, the models to run under both.",
         ),
     ] = None,
-    base: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="SIDE", help="onnxruntime==1.20.1, a wheel, an interpreter or a backend."
-        ),
-    ] = None,
-    head: Annotated[
-        list[str] | None,
-        typer.Option(metavar="SIDE", help="The same. Left out, either is the current runtimes."),
-    ] = None,
+    base: options.Base = None,
+    head: options.Head = None,
     bounds: Annotated[
         list[str] | None,
         typer.Option("--bound", metavar="[OUTPUT=]SIZE", help="How far two backends may differ."),
@@ -106,10 +114,29 @@ def compare(
     machine: options.Machine = None,
 ) -> None:
     """Say whether one model file, or one runtime, is worse than another."""
-    from inferpace.commands import compare as workflow
+    from inferpace import api
+    from inferpace.cli.output import perform_gate
 
-    request = request_from(locals())
-    gate(partial(workflow.compare, request, base or [], head or []), json, markdown, junit, html)
+    judge = partial(
+        api.compare,
+        base,
+        head,
+        models=models or [],
+        suite=suite,
+        backends=backends,
+        devices=devices,
+        shape=shape,
+        inputs=inputs,
+        threads=threads,
+        timeout=timeout,
+        only=only,
+        runtimes=runtimes,
+        thresholds=thresholds,
+        budget=budget,
+        bounds=bounds,
+        machine=machine,
+    )
+    perform_gate(lambda progress: judge(progress=progress), json, markdown, junit, html)
 
 
 @app.command()
@@ -137,11 +164,24 @@ def continuous(
     machine: options.Machine = None,
 ) -> None:
     """Say whether a commit is worse than another: the gate for CI."""
-    from inferpace.commands import compare as workflow
+    from inferpace.cli.output import perform_gate
+    from inferpace.commands.continuous import continuous
+    from inferpace.plan.options import parse_options
 
-    request = request_from(locals())
-    comparing = partial(workflow.continuous, request, base, head, accept_baseline=accept_baseline)
-    gate(comparing, json, markdown, junit, html)
+    asked = parse_options(
+        models,
+        suite=suite,
+        backends=backends,
+        devices=devices,
+        threads=threads,
+        timeout=timeout,
+        only=only,
+        thresholds=thresholds,
+        budget=budget,
+        machine=machine,
+    )
+    gate = partial(continuous, asked, base, head, accept_baseline=accept_baseline)
+    perform_gate(gate, json, markdown, junit, html)
 
 
 @app.command()
@@ -159,10 +199,21 @@ def history(
     json: options.Json = None,
 ) -> None:
     """Measure the commits that have no results yet."""
-    from inferpace.commands.history import fill_history
-    from inferpace.report.terminal import history as history_view
+    from inferpace.cli.output import perform
+    from inferpace.commands.history import history
+    from inferpace.plan.options import parse_options
+    from inferpace.report.terminal.history import show_history
 
-    perform(partial(fill_history, request_from(locals()), revisions), history_view.show, json)
+    asked = parse_options(
+        models,
+        suite=suite,
+        backends=backends,
+        devices=devices,
+        timeout=timeout,
+        only=only,
+        machine=machine,
+    )
+    perform(partial(history, asked, revisions), show_history, json)
 
 
 @app.command()
@@ -183,11 +234,25 @@ def bisect(
     json: options.Json = None,
 ) -> None:
     """Find the first commit or release with a slowdown, drift or crash."""
-    from inferpace.commands import bisect as workflow
-    from inferpace.report.terminal import comparison as comparison_view
+    from inferpace.cli.output import perform
+    from inferpace.commands.bisect import bisect
+    from inferpace.plan.options import parse_options
+    from inferpace.report.terminal.comparison import show_bisection
 
-    searching = partial(workflow.bisect, request_from(locals()), good, bad)
-    perform(searching, comparison_view.show_bisection, json)
+    asked = parse_options(
+        models,
+        suite=suite,
+        backends=backends,
+        devices=devices,
+        shape=shape,
+        inputs=inputs,
+        threads=threads,
+        timeout=timeout,
+        only=only,
+        thresholds=thresholds,
+        budget=budget,
+    )
+    perform(partial(bisect, asked, good, bad), show_bisection, json)
 
 
 @app.command()
@@ -198,16 +263,8 @@ def explain(
             metavar="MODEL [HEAD]", help="A file, a name from the suite or ops:NAME; or two models."
         ),
     ],
-    base: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="SIDE", help="onnxruntime==1.20.1, a wheel, an interpreter or a backend."
-        ),
-    ] = None,
-    head: Annotated[
-        list[str] | None,
-        typer.Option(metavar="SIDE", help="The same. Left out, either is the current runtimes."),
-    ] = None,
+    base: options.Base = None,
+    head: options.Head = None,
     suite: options.Suite = None,
     backends: options.Backends = None,
     devices: options.Devices = None,
@@ -226,13 +283,24 @@ def explain(
     json: options.Json = None,
 ) -> None:
     """Find the nodes where drift starts, and the layers that take the time."""
-    from inferpace.commands import explain as workflow
-    from inferpace.report.terminal import explain as explain_view
+    from inferpace.cli.output import perform
+    from inferpace.commands.explain import explain
+    from inferpace.plan.options import listed, parse_options
+    from inferpace.report.terminal.explain import show_explanation
 
-    explaining = partial(
-        workflow.explain, request_from(locals()), base or [], head or [], reproducer
+    asked = parse_options(
+        models,
+        suite=suite,
+        backends=backends,
+        devices=devices,
+        shape=shape,
+        inputs=inputs,
+        runtimes=runtimes,
+        threads=threads,
+        timeout=timeout,
+        only=only,
     )
-    perform(explaining, explain_view.show, json)
+    perform(partial(explain, asked, listed(base), listed(head), reproducer), show_explanation, json)
 
 
 @app.command()
@@ -247,15 +315,13 @@ def init(
     inputs: options.Inputs = None,
 ) -> None:
     """Make this git repository ready, overwriting nothing."""
-    from inferpace.commands.init import initialise
-    from inferpace.report.terminal import baseline as pins_view
-    from inferpace.report.terminal import console as terminal
+    from inferpace.cli.output import perform
+    from inferpace.commands.init import init
+    from inferpace.plan.options import parse_options
+    from inferpace.report.terminal.baseline import show_init
 
-    request = request_from(locals())
-    with terminal.progress() as progress:
-        result = initialise(request, progress)
-    pins_view.show_initialised(result)
-    raise typer.Exit(result.exit_code)
+    asked = parse_options(models, backends=backends, devices=devices, shape=shape, inputs=inputs)
+    perform(partial(init, asked), show_init)
 
 
 @app.command()
@@ -275,12 +341,13 @@ def report(
     json: options.Json = None,
 ) -> None:
     """Write the HTML report, and list what needs attention."""
-    from inferpace.commands import report as workflow
-    from inferpace.report.terminal import report as report_view
+    from inferpace.cli.output import perform
+    from inferpace.commands.report import report
+    from inferpace.report.terminal.report import show_report
     from inferpace.suite.project import Project
 
-    writing = partial(workflow.report, Project.find(suite), out, with_asv=not no_asv)
-    perform(writing, partial(report_view.show, port=port if serve else None), json)
+    write = partial(report, Project.find(suite), out, with_asv=not no_asv)
+    perform(write, partial(show_report, port=port if serve else None), json)
 
 
 @app.command()
@@ -332,20 +399,40 @@ def sweep(
     json: options.Json = None,
 ) -> None:
     """Find the best device and settings on this machine, or set machines against each other."""
-    from inferpace.commands.sweep import Grid, sweep_here
-    from inferpace.report.terminal import run as run_view
-    from inferpace.report.terminal import sweep as sweep_view
+    from inferpace.cli.output import perform
+    from inferpace.commands.sweep import sweep
+    from inferpace.plan.grid import Grid
+    from inferpace.plan.options import parse_options
+    from inferpace.report.terminal.run import show_run
+    from inferpace.report.terminal.sweep import show_remote_sweep
 
-    request, grid = request_from(locals()), Grid.parse(thread_counts, batch, requests, max_latency)
+    asked = parse_options(
+        models,
+        suite=suite,
+        backends=backends,
+        devices=devices,
+        shape=shape,
+        inputs=inputs,
+        timeout=timeout,
+        only=only,
+        runtimes=runtimes,
+        quick=quick,
+        machine=machine,
+    )
+    grid = Grid.parse(thread_counts, batch, requests, max_latency)
     if hosts is None and (ssh_config or remote_python):
         raise InputError("--ssh-config and --remote-python are for --hosts. Name some.")
     if hosts is None and slurm is None:
-        perform(partial(sweep_here, request, grid), run_view.show, json)
-    with needing_extra("sweep"):
-        from inferpace.commands.sweep_remote import Fleet, sweep_fleet
-
+        perform(partial(sweep, asked, grid), show_run, json)
+    try:
+        from inferpace.commands.sweep_remote import Fleet, sweep_remote
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"This needs {error.name}. Install inferpace again with its extra, as in "
+            "`pip install 'path/to/inferpace[sweep]'`."
+        ) from None
     fleet = Fleet(hosts, slurm, ssh_config, remote_python, host_timeout, tune)
-    perform(partial(sweep_fleet, request, fleet, grid), sweep_view.show_fleet, json)
+    perform(partial(sweep_remote, asked, fleet, grid), show_remote_sweep, json)
 
 
 @app.command()
@@ -357,44 +444,42 @@ def merge(
     json: options.Json = None,
 ) -> None:
     """Take in records that were made elsewhere."""
-    from inferpace.commands import merge as workflow
-    from inferpace.report.terminal import sweep as sweep_view
+    from inferpace.cli.output import perform
+    from inferpace.commands.merge import merge
+    from inferpace.report.terminal.sweep import show_merge
     from inferpace.suite.project import Project
 
-    perform(partial(workflow.merge, Project.find(suite), places), sweep_view.show_merged, json)
+    perform(partial(merge, Project.find(suite), places), show_merge, json)
 
 
 @app.command("devices")
 def list_devices(suite: options.Suite = None, json: options.Json = None) -> None:
     """List what can run here, and what would disturb a measurement."""
-    from inferpace.commands.devices import survey
-    from inferpace.report.terminal import devices as devices_view
+    from inferpace.cli.output import perform
+    from inferpace.commands.devices import devices
+    from inferpace.report.terminal.devices import show_devices
     from inferpace.suite.project import Project
 
-    perform(partial(survey, Project.find(suite)), devices_view.show, json)
+    perform(partial(devices, Project.find(suite)), show_devices, json)
 
 
 @baseline.command()
 def pin(models: options.SuiteModels = None, suite: options.Suite = None) -> None:
     """Store today's reference outputs under baselines/."""
-    from inferpace.commands import baseline as pinning
-    from inferpace.report.terminal import baseline as pins_view
-    from inferpace.report.terminal import console as terminal
+    from inferpace.cli.output import perform
+    from inferpace.commands.baseline import pin
+    from inferpace.report.terminal.baseline import show_pins
     from inferpace.suite.project import Project
 
-    with terminal.progress() as progress:
-        reports = pinning.pin(Project.find(suite), models or [], progress)
-    pins_view.show(reports)
-    raise typer.Exit(pinning.exit_code(reports))
+    perform(partial(pin, Project.find(suite), models or []), show_pins)
 
 
 @baseline.command()
 def status(models: options.SuiteModels = None, suite: options.Suite = None) -> None:
     """Say whether each pin still fits its model and inputs."""
-    from inferpace.commands import baseline as pinning
-    from inferpace.report.terminal import baseline as pins_view
+    from inferpace.cli.output import perform
+    from inferpace.commands.baseline import status
+    from inferpace.report.terminal.baseline import show_pins
     from inferpace.suite.project import Project
 
-    reports = pinning.status(Project.find(suite), models or [])
-    pins_view.show(reports)
-    raise typer.Exit(pinning.exit_code(reports))
+    perform(lambda _: status(Project.find(suite), models or []), show_pins)

@@ -5,6 +5,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from inferpace.metrics import MetricGroup
+
 Models = Annotated[
     list[str] | None,
     Argument(
@@ -50,10 +52,7 @@ Timeout = Annotated[
     ),
 ]
 Only = Annotated[
-    str | None,
-    Option(
-        "--only", metavar="LIST", help="Some of compile,latency,throughput,memory,drift,end_to_end."
-    ),
+    str | None, Option("--only", metavar="LIST", help=f"Some of {','.join(MetricGroup)}.")
 ]
 Quick = Annotated[bool, Option("--quick", help="A first look, with no uncertainty.")]
 Json = Annotated[
@@ -62,6 +61,14 @@ Json = Annotated[
 With = Annotated[
     list[str] | None,
     Option("--with", metavar="SIDE", help="Run under other requirements or another interpreter."),
+]
+Base = Annotated[
+    list[str] | None,
+    Option(metavar="SIDE", help="onnxruntime==1.20.1, a wheel, an interpreter or a backend."),
+]
+Head = Annotated[
+    list[str] | None,
+    Option(metavar="SIDE", help="The same. Left out, either is the current runtimes."),
 ]
 Named = Annotated[
     list[str] | None,

@@ -1,64 +1,42 @@
 """`inferpace baseline pin` and `status`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from enum import StrEnum
 
 from inferpace.drift.baseline import Baseline, compare_baselines
 from inferpace.drift.judging import explain_nan
 from inferpace.drift.pins import Pin
-from inferpace.errors import CellFailure, ExitCode, InputError, about
+from inferpace.errors import CellFailure, InputError, about
 from inferpace.inputs.samples import Samples
 from inferpace.plan.baselines import compute_baseline, doubts
-from inferpace.plan.models import PreparedModels
+from inferpace.plan.preparing import PreparedModels
 from inferpace.progress import Progress
+from inferpace.results.maintenance import BaselineResult, PinReport, PinState
 from inferpace.suite.project import Project, require_models
 from inferpace.system import machine
 from inferpace.system.files import sha256
 from inferpace.system.scratch import scratch_folder
 
 
-class State(StrEnum):
-    PINNED = "pinned"
-    MODEL_CHANGED = "model changed"
-    MISSING = "not pinned"
-    INVALID = "invalid"
-    UNAVAILABLE = "unavailable"
-
-
-@dataclass(frozen=True)
-class PinReport:
-    model: str
-    state: State
-    details: list[str]
-
-
-def exit_code(reports: Sequence[PinReport]) -> ExitCode:
-    states = {report.state for report in reports}
-    if State.INVALID in states:
-        return ExitCode.MISTAKE
-    return ExitCode.NO_ANSWER if states & {State.MISSING, State.UNAVAILABLE} else ExitCode.OK
-
-
-def pin(project: Project, names: Sequence[str], progress: Progress) -> list[PinReport]:
+def pin(project: Project, names: Sequence[str], progress: Progress) -> BaselineResult:
+    """Compute and store the baselines of these models, or of all."""
     reports: dict[str, PinReport] = {}
     computed: dict[str, tuple[Baseline, Samples]] = {}
     originals = _originals(project, names)
     with machine.exclusively(progress.announce), scratch_folder() as scratch:
-        subjects = PreparedModels(project, scratch, progress.announce)
+        models = PreparedModels(project, scratch, progress)
         progress.expect(len(originals))
         for name in originals:
             progress.announce(f"Computing the baseline of {name}")
             try:
                 with about(name):
-                    graph, samples = subjects.read(name)
-                    folder, timeout = subjects.new_folder(), project.suite.timeout
+                    graph, samples = models.read(name)
+                    folder, timeout = models.new_folder(), project.suite.timeout
                     baseline = compute_baseline(graph, samples, folder, timeout)
-                    accuracy_check = subjects.accuracy_check(name, baseline)
+                    accuracy_check = models.accuracy_check(name, baseline)
                     if undefined := accuracy_check.undefined():
                         raise InputError(f"It cannot be pinned: {explain_nan(min(undefined))}.")
             except CellFailure as failure:
-                reports[name] = PinReport(name, State.UNAVAILABLE, [failure.reason])
+                reports[name] = PinReport(name, PinState.UNAVAILABLE, [failure.reason])
             else:
                 computed[name] = baseline, samples
                 details = [
@@ -68,35 +46,36 @@ def pin(project: Project, names: Sequence[str], progress: Progress) -> list[PinR
                     *samples.notes,
                     *_move(Pin(project, name), baseline),
                 ]
-                reports[name] = PinReport(name, State.PINNED, details)
+                reports[name] = PinReport(name, PinState.PINNED, details)
             progress.advance()
         # Only now, so that a mistake in any model leaves every pin as it was.
         for name, (baseline, samples) in computed.items():
-            Pin(project, name).write(baseline, samples, subjects.new_folder())
-    return list(reports.values())
+            Pin(project, name).write(baseline, samples, models.new_folder())
+    return BaselineResult(list(reports.values()))
 
 
-def status(project: Project, names: Sequence[str]) -> list[PinReport]:
+def status(project: Project, names: Sequence[str]) -> BaselineResult:
+    """Say whether the pins of these models, or of all, still fit them."""
     with scratch_folder() as scratch:
-        subjects = PreparedModels(project, scratch, announce=lambda _: None)
-        return [_status(subjects, name) for name in _originals(project, names)]
+        models = PreparedModels(project, scratch, Progress())
+        return BaselineResult([_status(models, name) for name in _originals(project, names)])
 
 
-def _status(subjects: PreparedModels, name: str) -> PinReport:
-    stored = Pin(subjects.project, name)
+def _status(models: PreparedModels, name: str) -> PinReport:
+    stored = Pin(models.project, name)
     try:
         if not (baseline := stored.read()):
-            return PinReport(name, State.MISSING, [f"run {stored.command}"])
-        graph, samples = subjects.read(name)
+            return PinReport(name, PinState.MISSING, [f"run {stored.command}"])
+        graph, samples = models.read(name)
         stored.pinned_samples(baseline, samples)
     except InputError as error:
-        return PinReport(name, State.INVALID, [str(error)])
+        return PinReport(name, PinState.INVALID, [str(error)])
     except CellFailure as failure:
-        return PinReport(name, State.UNAVAILABLE, [failure.reason])
+        return PinReport(name, PinState.UNAVAILABLE, [failure.reason])
     if sha256(*graph.files) == baseline.manifest.model_sha256:
-        return PinReport(name, State.PINNED, [_described(baseline)])
+        return PinReport(name, PinState.PINNED, [_described(baseline)])
     note = "the pin is of an earlier file, and today's is judged by it"
-    return PinReport(name, State.MODEL_CHANGED, [_described(baseline), note])
+    return PinReport(name, PinState.MODEL_CHANGED, [_described(baseline), note])
 
 
 def _originals(project: Project, names: Sequence[str]) -> list[str]:

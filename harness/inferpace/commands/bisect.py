@@ -1,53 +1,56 @@
 """`inferpace bisect`: the first commit or release with a slowdown, drift or crash."""
 
-from collections.abc import Collection
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
 
-from inferpace.commands.bisection import Mark, narrow
-from inferpace.commands.recording import Referee
-from inferpace.errors import ExitCode, InputError, Status
+from inferpace.commands.recording import compare_sides, comparison_record
+from inferpace.errors import InputError, Status
 from inferpace.metrics import METRICS, Metric
 from inferpace.plan.candidates import Candidates, candidates
-from inferpace.plan.comparisons import match_sides
+from inferpace.plan.comparisons import plan_sides
+from inferpace.plan.options import Options
 from inferpace.plan.renames import renames
-from inferpace.plan.resolving import Options
 from inferpace.plan.sides import Side
 from inferpace.progress import Progress
-from inferpace.results.comparison import ComparisonResult
-from inferpace.results.pairing import CellComparison
-from inferpace.runner.findings import Finding
+from inferpace.results.comparison import (
+    BisectMark,
+    BisectResult,
+    BisectStep,
+    CellComparison,
+    ComparisonResult,
+    Finding,
+)
 from inferpace.system import machine
 from inferpace.verdicts import Verdict
 
 
-@dataclass(frozen=True)
-class Step:
-    name: str
-    mark: Mark
-    evidence: str
+def bisect(options: Options, good: str, bad: str, progress: Progress) -> BisectResult:
+    """Search the commits or releases between two ends for the first bad one."""
+    with (
+        candidates(options, good, bad, progress) as among,
+        among.side(among.names[0]) as start,
+    ):
+        search = _Search(options, among, start, progress)
+        with machine.exclusively(progress.announce):
+            return search.run()
 
 
-@dataclass(frozen=True)
-class Bisection:
-    ends: ComparisonResult
-    conclusion: str
-    exit_code: ExitCode
-    steps: list[Step] = field(default_factory=list)
-    first_bad: str | None = None
-    """Set only if it is one candidate, and confirmed against its neighbour."""
-    last_good: str | None = None
-    suspects: list[str] = field(default_factory=list)
-    confirmation: CellComparison | None = None
+def narrow(count: int, test: Callable[[int], BisectMark]) -> tuple[int, int]:
+    """The last good and first bad of `count` candidates, whose first is good and last bad.
 
-    def to_json(self) -> dict[str, object]:
-        return self.ends.to_json() | {
-            "conclusion": self.conclusion,
-            "first_bad": self.first_bad,
-            "last_good": self.last_good,
-            "suspects": self.suspects,
-            "steps": [asdict(step) for step in self.steps],
-            "confirmation": self.confirmation and self.confirmation.to_json(self.ends.machine),
-        }
+    Any that lie between the two were skipped.
+    """
+    good, bad, skipped = 0, count - 1, set()
+    while untried := [index for index in range(good + 1, bad) if index not in skipped]:
+        index = untried[len(untried) // 2]
+        mark = test(index)
+        if mark is BisectMark.GOOD:
+            good = index
+        elif mark is BisectMark.BAD:
+            bad = index
+        else:
+            skipped.add(index)
+    return good, bad
 
 
 @dataclass(frozen=True)
@@ -58,101 +61,90 @@ class _Symptom:
     metric: Metric | None
     """None: the cell drifts or does not run."""
 
-    def mark(self, pair: CellComparison) -> Mark:
-        head = pair.head
-        if head is None or self.seen.head is None or pair.finding is Finding.NOT_COMPARED:
-            return Mark.SKIPPED
+    def mark(self, cell: CellComparison | None) -> BisectMark:
+        if not cell or cell.finding in (Finding.REMOVED, Finding.NOT_COMPARED):
+            return BisectMark.SKIPPED
         if self.metric:
-            if not (change := pair.changes.get(self.metric.name)):
-                return Mark.SKIPPED
+            if not (change := cell.changes.get(self.metric.name)):
+                return BisectMark.SKIPPED
             # An unsure step may be guessed, since the answer is confirmed in the end.
             guess = change.verdict is Verdict.UNSURE and change.looks_worse
-            return Mark.BAD if guess or change.verdict is Verdict.WORSE else Mark.GOOD
-        if pair.is_broken and head.status is self.seen.head.status:
-            return Mark.BAD
+            return BisectMark.BAD if guess or change.verdict is Verdict.WORSE else BisectMark.GOOD
+        if not cell.is_broken:
+            return BisectMark.GOOD
+        if cell.status is self.seen.status:
+            return BisectMark.BAD
         # A cell that stops running says nothing of a drift, but one that drifts does run.
-        drifts = self.seen.head.status is Status.DRIFTED
-        return Mark.GOOD if not pair.is_broken or (head.ran and not drifts) else Mark.SKIPPED
-
-    def is_confirmed_by(self, pair: CellComparison) -> bool:
-        return pair.failed and self.mark(pair) is Mark.BAD
-
-
-def bisect(request: Options, good: str, bad: str, progress: Progress) -> Bisection:
-    with (
-        candidates(request, good, bad, progress.announce) as among,
-        among.side(among.names[0]) as start,
-    ):
-        search = _Search(request, among, start, progress)
-        with machine.exclusively(progress.announce):
-            return search.run()
+        follows_drift = self.seen.status is Status.DRIFTED
+        return BisectMark.GOOD if cell.ran and not follows_drift else BisectMark.SKIPPED
 
 
 class _Search:
     """Every candidate is held to the pins of the good end, and measured against it."""
 
     def __init__(
-        self, request: Options, among: Candidates, start: Side, progress: Progress
+        self, options: Options, among: Candidates, start: Side, progress: Progress
     ) -> None:
-        self._wanted, self._among, self._start = request.wanted(), among, start
-        self._drift, self._progress = request.drift(), progress
-        self._referee = Referee(request, among.project, progress, "bisect")
-        self._steps: list[Step] = []
+        self._options, self._among, self._start, self._progress = options, among, start, progress
+        self._record = comparison_record(among.project, options, "bisect")
+        self._steps: list[BisectStep] = []
 
-    def run(self) -> Bisection:
-        among = self._among
-        ends = self._compare_ends()
-        failed = [pair for pair in ends.pairs if pair.failed and pair.base]
-        if not failed:
-            sure = not ends.unanswered
-            found = "There is no step" if sure else "No step could be shown"
+    def run(self) -> BisectResult:
+        among, ends = self._among, self._compare_ends()
+        if not (failed := _failed(ends)):
+            found = "No step could be shown" if ends.unanswered else "There is no step"
             words = f"{found} between {ends.base} and {ends.head}, so there is nothing to bisect."
-            return Bisection(ends, words, ExitCode.OK if sure else ExitCode.NO_ANSWER)
+            return BisectResult(ends, words, is_conclusive=not ends.unanswered)
         symptom = _symptom(failed)
         good, bad = narrow(len(among.names), lambda index: self._test(index, symptom))
         before, suspects = among.names[good], among.names[good + 1 : bad + 1]
         self._progress.announce(f"Confirming {among.describe(suspects[-1])}")
         with among.side(before) as base, among.side(suspects[-1]) as head:
-            pair = self._follow(base, head, symptom)
-        result = Bisection(ends, "", ExitCode.FAULT, self._steps, None, before, suspects, pair)
-        named = ", ".join(map(among.describe, suspects))
-        if not (pair and symptom.is_confirmed_by(pair)):
-            words = (
-                f"There is no single step: the search ended at {named}, which is not shown to be "
-                f"worse than {among.describe(before)}. The change came gradually, or is noisy."
-            )
-            return replace(result, conclusion=words, exit_code=ExitCode.NO_ANSWER)
-        if len(suspects) > 1:
-            words = (
-                f"The first bad {among.kind} is one of {named}; only the last could be measured."
-            )
-            return replace(result, conclusion=words)
-        words = (
-            f"The first bad {among.kind} is {named}, confirmed against {among.describe(before)}."
+            cell = self._follow(base, head, symptom)
+        is_confirmed = bool(cell and cell.failed and symptom.mark(cell) is BisectMark.BAD)
+        return BisectResult(
+            ends,
+            self._conclusion(before, suspects, is_confirmed),
+            is_confirmed,
+            self._steps,
+            first_bad=suspects[0] if is_confirmed and len(suspects) == 1 else None,
+            last_good=before,
+            suspects=suspects,
+            confirmation=cell,
         )
-        return replace(result, conclusion=words, first_bad=suspects[0])
+
+    def _conclusion(self, before: str, suspects: list[str], is_confirmed: bool) -> str:
+        kind, good = self._among.kind, self._among.describe(before)
+        named = ", ".join(map(self._among.describe, suspects))
+        if not is_confirmed:
+            return (
+                f"There is no single step: the search ended at {named}, which is not shown to be "
+                f"worse than {good}. The change came gradually, or is noisy."
+            )
+        if len(suspects) > 1:
+            return f"The first bad {kind} is one of {named}; only the last could be measured."
+        return f"The first bad {kind} is {named}, confirmed against {good}."
 
     def _compare_ends(self) -> ComparisonResult:
-        """Faults first, since they show at once and timing takes long."""
-        start, drift = self._start, self._drift
+        """Look for faults first, since they show at once and timing takes long."""
+        wanted, drift = self._options.wanted, self._options.wanted_drift
         with self._among.side(self._among.names[-1]) as end:
-            if drift and len(drift) < len(self._wanted):
-                ends = self._referee.compare(start, end, match_sides(start, end, start), drift)
-                if any(pair.failed and pair.base for pair in ends.pairs):
+            if drift and drift != wanted:
+                ends = self._compare(self._start, end, drift)
+                if _failed(ends):
                     return ends
-            return self._referee.compare(start, end, match_sides(start, end, start))
+            return self._compare(self._start, end, wanted)
 
-    def _test(self, index: int, symptom: _Symptom) -> Mark:
+    def _test(self, index: int, symptom: _Symptom) -> BisectMark:
         name = self._among.names[index]
         self._progress.announce(f"Trying {self._among.describe(name)}")
         try:
             with self._among.side(name) as side:
-                pair = self._follow(self._start, side, symptom)
+                cell = self._follow(self._start, side, symptom)
         except InputError as error:
-            step = Step(name, Mark.SKIPPED, str(error).partition("\n")[0])
+            step = BisectStep(name, BisectMark.SKIPPED, str(error).partition("\n")[0])
         else:
-            mark = symptom.mark(pair) if pair else Mark.SKIPPED
-            step = Step(name, mark, next(pair.remarks(), pair.summary) if pair else "no such cell")
+            step = BisectStep(name, symptom.mark(cell), cell.gist if cell else "no such cell")
         self._steps.append(step)
         return step.mark
 
@@ -165,26 +157,37 @@ class _Search:
             name = renames(self._start, side).get(cell.model, cell.model)
             return side.only(replace(cell, model=name))
 
-        matches = match_sides(alone(base), alone(head), self._start)
-        wanted: Collection[Metric]
+        sides = alone(base), alone(head)
         if symptom.metric:
-            wanted = [symptom.metric]
-        elif symptom.seen.head and symptom.seen.head.status is Status.DRIFTED:
-            wanted = self._drift
+            result = self._compare(*sides, [symptom.metric])
+        elif symptom.seen.status is Status.DRIFTED:
+            result = self._compare(*sides, self._options.wanted_drift)
         else:
             # A crash may lie in any part of the measuring, and one pair goes through them all.
-            wanted, matches = self._wanted, [replace(match, budget=0) for match in matches]
-        return next(iter(self._referee.compare(base, head, matches, wanted).pairs), None)
+            result = self._compare(*sides, self._options.wanted, one_pair=True)
+        return next(iter(result.cells), None)
+
+    def _compare(
+        self, base: Side, head: Side, wanted: Collection[Metric], *, one_pair: bool = False
+    ) -> ComparisonResult:
+        plans = plan_sides(base, head, judge=self._start)
+        if one_pair:
+            plans = [replace(plan, budget=0) for plan in plans]
+        return compare_sides(base, head, plans, self._record, self._progress, wanted=wanted)
+
+
+def _failed(result: ComparisonResult) -> list[CellComparison]:
+    return [cell for cell in result.cells if cell.failed and cell.base]
 
 
 def _symptom(failed: list[CellComparison]) -> _Symptom:
     """A broken cell if there is one, else the largest change, speed before compile and memory."""
-    if broken := next((pair for pair in failed if pair.is_broken), None):
+    if broken := next((cell for cell in failed if cell.is_broken), None):
         return _Symptom(broken, None)
 
     def weight(worse: tuple[CellComparison, Metric]) -> tuple[bool, float]:
-        pair, metric = worse
-        return bool(metric.gate and metric.gate.decisive), pair.changes[metric.name].ratio
+        cell, metric = worse
+        return bool(metric.gate and metric.gate.decisive), cell.changes[metric.name].ratio
 
-    worse = [(p, METRICS[name]) for p in failed for name in p.metrics_that_are(Verdict.WORSE)]
+    worse = [(c, METRICS[name]) for c in failed for name in c.metrics_that_are(Verdict.WORSE)]
     return _Symptom(*max(worse, key=weight))

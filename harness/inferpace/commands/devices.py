@@ -1,69 +1,42 @@
 """`inferpace devices`: what can run here."""
 
-from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field, replace
-from typing import ClassVar
-
-from inferpace.backends import BACKENDS
-from inferpace.cells import Device
-from inferpace.errors import CellFailure, ExitCode
+from inferpace.backends.inventory import Adapter
+from inferpace.backends.registry import all_backends
+from inferpace.errors import CellFailure
 from inferpace.plan.runtimes import Runtimes
-from inferpace.progress import Announce, Progress
-from inferpace.results.cell import FORMAT
+from inferpace.progress import Progress
+from inferpace.results.maintenance import BackendDevices, DevicesResult
 from inferpace.runner.process import Worker
 from inferpace.suite.project import Project
 from inferpace.system import machine
+from inferpace.worker.probe import Probe
 
 
-@dataclass(frozen=True)
-class BackendDevices:
-    backend: str
-    version: str | None = None
-    devices: dict[str, str] = field(default_factory=dict)
-    """Named as `-d` takes them, once for each native precision, each with a description."""
-    reason: str | None = None
-    """Why the backend cannot run at all."""
-    software: list[str] = field(default_factory=list)
-    """Those of the devices that are drivers which compute on the CPU."""
-    missing: dict[str, str] = field(default_factory=dict)
-    """For each kind of device that cannot run here, what it needs."""
+def devices(project: Project, progress: Progress) -> DevicesResult:
+    """List every backend's devices, and what would disturb a measurement."""
+    disturbances, runtimes = machine.disturbances(), Runtimes.of(project, progress)
+    found = [find_devices(runtimes, backend, project.suite.timeout) for backend in all_backends()]
+    return DevicesResult(machine.describe(), machine.usable_cores(), found, disturbances)
 
 
-@dataclass(frozen=True)
-class Survey:
-    machine: dict[str, str]
-    usable_cores: int
-    backends: list[BackendDevices]
-    disturbances: list[str]
-
-    exit_code: ClassVar[ExitCode] = ExitCode.OK
-
-    def to_json(self) -> dict[str, object]:
-        return {"format": FORMAT, **asdict(self)}
-
-
-def survey(project: Project, progress: Progress) -> Survey:
-    disturbances = machine.disturbances()
-    found = offers(Runtimes.of(project), BACKENDS, project.suite.timeout, progress.announce)
-    return Survey(machine.describe(), machine.usable_cores(), found, disturbances)
+def find_devices(runtimes: Runtimes, backend: str, timeout: float) -> BackendDevices:
+    """Ask a backend for its devices. None is opened, so a measurement may be running meanwhile."""
+    try:
+        with Worker(runtimes.interpreter(backend), backend, timeout) as worker:
+            version, inventory = worker.call(Probe.version), worker.call(Probe.devices)
+    except CellFailure as failure:
+        return BackendDevices(backend, reason=failure.reason)
+    adapters = {name: adapter for adapter in inventory.adapters for name in adapter.names()}
+    return BackendDevices(
+        backend,
+        version,
+        devices={name: _description(adapter) for name, adapter in adapters.items()},
+        software=[name for name, adapter in adapters.items() if adapter.software],
+        missing=inventory.missing,
+    )
 
 
-def offers(
-    runtimes: Runtimes, backends: Iterable[str], timeout: float, announce: Announce
-) -> list[BackendDevices]:
-    """One for each backend. No device is opened, so a measurement may be running meanwhile."""
-
-    def offer(backend: str) -> BackendDevices:
-        try:
-            with Worker(runtimes.interpreter(backend, announce), backend, timeout) as worker:
-                found = BackendDevices(backend, worker.ask("version"), **worker.ask("devices"))
-        except CellFailure as failure:
-            return BackendDevices(backend, reason=failure.reason)
-        described = {name: text or _unnamed(name) for name, text in found.devices.items()}
-        return replace(found, devices=described)
-
-    return [offer(backend) for backend in backends]
-
-
-def _unnamed(device: str) -> str:
-    return machine.cpu_name() if Device.parse(device).is_cpu else "the runtime does not name it"
+def _description(adapter: Adapter) -> str:
+    if adapter.product:
+        return adapter.product
+    return machine.cpu_name() if adapter.device.is_cpu else "the runtime does not name it"

@@ -3,17 +3,19 @@
 import json
 import os
 from collections import Counter
-from dataclasses import dataclass, field
+from collections.abc import Iterable
 from pathlib import Path
 
-from inferpace.backends import RUNTIMES
-from inferpace.commands import baseline as pinning
+from inferpace.backends.registry import DEFAULT_BACKENDS, all_backends
+from inferpace.commands.baseline import pin
 from inferpace.drift.pins import Pin
-from inferpace.errors import ExitCode, InputError
-from inferpace.plan.resolving import Options
+from inferpace.errors import InputError
+from inferpace.models.formats import all_formats, format_of
+from inferpace.plan.options import Options
 from inferpace.plan.runtimes import RUNTIMES_FILE, installed_runtimes
 from inferpace.progress import Progress
 from inferpace.results.asv_writer import ASV_CONFIG, AsvFiles
+from inferpace.results.maintenance import InitResult
 from inferpace.suite.project import SUITE_FILE, Project
 from inferpace.system.files import write_text
 from inferpace.system.git import Repository
@@ -33,45 +35,35 @@ _EXAMPLE = """
 """
 
 
-@dataclass
-class Initialised:
-    root: Path
-    written: list[str] = field(default_factory=list)
-    kept: list[str] = field(default_factory=list)
-    pins: list[pinning.PinReport] = field(default_factory=list)
-    advice: list[str] = field(default_factory=list)
-
-    @property
-    def exit_code(self) -> ExitCode:
-        return pinning.exit_code(self.pins)
-
-
-def initialise(request: Options, progress: Progress) -> Initialised:
+def init(options: Options, progress: Progress) -> InitResult:
+    """Write the files that a repository lacks, and pin the models that have no pin."""
     repository = Repository.required(Path.cwd())
     project = Project.find()
     # A monorepo's suite is completed where it lies. A new one goes to the top.
     root = project.root if project.suite_file else repository.top
-    result, files = Initialised(root), {RUNTIMES_FILE: _runtimes()}
+    result, files = InitResult([], root), {}
     if project.suite_file:
         result.kept.append(SUITE_FILE)
-        if request.models:
+        if options.models:
             result.advice.append(f"Add the models to {SUITE_FILE} yourself; it was not changed.")
     else:
-        models = [Path(os.path.abspath(typed)) for typed in request.models] or _found(repository)  # noqa: PTH100
-        files[SUITE_FILE] = _suite(root, models, request)
+        models = [Path(os.path.abspath(typed)) for typed in options.models]  # noqa: PTH100
+        models = models or _found(repository, options.backends or DEFAULT_BACKENDS)
+        files[SUITE_FILE] = _suite(root, models, options)
         project = Project.parse(files[SUITE_FILE], root / SUITE_FILE)
         result.advice += [
             f"Git does not hold {path}, so commits cannot be compared on it. Commit it, or "
             "give it a `url` in the suite."
-            for path in models + ([request.inputs.absolute()] if request.inputs else [])
+            for path in models + ([options.inputs.absolute()] if options.inputs else [])
             if path.is_relative_to(root) and repository.ignores(path)
         ]
+    files = {RUNTIMES_FILE: _runtimes(project.suite.backends), **files}
     files |= _asv_files(root, repository.top, project.suite.results)
     results = project.results
     # Pinning comes first: it is what finds a mistake, and then nothing has been written.
     originals = project.suite.pinnable(project.suite.models)
     if unpinned := [name for name in originals if not Pin(project, name).exists()]:
-        result.pins = pinning.pin(project, unpinned, progress)
+        result.pins = pin(project, unpinned, progress).pins
     for name, text in files.items():
         if os.path.lexists(root / name):
             result.kept.append(name)
@@ -87,12 +79,19 @@ def initialise(request: Options, progress: Progress) -> Initialised:
     return result
 
 
-def _found(repository: Repository) -> list[Path]:
-    files = repository.files("*.onnx", "*.xml")
-    return [f for f in files if f.suffix.lower() == ".onnx" or f.with_suffix(".bin").is_file()]
+def _found(repository: Repository, backends: Iterable[str]) -> list[Path]:
+    """The repository's model files in the formats that these backends read."""
+    read = {name for backend in backends for name in all_backends()[backend].formats}
+    patterns = [f"*{one.suffix}" for one in all_formats().values() if one.name in read]
+
+    def has_its_weights(path: Path) -> bool:
+        suffix = format_of(path).weights_suffix
+        return not suffix or path.with_suffix(suffix).is_file()
+
+    return list(filter(has_its_weights, repository.files(*patterns)))
 
 
-def _suite(root: Path, models: list[Path], request: Options) -> str:
+def _suite(root: Path, models: list[Path], options: Options) -> str:
     def quoted(value: object) -> str:
         return json.dumps(value, ensure_ascii=False)
 
@@ -100,8 +99,8 @@ def _suite(root: Path, models: list[Path], request: Options) -> str:
         return Path(os.path.relpath(path, root)).as_posix()
 
     text = _SUITE_HEAD.format(
-        backends=quoted(list(request.backends or RUNTIMES)),
-        devices=quoted(list(request.devices or ["CPU"])),
+        backends=quoted(list(options.backends or DEFAULT_BACKENDS)),
+        devices=quoted(list(options.devices or ["CPU"])),
     )
     if {path.name for path in root.glob("results/*")} - {"records"}:
         text += 'results = "inferpace_results"  # results/ was taken\n'
@@ -111,16 +110,16 @@ def _suite(root: Path, models: list[Path], request: Options) -> str:
             raise InputError(f"There is no file {path}. Check the path to the .onnx or .xml file.")
         name = path.stem if stems[path.stem] == 1 else written(path).replace("/", "-")
         text += f"\n[models.{quoted(name.lstrip('.-'))}]\npath = {quoted(written(path))}\n"
-        if request.shape:
-            text += f"shape = {quoted(request.shape)}\n"
-        if request.inputs:
-            text += f"data = {quoted(written(request.inputs.absolute()))}\n"
+        if options.shape:
+            text += f"shape = {quoted(options.shape)}\n"
+        if options.inputs:
+            text += f"data = {quoted(written(options.inputs.absolute()))}\n"
     return text if models else text + _EXAMPLE
 
 
-def _runtimes() -> str:
-    lines = ["# The runtime releases under test.", *(line.text for line in installed_runtimes())]
-    return "\n".join(lines) + "\n"
+def _runtimes(backends: Iterable[str]) -> str:
+    lines = [line.text for line in installed_runtimes(backends)]
+    return "\n".join(["# The runtime releases under test.", *lines]) + "\n"
 
 
 def _asv_files(root: Path, top: Path, results: str) -> dict[str, str]:
@@ -151,5 +150,5 @@ def _ignore(path: Path, results: Path) -> bool:
     missing = [rule for rule in rules if rule.encode() not in present.split()]
     if missing:
         with path.open("a", encoding="utf-8") as stream:
-            stream.write("\n" * bool(present) + "\n".join(["# inferpace", *missing]) + "\n")
+            stream.write(("\n" if present else "") + "\n".join(["# inferpace", *missing]) + "\n")
     return bool(missing)

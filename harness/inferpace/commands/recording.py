@@ -1,73 +1,93 @@
-"""Playing the matches of a comparison, and recording them."""
+"""What the commands share in storing their results."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from inferpace.errors import about
-from inferpace.metrics import END_TO_END, Metric
-from inferpace.plan.comparisons import ComparisonPlan
-from inferpace.plan.resolving import Options
+from inferpace.metrics import Metric
+from inferpace.plan.options import Options
 from inferpace.plan.sides import Side
 from inferpace.progress import Progress
 from inferpace.results.comparison import ComparisonResult, Interrupted
+from inferpace.results.history_writer import HistoryWriter, RunScope
 from inferpace.results.identity import Identity
 from inferpace.results.inconclusive import saving, uncompared
-from inferpace.results.records import Record, raw_readings
-from inferpace.runner.comparing import duel
+from inferpace.results.records import RecordWriter, SideInfo, SidesInfo
+from inferpace.runner.comparing import compare_cell
+from inferpace.runner.plans import ComparisonPlan
 from inferpace.suite.project import Project
+from inferpace.worker.workloads import OPTIONAL_WORKLOADS
 
 
-class Referee:
-    def __init__(
-        self,
-        request: Options,
-        project: Project,
-        progress: Progress,
-        command: str,
-        notes: Sequence[str] = (),
-    ) -> None:
-        self._request, self._progress, self._notes = request, progress, tuple(notes)
-        self._machine = Identity.here(project.results, request.machine)
-        self._record = Record(
-            project.results, self._machine, command=command, arguments=request.overrides()
-        )
+def history_writer(side: Side) -> HistoryWriter:
+    """The writer of a run's history. Call this once the models are prepared."""
+    resolved, options = side.resolved, side.resolved.options
+    models = filter(None, map(side.models.find, resolved.models))
+    scope = RunScope(
+        cells={cell for name in resolved.models for cell in resolved.cells(name)},
+        wanted=options.wanted,
+        departures=resolved.departures,
+        unhashed=[path for model in models for path in model.unhashed],
+        unpinned=side.models.first_unpinned(resolved.models) if options.is_judged else None,
+    )
+    return HistoryWriter(resolved.project, scope)
 
-    def compare(
-        self,
-        base: Side,
-        head: Side,
-        matches: Sequence[ComparisonPlan],
-        wanted: Collection[Metric] | None = None,
-    ) -> ComparisonResult:
-        wanted = wanted or self._request.wanted()
-        contested = [m for m in matches if sum(not trial.failure for trial in m.trials) == 2]
-        staged = any(trial.entry and trial.entry.images for m in contested for trial in m.trials)
-        gated = [m for m in wanted if m.gate and (staged or m is not END_TO_END)]
-        tests = len(contested) * len(gated)
-        sides = {
-            role: {"label": side.label, "commit": side.commit}
-            for role, side in (("base", base), ("head", head))
-        }
-        name, record = self._machine.name, self._record
-        result = ComparisonResult(base.label, head.label, [], [], name, record.path, self._notes)
-        self._progress.expect(len(matches))
-        try:
-            for match in matches:
-                self._progress.announce(f"Comparing {match.cell}")
-                with about(match.cell.model):
-                    pair = duel(match, wanted, tests, lambda n: self._progress.detail(f"pair {n}"))
-                raw = {
-                    "processes": raw_readings(pair.head),
-                    "base_processes": raw_readings(pair.base),
-                }
-                with saving(result.unanswered):
-                    record.append([pair.to_json(name) | {"sides": sides} | raw])
-                result.pairs.append(pair)
-                self._progress.advance()
-        except KeyboardInterrupt:
-            done = f"{len(result.pairs)} of {len(matches)} cells"
-            result.unanswered.append(f"it was interrupted after {done}")
-            raise Interrupted(replace(result, incomplete=True)) from None
-        named = head.selection.devices if self._request.devices else []
-        result.unanswered.extend(uncompared(result.pairs, named))
-        return result
+
+def run_record(side: Side, history: HistoryWriter, machine: Identity, **more: str) -> RecordWriter:
+    """The writer of the record of a run or a sweep."""
+    resolved, options = side.resolved, side.resolved.options
+    call = {"quick": options.quick, "arguments": options.overrides, "files": resolved.files}
+    return RecordWriter(resolved.project.results, machine, head=history.head, **call, **more)
+
+
+def comparison_record(project: Project, options: Options, command: str) -> RecordWriter:
+    """The writer of the record of one or several comparisons."""
+    machine = Identity.here(project.results, options.machine)
+    return RecordWriter(project.results, machine, command=command, arguments=options.overrides)
+
+
+def compare_sides(
+    base: Side,
+    head: Side,
+    plans: Sequence[ComparisonPlan],
+    record: RecordWriter,
+    progress: Progress,
+    *,
+    wanted: Collection[Metric] = (),
+    notes: Sequence[str] = (),
+) -> ComparisonResult:
+    """Compare and record one cell after another. `wanted` replaces the call's own metrics."""
+    options, machine = head.resolved.options, record.machine.name
+    wanted = wanted or options.wanted
+    tests = _number_of_verdicts(plans, wanted)
+    sides = SidesInfo(SideInfo(base.label, base.commit), SideInfo(head.label, head.commit))
+    result = ComparisonResult(base.label, head.label, [], [], machine, record.path, tuple(notes))
+    progress.expect(len(plans))
+    try:
+        for plan in plans:
+            progress.announce(f"Comparing {plan.cell}")
+            with about(plan.cell.model):
+                cell, old, new = compare_cell(plan, wanted, tests, progress, machine)
+            more = {
+                "sides": sides,
+                "processes": new.timings() if new else [],
+                "base_processes": old.timings() if old else [],
+            }
+            with saving(result.unanswered):
+                record.append([(cell, more)])
+            result.cells.append(cell)
+            progress.advance()
+    except KeyboardInterrupt:
+        done = f"{len(result.cells)} of {len(plans)} cells"
+        result.unanswered.append(f"it was interrupted after {done}")
+        raise Interrupted(replace(result, incomplete=True)) from None
+    result.unanswered.extend(uncompared(result.cells, options.devices))
+    return result
+
+
+def _number_of_verdicts(plans: Sequence[ComparisonPlan], wanted: Collection[Metric]) -> int:
+    """The verdicts of one report share its chance of a false alarm."""
+    contested = [plan.runnable for plan in plans if len(plan.runnable) == 2]
+    staged = {name for sides in contested for side in sides for name in side.optional_workloads}
+    idle = [m for one in OPTIONAL_WORKLOADS if one.name not in staged for m in one.statistics]
+    return len(contested) * sum(1 for metric in wanted if metric.gate and metric not in idle)

@@ -3,14 +3,9 @@
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
-from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from typing import ClassVar
 
-from inferpace.errors import ExitCode, InputError
-from inferpace.history.alerts import Alert
+from inferpace.errors import InputError
 from inferpace.history.reading import History
 from inferpace.history.scanning import find_concerns
 from inferpace.progress import Progress
@@ -19,29 +14,19 @@ from inferpace.report.asv_scripts import ScriptsUnavailable, fetch_scripts
 from inferpace.report.markdown import concerns_as_markdown
 from inferpace.report.pages import AsvLink, write_pages
 from inferpace.report.plain import concerns_as_text
+from inferpace.report.result import ReportResult
 from inferpace.report.spreadsheets import write_spreadsheets
-from inferpace.results.cell import FORMAT
 from inferpace.suite.project import Project
 from inferpace.system.files import drafts_in, require_writable
+from inferpace.system.serialising import FORMAT, dumps
 
 _MARKER = ".inferpace-report"
 
 
-@dataclass(frozen=True)
-class Report:
-    folder: Path
-    concerns: list[Alert]
-    damaged: dict[str, str]
-    asv: AsvLink
-
-    exit_code: ClassVar[ExitCode] = ExitCode.OK
-
-    def to_json(self) -> dict[str, object]:
-        concerns = [asdict(concern) | {"command": concern.command} for concern in self.concerns]
-        return {"format": FORMAT, "concerns": concerns, "damaged": self.damaged}
-
-
-def report(project: Project, out: Path | None, progress: Progress, *, with_asv: bool) -> Report:
+def report(
+    project: Project, out: Path | None, progress: Progress, *, with_asv: bool
+) -> ReportResult:
+    """Write the report into `out`, by default `.asv/report`."""
     folder = (out or project.root / ".asv" / "report").absolute()
     _require_ours(folder)
     progress.announce("Reading the results")
@@ -73,16 +58,7 @@ def report(project: Project, out: Path | None, progress: Progress, *, with_asv: 
             write_front(link := AsvLink(False, f"asv failed: {error}"))
     if not link.published:
         shutil.rmtree(folder / "asv", ignore_errors=True)
-    return Report(folder, concerns, archive.damaged, link)
-
-
-def server_for(folder: Path, port: int) -> ThreadingHTTPServer:
-    try:
-        return ThreadingHTTPServer(
-            ("127.0.0.1", port), partial(SimpleHTTPRequestHandler, directory=folder)
-        )
-    except OSError as error:
-        raise InputError(f"Cannot serve on port {port}: {error}. Choose another --port.") from None
+    return ReportResult(folder, concerns, archive.damaged, link)
 
 
 def _require_ours(folder: Path) -> None:
@@ -95,7 +71,7 @@ def _require_ours(folder: Path) -> None:
 def _drafting(folder: Path) -> Iterator[Path]:
     """What is written there replaces its namesakes in the folder. Anything else stays."""
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / _MARKER).write_text(f'{{"format": {FORMAT}}}\n', encoding="utf-8")
+    (folder / _MARKER).write_text(dumps({"format": FORMAT}), encoding="utf-8")
     with drafts_in(folder) as drafts:
         (draft := drafts / "new").mkdir()
         yield draft

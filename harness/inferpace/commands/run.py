@@ -1,122 +1,96 @@
 """`inferpace run`: measure every cell of some models, and keep what was found."""
 
-from collections.abc import Callable
-from contextlib import ExitStack
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
-
 from inferpace.cells import Setting
-from inferpace.errors import ExitCode
+from inferpace.commands.recording import history_writer, run_record
 from inferpace.metrics import LATENCY_LOADED, THROUGHPUT_ASYNC
-from inferpace.plan.resolving import Options, ResolvedSuite, counts, select
-from inferpace.plan.sides import Side
+from inferpace.plan.cells import plan_model
+from inferpace.plan.options import Options
+from inferpace.plan.resolving import resolve
+from inferpace.plan.sides import Side, make_side, on_named_runtimes
 from inferpace.progress import Progress
-from inferpace.results.cell import FORMAT, Outcome
+from inferpace.results.cell import CellResult
 from inferpace.results.history_writer import HistoryWriter
 from inferpace.results.identity import Identity
-from inferpace.results.inconclusive import saving, unanswered
-from inferpace.results.records import Record
-from inferpace.runner.cell_run import CellRun
+from inferpace.results.inconclusive import saving, unmeasured
+from inferpace.results.records import RecordWriter
+from inferpace.results.run import RunResult
 from inferpace.runner.measuring import measure
+from inferpace.runner.plans import CellPlan, PlannedCell
+from inferpace.runner.ranking import ranked
+from inferpace.runner.summarising import Measurement
 from inferpace.suite.project import Project
 from inferpace.system import machine
 from inferpace.system.scratch import scratch_folder
 
-Widen = Callable[[Side], Callable[[str], list[CellRun]]]
-"""Gives a model's trials."""
-Vary = Callable[[Side, list[Outcome]], list[Outcome]]
-"""Measures a model's cells at other settings."""
+
+def run(options: Options, progress: Progress) -> RunResult:
+    """Measure the speed and drift of the models that the options name."""
+    return Run(options, progress).carry_out()
 
 
-@dataclass(frozen=True)
-class RunResult:
-    outcomes: list[Outcome]
-    settings: list[Outcome]
-    """The same cells at other settings. A batch is of our making, so its faults do not count."""
-    machine: str
-    record: Path
-    commit: str | None
-    """The commit under which the run entered the history, if it did."""
-    kept_out: str | None
-    """Why it did not."""
-    unanswered: list[str]
+class Run:
+    """One run of the working tree's models. A sweep is a run with other cells and settings."""
 
-    def to_json(self) -> dict[str, object]:
-        def cells(outcomes: list[Outcome]) -> list[dict[str, Any]]:
-            return [outcome.to_json(self.machine) for outcome in outcomes]
+    command = "run"
 
-        return {
-            "format": FORMAT,
-            "commit": self.commit,
-            "cells": cells(self.outcomes),
-            "settings": cells(self.settings),
-            "unanswered": self.unanswered,
-        }
+    def __init__(self, options: Options, progress: Progress) -> None:
+        self.options, self.progress = options, progress
+        self.resolved = resolve(Project.find(options.suite), options)
+        self.machine = Identity.here(self.resolved.project.results, options.machine)
+        self._unsaved: list[str] = []
 
-    @property
-    def exit_code(self) -> ExitCode:
-        every = self.outcomes + self.settings
-        faults = any(outcome.status.is_fault and outcome.trial.batch == 1 for outcome in every)
-        return ExitCode.of(faults, bool(self.unanswered))
+    def plans(self, side: Side) -> list[list[PlannedCell]]:
+        """For each model, the cells to measure."""
+        return [plan_model(side, name) for name in side.resolved.models]
 
+    def at_other_settings(self, side: Side, measured: list[Measurement]) -> list[Measurement]:
+        """Measure a model's cells again, with each number of requests that the call lists."""
+        plans = [one.run.plan for one in measured if one.run.plan and one.result.ran]
+        loaded = [p.at(Setting(p.config.threads, n)) for p in plans for n in self.options.requests]
+        wanted = [THROUGHPUT_ASYNC, LATENCY_LOADED, *self.options.wanted_drift]
+        return measure(loaded, wanted, self.progress, self.machine.name, quick=self.options.quick)
 
-def run(request: Options, progress: Progress) -> RunResult:
-    in_flight = counts(request.requests, "--requests")
+    def carry_out(self) -> RunResult:
+        """Wait for the machine, then measure and store model after model."""
+        with scratch_folder() as scratch:
+            side = on_named_runtimes(make_side(self.resolved, scratch, self.progress))
+            with machine.exclusively(self.progress.announce):
+                # Every model first, so that a mistake in the last stops it before any is stored.
+                return self._measure(side, self.plans(side))
 
-    def under_load(_: Side, outcomes: list[Outcome]) -> list[Outcome]:
-        trials = [
-            outcome.trial.at(Setting(outcome.trial.entry.job.threads, count))
-            for outcome in outcomes
-            for count in in_flight
-            if outcome.ran and outcome.trial.entry
-        ]
-        wanted = [THROUGHPUT_ASYNC, LATENCY_LOADED, *request.drift()]
-        return measure(trials, wanted, progress, quick=request.quick, steps=0) if trials else []
+    def _measure(self, side: Side, models: list[list[PlannedCell]]) -> RunResult:
+        options, history = self.options, history_writer(side)
+        history.require_readable(self.machine)
+        record = run_record(side, history, self.machine, command=self.command)
+        cells: list[CellResult] = []
+        settings: list[CellResult] = []
+        self.progress.expect(len(models))
+        try:
+            for plans in models:
+                name, quick = self.machine.name, options.quick
+                measured = ranked(measure(plans, options.wanted, self.progress, name, quick=quick))
+                cells += self._store(measured, record, history)
+                settings += self._store(self.at_other_settings(side, measured), record, history)
+        finally:
+            with saving(self._unsaved):
+                history.write()
+        threads = (p.config.threads for plans in models for p in plans if isinstance(p, CellPlan))
+        return RunResult(
+            cells=cells,
+            settings=settings,
+            unanswered=self._unsaved + unmeasured(cells, options.devices),
+            commit=history.commit,
+            kept_out=history.kept_out,
+            record=record.path,
+            threads=next(threads, None),
+        )
 
-    return run_models(request, progress, "run", lambda side: side.trials, under_load)
-
-
-def run_models(
-    request: Options, progress: Progress, command: str, widen: Widen, vary: Vary
-) -> RunResult:
-    selection, wanted = select(Project.find(request.suite), request), request.wanted()
-    here = Identity.here(selection.project.results, request.machine)
-    outcomes: list[Outcome] = []
-    settings: list[Outcome] = []
-    gaps: list[str] = []
-    with scratch_folder() as scratch, ExitStack() as held:
-        side = Side.asked(request, selection, scratch, progress.announce).narrowed()
-        held.enter_context(machine.exclusively(progress.announce))
-        # Every model first, so that a mistake in the last stops the run before anything is stored.
-        models = list(map(widen(side), selection.models))
-        admission = HistoryWriter(side, judged=request.judged)
-        admission.load(here.described)
-        record = record_of(request, selection, admission, here, command=command)
-        progress.expect(len(models))
-        for trials in models:
-            finished = measure(trials, wanted, progress, quick=request.quick)
-            admission.look_again()
-            with saving(gaps):
-                record.add_outcomes(finished, admission.commit_for)
-                admission.enter(here.described, [one.stored() for one in finished], wanted)
-            if varied := vary(side, finished):
-                with saving(gaps):
-                    record.add_outcomes(varied, lambda _: None)
-            outcomes, settings = outcomes + finished, settings + varied
-    named = selection.devices if request.devices else []
-    gaps += unanswered(map(Outcome.stored, outcomes), named)
-    return RunResult(
-        outcomes, settings, here.name, record.path, admission.commit, admission.kept_out, gaps
-    )
-
-
-def record_of(
-    request: Options,
-    selection: ResolvedSuite,
-    admission: HistoryWriter,
-    where: Identity,
-    **about: str,
-) -> Record:
-    call = {"quick": request.quick, "arguments": request.overrides(), "files": selection.files}
-    return Record(selection.project.results, where, head=admission.head, **call, **about)
+    def _store(
+        self, measured: list[Measurement], record: RecordWriter, history: HistoryWriter
+    ) -> list[CellResult]:
+        results = [one.result for one in measured]
+        if measured:
+            history.add(self.machine, results)
+            with saving(self._unsaved):
+                record.append([one.record_line(history.commit_for(one.result)) for one in measured])
+        return results

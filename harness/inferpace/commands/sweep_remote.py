@@ -1,52 +1,50 @@
 """`inferpace sweep` on other machines."""
 
-import json
 from dataclasses import dataclass, replace
+from importlib.metadata import Distribution
 from pathlib import Path
-from typing import Any
 
-from inferpace.commands.sweep import Grid, aims_of
-from inferpace.errors import CellFailure, ExitCode, InputError
-from inferpace.metrics import END_TO_END
-from inferpace.plan.resolving import Options, select
+from inferpace.commands.recording import history_writer, run_record
+from inferpace.commands.sweep import aims_of
+from inferpace.errors import CellFailure, InputError
+from inferpace.plan.grid import Grid
+from inferpace.plan.options import Options
+from inferpace.plan.resolving import resolve
 from inferpace.plan.runtimes import installed_runtimes
-from inferpace.plan.sides import Side
+from inferpace.plan.sides import Side, make_side, on_named_runtimes
+from inferpace.plugins import plugins_for
 from inferpace.progress import Progress
-from inferpace.remote.bundling import freeze
-from inferpace.remote.collecting import SweepContext, collectors_for
-from inferpace.remote.jobs import Bundle, RemoteJob
+from inferpace.remote.bundling import bundle
+from inferpace.remote.collecting import Collector, SweepContext
+from inferpace.remote.jobs import RemoteJob, Tree
 from inferpace.remote.platforms import harness_requirements, harness_tree
 from inferpace.remote.slurm import Slurm, require_features
 from inferpace.remote.ssh import HARNESS, Ssh
-from inferpace.results.cell import FORMAT
 from inferpace.results.history_writer import HistoryWriter
-from inferpace.results.identity import require_machine_name
-from inferpace.results.inconclusive import unanswered, unrecommended
-from inferpace.results.stored import Line
+from inferpace.results.identity import Identity, require_machine_name
+from inferpace.results.inconclusive import saving, unmeasured, unrecommended
+from inferpace.results.run import RemoteResult
 from inferpace.results.unfinished import UnfinishedSweep
-from inferpace.runner.process import Interpreter
 from inferpace.suite.project import Project
 from inferpace.system import machine
-from inferpace.system.environments import is_installed
+from inferpace.system.environments import Interpreter, is_installed
 from inferpace.system.scratch import scratch_folder
-
-_OF_RECORDS = ("format", "run", "processes", "together")
 
 
 @dataclass(frozen=True)
 class Fleet:
-    """The command line's options, as typed."""
+    """The machines of a remote sweep, and how they are reached."""
 
     hosts: str | None = None
     slurm: str | None = None
     ssh_config: Path | None = None
     python: str | None = None
-    patience: float = 30
+    timeout: float = 30
     tune: bool = False
     """Whether each machine sweeps, or only measures the suite's cells."""
 
-    @property
     def targets(self) -> list[str]:
+        """The names of the hosts or features. Raises InputError for a mistake in the options."""
         if self.hosts is not None and self.slurm is not None:
             raise InputError("Give either --hosts or --slurm.")
         if self.ssh_config and not self.ssh_config.is_file():
@@ -57,125 +55,136 @@ class Fleet:
         return list(dict.fromkeys(names))
 
 
-@dataclass(frozen=True)
-class Swept:
-    lines: list[Line]
-    """By machine, in the order in which they were named."""
-    cells: list[dict[str, Any]]
-    """The same with all their keys."""
-    resumed: int
-    """How many of them an earlier attempt measured."""
-    failures: list[str]
-    unanswered: list[str]
-    commit: str | None
-    kept_out: str | None
-
-    @property
-    def exit_code(self) -> ExitCode:
-        unbatched = (line for line in self.lines if not line.setting or line.setting.batch == 1)
-        faults = any(line.status.is_fault for line in unbatched)
-        return ExitCode.of(faults, bool(self.failures or self.unanswered))
-
-    def to_json(self) -> dict[str, object]:
-        return {
-            "format": FORMAT,
-            "commit": self.commit,
-            "cells": [cell for cell in self.cells if not cell.get("setting")],
-            "settings": [cell for cell in self.cells if cell.get("setting")],
-            "failures": self.failures,
-            "unanswered": self.unanswered,
-        }
-
-
-def sweep_fleet(request: Options, fleet: Fleet, grid: Grid, progress: Progress) -> Swept:
-    targets, request = fleet.targets, _for_a_fleet(request, fleet, grid)
-    aims = [aim.group for aim in aims_of(request)] if fleet.tune else []
+def sweep_remote(options: Options, fleet: Fleet, grid: Grid, progress: Progress) -> RemoteResult:
+    """Measure the same files against the same baselines on every machine of a fleet."""
+    targets, options = fleet.targets(), _for_a_fleet(options, fleet, grid)
+    aims = [aim.group for aim in aims_of(options)] if fleet.tune else []
     if fleet.slurm:
         require_features(targets)
-    selection = select(Project.find(request.suite), request)
+    resolved = resolve(Project.find(options.suite), options)
     with scratch_folder() as scratch:
-        side = Side.asked(request, selection, scratch, progress.announce).narrowed()
+        side = on_named_runtimes(make_side(resolved, scratch, progress))
         # Not held any longer: this machine may be one of the hosts.
         with machine.exclusively(progress.announce):
-            models, gaps = _available(side)
-            bundle = freeze(side, models)
-        carrier = _carrier(side, bundle, fleet, progress)
-        admission = HistoryWriter(side, judged=request.judged)
-        options = _options(request, side, grid if fleet.tune else None)
-        software = harness_tree().key, carrier.runtimes, [one.text for one in installed_runtimes()]
-        identity = bundle.identity, options, targets, admission.commit, software
-        pending = UnfinishedSweep(selection.project.results, identity)
-        terms = SweepContext(side.selection, models, request, fleet.tune, admission, pending.sweep)
-        earlier = [line for line, _ in pending.lines()]
-        collectors = collectors_for(targets, terms, earlier, progress)
-        if orders := [RemoteJob(c.target, options, c.missing, c) for c in collectors if c.missing]:
-            pending.begin()
-            carrier.carry_out(bundle, orders)
-    if not (failures := [f"{one.target}: {why}" for one in collectors for why in one.troubles]):
-        pending.end()
-    kept = sorted(pending.lines(), key=lambda both: targets.index(str(both[0].run.target)))
-    lines, named = [line for line, _ in kept], selection.devices if request.devices else []
-    gaps += unanswered((line for line in lines if not line.setting), named)
-    for one in collectors:
-        lacking = [] if one.missing else unrecommended(one.lines, aims, grid.max_latency)
-        gaps += [f"{one.target}: {gap}" for gap in lacking]
-    cells = [
-        {k: v for k, v in json.loads(text).items() if k not in _OF_RECORDS} for _, text in kept
-    ]
-    return Swept(lines, cells, len(earlier), failures, gaps, admission.commit, admission.kept_out)
+            models, unanswered = _available(side)
+            project = bundle(side, models)
+        backends, plugins = _needs(side, list(project.suite["models"]))
+        harness = harness_tree(plugins)
+        carrier = _carrier(side, fleet, backends, plugins, harness)
+        history = history_writer(side)
+        arguments = _arguments(side, grid if fleet.tune else None)
+        ours = [line.text for line in installed_runtimes(backends)]
+        call = project.identity, arguments, targets, history.commit
+        software = harness.key, carrier.runtimes, ours
+        sweep = UnfinishedSweep(resolved.project.results, [call, software])
+        context, earlier = _context(side, models, fleet, history, sweep), sweep.records()
+        collectors = [
+            Collector(target, context, [r for r in earlier if r.run.target == target], progress)
+            for target in targets
+        ]
+        # An attempt that was killed has left its results in the records alone.
+        for run in {record.run.id: record.run for record in earlier}.values():
+            kept = [record for record in earlier if record.run.id == run.id and record.commit]
+            history.add(Identity(run.machine, run.hardware), kept)
+        jobs = [RemoteJob(c.target, arguments, c.missing, c) for c in collectors if c.missing]
+        try:
+            if jobs:
+                sweep.begin()
+                carrier.carry_out(project, jobs)
+        finally:
+            with saving(unanswered):
+                history.write()
+    failures = [f"{one.target}: {why}" for one in collectors for why in one.troubles]
+    if not failures:
+        sweep.end()
+    records = sorted(sweep.records(), key=lambda record: targets.index(str(record.run.target)))
+    cells = [record for record in records if not record.setting]
+    unanswered += unmeasured(cells, options.devices, by_machine=True)
+    for finished in (one for one in collectors if not one.missing):
+        lacking = unrecommended(finished.cells, aims, grid.max_latency)
+        unanswered += [f"{finished.target}: {why}" for why in lacking]
+    return RemoteResult(
+        records, len(earlier), failures, unanswered, history.commit, history.kept_out
+    )
 
 
-def _for_a_fleet(request: Options, fleet: Fleet, grid: Grid) -> Options:
-    if request.machine:
+def _for_a_fleet(options: Options, fleet: Fleet, grid: Grid) -> Options:
+    if options.machine:
         raise InputError("A fleet's machines are named by --hosts or --slurm. Leave out --machine.")
-    if request.only and END_TO_END in request.wanted():
-        raise InputError("end_to_end is not measured on a fleet. Leave it out of --only.")
+    if options.workloads:
+        name = options.workloads[0]
+        raise InputError(f"{name} is not measured on a fleet. Leave it out of --only.")
     if fleet.tune:
-        return request
+        return options
     if grid.batches or grid.max_latency or len(grid.threads) > 1:
         raise InputError("To try settings on each machine of a fleet, add --tune.")
-    return replace(request, threads=max(grid.threads, default=None))
+    return replace(options, threads=max(grid.threads, default=None), requests=grid.requests)
 
 
 def _available(side: Side) -> tuple[list[str], list[str]]:
     """The models that can be sent, and why the others cannot."""
-    models, gaps = [], []
-    for model in side.selection.models:
+    models, reasons = [], []
+    for name in side.resolved.models:
         try:
-            side.subjects.get(model)
-            models.append(model)
+            side.models.get(name)
+            models.append(name)
         except CellFailure as failure:
-            gaps.append(f"{model} was sent nowhere: {failure.reason}")
-    return models, gaps
+            reasons.append(f"{name} was sent nowhere: {failure.reason}")
+    return models, reasons
 
 
-def _carrier(side: Side, bundle: Bundle, fleet: Fleet, progress: Progress) -> Ssh | Slurm:
-    suite, runtimes = side.suite, side.runtimes
-    peers = [parity.base for name in bundle.suite["models"] for parity in suite.models[name].parity]
-    needed = dict.fromkeys([*side.selection.backends, *peers])
+def _needs(side: Side, names: list[str]) -> tuple[list[str], list[Distribution]]:
+    """The backends that these models run on, and the plug-ins that they or their suite name."""
+    models = [side.models.get(name) for name in names]
+    peers = [parity.base for model in models for parity in model.parity]
+    backends = list(dict.fromkeys([*side.resolved.backends, *peers]))
+    formats = {file.format.name for model in models for file in model.files}
+    return backends, plugins_for({*backends, *side.suite.backends_named()}, formats)
+
+
+def _carrier(
+    side: Side, fleet: Fleet, backends: list[str], plugins: list[Distribution], harness: Tree
+) -> Ssh | Slurm:
     try:
         if fleet.slurm:
-            pythons = {name: runtimes.interpreter(name, progress.announce) for name in needed}
+            pythons = {name: side.runtimes.interpreter(name) for name in backends}
             others = {name: one.path for name, one in pythons.items() if one != Interpreter()}
-            return Slurm(side.selection.project.root / ".asv" / "slurm", others, fleet.patience)
-        wanted = {name: runtimes.requirements(name) for name in needed}
+            return Slurm(side.resolved.project.root / ".asv" / "slurm", others, fleet.timeout)
+        wanted = {name: side.runtimes.requirements(name) for name in backends}
     except CellFailure as failure:
         raise InputError(f"{failure.reason}.") from None
-    ours = installed_runtimes()
+    ours = installed_runtimes(backends)
     packages = {line.package for line in ours}
-    environments = {HARNESS: [*harness_requirements(), *ours]} | {
+    environments = {HARNESS: [*harness_requirements(plugins), *ours]} | {
         name: lines
         for name, lines in wanted.items()
         if not all(line.package in packages and is_installed(line) for line in lines)
     }
-    return Ssh(environments, fleet.ssh_config, fleet.python, fleet.patience)
+    return Ssh(environments, harness, fleet.ssh_config, fleet.python, fleet.timeout)
 
 
-def _options(request: Options, side: Side, grid: Grid | None) -> list[str]:
-    """The rest of the request is in the bundle's suite."""
-    options = ["sweep", *grid.arguments()] if grid else ["run"]
-    options += [f"--backend={name}" for name in side.selection.backends]
-    options += [f"--device={name}" for name in side.selection.devices if request.devices]
-    given = {"only": request.only, "requests": not grid and request.requests}
-    options += [f"--{name}={value}" for name, value in given.items() if value]
-    return options + ["--quick"] * request.quick
+def _arguments(side: Side, grid: Grid | None) -> list[str]:
+    """The command for each machine. The rest of the call is in the bundle's suite."""
+    options = side.resolved.options
+    arguments = ["sweep", *grid.arguments()] if grid else ["run"]
+    arguments += [f"--backend={name}" for name in side.resolved.backends]
+    arguments += [f"--device={name}" for name in options.devices]
+    lists = {"only": options.only, "requests": options.requests}
+    arguments += [f"--{name}={','.join(map(str, items))}" for name, items in lists.items() if items]
+    return [*arguments, "--quick"] if options.quick else arguments
+
+
+def _context(
+    side: Side, models: list[str], fleet: Fleet, history: HistoryWriter, sweep: UnfinishedSweep
+) -> SweepContext:
+    is_loaded = bool(side.resolved.options.requests)
+    return SweepContext(
+        models,
+        side.resolved.backends,
+        lambda cell: cell.is_right if fleet.tune else cell.ran and is_loaded,
+        side.resolved.project.results,
+        history,
+        lambda identity, target: run_record(
+            side, history, identity, command="sweep", sweep=sweep.id, target=target
+        ),
+    )

@@ -36,16 +36,6 @@ class Baseline:
     outputs: Path
     pinned: bool
 
-    def identity(self) -> dict[str, object]:
-        manifest = self.manifest
-        return {
-            "pinned": self.pinned,
-            "runtime": manifest.runtime,
-            "model_sha256": manifest.model_sha256,
-            "inputs_sha256": manifest.inputs_sha256,
-            "outputs_sha256": manifest.outputs_sha256,
-        }
-
 
 def compare_baselines(old: Baseline, new: Baseline) -> str:
     """How far the new one is from the old, as the end of a sentence about the new one."""

@@ -9,7 +9,6 @@ from inferpace.cells import Precision
 
 TASK = "(task)"
 """The name under which a task's errors stand beside the outputs'."""
-_ADVICE = "; it would pass with"
 
 
 class Fault(StrEnum):
@@ -96,33 +95,30 @@ class Drift:
         return self.mismatches[0].fault if self.mismatches else None
 
     @property
-    def reason(self) -> str | None:
+    def symptom(self) -> str | None:
+        """The gravest mismatch in words."""
         if not self.mismatches:
             return None
-        worst, others = (
-            self.mismatches[0],
-            len({mismatch.output for mismatch in self.mismatches}) - 1,
-        )
+        worst, others = self.mismatches[0], len({one.output for one in self.mismatches}) - 1
         more = f" (and {others} more outputs are wrong)" if others else ""
-        if worst.fault is not Fault.VALUES:
-            return f"'{worst.output}' {worst.words}{more}"
+        return f"'{worst.output}' {worst.words}{more}"
+
+    @property
+    def reason(self) -> str | None:
+        """The symptom and, for wrong values, the tolerance with which they would pass."""
+        if self.fault is not Fault.VALUES:
+            return self.symptom
+        output = self.mismatches[0].output
         # Raised by enough to stay above the error when rounded to two digits.
         bounds = [
-            f"{f.aspect} = {f.size * 1.06:.2g}"
-            for f in self.mismatches
-            if (f.output, f.fault) == (worst.output, Fault.VALUES)
+            f"{one.aspect} = {one.size * 1.06:.2g}"
+            for one in self.mismatches
+            if (one.output, one.fault) == (output, Fault.VALUES)
         ]
-        output = json.dumps(worst.output, ensure_ascii=False)
         return (
-            f"'{worst.output}' {worst.words}"
-            f'{more}{_ADVICE} tolerance = {{ precision = "{self.precision}", '
-            f"output = {output}, {', '.join(bounds)} }}"
+            f'{self.symptom}; it would pass with tolerance = {{ precision = "{self.precision}", '
+            f"output = {json.dumps(output, ensure_ascii=False)}, {', '.join(bounds)} }}"
         )
-
-
-def without_advice(reason: str | None) -> str:
-    """A cell's reason, without the tolerance that would pass."""
-    return str(reason).partition(_ADVICE)[0]
 
 
 def larger(ours: dict[str, ErrorFigure], theirs: dict[str, ErrorFigure]) -> dict[str, ErrorFigure]:

@@ -4,15 +4,13 @@ Data files are named by their hash and `pin.json` is replaced last, so an interr
 leaves the old pin whole.
 """
 
-import json
 import shlex
 import shutil
-from dataclasses import asdict, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import quote
 
 import numpy as np
-from pydantic import TypeAdapter, ValidationError
 
 from inferpace.drift.baseline import Baseline, Manifest
 from inferpace.drift.noise import is_discrete
@@ -20,12 +18,18 @@ from inferpace.errors import InputError
 from inferpace.inputs.samples import Samples
 from inferpace.suite.project import Project
 from inferpace.system.files import replacing, require_content, sha256, write_text
+from inferpace.system.serialising import FORMAT, UNREADABLE, dumps, loads
 from inferpace.tensors import Array, read_series, series_length, write_series
 
 LARGEST_STORED_INPUTS = 16 * 2**20
 _MACHINE_DIFFERENCE = 0.02
 """Decoders and resizers differ between machines by a few of 255 levels."""
 _MANIFEST = "pin.json"
+
+
+@dataclass(frozen=True)
+class _Versioned:
+    format: int
 
 
 class Pin:
@@ -45,10 +49,10 @@ class Pin:
         self._project.consulted.add(path)
         require_content(path)
         try:
-            manifest = TypeAdapter(Manifest).validate_json(path.read_bytes())
-        except ValidationError as error:
-            if any(e["loc"] == ("format",) and e["type"] != "missing" for e in error.errors()):
-                raise InputError(f"{path} has a newer format. Upgrade inferpace.") from None
+            if loads(path.read_bytes(), _Versioned).format != FORMAT:
+                raise InputError(f"{path} has a newer format. Upgrade inferpace.")
+            manifest = loads(path.read_bytes(), Manifest)
+        except UNREADABLE:
             raise self._damaged(path) from None
         return Baseline(manifest, self._intact("outputs", manifest.outputs_sha256), pinned=True)
 
@@ -84,7 +88,7 @@ class Pin:
         for target, source in files.items():
             with replacing(target) as draft:
                 shutil.copyfile(source, draft)
-        write_text(self._folder / _MANIFEST, json.dumps(asdict(manifest), indent=2) + "\n")
+        write_text(self._folder / _MANIFEST, dumps(manifest, indent=2))
         for old in {*self._folder.glob("outputs-*.npz"), *self._folder.glob("inputs-*.npz")}:
             if old not in files:
                 old.unlink()

@@ -17,9 +17,10 @@ from inferpace.explain.divergence import first_difference
 from inferpace.explain.isolating import MOST_CUTS, Evidence, Isolation
 from inferpace.explain.network import Network
 from inferpace.explain.ranking import Ranking, rank_layers
-from inferpace.explain.subgraph_runner import Runner
+from inferpace.explain.subgraph_runner import SubgraphRunner
 from inferpace.explain.trace import Trace
 from inferpace.inputs.samples import Samples
+from inferpace.models.formats import ONNX, format_of
 from inferpace.models.graph import Graph
 from inferpace.tensors import Tensors, read_series
 
@@ -62,8 +63,8 @@ class Diagnosis:
     accuracy_check: AccuracyCheck
     computed_in: Precision
     failure: CellFailure | None
-    runtime: Runner
-    reference: Runner
+    runtime: SubgraphRunner
+    reference: SubgraphRunner
     budget: float
     on_step: Callable[[str], object]
 
@@ -72,7 +73,7 @@ class Diagnosis:
         """None unless the model runs at reduced precision, and there is an FP32 one to go by."""
         exact = (self.original or self.model).graph
         reduced = Precision.coarsest(self.computed_in, self.model.graph.precision)
-        has_yardstick = exact.precision is Precision.F32 and not exact.is_ir
+        has_yardstick = exact.precision is Precision.F32 and format_of(exact.path) is ONNX
         if self.failure or reduced is Precision.F32 or not has_yardstick:
             return None
         return rank_layers(
@@ -150,7 +151,7 @@ class Diagnosis:
         converted = self.model.graph.precision is not self.original.graph.precision
         if converted and (rounding := self._in_the_rounding()):
             return replace(rounding, account=f"{lead} {rounding.account}")
-        if self.original.graph.is_ir:
+        if format_of(self.original.graph.path) is not ONNX:
             return Culprit(Cause.FILE, f"{lead} To find the node, both files must be ONNX.")
         wrong = {mismatch.output for mismatch in drift.mismatches}
         outputs = self._trace.outputs.keys()

@@ -13,7 +13,7 @@ from inferpace.drift.tolerance import Tolerance
 from inferpace.errors import CellFailure, Status
 from inferpace.explain.network import Node, Subgraph
 from inferpace.explain.search import smallest
-from inferpace.explain.subgraph_runner import Runner
+from inferpace.explain.subgraph_runner import SubgraphRunner
 from inferpace.explain.trace import Trace, tightest_tolerances
 from inferpace.tensors import Tensors
 
@@ -37,7 +37,7 @@ class Evidence:
 @dataclass
 class Isolation:
     trace: Trace
-    runtime: Runner
+    runtime: SubgraphRunner
     precision: Precision
     judge_outputs: Callable[[Tensors], Drift]
     """How the model's outputs stand against the trace's, by the model's own tolerances."""
@@ -52,7 +52,7 @@ class Isolation:
         nodes = smallest(tuple(network.nodes), self._shows, lambda n: network.ancestry(n.writes))
         if not nodes:
             return None
-        self.runtime.retire()  # What earlier cuts left in the process must play no part.
+        self.runtime.runner.stop()  # What earlier runs left in the process must play no part.
         return self._examine(nodes)
 
     def shows_in_fp32(self, evidence: Evidence) -> bool:

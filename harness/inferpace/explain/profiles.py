@@ -6,7 +6,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import median
 
-from inferpace.backends.base import Layer
+from inferpace.backends.types import Layer
 from inferpace.verdicts import Change, Verdict, judge_change
 
 Profile = Sequence[Layer]

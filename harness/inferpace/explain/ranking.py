@@ -15,7 +15,7 @@ import numpy as np
 from inferpace.drift.padding import without_padding
 from inferpace.errors import CellFailure
 from inferpace.explain.network import Node, Subgraph
-from inferpace.explain.subgraph_runner import Runner
+from inferpace.explain.subgraph_runner import SubgraphRunner
 from inferpace.explain.trace import Trace
 from inferpace.models.onnx_format import KEEPING_VALUES
 from inferpace.tensors import Array, Tensors
@@ -48,7 +48,11 @@ class Ranking:
 
 
 def rank_layers(
-    exact: Trace, reduced: Trace, runtime: Runner, budget: float, on_layer: Callable[[str], object]
+    exact: Trace,
+    reduced: Trace,
+    runtime: SubgraphRunner,
+    budget: float,
+    on_layer: Callable[[str], object],
 ) -> Ranking:
     """`reduced` is a quantised or 16-bit file's trace, or `exact` if only the device rounds."""
     rounded, skipped = [], []

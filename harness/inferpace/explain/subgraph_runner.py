@@ -1,84 +1,62 @@
-"""Running one model after another in the same worker, since starting one costs more than a cut."""
+"""Running parts of a model on one backend."""
 
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
-from dataclasses import asdict, replace
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
 
 import onnx
 
-from inferpace.backends.base import BackendConfig
+from inferpace.backends.types import BackendConfig
 from inferpace.cells import Device
-from inferpace.errors import CellFailure
 from inferpace.models import onnx_format
 from inferpace.models.graph import Rewrite
-from inferpace.runner.process import Interpreter, Worker
-from inferpace.runner.untimed import patience_for
+from inferpace.runner.untimed import UntimedRunner
 from inferpace.tensors import Tensors, read_series, write_series
 
 
-class Runner:
-    """Every run has the device, threads and options of `job`, and may raise CellFailure."""
+@dataclass(frozen=True)
+class SubgraphRunner:
+    """Runs models with the device, threads and options of `config`. Runs may raise CellFailure."""
 
-    def __init__(
-        self, python: Interpreter, backend: str, job: BackendConfig, timeout: float
-    ) -> None:
-        self._python, self._backend, self._job, self._timeout = python, backend, job, timeout
-        self._life = ExitStack()
-        self._worker: Worker | None = None
+    runner: UntimedRunner
+    config: BackendConfig
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.retire()
-
-    def retire(self) -> None:
-        """End the process. The next run starts a fresh one."""
-        self._life.close()
-        self._worker = None
-
-    def in_fp32(self) -> "Runner":
-        job = replace(self._job, device=Device.parse(self._job.device).hardware)
-        return Runner(self._python, self._backend, job, self._timeout)
+    @contextmanager
+    def in_fp32(self) -> Iterator["SubgraphRunner"]:
+        """The same backend and hardware in FP32, in a process of its own."""
+        config = replace(self.config, device=Device.parse(self.config.device).hardware)
+        with UntimedRunner(self.runner.python, self.runner.backend, self.runner.timeout) as runner:
+            yield SubgraphRunner(runner, config)
 
     def run(self, model: onnx.ModelProto, feed: Tensors, rewrite: Rewrite | None = None) -> Tensors:
-        """`rewrite` is applied to the model's weights."""
+        """The outputs of a model for one sample. `rewrite` is applied to its weights."""
         shapes = {name: list(array.shape) for name, array in feed.items()}
         ranks = {port.name: onnx_format.port_rank(port) for port in model.graph.output}
         with tempfile.TemporaryDirectory() as first, tempfile.TemporaryDirectory() as second:
             path = _saved(model, Path(first))
             if rewrite:
                 path = onnx_format.rewrite_weights(path, rewrite, Path(second))
-            job = replace(self._job, model=str(path), shapes=shapes, outputs=ranks)
-            (outputs,) = self._results(job, [feed])
+            config = replace(self.config, model=str(path), shapes=shapes, outputs=ranks)
+            (outputs,) = self._outputs(config, [feed])
         return outputs
 
     def run_whole(self, feeds: Iterable[Tensors]) -> Iterator[Tensors]:
-        """The job's own file, untouched."""
-        return self._results(self._job, feeds)
+        """The outputs of the cell's own file, untouched."""
+        return self._outputs(self.config, feeds)
 
-    def _results(self, job: BackendConfig, feeds: Iterable[Tensors]) -> Iterator[Tensors]:
-        self._worker = self._worker or self._life.enter_context(
-            Worker(self._python, self._backend, self._timeout)
-        )
+    def _outputs(self, config: BackendConfig, feeds: Iterable[Tensors]) -> Iterator[Tensors]:
         with tempfile.TemporaryDirectory() as folder:
             inputs, outputs = Path(folder, "inputs.npz"), Path(folder, "outputs.npz")
             write_series(inputs, feeds)
-            try:
-                self._worker.ask("load", asdict(job), str(inputs))
-                self._worker.ask("save_outputs", str(outputs), patience=patience_for(inputs))
-            except CellFailure as failure:
-                if failure.status.is_fault:
-                    self.retire()
-                raise
+            # A part of a model may well have no layer that uses the device or the precision.
+            self.runner.run(config, inputs, outputs, verify_device=False)
             yield from read_series(outputs)
 
 
 def _saved(model: onnx.ModelProto, folder: Path) -> Path:
-    # Saving a large model moves the weights out of it, and a cut is run more than once.
+    # Saving a large model moves the weights out of it, and a subgraph is run more than once.
     copy = onnx.ModelProto()
     copy.CopyFrom(model)
     return onnx_format.save(copy, folder)

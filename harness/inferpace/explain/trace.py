@@ -3,20 +3,21 @@
 from collections.abc import Collection
 from functools import partial
 
-import numpy as np
 import onnx
 
 from inferpace.cells import Precision
 from inferpace.drift import noise
+from inferpace.drift.perturbing import Outputs, estimate_noise, perturbed_inputs
 from inferpace.drift.tolerance import Tolerance, tolerance_for
 from inferpace.explain.network import Network
-from inferpace.explain.subgraph_runner import Runner
+from inferpace.explain.subgraph_runner import SubgraphRunner
+from inferpace.models.graph import Rewrite
 from inferpace.tensors import Tensors
 
 
 class Trace:
     def __init__(
-        self, network: Network, feed: Tensors, reference: Runner, fixed: Collection[str]
+        self, network: Network, feed: Tensors, reference: SubgraphRunner, fixed: Collection[str]
     ) -> None:
         """`fixed`: the masks and constants among the inputs. May raise CellFailure."""
         self.network, self.feed = network, feed
@@ -39,15 +40,11 @@ class Trace:
     ) -> dict[str, Tolerance]:
         """From the rounding noise of a part of the model, measured as a pin's is."""
 
-        def movement(seed: int, ulps: int) -> dict[str, float]:
-            nudge = partial(noise.perturbed, ulps=ulps, random=np.random.RandomState(seed))
-            perturbed = {name: a if name in self._fixed else nudge(a) for name, a in feed.items()}
-            return noise.movement([expected], [self._reference.run(model, perturbed, nudge)])
+        def run_perturbed(perturb: Rewrite) -> Outputs:
+            inputs = perturbed_inputs(feed, perturb, self._fixed)
+            return partial(iter, [self._reference.run(model, inputs, perturb)])
 
-        moves = [movement(seed, noise.PERTURBATION_ULPS) for seed in range(noise.PERTURBATIONS)]
-        has_labels = any(map(noise.is_discrete, expected.values()))
-        ties = movement(0, noise.PERTURBATION_ULPS * noise.MARGIN) if has_labels else {}
-        outputs = noise.summarise([expected], moves, ties)
+        outputs = estimate_noise(partial(iter, [expected]), run_perturbed)
         return {name: _uncapped(output, precision) for name, output in outputs.items()}
 
 

@@ -8,14 +8,14 @@ from inferpace.history.alerts import Alert, Kind
 from inferpace.history.reading import History
 from inferpace.history.record_index import SeriesKey
 from inferpace.history.series import Series
-from inferpace.results.stored import Line
+from inferpace.results.records import Record
 
 
 @dataclass(frozen=True)
 class Duel:
     """A comparison of two commits of this branch, by their places."""
 
-    line: Line
+    line: Record
     base: int
     head: int | None
     """None: the working tree."""
@@ -30,7 +30,7 @@ class CellHistory:
     spot: SeriesKey
     series: list[Series]
 
-    def duels(self, decides: Callable[[Line], object]) -> list[Duel]:
+    def duels(self, decides: Callable[[Record], object]) -> list[Duel]:
         """Of those that decide a question, the last for each pair of commits and options.
 
         One of the working tree stands only until the next.

@@ -3,13 +3,12 @@
 from collections.abc import Iterator
 
 from inferpace import units
-from inferpace.drift.findings import without_advice
 from inferpace.errors import Status
 from inferpace.history.alerts import Alert, Kind
 from inferpace.history.cell_history import CellHistory
 from inferpace.metrics import BROKEN, DRIFT_MAX_ABS
-from inferpace.results.stored import Line
-from inferpace.runner.findings import Finding
+from inferpace.results.comparison import Finding
+from inferpace.results.records import Record
 
 
 def find_faults(dossier: CellHistory) -> list[Alert]:
@@ -47,7 +46,7 @@ def _in_the_history(dossier: CellHistory) -> Iterator[Alert]:
 
 
 def _in_comparisons(dossier: CellHistory) -> Iterator[Alert]:
-    duels = dossier.duels(lambda line: line.is_telling)
+    duels = dossier.duels(lambda line: line.tells_if_right)
     latest = dossier.archive.digest.told.get(dossier.spot)
     for duel in reversed(duels):
         if duel.line.finding not in (Finding.STOPPED, Finding.NEW_FAULT):
@@ -84,13 +83,13 @@ def _at_other_settings(dossier: CellHistory) -> Iterator[Alert]:
 
 def _seen(
     dossier: CellHistory,
-    line: Line,
+    line: Record,
     before: int | None,
     after: int | None,
     when: str = "",
     *more: str,
 ) -> Alert:
-    reason, drifts = without_advice(line.reason), line.status is Status.DRIFTED
+    reason, drifts = line.symptom, line.status is Status.DRIFTED
     kind, what = (Kind.DRIFTED, reason) if drifts else (Kind.BROKEN, f"{line.status}: {reason}")
     file = line.run.files.get(line.model)
     return dossier.concern(

@@ -5,14 +5,20 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from inferpace import metrics, units
+from inferpace import units
 from inferpace.cells import Cell
 from inferpace.errors import Status
 from inferpace.history.reading import History
-from inferpace.metrics import BROKEN, Metric
-from inferpace.results.stored import Line
+from inferpace.metrics import BROKEN, COLUMNS, THROUGHPUT_SYNC, Metric, MetricGroup
+from inferpace.results.records import Record
 
-COMPARED = (metrics.LATENCY, metrics.THROUGHPUT_ASYNC, metrics.FIRST_RESULT, metrics.MEMORY)
+COMPARED = [
+    metric
+    for metric, column in COLUMNS.items()
+    # Between machines, the throughput of one request at a time says what the latency does.
+    if not (column.is_minor or metric.group is MetricGroup.DRIFT or metric is THROUGHPUT_SYNC)
+]
+"""The metrics by which machines are set side by side."""
 
 
 @dataclass(frozen=True)
@@ -28,7 +34,7 @@ class MachineFigure:
     def shown(self, metric: Metric) -> str:
         if self.value is None:
             return self.remark
-        per_second = metric is metrics.THROUGHPUT_ASYNC
+        per_second = metric.column and metric.column.as_rate
         size = (
             f"{units.rate(self.value)}/s" if per_second else units.amount(metric.unit, self.value)
         )
@@ -44,7 +50,7 @@ MachineTable = dict[Cell, dict[str, MachineFigure]]
 """For each cell, by machine."""
 
 
-def standing(line: Line, metric: Metric, verdict: Status) -> MachineFigure:
+def standing(line: Record, metric: Metric, verdict: Status) -> MachineFigure:
     status = [] if verdict is Status.OK else [verdict]
     work = [
         line.model_sha256,
@@ -53,15 +59,15 @@ def standing(line: Line, metric: Metric, verdict: Status) -> MachineFigure:
         line.effective.version,
         line.run.arguments,
     ]
-    remark = ", ".join([*status, *line.effective.labels, *["quick"] * line.run.quick])
+    remark = ", ".join([*status, *line.labels, *["quick"] * line.run.quick])
     return MachineFigure(
-        line.value(metric.name),
+        line.value(metric),
         remark,
         "" if status else hashlib.sha256(repr(work).encode()).hexdigest()[:8],
     )
 
 
-def standings_of(lines: Iterable[Line], metric: Metric) -> MachineTable:
+def standings_of(lines: Iterable[Record], metric: Metric) -> MachineTable:
     found: MachineTable = defaultdict(dict)
     for line in lines:
         found[line.cell][line.machine] = standing(line, metric, line.status)
@@ -74,7 +80,7 @@ def standings_in(archive: History, metric: Metric) -> MachineTable:
     found: MachineTable = defaultdict(dict)
     for (machine, cell), latest in digest.latest.items():
         line = digest.figures[machine, cell].get(metric.name, latest) if latest.ran else latest
-        told = line if line.is_telling else digest.told[machine, cell]
+        told = line if line.tells_if_right else digest.told[machine, cell]
         found[cell][machine] = standing(line, metric, told.status)
     for series in archive.series:
         points, broken = series.metrics.get(metric.name), series.metrics.get(BROKEN.name)

@@ -2,7 +2,6 @@
 
 import os
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -11,8 +10,7 @@ from inferpace.history.series import Series, gather_series
 from inferpace.history.timeline import Timeline
 from inferpace.results.asv_reader import ResultFile, read_result_files
 from inferpace.results.asv_writer import AsvFiles, asv_config
-from inferpace.results.records import record_files
-from inferpace.results.stored import read_lines
+from inferpace.results.records import read_records
 from inferpace.suite.project import Project
 from inferpace.system.git import Repository
 
@@ -42,7 +40,6 @@ class History:
         files = read_result_files(folder, on_damage)
         timeline = Timeline(Repository.around(root), {file.commit: file.date for file in files})
         digest = RecordIndex(timeline)
-        for path in record_files(project.results):
-            for line, _ in read_lines(path, partial(on_damage, path)):
-                digest.add(line)
+        for record in read_records(project.results, on_damage):
+            digest.add(record)
         return cls(project, title, timeline, files, gather_series(files, timeline), digest, damaged)

@@ -7,11 +7,11 @@ from datetime import datetime
 from functools import cache
 from itertools import pairwise
 
-from msgspec import Raw, structs
+from msgspec import structs
 
 from inferpace.cells import Cell
 from inferpace.history.timeline import Timeline
-from inferpace.results.stored import Line
+from inferpace.results.records import Record
 from inferpace.system.hardware import Hardware
 
 SeriesKey = tuple[str, Cell]
@@ -43,24 +43,24 @@ class RecordIndex:
     def __init__(self, timeline: Timeline) -> None:
         self._timeline = timeline
         self.hardware: dict[str, Hardware] = {}
-        self.runs: dict[tuple[str, str], list[Line]] = {}
+        self.runs: dict[tuple[str, str], list[Record]] = {}
         """By machine and model, the cells of the latest run."""
-        self.settings: dict[tuple[str, str], list[Line]] = {}
+        self.settings: dict[tuple[str, str], list[Record]] = {}
         """The same for the latest run that tried other settings."""
-        self.latest: dict[SeriesKey, Line] = {}
-        self.told: dict[SeriesKey, Line] = {}
+        self.latest: dict[SeriesKey, Record] = {}
+        self.told: dict[SeriesKey, Record] = {}
         """The latest line that says whether the cell is right."""
-        self.figures: dict[SeriesKey, dict[str, Line]] = defaultdict(dict)
+        self.figures: dict[SeriesKey, dict[str, Record]] = defaultdict(dict)
         """By metric, the latest line that has it."""
-        self.committed: dict[SeriesKey, Line] = {}
+        self.committed: dict[SeriesKey, Record] = {}
         """The line of the newest commit."""
-        self.duels: dict[SeriesKey, list[Line]] = defaultdict(list)
+        self.duels: dict[SeriesKey, list[Record]] = defaultdict(list)
         """The comparisons of two commits, without their figures."""
-        self.comparisons: dict[str, list[Line]] = {}
+        self.comparisons: dict[str, list[Record]] = {}
         """By machine, the latest comparison."""
         self._provenances: dict[SeriesKey, dict[int, Provenance]] = defaultdict(dict)
 
-    def add(self, line: Line) -> None:
+    def add(self, line: Record) -> None:
         if line.run.hardware:
             self.hardware[line.machine] = line.run.hardware
         spot = line.machine, line.cell
@@ -77,7 +77,7 @@ class RecordIndex:
         found = {place: list(old.changes_to(new)) for (_, old), (place, new) in neighbours}
         return {place: changes for place, changes in found.items() if changes}
 
-    def _add_measured(self, spot: SeriesKey, line: Line) -> None:
+    def _add_measured(self, spot: SeriesKey, line: Record) -> None:
         place = self._timeline.places.get(line.commit or "")
         if place is not None:
             baseline = line.baseline and line.baseline.outputs_sha256[:8]
@@ -86,7 +86,7 @@ class RecordIndex:
             self._provenances[spot][place] = _provenance(runtime, model, baseline, harness)
             held = self.committed.get(spot)
             newest = not held or self._timeline.places[str(held.commit)] <= place
-            if newest and line.is_telling:
+            if newest and line.tells_if_right:
                 self.committed[spot] = line
         elif line.run.command == "history":
             return
@@ -96,11 +96,13 @@ class RecordIndex:
             self.latest[spot] = line
             self.figures[spot] |= dict.fromkeys(line.metrics, line)
         told = self.told.get(spot)
-        if (line.is_telling or not (told and told.ran)) and (not told or self._age(told) <= age):
+        if (line.tells_if_right or not (told and told.ran)) and (
+            not told or self._age(told) <= age
+        ):
             self.told[spot] = line
 
-    def _add_compared(self, spot: SeriesKey, line: Line) -> None:
-        line = structs.replace(line, processes=Raw())
+    def _add_compared(self, spot: SeriesKey, line: Record) -> None:
+        line = structs.replace(line.without_timings(), base=None)
         held = self.comparisons.get(line.machine)
         if held and (held[0].run.id, held[0].sides) == (line.run.id, line.sides):
             held.append(line)
@@ -109,14 +111,14 @@ class RecordIndex:
         if line.run.command in _BETWEEN_COMMITS:
             self.duels[spot].append(structs.replace(line, metrics={}, shapes=None))
 
-    def _join(self, runs: dict[tuple[str, str], list[Line]], line: Line) -> None:
+    def _join(self, runs: dict[tuple[str, str], list[Record]], line: Record) -> None:
         held = runs.get(key := (line.machine, line.model))
         if held and held[0].run.id == line.run.id and self._age(held[0]) == self._age(line):
             held.append(line)
         elif not held or self._age(held[0]) <= self._age(line):
             runs[key] = [line]
 
-    def _age(self, line: Line) -> tuple[datetime, int]:
+    def _age(self, line: Record) -> tuple[datetime, int]:
         """`history` measures today what was true at the time of its commit."""
         if line.run.command != "history":
             return line.run.started, 0

@@ -10,7 +10,7 @@ from inferpace.history.cell_history import CellHistory, Duel
 from inferpace.history.change_points import Step, find_steps, may_have_risen
 from inferpace.history.timeline import Commit
 from inferpace.metrics import METRICS, Metric
-from inferpace.results.stored import Line
+from inferpace.results.records import Record
 from inferpace.suite.thresholds import threshold_for
 from inferpace.verdicts import Change, Verdict
 
@@ -128,7 +128,7 @@ class _Inquiry:
                 by_turns, reached = by_turns * change.ratio, later.head or 0
         return min(by_turns, math.prod(s.ratio for s in self._falls if s.after > duel.head))
 
-    def _decides(self, line: Line) -> bool:
+    def _decides(self, line: Record) -> bool:
         change = line.changes.get(self.metric.name)
         return bool(change and change.verdict is not Verdict.UNSURE)
 

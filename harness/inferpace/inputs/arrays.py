@@ -16,9 +16,11 @@ from inferpace.models.dimensions import Shape
 from inferpace.models.graph import TensorSpec
 from inferpace.system.files import require_content
 from inferpace.system.limits import require_memory
-from inferpace.tensors import Array, Tensors
+from inferpace.tensors import Array, Tensors, write_arrays
 
 _SUFFIXES = (".npy", ".npz")
+_NAMELESS = "arr_0"
+"""What NumPy calls an array that was saved without a name."""
 
 
 def is_array_file(path: Path) -> bool:
@@ -35,20 +37,40 @@ def read_arrays(path: Path, ports: Mapping[str, TensorSpec]) -> Tensors:
             require_memory(2 * _declared_size(stream), f"Reading {path}", fix)
             stream.seek(0)
             loaded = np.load(stream, allow_pickle=False)
-            arrays = {"arr_0": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
+            arrays = {_NAMELESS: loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
     except (ValueError, EOFError, zipfile.BadZipFile, zlib.error):
         raise InputError(
             f"{path} is truncated, or is no .npy or .npz file of numbers. "
             "Save it again with numpy.save or numpy.savez."
         ) from None
-    if list(arrays) != ["arr_0"] or "arr_0" in ports:
+    if list(arrays) != [_NAMELESS] or _NAMELESS in ports:
         return arrays
     if len(ports) != 1:
         raise InputError(
             f"{path} does not say which input it is for. Save an .npz with the names "
             f"{', '.join(ports)}, or give it as `inputs.NAME.file` in the suite."
         )
-    return dict.fromkeys(ports, arrays["arr_0"])
+    return dict.fromkeys(ports, arrays[_NAMELESS])
+
+
+def save_samples(samples: object, folder: Path) -> None:
+    """Write a caller's sample, or each of a list of them, to a file that `read_arrays` takes."""
+    is_one = isinstance(samples, Mapping) or hasattr(samples, "__array__")
+    several = [samples] if is_one or not isinstance(samples, Iterable) else list(samples)
+    if not several:
+        raise InputError("`inputs` is empty. Give at least one sample.")
+    for number, sample in enumerate(several):
+        if not (isinstance(sample, Mapping) or hasattr(sample, "__array__")):
+            raise InputError(
+                f"`inputs` holds a {type(sample).__name__}. Give a path, an array, a dictionary of "
+                "arrays by input name, or a list of arrays or of such dictionaries."
+            )
+        named = sample if isinstance(sample, Mapping) else {_NAMELESS: sample}
+        try:
+            arrays = {str(name): np.asarray(value) for name, value in named.items()}
+            write_arrays(folder / f"{number:08}.npz", arrays)
+        except (ValueError, TypeError, RuntimeError) as error:
+            raise InputError(f"inputs[{number}] is no array of numbers: {error}") from None
 
 
 def _declared_size(stream: IO[bytes]) -> int:

@@ -1,9 +1,7 @@
 """Feeding one input with images."""
 
-import json
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
-from itertools import cycle, islice
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
@@ -14,7 +12,7 @@ from inferpace.models import dimensions
 from inferpace.models.dimensions import Shape
 from inferpace.models.graph import TensorSpec
 from inferpace.suite.inputs import Preprocess
-from inferpace.tensors import Array, Tensors, write_series
+from inferpace.tensors import Array, Tensors
 from inferpace.worker.preprocessing import Preprocessing, Region
 
 _AXES = {"nchw": (1, 2, 3), "nhwc": (3, 1, 2)}
@@ -84,18 +82,6 @@ class ImageFeed:
                     yield image, region
                 if not self.spec.regions:
                     yield image, None
-
-
-def stage_images(feeds: Sequence[ImageFeed], shapes: dict[str, list[int]], folder: Path) -> None:
-    """Store the first sample's decoded images, for a worker to preprocess against the clock."""
-    plans, images = {}, Tensors()
-    for feed in feeds:
-        count = shapes[feed.name][0]
-        items = list(islice(cycle(islice(feed.items(), count)), count))
-        plans[feed.name] = asdict(feed.preprocessing), [region for _, region in items]
-        images |= {f"{feed.name} {slot}": image for slot, (image, _) in enumerate(items)}
-    write_series(folder / "images.npz", [images])
-    (folder / "plans.json").write_text(json.dumps(plans), encoding="utf-8")
 
 
 def _check(port: TensorSpec, spec: Preprocess, colour: str, channels: int) -> None:

@@ -78,10 +78,6 @@ class Graph:
     def path(self) -> Path:
         return self.files[0]
 
-    @property
-    def is_ir(self) -> bool:
-        return is_ir(self.path)
-
     def random_outputs(self, samples: Iterable[Tensors]) -> set[str]:
         return {
             name
@@ -89,7 +85,3 @@ class Graph:
             for name, chances in self.chances.items()
             if any(all(sample[switch].any() for switch in chance) for chance in chances)
         }
-
-
-def is_ir(path: Path) -> bool:
-    return path.suffix.lower() == ".xml"

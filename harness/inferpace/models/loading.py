@@ -1,4 +1,4 @@
-"""One door to both model formats. Each format's library is imported only when it is met."""
+"""Getting a model's files from where the suite names them, and making them take other shapes."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
@@ -6,40 +6,33 @@ from pathlib import Path
 
 from inferpace.errors import InputError
 from inferpace.models import dimensions
+from inferpace.models.formats import InspectionHints, format_of
 from inferpace.models.functions import Script
-from inferpace.models.graph import Graph, NotReshapable, Rewrite, is_ir
+from inferpace.models.graph import Graph, NotReshapable
 from inferpace.models.sources import assemble, fetch
 from inferpace.suite.project import Project
 from inferpace.suite.schema import Model
-from inferpace.suite.sources import Function
+from inferpace.suite.sources import Function, ModelSource
 
 
 def load_graph(
-    project: Project, model: Model, scratch: Path, preferred_names: Collection[str] = ()
+    project: Project, source: ModelSource, scratch: Path, preferred_names: Collection[str] = ()
 ) -> Graph:
-    """Find, download or build the model's file, and check that it is whole."""
-    if model.build:
-        path = _build(project, model.build, scratch)
+    """Find, download or build a model file, and check that it is whole."""
+    if isinstance(source, Model) and source.build:
+        path = _build(project, source.build, scratch)
     else:
-        path = fetch(project, model)
-        if model.beside:
-            weights = {name: fetch(project, source) for name, source in model.beside.items()}
+        path = fetch(project, source)
+        if source.beside:
+            weights = {name: fetch(project, file) for name, file in source.beside.items()}
             path = assemble(scratch, path, weights)
-    if is_ir(path):
-        from inferpace.models import ir_format
-
-        project.take([path.with_suffix(".bin")])
-        graph = ir_format.inspect(path, preferred_names)
-    else:
-        from inferpace.models import onnx_format
-
-        graph = onnx_format.inspect(path, project.take)
-    if model.is_local:
+    graph = format_of(path).inspect(path, InspectionHints(preferred_names, project.take))
+    if source.is_local:
         project.consulted.update(graph.files)
     return graph
 
 
-def opened_for(graph: Graph, shapes: Mapping[str, Sequence[int]], folder: Path) -> Graph:
+def reshaped_for(graph: Graph, shapes: Mapping[str, Sequence[int]], folder: Path) -> Graph:
     """The graph, or if it has other sizes built in, a copy in which those are open."""
     misfits = {
         n: s
@@ -54,14 +47,7 @@ def opened_for(graph: Graph, shapes: Mapping[str, Sequence[int]], folder: Path) 
     if any(len(shape) != len(graph.inputs[n].shape or ()) for n, shape in misfits.items()):
         raise InputError(f"{refusal}. Give it as many axes.")
     try:
-        if graph.is_ir:
-            from inferpace.models import ir_format
-
-            opened = ir_format.open_up(graph, misfits, folder)
-        else:
-            from inferpace.models import onnx_reshaping
-
-            opened = onnx_reshaping.open_up(graph, misfits, folder)
+        opened = format_of(graph.path).reshape(graph, misfits, folder)
     except NotReshapable as error:
         raise InputError(
             f"{refusal}, and the model cannot be reshaped: {error}. Export it with open dimensions."
@@ -69,24 +55,14 @@ def opened_for(graph: Graph, shapes: Mapping[str, Sequence[int]], folder: Path) 
     return replace(opened, unopened=graph)
 
 
-def unhashed_files(project: Project, model: Model, graph: Graph) -> list[Path]:
-    """The files that the model comes from and for which the suite gives no `sha256`."""
-    if model.build:
-        return [fetch(project, one) for one in model.build.files.values() if not one.sha256]
-    if not model.path:
+def unhashed_files(project: Project, source: ModelSource, graph: Graph) -> list[Path]:
+    """The files that a model file comes from and for which the suite gives no `sha256`."""
+    if isinstance(source, Model) and source.build:
+        return [fetch(project, file) for file in source.build.files.values() if not file.sha256]
+    if not source.path:
         return []  # A download always has its hashes.
     main, *weights = graph.as_exported.files
-    return weights if model.sha256 else [main, *weights]
-
-
-def rewrite_weights(graph: Graph, rewrite: Rewrite, folder: Path) -> Path:
-    if graph.is_ir:
-        from inferpace.models import ir_format
-
-        return ir_format.rewrite_weights(graph.path, rewrite, folder)
-    from inferpace.models import onnx_format
-
-    return onnx_format.rewrite_weights(graph.path, rewrite, folder)
+    return weights if source.sha256 else [main, *weights]
 
 
 def _build(project: Project, spec: Function, scratch: Path) -> Path:

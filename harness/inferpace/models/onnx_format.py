@@ -117,7 +117,7 @@ def parse(path: Path) -> onnx.ModelProto:
     if not (model.graph.output and model.opset_import):
         raise InputError(
             f"{path} is truncated, or is no ONNX model. Download or export it again; "
-            "for OpenVINO IR, name the .xml file."
+            "for OpenVINO IR, name the .xml file, and for another format install its plug-in."
         )
     return model
 

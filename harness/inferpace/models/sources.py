@@ -10,7 +10,7 @@ from urllib.parse import unquote, urlsplit
 from inferpace.errors import InputError, unavailable
 from inferpace.suite.project import Project
 from inferpace.suite.sources import Source
-from inferpace.system.files import cache_folder, replacing, require_content, sha256
+from inferpace.system.files import cache_folder, require_content, sha256
 
 
 def fetch_all(project: Project, source: Source) -> list[Path]:
@@ -36,7 +36,7 @@ def fetch(project: Project, source: Source) -> Path:
     else:
         path = _from_url(source) if source.url else _from_hugging_face(source)
     if source.sha256 and (found := sha256(path)) != source.sha256:
-        raise _wrong_hash(source, found)
+        raise _wrong_hash(source, f"It has {found}.")
     return path
 
 
@@ -78,16 +78,14 @@ def _from_url(source: Source) -> Path:
 
     assert source.url and source.sha256
     name = Path(unquote(urlsplit(source.url).path)).name or "download"
-    path = cache_folder() / "downloads" / source.sha256 / name
-    if not path.is_file() or sha256(path) != source.sha256:
-        with replacing(path) as draft:
-            try:
-                pooch.HTTPDownloader()(source.url, str(draft), None)
-            except OSError as error:
-                raise _not_downloaded(source, error) from None
-            if (found := sha256(draft)) != source.sha256:
-                raise _wrong_hash(source, found)
-    return path
+    folder = cache_folder() / "downloads" / source.sha256
+    pooch.get_logger().setLevel(logging.ERROR)
+    try:
+        return Path(pooch.retrieve(source.url, f"sha256:{source.sha256}", name, folder))
+    except OSError as error:
+        raise _not_downloaded(source, error) from None
+    except ValueError as error:
+        raise _wrong_hash(source, str(error)) from None
 
 
 def _from_hugging_face(source: Source) -> Path:
@@ -124,6 +122,6 @@ def _not_downloaded(source: Source, error: Exception) -> Exception:
 
 def _wrong_hash(source: Source, found: str) -> InputError:
     return InputError(
-        f"{_origin(source)} does not have the sha256 that the suite gives: it has {found}. "
+        f"{_origin(source)} does not have the sha256 that the suite gives. {found} "
         "If that is the file you want, put its hash in the suite."
     )

@@ -1,98 +1,85 @@
 """Computing a baseline: a model's plainest FP32 run, and its rounding noise."""
 
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-
-from inferpace.backends.base import BackendConfig, Option
+from inferpace.backends.types import BackendConfig
 from inferpace.drift import noise
 from inferpace.drift.baseline import Baseline, Manifest
-from inferpace.drift.steps import with_steps
+from inferpace.drift.noise import OutputNoise
+from inferpace.drift.perturbing import Outputs, estimate_noise, perturbed_inputs
 from inferpace.errors import InputError
 from inferpace.inputs.samples import Samples
 from inferpace.models.dimensions import agrees
-from inferpace.models.graph import Graph
-from inferpace.models.loading import rewrite_weights
-from inferpace.runner.process import Interpreter, Worker
-from inferpace.runner.untimed import run_in
+from inferpace.models.formats import format_of
+from inferpace.models.graph import Graph, Rewrite
+from inferpace.runner.untimed import UntimedRunner
 from inferpace.system import machine
+from inferpace.system.environments import Interpreter
 from inferpace.system.files import sha256
 from inferpace.tensors import Tensors, read_series, series_length, write_series
 
-FOR_ONNX: tuple[str, dict[str, Option]] = (
-    "onnxruntime",
-    {"graph_optimization_level": "ORT_DISABLE_ALL"},
-)
-_FOR_IR: tuple[str, dict[str, Option]] = ("openvino", {"EXECUTION_MODE_HINT": "ACCURACY"})
+
+def reference_for(
+    graph: Graph, samples: Samples, timeout: float
+) -> tuple[UntimedRunner, BackendConfig]:
+    """What computes a file's reference outputs: inferpace's own runtime, never a tested one."""
+    reference, threads = format_of(graph.path).reference, machine.usable_cores()
+    config = BackendConfig(
+        "CPU", str(graph.path), samples.shapes, graph.outputs, threads, 1, reference.options
+    )
+    return UntimedRunner(Interpreter(), reference.backend, timeout), config
 
 
 def compute_baseline(graph: Graph, samples: Samples, folder: Path, timeout: float) -> Baseline:
-    """Always with the harness's own runtime, never with one under test. May raise CellFailure."""
-    backend, options = _FOR_IR if graph.is_ir else FOR_ONNX
-    job = BackendConfig(
-        "CPU", "", samples.shapes, graph.outputs, machine.usable_cores(), 1, options
-    )
-    with Worker(Interpreter(), backend, timeout) as worker:
-        return _baseline(graph, samples, folder, backend, job, worker)
+    """Run the reference, and keep its outputs in `folder`. May raise CellFailure."""
+    runner, config = reference_for(graph, samples, timeout)
+    outputs, scratch = folder / "outputs.npz", folder / "perturbed"
 
+    def run_perturbed(perturb: Rewrite) -> Outputs:
+        shutil.rmtree(scratch, ignore_errors=True)
+        scratch.mkdir()
+        model = format_of(graph.path).rewrite_weights(graph.path, perturb, scratch)
+        inputs, results = scratch / "inputs.npz", scratch / "outputs.npz"
+        write_series(inputs, (perturbed_inputs(one, perturb, samples.fixed) for one in samples))
+        runner.run(replace(config, model=str(model)), inputs, results)
+        return partial(read_series, results)
 
-def _baseline(
-    graph: Graph, samples: Samples, folder: Path, backend: str, job: BackendConfig, worker: Worker
-) -> Baseline:
-    def run(model: Path, inputs: Path, place: Path) -> tuple[Path, str]:
-        results = place / "outputs.npz"
-        return results, run_in(worker, replace(job, model=str(model)), inputs, results)
-
-    @contextmanager
-    def nudged_results(seed: int, ulps: int) -> Iterator[Path]:
-        nudge = partial(noise.perturbed, ulps=ulps, random=np.random.RandomState(seed))
-        inputs = (
-            {name: a if name in samples.fixed else nudge(a) for name, a in sample.items()}
-            for sample in samples
-        )
-        (place := folder / "perturbed").mkdir()
-        model = rewrite_weights(graph, nudge, place)
-        write_series(place / "inputs.npz", inputs)
-        yield run(model, place / "inputs.npz", place)[0]
-        shutil.rmtree(place)
-
-    outputs, version = run(graph.path, samples.path, folder)
-    if graph.inferred:
-        _check_reshape(graph, next(read_series(outputs)))
-    moves = []
-    for seed in range(noise.PERTURBATIONS):
-        with nudged_results(seed, noise.PERTURBATION_ULPS) as moved:
-            moves.append(noise.movement(read_series(outputs), read_series(moved)))
-    # A label flips, and a float jumps, within the tolerance of a tie, not within the noise.
-    with nudged_results(0, noise.PERTURBATION_ULPS * noise.MARGIN) as moved:
-        ties = noise.movement(read_series(outputs), read_series(moved))
-        found = noise.summarise(read_series(outputs), moves, ties)
-        pairs = zip(read_series(outputs), read_series(moved), strict=True)
-        found = with_steps(found, ties, pairs)
-    if graph.sums:
-        fed, first = next(iter(samples)), next(read_series(outputs))
-        largest = max((array.size for array in fed.values()), default=0)
-        for name in graph.sums:
-            found[name] = noise.of_long_sum(found[name], largest / (first[name].size or 1))
-    random = graph.random_outputs(samples)
+    with runner:
+        runner.run(config, samples.path, outputs)
+        if graph.inferred:
+            _check_reshape(graph, next(read_series(outputs)))
+        noises = estimate_noise(partial(read_series, outputs), run_perturbed)
+        runtime = f"{runner.backend} {runner.version()}"
+    shutil.rmtree(scratch)
     manifest = Manifest(
         format=1,
         model_sha256=sha256(*graph.files),
         precision=graph.arithmetic,
-        runtime=f"{backend} {version}",
+        runtime=runtime,
         cpu=machine.cpu_name(),
         samples=series_length(samples.path),
         inputs_sha256=samples.hashes,
         recipe_sha256=samples.recipe,
-        outputs={name: replace(o, random=name in random) for name, o in found.items()},
+        outputs=_with_what_the_graph_shows(noises, graph, samples, outputs),
         outputs_sha256=sha256(outputs),
     )
     return Baseline(manifest, outputs, pinned=False)
+
+
+def _with_what_the_graph_shows(
+    noises: dict[str, OutputNoise], graph: Graph, samples: Samples, outputs: Path
+) -> dict[str, OutputNoise]:
+    """No perturbation shows the rounding of a long sum, or that an output is random."""
+    if graph.sums:
+        first = next(read_series(outputs))
+        largest = max((array.size for array in next(iter(samples)).values()), default=0)
+        for name in graph.sums:
+            noises[name] = noise.of_long_sum(noises[name], largest / (first[name].size or 1))
+    random = graph.random_outputs(samples)
+    return {name: replace(one, random=name in random) for name, one in noises.items()}
 
 
 def doubts(graph: Graph, baseline: Baseline) -> list[str]:

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Self
 
 from inferpace.errors import InputError
-from inferpace.plan.resolving import Options, select
-from inferpace.plan.sides import Side
-from inferpace.progress import Announce
+from inferpace.plan.options import Options
+from inferpace.plan.resolving import resolve
+from inferpace.plan.sides import Side, make_side
+from inferpace.progress import Progress
 from inferpace.suite.project import SUITE_FILE, Project
 from inferpace.system.checkout import Checkout
 from inferpace.system.git import Repository
@@ -22,11 +23,14 @@ class NoSuiteYet(InputError):
 
 @dataclass(frozen=True)
 class Commits:
+    """A repository with a suite, any of whose commits can be made a side."""
+
     repository: Repository
     working_tree: Project
 
     @classmethod
     def here(cls, suite: Path | None) -> Self:
+        """The repository around the named suite, or around the nearest one."""
         project = Project.find(suite)
         repository = Repository.required(project.root)
         if not project.suite_file:
@@ -46,19 +50,25 @@ class Commits:
 
     @contextmanager
     def side(
-        self, commit: str | None, request: Options, announce: Announce, *, judged: bool
+        self,
+        commit: str | None,
+        options: Options,
+        progress: Progress,
+        *,
+        judged: bool | None = None,
     ) -> Iterator[Side]:
-        """The commit, or for None the working tree. It has those of the request's models that
-        its own suite lists."""
+        """The side of a commit, or for None of the working tree.
+
+        It has those of the call's models that its own suite lists.
+        """
         label = commit[:8] if commit else "working tree"
         with scratch_folder() as scratch:
             try:
                 project = self.project(commit, scratch) if commit else self.working_tree
-                typed = request.models or project.suite.models
+                typed = options.models or project.suite.models
                 names = list(dict.fromkeys(n for one in typed for n in project.suite.named(one)))
-                selection = select(project, request, names)
-                side = Side.of(label, selection, scratch, announce, judged=judged)
-                yield replace(side, commit=commit)
+                side = make_side(resolve(project, options, names), scratch, progress, judged=judged)
+                yield replace(side, label=label, commit=commit)
             except InputError as error:
                 # The copy will be gone by the time that the message is read.
                 error.args = (str(error).replace(f"{scratch}/tree/", f"{label}:"),)

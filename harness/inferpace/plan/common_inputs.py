@@ -1,59 +1,54 @@
-"""The inputs on which two sides are timed when each is judged on its own."""
+"""Finding inputs on which two sides can be timed when each is judged on its own."""
 
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import replace
 
 from inferpace.errors import InputError
 from inferpace.inputs.samples import Samples
+from inferpace.plan.models import ModelFile
 from inferpace.plan.sides import Side
-from inferpace.runner.cell_run import CellPlan
+from inferpace.runner.plans import CellPlan, CommonInputs, PlannedCell
 from inferpace.suite.shapes import format_shapes
 
 
-@dataclass(frozen=True)
-class Feed:
-    """What one side is given while it is timed."""
-
-    samples: Samples
-    images: Path | None
-
-    def given_to(self, entry: CellPlan) -> CellPlan:
-        job = replace(entry.job, shapes=self.samples.shapes)
-        images = entry.images and self.images
-        return replace(entry, job=job, inputs=self.samples.path, images=images)
-
-
-@dataclass(frozen=True)
-class CommonInputs:
-    feeds: tuple[Feed, ...]
-    """The base's and the head's, or none if no inputs fit both."""
-    words: str
-    """Which inputs these are, or why there are none."""
-
-
-def common_inputs(base: Side, old_name: str, head: Side, new_name: str) -> CommonInputs | None:
-    """None if the sides have the same inputs anyway. The head's are preferred."""
-    old, new = base.subject(old_name), head.subject(new_name)
-    if not (old and new) or old.samples.hashes == new.samples.hashes:
+def common_inputs(
+    base: Side, old: PlannedCell | None, head: Side, new: PlannedCell | None
+) -> CommonInputs | None:
+    """How to time one cell on both sides, or None if they have the same inputs anyway."""
+    if not (isinstance(old, CellPlan) and isinstance(new, CellPlan)):
         return None
-    sides = (base, old), (head, new)
-    for role, giver in (("head", new), ("base", old)):
+    before, after = _file(base, old).samples, _file(head, new).samples
+    if before.hashes == after.hashes:
+        return None
+    for role, giver, samples in (("head", new, after), ("base", old, before)):
         with suppress(InputError):
-            feeds = tuple(
-                Feed(side.subjects.adapted(giver.samples, subject.graph), giver.images)
-                for side, subject in sides
-            )
-            shapes = format_shapes(giver.samples.shapes)
-            return CommonInputs(feeds, f"both sides were timed on the {role}'s inputs, {shapes}")
-    if _sizes(old.samples) == _sizes(new.samples):  # Only their names or types differ.
-        feeds = tuple(Feed(subject.samples, subject.images) for subject in (old, new))
-        return CommonInputs(feeds, "each side was timed on its own inputs, of the same shapes")
-    before, after = (format_shapes(subject.samples.shapes) for subject in (old, new))
+            plans = _fed(base, old, samples, giver), _fed(head, new, samples, giver)
+            shapes = format_shapes(samples.shapes)
+            return CommonInputs(plans, f"both sides were timed on the {role}'s inputs, {shapes}")
+    if _sizes(before) == _sizes(after):  # Only their names or types differ.
+        return CommonInputs((old, new), "each side was timed on its own inputs, of the same shapes")
     return CommonInputs(
         (),
-        f"the base takes {before} and the head {after}, and neither takes the other's inputs, "
-        "so their speed cannot be compared; pass --only drift to judge the outputs alone",
+        f"the base takes {format_shapes(before.shapes)} and the head "
+        f"{format_shapes(after.shapes)}, and neither takes the other's inputs, so their speed "
+        "cannot be compared; pass --only drift to judge the outputs alone",
+    )
+
+
+def _file(side: Side, plan: CellPlan) -> ModelFile:
+    model = side.models.get(plan.cell.model)
+    return model.file_for(plan.cell.backend) or model.main
+
+
+def _fed(side: Side, plan: CellPlan, samples: Samples, giver: CellPlan) -> CellPlan:
+    """The plan on the giver's samples. Raises InputError if its model cannot take them."""
+    samples = side.models.adapted(samples, _file(side, plan).graph)
+    staged = giver.optional_workloads
+    return replace(
+        plan,
+        config=replace(plan.config, shapes=samples.shapes),
+        inputs=samples.path,
+        optional_workloads={n: staged[n] for n in plan.optional_workloads if n in staged},
     )
 
 

@@ -1,137 +1,151 @@
 """Pairing the cells of two sides, and deciding on which inputs and by whose pins they run."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
-from inferpace.backends import READING_IR
+from inferpace.backends.registry import all_backends
 from inferpace.cells import Cell
 from inferpace.errors import InputError
 from inferpace.models.interface import interface_losses
-from inferpace.plan.common_inputs import CommonInputs, common_inputs
+from inferpace.plan.cells import plan_cell, plan_model, plan_on_any_runtime
+from inferpace.plan.common_inputs import common_inputs
 from inferpace.plan.models import PreparedModel
 from inferpace.plan.renames import renames
 from inferpace.plan.sides import Side
-from inferpace.runner.cell_run import CellRun
+from inferpace.runner.plans import ComparisonPlan, PlannedCell
 from inferpace.suite.checks import Parity
 from inferpace.suite.thresholds import Thresholds
 
 
-@dataclass(frozen=True)
-class ComparisonPlan:
-    cell: Cell
-    base: CellRun | None
-    head: CellRun | None
-    """None: that side has no such cell."""
-    thresholds: tuple[Thresholds, ...]
-    """The most specific first."""
-    budget: float
-    notes: tuple[str, ...] = ()
-    narrowings: tuple[str, ...] = ()
-    """The ways in which the head checks less than the base, if they were not accepted."""
-    common: CommonInputs | None = None
-    """None: the sides are judged on the same inputs, and timed on those."""
-    is_built_anew: bool = False
-    """A function builds the model for a commit, and does not give the one that was pinned."""
+class _Listed(NamedTuple):
+    """A model under the name that it has on one side."""
+
+    side: Side
+    name: str
 
     @property
-    def trials(self) -> list[CellRun]:
-        return [trial for trial in (self.base, self.head) if trial]
+    def model(self) -> PreparedModel | None:
+        return self.side.models.find(self.name)
 
 
-def match_sides(base: Side, head: Side, judge: Side | None) -> list[ComparisonPlan]:
-    """`judge`'s pins, tolerances and thresholds hold for both sides. None: each has its own."""
+def plan_sides(base: Side, head: Side, judge: Side | None) -> list[ComparisonPlan]:
+    """Compare each cell of two sides.
+
+    `judge`'s pins, tolerances and thresholds hold for both. With None, each side has its own.
+    """
     new_names = renames(base, head)
     old_names = {new: old for old, new in new_names.items()}
     judges_names = renames(base, judge) if judge else {}
-    asked = [*head.selection.models, *(new_names.get(m, m) for m in base.selection.models)]
-    matches: list[ComparisonPlan] = []
+    asked = [*head.resolved.models, *(new_names.get(name, name) for name in base.resolved.models)]
+    plans: list[ComparisonPlan] = []
     for new in dict.fromkeys(asked):
         old = old_names.get(new, new)
-        matches += _match_model(base, old, head, new, judge, judges_names.get(old, old))
-    return matches
+        judged_as = _Listed(judge, judges_names.get(old, old)) if judge else None
+        plans += _plan_model_on_both(_Listed(base, old), _Listed(head, new), judged_as)
+    return plans
 
 
-def match_models(side: Side, base: str, head: str) -> list[ComparisonPlan]:
-    """Two models of one side against each other, under the head's name."""
-    backends, notes = side.selection.backends, []
-    if (old := side.subject(base)) and (new := side.subject(head)):
-        notes += [f"the head {loss}" for loss in interface_losses(old.graph, new.graph)]
-        if (old.graph.is_ir or new.graph.is_ir) and not READING_IR.issuperset(backends):
-            left_out = ", ".join(backend for backend in backends if backend not in READING_IR)
-            if not (backends := [backend for backend in backends if backend in READING_IR]):
-                raise InputError(f"{left_out} cannot read OpenVINO IR. Give --backend openvino.")
-            notes.append(f"left out, since they cannot read OpenVINO IR: {left_out}")
-    side = replace(side, selection=replace(side.selection, backends=backends))
+def plan_files(side: Side, base: str, head: str) -> list[ComparisonPlan]:
+    """Compare two models of one side with each other, under the head's name."""
+    old, new, notes = side.models.find(base), side.models.find(head), []
+    if old and new:
+        notes += [f"the head {loss}" for loss in interface_losses(old.main.graph, new.main.graph)]
+        side, left_out = _on_backends_that_read(side, old, new)
+        notes += left_out
     return [
         ComparisonPlan(after.cell, before, after, *_limits(side, base), tuple(notes))
-        for before, after in zip(side.trials(base), side.trials(head), strict=True)
+        for before, after in zip(plan_model(side, base), plan_model(side, head), strict=True)
     ]
 
 
-def match_backends(side: Side, parity: Parity) -> list[ComparisonPlan]:
-    """Each model on two backends, the head held to the base's outputs.
+def plan_backends(side: Side, parity: Parity) -> list[ComparisonPlan]:
+    """Compare each model on two backends, the head held to the base's outputs.
 
     Without a bound of its own, `parity` gives way to the suite's for the same two backends.
     """
-    matches = []
-    for model in side.selection.models:
-        if subject := side.subject(model):
-            same = [p for p in subject.parity if (p.base, p.head) == (parity.base, parity.head)]
-            subject = subject.with_parity(same[:1] if same and parity.max_abs is None else [parity])
-        for device in side.selection.devices:
-            base, head = (
-                side.having(b).trial(Cell(model, b, device), subject)
-                for b in (parity.base, parity.head)
-            )
-            matches.append(ComparisonPlan(head.cell, base, head, *_limits(side, model)))
-    return matches
+    plans, backends = [], (parity.base, parity.head)
+    for name in side.resolved.models:
+        if model := side.models.find(name):
+            stated = [one for one in model.parity if (one.base, one.head) == backends]
+            model = model.with_parity(stated[:1] if stated and parity.max_abs is None else [parity])
+        for device in side.resolved.devices:
+            base, head = (plan_on_any_runtime(side, Cell(name, b, device), model) for b in backends)
+            plans.append(ComparisonPlan(head.cell, base, head, *_limits(side, name)))
+    return plans
 
 
-def _match_model(
-    base: Side, old: str, head: Side, new: str, judge: Side | None, judged_as: str
+def _on_backends_that_read(side: Side, *models: PreparedModel) -> tuple[Side, list[str]]:
+    """The side without the backends that cannot read all these models, and a note if any can't."""
+
+    def reading_all(backends: list[str]) -> list[str]:
+        return [backend for backend in backends if all(m.file_for(backend) for m in models)]
+
+    asked = side.resolved.backends
+    kept = reading_all(asked)
+    if not (left_out := ", ".join(backend for backend in asked if backend not in kept)):
+        return side, []
+    unread = {m.main.format.title for m in models if not all(map(m.file_for, asked))}
+    formats = " and ".join(sorted(unread))
+    if kept:
+        return side.on(kept), [f"left out, since they cannot read {formats}: {left_out}"]
+    if readers := reading_all(list(all_backends())):
+        raise InputError(f"{left_out} cannot read {formats}. Give --backend {readers[0]}.")
+    raise InputError(
+        "No backend reads both files. In a suite, list the second under the first one's "
+        "`converted`, and compare their backends with --base and --head."
+    )
+
+
+def _plan_model_on_both(
+    base: _Listed, head: _Listed, judge: _Listed | None
 ) -> Iterator[ComparisonPlan]:
-    """`old`, `new` and `judged_as` are one model's names on the three sides."""
-    terms = judge.subject(judged_as) if judge else None
-    before, after = _trials(base, old, terms), _trials(head, new, terms)
-    rulers = ((judge, judged_as), (head, new), (base, old))
-    limits = next(_limits(s, name) for s, name in rulers if s and name in s.suite.models)
-    notes = (f"renamed from {old}",) if old != new else ()
-    common = None if terms else common_inputs(base, old, head, new)
-    anew = bool(base.commit) and _is_built_anew(head, new, terms)
+    rules = judge.model if judge else None
+    before, after = _plans_by_place(base, rules), _plans_by_place(head, rules)
+    ruler = next(one for one in (judge, head, base) if one and one.name in one.side.suite.models)
+    notes = (f"renamed from {base.name}",) if base.name != head.name else ()
+    is_built_anew = bool(base.side.commit) and _is_built_anew(head, rules)
     for place in after | before:
-        trials = before.get(place), after.get(place)
+        old, new = before.get(place), after.get(place)
         yield ComparisonPlan(
-            Cell(new, *place), *trials, *limits, notes, common=common, is_built_anew=anew
+            Cell(head.name, *place),
+            old,
+            new,
+            *_limits(*ruler),
+            notes,
+            common_inputs=None if rules else common_inputs(base.side, old, head.side, new),
+            is_built_anew=is_built_anew,
         )
 
 
-def _is_built_anew(side: Side, model: str, terms: PreparedModel | None) -> bool:
-    if not (own := side.subject(model)):
+def _is_built_anew(listed: _Listed, rules: PreparedModel | None) -> bool:
+    if not (own := listed.model):
         return False
-    spec, accuracy_check = side.suite.models[model], (terms or own).accuracy_check
-    if not (spec.build and accuracy_check and accuracy_check.baseline.pinned) or spec.variant_of:
+    spec, check = listed.side.suite.models[listed.name], (rules or own).accuracy_check
+    if spec.variant_of or not (spec.build and check and check.baseline.pinned):
         return False
-    return own.sha256 != accuracy_check.baseline.manifest.model_sha256
+    return own.main.sha256 != check.baseline.manifest.model_sha256
 
 
-def _limits(side: Side, model: str) -> tuple[tuple[Thresholds, ...], float]:
-    selection, spec = side.selection, side.suite.models[model]
-    thresholds = (selection.thresholds, spec.threshold, side.suite.threshold)
-    return thresholds, selection.budget or spec.budget or side.suite.budget
+def _limits(side: Side, name: str) -> tuple[tuple[Thresholds, ...], float]:
+    options, spec = side.resolved.options, side.suite.models[name]
+    thresholds = (options.thresholds, spec.threshold, side.suite.threshold)
+    return thresholds, options.budget or spec.budget or side.suite.budget
 
 
-def _trials(side: Side, model: str, terms: PreparedModel | None) -> dict[tuple[str, str], CellRun]:
-    """By backend and device."""
-    if model not in side.suite.models:
+def _plans_by_place(
+    listed: _Listed, rules: PreparedModel | None
+) -> dict[tuple[str, str], PlannedCell]:
+    """By backend and device. The model runs on the inputs of `rules`, and is judged as that is."""
+    (side, name), model = listed, listed.model
+    if name not in side.suite.models:
         return {}
-    subject = side.subject(model)
-    if subject and terms and subject is not terms:
+    if model and rules and model is not rules:
         try:
-            subject = side.subjects.held_to(model, terms)
+            model = side.models.held_to(name, rules)
         except InputError as error:
             raise InputError(
                 f"{error}\nAt {side.label} it cannot run on the base's inputs. If that is "
                 "intended, pin it anew and pass --accept-baseline."
             ) from None
-    cells = side.selection.cells(model)
-    return {(cell.backend, cell.device): side.trial(cell, subject) for cell in cells}
+    cells = side.resolved.cells(name)
+    return {(cell.backend, cell.device): plan_cell(side, cell, model) for cell in cells}

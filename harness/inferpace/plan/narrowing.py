@@ -8,13 +8,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
+from inferpace.cells import Cell
 from inferpace.drift.baseline import compare_baselines
 from inferpace.drift.loosening import loosenings
 from inferpace.metrics import METRICS
 from inferpace.models.interface import interface_losses
-from inferpace.plan.comparisons import ComparisonPlan
 from inferpace.plan.models import PreparedModel
 from inferpace.plan.sides import Side
+from inferpace.runner.plans import ComparisonPlan
+from inferpace.suite.schema import Suite
 from inferpace.suite.thresholds import threshold_for
 
 
@@ -25,31 +27,30 @@ class _Change:
     narrows: bool = True
 
 
-def reviewed(
-    matches: Sequence[ComparisonPlan], base: Side, head: Side, *, accepted: bool
+def with_narrowings(
+    plans: Sequence[ComparisonPlan], base: Side, head: Side, *, accepted: bool
 ) -> list[ComparisonPlan]:
-    """The matches, each with what the head changed about its checks."""
+    """The plans, each with what the head changed about its checks."""
 
     @cache
     def of_model(old_name: str, new_name: str) -> list[_Change]:
         return list(_model_changes(base, old_name, head, new_name))
 
-    def review(match: ComparisonPlan) -> ComparisonPlan:
-        changes = list(_dropped(match, base, head))
-        if match.base and match.head:
-            changes += of_model(match.base.cell.model, match.head.cell.model)
+    def reviewed(plan: ComparisonPlan) -> ComparisonPlan:
+        changes = list(_dropped(plan.cell, base.suite, head.suite))
+        if plan.base and plan.head:
+            changes += of_model(plan.base.cell.model, plan.head.cell.model)
         notes = [f"the head {change.words}" for change in changes if not change.narrows]
         narrowings = [f"the head {change.words}" for change in changes if change.narrows]
         if accepted:
             notes, narrowings = [*notes, *(f"{words} (accepted)" for words in narrowings)], []
-        return replace(match, notes=(*match.notes, *notes), narrowings=tuple(narrowings))
+        return replace(plan, notes=(*plan.notes, *notes), narrowings=tuple(narrowings))
 
-    return list(map(review, matches))
+    return list(map(reviewed, plans))
 
 
-def _dropped(match: ComparisonPlan, base: Side, head: Side) -> Iterator[_Change]:
-    """By the suites, since --backend and --device put a cell on both sides whatever they list."""
-    cell, old, new = match.cell, base.suite, head.suite
+def _dropped(cell: Cell, old: Suite, new: Suite) -> Iterator[_Change]:
+    """This goes by the suites, since --backend and --device put a cell on both sides anyway."""
     if cell.model not in new.models:
         yield _Change("drops the model")
     if cell.backend in old.backends and cell.backend not in new.backends:
@@ -60,20 +61,31 @@ def _dropped(match: ComparisonPlan, base: Side, head: Side) -> Iterator[_Change]
 
 def _model_changes(base: Side, old_name: str, head: Side, new_name: str) -> Iterator[_Change]:
     yield from map(_Change, _raised_thresholds(base, old_name, head, new_name))
-    old, new = base.subject(old_name), head.subject(new_name)
+    old, new = base.models.find(old_name), head.models.find(new_name)
     if not (old and new):
         return
-    yield from map(_Change, interface_losses(old.graph, new.graph))
+    yield from map(_Change, _lost_interface(old, new))
     yield from map(_Change, _lost_checks(old, new))
     if old.accuracy_check and new.accuracy_check:
         yield from map(_Change, loosenings(old.accuracy_check, new.accuracy_check))
     if new.is_pinned:
-        yield from _new_pin(old, head.subjects.get(head.suite.original_of(new_name)))
+        yield from _new_pin(old, head.models.get(head.suite.original_of(new_name)))
     elif old.is_pinned and base.suite.original_of(old_name) in head.suite.models:
         yield _Change("has no pin")
     elif old.is_pinned:
         advice = "has no pin under its new name; run `inferpace baseline pin`"
         yield _Change(advice, narrows=False)
+
+
+def _lost_interface(old: PreparedModel, new: PreparedModel) -> Iterator[str]:
+    yield from interface_losses(old.main.graph, new.main.graph)
+    successors = {file.format: file for file in new.files}
+    for file in old.files[1:]:
+        if file.format in successors:
+            losses = interface_losses(file.graph, successors[file.format].graph)
+            yield from (f"{loss}, as {file.format.title}" for loss in losses)
+        else:
+            yield f"has no {file.format.title} file"
 
 
 def _raised_thresholds(base: Side, old_name: str, head: Side, new_name: str) -> Iterator[str]:
@@ -82,8 +94,8 @@ def _raised_thresholds(base: Side, old_name: str, head: Side, new_name: str) -> 
         return {m.group: threshold_for(m, math.inf, layers) for m in METRICS.values() if m.gate}
 
     old, new = thresholds(base, old_name), thresholds(head, new_name)
-    if raised := [part for part in old if new[part] > old[part]]:
-        sizes = (f"{part} {100 * old[part]:.3g}% → {100 * new[part]:.3g}%" for part in raised)
+    if raised := [group for group in old if new[group] > old[group]]:
+        sizes = (f"{group} {100 * old[group]:.3g}% → {100 * new[group]:.3g}%" for group in raised)
         yield f"has higher thresholds: {', '.join(sizes)}"
 
 
@@ -94,16 +106,16 @@ def _lost_checks(old: PreparedModel, new: PreparedModel) -> Iterator[str]:
         if not any(earlier.covers(issue) for earlier in old.known):
             yield f"has a new or wider known issue, '{issue.reason}'"
     for parity in old.parity:
-        if not any(other.is_as_strict_as(parity, old.graph.outputs) for other in new.parity):
+        if not any(other.is_as_strict_as(parity, old.main.graph.outputs) for other in new.parity):
             yield f"no longer holds {parity.head} as closely to {parity.base}"
     if old.batched and not new.batched:
         yield "no longer checks that the items of a batch are independent"
-    if old.images and not new.images:
-        yield "no longer times end_to_end"
+    for workload in old.optional_workloads.keys() - new.optional_workloads.keys():
+        yield f"no longer times {workload}"
 
 
 def _lost_samples(old: PreparedModel, new: PreparedModel) -> int:
-    before, after = old.samples, new.samples
+    before, after = old.main.samples, new.main.samples
     # Without a pin, an unchanged function may draw other values every time.
     is_redrawn = not (old.is_pinned or before.reproducible) and before.recipe == after.recipe
     if before.hashes == after.hashes or is_redrawn:
@@ -120,10 +132,10 @@ def _new_pin(base: PreparedModel, head: PreparedModel) -> Iterator[_Change]:
     if before.outputs_sha256 == after.outputs_sha256:
         return
     if before.inputs_sha256 == after.inputs_sha256:
-        is_sound = not old.judge(old.pairs(new.baseline.outputs, base.samples.path)).mismatches
+        is_sound = not old.judge(old.pairs(new.baseline.outputs, base.main.samples.path)).mismatches
     else:
         # The gate holds that file to the old pin, which then speaks for the new one too.
-        is_sound = after.model_sha256 == head.sha256
+        is_sound = after.model_sha256 == head.main.sha256
     if base.is_pinned or not is_sound:
         words = f"has a new pin, which {compare_baselines(old.baseline, new.baseline)}"
         yield _Change(words, narrows=not is_sound)

@@ -1,6 +1,6 @@
 """An operator case as model files, a sample and a baseline. Nothing of it is stored."""
 
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,10 +10,10 @@ from inferpace.cells import Precision
 from inferpace.drift import noise
 from inferpace.drift.baseline import Baseline, Manifest
 from inferpace.inputs.random_values import random_values
-from inferpace.inputs.samples import Samples, store_samples
+from inferpace.inputs.samples import store_samples
 from inferpace.models import onnx_format
-from inferpace.models.graph import Graph
 from inferpace.operators.case import Case
+from inferpace.plan.models import ModelFile
 from inferpace.system import machine
 from inferpace.system.files import sha256
 from inferpace.tensors import write_series
@@ -22,15 +22,8 @@ _NOISE_UNITS = 4
 """A formula has no rounding noise. For the 16-bit tolerances, take that of a typical layer."""
 
 
-@dataclass(frozen=True)
-class Built:
-    graph: Graph
-    native: Path | None
-    samples: Samples
-    baseline: Baseline
-
-
-def build_case(case: Case, folder: Path) -> Built:
+def build_case(case: Case, folder: Path) -> tuple[tuple[ModelFile, ...], Baseline]:
+    """Write a case as ONNX, and as IR if it has a native form, with its formula's result."""
     graph = onnx_format.inspect(_onnx(case, folder))
     x = random_values(graph.inputs["x"], case.shape, case.values, seed=0, sample=0)
     samples = store_samples(folder / "inputs.npz", [{"x": x}])
@@ -49,8 +42,11 @@ def build_case(case: Case, folder: Path) -> Built:
         outputs=noise.summarise([{"y": y}], [move], {}),
         outputs_sha256=sha256(outputs),
     )
-    native = _ir(case, folder) if case.native else None
-    return Built(graph, native, samples, Baseline(manifest, outputs, pinned=True))
+    files = [ModelFile(graph, manifest.model_sha256, samples)]
+    if case.native:
+        # Under the same hash: it is the same case, and its IR differs between OpenVINO's releases.
+        files.append(replace(files[0], graph=replace(graph, files=(_ir(case, folder),))))
+    return tuple(files), Baseline(manifest, outputs, pinned=True)
 
 
 def _onnx(case: Case, folder: Path) -> Path:

@@ -10,7 +10,7 @@ from inferpace.suite.schema import Model
 def renames(old: Side, new: Side) -> dict[str, str]:
     """The new name of each model that kept its file's path or hash and lost its name."""
     gone, come = _only_in(old, new), _only_in(new, old)
-    if not (set(gone) & set(old.selection.models) or set(come) & set(new.selection.models)):
+    if not (set(gone) & set(old.resolved.models) or set(come) & set(new.resolved.models)):
         return {}
     likeness = {(a, b): _likeness(old, a, new, b) for a, b in product(gone, come)}
     found: dict[str, str] = {}
@@ -22,17 +22,20 @@ def renames(old: Side, new: Side) -> dict[str, str]:
 
 def _only_in(side: Side, other: Side) -> list[str]:
     # A model that the call did not name has not been given the call's inputs.
-    names = side.selection.models if side.selection.off_suite else side.suite.models
+    names = side.resolved.models if side.resolved.off_suite else side.suite.models
     return [name for name in names if name not in other.suite.models]
 
 
 def _likeness(old: Side, old_name: str, new: Side, new_name: str) -> tuple[bool, ...]:
-    """Empty for two different models. A file that is listed in several shapes has several names,
-    so among those of one file, the same inputs decide."""
+    """A key that sorts the likeliest rename last, and is empty for two different models.
+
+    A file that is listed in several shapes has several names. Among those, the same inputs decide.
+    """
     same_origin = _origin(old.suite.models[old_name]) == _origin(new.suite.models[new_name])
-    before, after = old.subject(old_name), new.subject(new_name)
-    if not (before and after):
+    old_model, new_model = old.models.find(old_name), new.models.find(new_name)
+    if not (old_model and new_model):
         return (False,) if same_origin else ()
+    before, after = old_model.main, new_model.main
     same_file = before.sha256 == after.sha256
     if not (same_origin or same_file):
         return ()

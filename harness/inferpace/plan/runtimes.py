@@ -3,7 +3,7 @@
 import os
 import re
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from importlib import metadata
 from pathlib import Path
@@ -11,19 +11,25 @@ from typing import Self
 
 from packaging.utils import canonicalize_name
 
-from inferpace.backends import RUNTIMES, runtime_of
+from inferpace.backends.registry import (
+    DEFAULT_BACKENDS,
+    all_backends,
+    all_runtimes,
+    main_backend_of,
+    runtime_of,
+)
 from inferpace.errors import CellFailure, InputError, unavailable
-from inferpace.progress import Announce
-from inferpace.runner.process import Interpreter, Worker
+from inferpace.progress import Progress
+from inferpace.runner.untimed import UntimedRunner
 from inferpace.suite.project import Project
-from inferpace.system.environments import interpreter_for
+from inferpace.system.environments import Interpreter, interpreter_for
 from inferpace.system.files import expanded
 from inferpace.system.requirements import (
     RequirementLine,
-    backend_of,
     host_of,
     lines_for,
     read_requirements,
+    runtime_in,
 )
 
 RUNTIMES_FILE = "runtimes.txt"
@@ -34,60 +40,67 @@ _PROBE_SECONDS = 120
 
 @dataclass(frozen=True)
 class Runtimes:
+    """The releases of the runtimes on one side, or the interpreter that has them."""
+
     lines: Sequence[RequirementLine] | None = None
     """None: whatever `python` has installed."""
-    python: Interpreter = Interpreter()  # noqa: RUF009 - it is frozen
+    python: Interpreter = field(default_factory=Interpreter)
     named: frozenset[str] = frozenset()
-    """The backends that the command line's side is about."""
+    """The runtimes that the call's own words were about."""
     own: Mapping[str, Interpreter] = field(default_factory=dict)
     """The suite's interpreters, by backend or runtime. They win over `lines`."""
+    progress: Progress = field(default_factory=Progress)
+    """Hears of each installation."""
 
     @classmethod
-    def of(cls, project: Project) -> Self:
+    def of(cls, project: Project, progress: Progress) -> Self:
+        """The runtimes that a project's `runtimes.txt` and suite name."""
         path = project.resolve(RUNTIMES_FILE)
+        lines = read_requirements(path, project.locate) if path.exists() else None
         own = {name: _suite_interpreter(project, name) for name in project.suite.interpreters}
-        return cls(read_requirements(path, project.locate) if path.exists() else None, own=own)
+        return cls(lines, own=own, progress=progress)
 
-    def with_side(self, side: Sequence[str]) -> "Runtimes":
-        """Under an interpreter, or with requirements in place of those for the same packages."""
-        if len(side) == 1 and (python := _interpreter(side[0])):
-            return Runtimes(None, python, frozenset(b for b in RUNTIMES if _has(python, b)))
-        if not side:
+    def replaced_by(self, words: Sequence[str]) -> Self:
+        """These runtimes under an interpreter, or with requirements in place of their namesakes."""
+        if not words:
             return self
-        new = [line for text in side for line in _requirements(text)]
-        replaced = {line.backend or line.package for line in new} - {None}
-        old = installed_runtimes() if self.lines is None else self.lines
-        kept = [line for line in old if (line.backend or line.package) not in replaced]
+        if len(words) == 1 and (python := _interpreter(words[0])):
+            present = frozenset(name for name in all_runtimes() if _has(python, name))
+            return replace(self, lines=None, python=python, named=present, own={})
+        new = [line for text in words for line in _requirements(text)]
+        replaced = {line.runtime or line.package for line in new} - {None}
+        kept = [line for line in self._lines if (line.runtime or line.package) not in replaced]
         named = frozenset(line.about for line in new if line.about)
         own = {name: one for name, one in self.own.items() if runtime_of(name) not in named}
         return replace(self, lines=kept + new, named=named, own=own)
 
-    def interpreter(self, backend: str, announce: Announce) -> Interpreter:
+    def interpreter(self, backend: str) -> Interpreter:
+        """The interpreter that runs a backend. Its environment is made now, if need be."""
         if python := self.own.get(backend) or self.own.get(runtime_of(backend)):
             return python
         if self.lines is None:
             return self.python
-        return interpreter_for(self.requirements(backend), announce)
+        return interpreter_for(self.requirements(backend), self.progress.announce)
 
     def requirements(self, backend: str) -> list[RequirementLine]:
-        """What to install for it, here or on another machine."""
+        """What to install for a backend, here or on another machine."""
         if self.python != Interpreter() or {backend, runtime_of(backend)} & self.own.keys():
             raise unavailable("an interpreter cannot be sent to a host; name releases or wheels")
-        every = installed_runtimes() if self.lines is None else self.lines
-        if lines := lines_for(runtime_of(backend), every):
+        if lines := lines_for(runtime_of(backend), self._lines):
             return lines
         raise unavailable(f"{RUNTIMES_FILE} names no release of {runtime_of(backend)}; add one")
 
+    @property
+    def _lines(self) -> Sequence[RequirementLine]:
+        return installed_runtimes(all_backends()) if self.lines is None else self.lines
 
-def installed_runtimes() -> list[RequirementLine]:
-    """The harness's own releases and their plug-ins, pinned."""
+
+def installed_runtimes(backends: Iterable[str]) -> list[RequirementLine]:
+    """The installed releases of these backends' runtimes and the default ones, with plug-ins."""
+    runtimes = set(map(runtime_of, [*DEFAULT_BACKENDS, *backends]))
     found = {canonicalize_name(dist.name): dist for dist in metadata.distributions()}
-    pins = [
-        f"{name}=={found[name].version}"
-        for name in sorted(found)
-        if backend_of(name) or host_of(name)
-    ]
-    return [RequirementLine.parse(pin, Path()) for pin in pins]
+    names = [name for name in sorted(found) if (runtime_in(name) or host_of(name)) in runtimes]
+    return [RequirementLine.parse(f"{name}=={found[name].version}", Path()) for name in names]
 
 
 def _suite_interpreter(project: Project, backend: str) -> Interpreter:
@@ -139,10 +152,10 @@ def _interpreter(text: str) -> Interpreter | None:
     return Interpreter(str(path))
 
 
-def _has(python: Interpreter, backend: str) -> bool:
+def _has(python: Interpreter, runtime: str) -> bool:
     try:
-        with Worker(python, backend, _PROBE_SECONDS) as worker:
-            worker.ask("version")
+        with UntimedRunner(python, main_backend_of(runtime), _PROBE_SECONDS) as runner:
+            runner.version()
     except CellFailure as failure:
         return failure.status.is_fault  # A runtime that crashes on import is there, and broken.
     return True

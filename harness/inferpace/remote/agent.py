@@ -23,12 +23,15 @@ from typing import Any
 
 MARK = "inferpace: "
 """Sets our lines apart from whatever a login script prints."""
+ACTIVITIES_VARIABLE = "INFERPACE_ACTIVITIES"
+"""Names the file in which a command lists its activities, instead of printing them."""
 BEAT_SECONDS = 0.5
 ORDERLY_EXITS = (0, 1, 3)
 """Those of a command that measured all that it could."""
 _PR_SET_PDEATHSIG = 1
 _GRACE_SECONDS = 5
 _CHUNK = 2**20
+_ACTIVITIES, _OUTPUT = "activities.log", "output.log"
 
 
 class Tail:
@@ -48,9 +51,10 @@ class Tail:
                         yield line
 
 
-def tails_of(job: Path) -> tuple[Tail, Tail]:
-    """Of its records, and of what it prints."""
-    return Tail(job, "results/records/*.jsonl"), Tail(job, "output.log")
+def tails_of(job: Path) -> dict[str, Tail]:
+    """What a command adds to its records, to its list of activities and to its output."""
+    patterns = {"record": "results/records/*.jsonl", "activity": _ACTIVITIES, "output": _OUTPUT}
+    return {kind: Tail(job, pattern) for kind, pattern in patterns.items()}
 
 
 def lay_out(job: Path, suite: str, mounts: Mapping[str, Path]) -> None:
@@ -66,11 +70,12 @@ def supervised(
 ) -> Iterator["subprocess.Popen[bytes]"]:
     """The command, which does not outlive the block or, on Linux, this process."""
     libc = ctypes.CDLL(None)
-    with (job / "output.log").open("ab") as log:
+    ours = {"PYTHONUNBUFFERED": "1", "PYTHONUTF8": "1", ACTIVITIES_VARIABLE: str(job / _ACTIVITIES)}
+    with (job / _OUTPUT).open("ab") as log:
         process = subprocess.Popen(
             command,
             cwd=job,
-            env={**os.environ, "PYTHONUNBUFFERED": "1", "PYTHONUTF8": "1", **variables},
+            env={**os.environ, **ours, **variables},
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
@@ -133,12 +138,12 @@ class _Agent:
         Path(packages).symlink_to(self._cache / key)
 
     def _run(self, command: list[str], job: Path) -> int:
-        records, output = tails_of(job)
+        tails = tails_of(job)
         variables = {"PYTHONPATH": str(job / "harness"), "PYTHONDONTWRITEBYTECODE": ""}
         with supervised(command, job, variables) as process:
             while True:
                 code = process.poll()
-                for kind, tail in (("record", records), ("output", output)):
+                for kind, tail in tails.items():
                     for line in tail:
                         self._say(**{kind: line.decode(errors="replace")})
                 if code is not None:

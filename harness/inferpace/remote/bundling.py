@@ -9,8 +9,9 @@ import numpy as np
 from pydantic import BaseModel
 
 from inferpace.drift.pins import Pin
+from inferpace.inputs.samples import Samples
 from inferpace.models.functions import Script
-from inferpace.plan.models import PreparedModel
+from inferpace.plan.models import ModelFile, PreparedModel
 from inferpace.plan.sides import Side
 from inferpace.remote.jobs import Bundle, Tree, files_under
 from inferpace.suite.project import Project
@@ -20,71 +21,76 @@ _KEPT_OF_A_MODEL = {"variant_of", "operator", "precision", "tolerance", "task", 
 _KEPT_OF_A_MODEL |= {"independent", "options"}
 
 
-def freeze(side: Side, models: Sequence[str]) -> Bundle:
-    selection = side.selection
-    suite = selection.project.suite
+def bundle(side: Side, models: Sequence[str]) -> Bundle:
+    """These models of a side, with their originals, as a project that needs nothing else."""
+    suite = side.suite
     names = list(dict.fromkeys([*map(suite.original_of, models), *models]))
-    tables: dict[str, Any] = {}
     mounts: dict[str, Tree] = {}
-    for number, name in enumerate(names):
-        spec, subject, place = suite.models[name], side.subjects.get(name), f"models/{number}"
-        tables[name] = table = _as_written(spec, _KEPT_OF_A_MODEL)
-        if spec.operator:
-            continue
-        mounts[place], file = _model_files(subject)
-        table["path"] = f"{place}/{file}"
-        if spec.task and subject.accuracy_check and (script := subject.accuracy_check.decoder):
-            mounts[f"decoders/{number}"], decoder = _decoder(script, f"decoders/{number}")
-            table["task"]["decoder"] = decoder
-        if not spec.variant_of:
-            folder = side.subjects.new_folder()
-            mounts[f"samples/{number}"] = _samples(subject, folder / "samples")
-            mounts |= _pin(subject, name, Project(folder, suite))
-            table["inputs"] = {
-                port: {"file": f"samples/{number}/{index}"}
-                for index, port in enumerate(subject.samples.shapes)
-            }
-            if spec.batch and subject.batched:
-                table["independent"] = True
+    tables = {name: _model_table(side, name, n, mounts) for n, name in enumerate(names)}
     peers = [parity.head for name in names for parity in suite.models[name].parity]
     top = {
-        "backends": list(dict.fromkeys([*selection.backends, *peers])),
-        "devices": selection.devices,
+        "backends": list(dict.fromkeys([*side.resolved.backends, *peers])),
+        "devices": side.resolved.devices,
         "known": [_as_written(issue) for issue in suite.known if any(map(issue.concerns, names))],
         "models": tables,
     }
     return Bundle(_as_written(suite, _KEPT_OF_A_SUITE) | top, mounts)
 
 
+def _model_table(side: Side, name: str, number: int, mounts: dict[str, Tree]) -> dict[str, Any]:
+    """A model's table in the bundle's suite. The files that it names are added to `mounts`."""
+    spec, model = side.suite.models[name], side.models.get(name)
+    table = _as_written(spec, _KEPT_OF_A_MODEL)
+    if spec.operator:
+        return table
+    paths = []
+    for file in model.files:
+        place = f"models/{number}-{file.format.name}"
+        mounts[place] = _model_files(file)
+        paths.append(f"{place}/model{file.format.suffix}")
+    table["path"], *table["converted"] = paths
+    if spec.task and model.accuracy_check and (script := model.accuracy_check.decoder):
+        place = f"decoders/{number}"
+        mounts[place], table["task"]["decoder"] = _decoder(script, place)
+    if not spec.variant_of:
+        folder, samples = side.models.new_folder(), model.main.samples
+        mounts[f"samples/{number}"] = _samples(samples, folder / "samples")
+        mounts |= _pin(model, name, Project(folder, side.suite))
+        files = {port: f"samples/{number}/{index}" for index, port in enumerate(samples.shapes)}
+        table["inputs"] = {port: {"file": file} for port, file in files.items()}
+        if spec.batch and model.batched:
+            table["independent"] = True
+    return table
+
+
 def _as_written(table: BaseModel, keys: set[str] | None = None) -> dict[str, Any]:
     return table.model_dump(mode="json", include=keys, exclude_unset=True, exclude_none=True)
 
 
-def _model_files(subject: PreparedModel) -> tuple[Tree, str]:
-    """Under a name of our own, since a suite's paths have their variables expanded."""
-    main, *weights = subject.graph.files
-    if subject.graph.is_ir:
-        return Tree.of(
-            {f"model{path.suffix.lower()}": path for path in (main, *weights)}
-        ), "model.xml"
-    files = {path.relative_to(main.parent).as_posix(): path for path in weights}
-    return Tree.of(files | {"model.onnx": main}), "model.onnx"
+def _model_files(file: ModelFile) -> Tree:
+    """The model goes under a name of our own, since a suite's paths have variables expanded."""
+    main, *weights = file.graph.files
+    if suffix := file.format.weights_suffix:
+        files = {f"model{suffix}": path for path in weights}
+    else:
+        files = {path.relative_to(main.parent).as_posix(): path for path in weights}
+    return Tree.of(files | {f"model{file.format.suffix}": main})
 
 
-def _samples(subject: PreparedModel, folder: Path) -> Tree:
-    for number, sample in enumerate(subject.samples):
-        for index, port in enumerate(subject.samples.shapes):
+def _samples(samples: Samples, folder: Path) -> Tree:
+    for number, sample in enumerate(samples):
+        for index, port in enumerate(samples.shapes):
             (folder / str(index)).mkdir(parents=True, exist_ok=True)
             np.save(folder / str(index) / f"{number:08}.npy", sample[port])
     return Tree.of(files_under(folder))
 
 
-def _pin(subject: PreparedModel, name: str, project: Project) -> dict[str, Tree]:
+def _pin(model: PreparedModel, name: str, project: Project) -> dict[str, Tree]:
     """A baseline that was made on the fly becomes a pin too."""
-    if not subject.accuracy_check:
+    if not model.accuracy_check:
         return {}
-    samples = replace(subject.samples, reproducible=True)
-    Pin(project, name).write(subject.accuracy_check.baseline, samples, project.root)
+    samples = replace(model.main.samples, reproducible=True)
+    Pin(project, name).write(model.accuracy_check.baseline, samples, project.root)
     (folder,) = (project.root / "baselines").iterdir()
     return {f"baselines/{folder.name}": Tree.of(files_under(folder))}
 

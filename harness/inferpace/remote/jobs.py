@@ -62,8 +62,11 @@ class Bundle:
 class Listener(Protocol):
     """For one host, or one kind of node."""
 
-    def say(self, text: str) -> None:
-        """A line of the command's output, or of progress."""
+    def announce(self, activity: str) -> None:
+        """The machine, or the command on it, has begun a new activity."""
+
+    def overhear(self, text: str) -> None:
+        """A line that the command or the login printed. The last may say why it failed."""
 
     def receive(self, text: bytes) -> None:
         """A line of a record. Raises Lost if it is none."""

@@ -2,12 +2,13 @@
 
 import hashlib
 from collections.abc import Sequence
-from importlib import metadata, resources
+from importlib import metadata
 from pathlib import Path
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from inferpace.plugins import BACKENDS_GROUP, FORMATS_GROUP, package_location
 from inferpace.remote.jobs import Tree, files_under
 from inferpace.system.environments import packages_folder
 from inferpace.system.requirements import RequirementLine
@@ -15,6 +16,7 @@ from inferpace.system.requirements import RequirementLine
 _SENT_AS_SOURCE = ("inferpace", "asv")
 """asv has no wheel for Linux on ARM, and a host does not need its one compiled module."""
 _NEEDED_HERE_ONLY = {"huggingface-hub", "jinja2", "plotly", "pooch"}
+_METADATA_FILES = ("METADATA", "entry_points.txt")
 _GLIBCS_OF_UV = [17, 28, *range(31, 41)]
 
 
@@ -38,21 +40,35 @@ class Platform(Struct, frozen=True):
         return [f"--python-version={self.python}", f"--python-platform={arch}-{target}"]
 
 
-def harness_requirements() -> list[RequirementLine]:
-    texts = (text for package in _SENT_AS_SOURCE for text in metadata.requires(package) or ())
+def harness_requirements(plugins: Sequence[metadata.Distribution]) -> list[RequirementLine]:
+    """What inferpace and these plug-ins need on a host, beside what is sent as source."""
+    senders = [*map(metadata.distribution, _SENT_AS_SOURCE), *plugins]
+    texts = (text for sender in senders for text in sender.requires or ())
     lines = [RequirementLine.parse(text, Path()) for text in texts if "extra ==" not in text]
     return [line for line in lines if line.package not in (*_SENT_AS_SOURCE, *_NEEDED_HERE_ONLY)]
 
 
-def harness_tree() -> Tree:
-    """This very harness, however it was installed."""
+def harness_tree(plugins: Sequence[metadata.Distribution]) -> Tree:
+    """This very inferpace and these plug-ins, however they were installed."""
     files: dict[str, Path] = {}
     for package in _SENT_AS_SOURCE:
-        own = files_under(Path(str(resources.files(package))))
-        files |= {f"{package}/{name}": path for name, path in own.items() if name.endswith(".py")}
-        (listed,) = (file for file in metadata.files(package) or () if file.name == "METADATA")
-        files[listed.as_posix()] = Path(listed.locate())
+        own = _files_of(package).items()
+        files |= {name: path for name, path in own if name.endswith(".py")}
+    for plugin in plugins:
+        for point in plugin.entry_points:
+            if point.group in (BACKENDS_GROUP, FORMATS_GROUP):
+                files |= _files_of(point.module)
+    for sender in [*map(metadata.distribution, _SENT_AS_SOURCE), *plugins]:
+        described = (file for file in sender.files or () if file.name in _METADATA_FILES)
+        files |= {file.as_posix(): Path(file.locate()) for file in described}
     return Tree.of(files)
+
+
+def _files_of(module: str) -> dict[str, Path]:
+    location = package_location(module)
+    if location.is_file():
+        return {location.name: location}
+    return {f"{location.name}/{name}": path for name, path in files_under(location).items()}
 
 
 def packages_for(lines: Sequence[RequirementLine], platform: Platform) -> Tree:

@@ -33,8 +33,7 @@ class _Job:
     id: str
     order: RemoteJob
     folder: Path
-    records: Tail
-    output: Tail
+    tails: dict[str, Tail]
     state: str = ""
     stranded_since: float = field(default_factory=time.monotonic)
 
@@ -76,7 +75,7 @@ class Slurm:
         except InputError as error:  # The jobs go on while their controller restarts.
             states = {job.id: job.state or "PENDING" for job in jobs}
             nodes = None
-            jobs[0].order.listener.say(str(error))
+            jobs[0].order.listener.overhear(str(error))
         going_on = []
         for job in jobs:
             try:
@@ -93,11 +92,13 @@ class Slurm:
         (job.folder / "wanted").touch()
         if state != job.state:
             job.state = state
-            listener.say(f"Job {job.id} is {state.lower()}")
-        for line in job.records:
+            listener.announce(f"Job {job.id} is {state.lower()}")
+        for line in job.tails["record"]:
             listener.receive(line)
-        for line in job.output:
-            listener.say(line.decode(errors="replace"))
+        for line in job.tails["activity"]:
+            listener.announce(line.decode(errors="replace"))
+        for line in job.tails["output"]:
+            listener.overhear(line.decode(errors="replace"))
         if nodes and nodes.get(job.order.name):
             job.stranded_since = time.monotonic()
         if state in _LIVE:
@@ -157,7 +158,7 @@ def _submit(order: RemoteJob, models: Sequence[str], folder: Path) -> list[_Job]
     except submitit.core.utils.FailedJobError as error:
         order.listener.fail(" ".join(str(error).split()))
         return []
-    return [_Job(submitted.job_id, order, folder, *tails_of(folder))]
+    return [_Job(submitted.job_id, order, folder, tails_of(folder))]
 
 
 def _cancel(jobs: Sequence[_Job]) -> None:

@@ -17,9 +17,9 @@ import msgspec
 from inferpace.errors import InputError
 from inferpace.remote import agent
 from inferpace.remote.jobs import Bundle, Lost, RemoteJob, Tree
-from inferpace.remote.platforms import Platform, harness_tree, packages_for
-from inferpace.results.stored import UNREADABLE
+from inferpace.remote.platforms import Platform, packages_for
 from inferpace.system.requirements import RequirementLine
+from inferpace.system.serialising import UNREADABLE, loads
 
 HARNESS = "inferpace"
 """The name of the environment that runs the command."""
@@ -38,6 +38,7 @@ class _Message(msgspec.Struct):
     hello: Platform | None = None
     missing: list[str] | None = None
     record: str | None = None
+    activity: str | None = None
     output: str | None = None
     error: str | None = None
     exit: int | None = None
@@ -47,6 +48,7 @@ class _Message(msgspec.Struct):
 class Ssh:
     environments: Mapping[str, Sequence[RequirementLine]]
     """The requirements of the harness, and of each runtime that needs others."""
+    harness: Tree
     config: Path | None
     python: str | None
     patience: float
@@ -131,10 +133,10 @@ class _Conversation:
     async def _listen(self) -> None:
         while line := await self._next_line():
             if not line.startswith(agent.MARK.encode()):
-                self._listener.say(line.decode(errors="replace"))
+                self._listener.overhear(line.decode(errors="replace"))
                 continue
             try:
-                message = msgspec.json.decode(line[len(agent.MARK) :], type=_Message)
+                message = loads(line[len(agent.MARK) :], _Message)
             except UNREADABLE as error:
                 raise Lost(f"it sent what cannot be understood: {error}") from None
             if message.error:
@@ -145,8 +147,10 @@ class _Conversation:
                 return
             if message.record:
                 self._listener.receive(message.record.encode())
+            elif message.activity:
+                self._listener.announce(message.activity)
             elif message.output:
-                self._listener.say(message.output)
+                self._listener.overhear(message.output)
             elif message.hello or message.missing is not None:
                 self._answers.put_nowait(message)
         raise Lost("the session ended early")
@@ -172,12 +176,14 @@ class _Conversation:
     async def _send(self) -> None:
         if not (platform := (await self._answers.get()).hello):
             raise Lost("it did not say what it is")
-        self._listener.say(f"Gathering packages for Python {platform.python} on {platform.arch}")
+        self._listener.announce(
+            f"Gathering packages for Python {platform.python} on {platform.arch}"
+        )
         environments = {
             f"environments/{name}": await asyncio.to_thread(packages_for, lines, platform)
             for name, lines in self._ssh.environments.items()
         }
-        mounts = self._bundle.mounts | {"harness": harness_tree()}
+        mounts = self._bundle.mounts | {"harness": self._ssh.harness}
         pythons = {name: f"environments/{name}/bin/python" for name in self._ssh.environments}
         self._write(
             {
@@ -196,7 +202,7 @@ class _Conversation:
 
     async def _upload(self, title: str, tree: Tree) -> None:
         sizes = {name: path.stat().st_size for name, path in tree.files.items()}
-        self._listener.say(f"Sending {title} ({sum(sizes.values()) / 1e6:.1f} MB)")
+        self._listener.announce(f"Sending {title} ({sum(sizes.values()) / 1e6:.1f} MB)")
         async with self._writing:
             for name, path in tree.files.items():
                 self._write({"name": name, "size": sizes[name]})

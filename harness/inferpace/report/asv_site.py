@@ -11,14 +11,14 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from pydantic_core import from_json, to_json
+from pydantic_core import to_json
 
 from inferpace.errors import InputError
 from inferpace.history.reading import History
 from inferpace.metrics import BROKEN, Metric, MetricGroup
 from inferpace.report.asv_scripts import with_local_scripts
 from inferpace.report.html import STATIC
-from inferpace.results.asv_reader import ResultFile, metric_of
+from inferpace.results.asv_reader import ResultFile, metric_of, read_content
 from inferpace.results.asv_writer import AsvFiles, asv_config
 from inferpace.suite.thresholds import threshold_for
 from inferpace.system.git import Repository
@@ -111,7 +111,7 @@ def _stage(files: list[ResultFile], benchmarks: dict[str, Any], results: Path) -
     (results / "benchmarks.json").write_text(json.dumps(benchmarks | {"version": 2}))
     folders = {name: results / str(n) for n, name in enumerate({f.machine for f in files})}
     for number, file in enumerate(files):
-        folder, content = folders[file.machine], from_json(file.path.read_bytes())
+        folder, content = folders[file.machine], read_content(file.path)
         if not folder.exists():
             folder.mkdir()
             described = file.described | {"machine": file.machine, "version": 1}

@@ -13,7 +13,7 @@ from inferpace.history.alerts import Alert, Kind
 from inferpace.history.series import Points, Series
 from inferpace.history.timeline import Commit
 from inferpace.metrics import Metric, MetricGroup
-from inferpace.results.stored import Line
+from inferpace.results.records import Record
 from inferpace.tensors import Array
 
 Chart = dict[str, Any]
@@ -26,7 +26,7 @@ _PERCENTILES = np.arange(1, 100, 2)
 _ALARM = "#b3261e"
 
 
-def run_charts(lines: Sequence[Line], settings: Sequence[Line]) -> dict[str, Chart]:
+def run_charts(lines: Sequence[Record], settings: Sequence[Record]) -> dict[str, Chart]:
     """Of one model's cells in one run, by title. Those with nothing to show are left out."""
     charts = {
         "Speed against drift": _speed_and_drift(lines),
@@ -135,7 +135,7 @@ def _upright(left: int, right: int) -> Chart:
     return {"x0": left, "x1": right, "yref": "paper", "y0": 0, "y1": 1}
 
 
-def _speed_and_drift(lines: Sequence[Line]) -> Chart:
+def _speed_and_drift(lines: Sequence[Record]) -> Chart:
     errors = [line.metrics.get(metrics.DRIFT_MAX_ABS.name) for line in lines]
     sizes = [error.value for error in errors if error and error.value]
     held = (error for line, error in zip(lines, errors, strict=True) if line.is_held_by_element)
@@ -143,7 +143,7 @@ def _speed_and_drift(lines: Sequence[Line]) -> Chart:
     floor = min(sizes, default=1e-6) / 10  # Where a logarithmic axis shows no error at all.
     traces, reach = [], 0.0
     for number, (line, error) in enumerate(zip(lines, errors, strict=True)):
-        if not (error and (latency := line.value(metrics.LATENCY.name))):
+        if not (error and (latency := line.value(metrics.LATENCY))):
             continue
         look, reach = _look(number, line), max(reach, latency * 1e3)
         wrong = line.status is not Status.OK
@@ -174,7 +174,7 @@ def _speed_and_drift(lines: Sequence[Line]) -> Chart:
     return {"data": traces, "layout": {"xaxis": x, "yaxis": y}}
 
 
-def _latencies(lines: Sequence[Line]) -> Chart:
+def _latencies(lines: Sequence[Record]) -> Chart:
     traces = [
         _look(number, line)
         | {
@@ -184,22 +184,22 @@ def _latencies(lines: Sequence[Line]) -> Chart:
             "hovertemplate": "%{y}% within %{x:.3~g} ms",
         }
         for number, line in enumerate(lines)
-        if line.ran and (calls := line.calls())
+        if line.ran and (calls := [call for one in line.timings() for call in one.calls])
     ]
     x = {"title": {"text": "latency, ms"}, "rangemode": "tozero"}
     return {"data": traces, "layout": {"xaxis": x, "yaxis": {"title": {"text": "% of calls"}}}}
 
 
-def _load(lines: Sequence[Line], settings: Sequence[Line]) -> Chart:
+def _load(lines: Sequence[Record], settings: Sequence[Record]) -> Chart:
     traces, ticks = [], set()
     for number, line in enumerate(lines):
         points = {}
-        if each := line.value(metrics.THROUGHPUT_SYNC.name):
-            points[1] = each, line.value(metrics.LATENCY.name) or each
+        if each := line.value(metrics.THROUGHPUT_SYNC):
+            points[1] = each, line.value(metrics.LATENCY) or each
         own = [s for s in settings if s.cell == line.cell and s.setting and s.setting.batch == 1]
         for one in [line, *own]:
-            each = one.value(metrics.THROUGHPUT_ASYNC.name)
-            latency, loaded = one.value(metrics.LATENCY_LOADED.name), one.effective.loaded
+            each = one.value(metrics.THROUGHPUT_ASYNC)
+            latency, loaded = one.value(metrics.LATENCY_LOADED), one.effective.concurrency
             if each and latency and loaded and one.status is line.status:
                 points[loaded.requests] = each, latency
         if points:
@@ -220,14 +220,14 @@ def _load(lines: Sequence[Line], settings: Sequence[Line]) -> Chart:
     return {"data": traces, "layout": {"xaxis": x, "yaxis": y}}
 
 
-def _phases(lines: Sequence[Line]) -> Chart:
+def _phases(lines: Sequence[Record]) -> Chart:
     traces: list[Chart] = []
     for line in lines:
-        whole, compiled = line.value(metrics.FIRST_RESULT.name), line.value(metrics.COMPILE.name)
+        whole, compiled = line.value(metrics.FIRST_RESULT), line.value(metrics.COMPILE)
         if not (whole and compiled):
             continue
-        read = line.value(metrics.READ.name) or 0
-        reshape = line.value(metrics.RESHAPE.name) or 0
+        read = line.value(metrics.READ) or 0
+        reshape = line.value(metrics.RESHAPE) or 0
         phases = {
             ("read", "#9ecae1", "/"): read,
             ("reshape", "#fdd0a2", "x"): reshape,
@@ -241,7 +241,7 @@ def _phases(lines: Sequence[Line]) -> Chart:
                 marker = {"color": colour, "pattern": {"shape": pattern, "fillmode": "overlay"}}
                 bar = {"type": "bar", "orientation": "h", "name": name, "marker": marker}
                 traces.append(row | bar | {"x": [seconds * 1e3]})
-        if cached := line.value(metrics.COMPILE_CACHED.name):
+        if cached := line.value(metrics.COMPILE_CACHED):
             dot = {
                 "symbol": "diamond",
                 "color": "#000",
@@ -255,7 +255,7 @@ def _phases(lines: Sequence[Line]) -> Chart:
     return {"data": traces, "layout": layout | {"barmode": "stack"}}
 
 
-def _look(number: int, line: Line | None = None) -> Chart:
+def _look(number: int, line: Record | None = None) -> Chart:
     colour = _COLOURS[number % len(_COLOURS)]
     look = {
         "line": {"color": colour, "dash": _DASHES[number % len(_DASHES)], "width": 1.8},
@@ -264,12 +264,12 @@ def _look(number: int, line: Line | None = None) -> Chart:
     return look | {"name": _name(line), "meta": _meta(line)} if line else look
 
 
-def _name(line: Line) -> str:
-    labels = "".join(f" ({label})" for label in line.effective.labels)
+def _name(line: Record) -> str:
+    labels = "".join(f" ({label})" for label in line.labels)
     return _text(f"{line.backend} {line.device}{labels}")
 
 
-def _meta(line: Line) -> dict[str, str]:
+def _meta(line: Record) -> dict[str, str]:
     """What the page's filters go by."""
     return {"backend": line.backend, "device": line.device}
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import jinja2
 
 from inferpace import metrics, units
+from inferpace.report import table
 from inferpace.results.comparison import ComparisonResult
-from inferpace.results.stored import StoredCell
 from inferpace.verdicts import Change
 
 STATIC = Path(__file__).with_name("static")
@@ -20,9 +20,8 @@ def render(template: str, **values: object) -> str:
 
 def to_html(comparison: ComparisonResult) -> str:
     """One page that needs no other file, and no script."""
-    cells = [StoredCell.of(pair.to_json(comparison.machine)) for pair in comparison.pairs]
     style = (STATIC / "report.css").read_text(encoding="utf-8")
-    return render("comparison.html", comparison=comparison, cells=cells, style=style)
+    return render("comparison.html", comparison=comparison, style=style)
 
 
 def _ruler(change: Change) -> dict[str, float]:
@@ -48,6 +47,11 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.globals |= {"units": units, "metrics": metrics.METRICS, "ruler": _ruler}
+    templates.globals |= {
+        "units": units,
+        "metrics": metrics.METRICS,
+        "table": table,
+        "ruler": _ruler,
+    }
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     return templates

@@ -2,8 +2,7 @@
 
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from inferpace.results.comparison import ComparisonResult
-from inferpace.runner.findings import Finding
+from inferpace.results.comparison import ComparisonResult, Finding
 from inferpace.units import printable
 
 _NOT_JUDGED = (Finding.NOT_RUN, Finding.REMOVED, Finding.KNOWN)
@@ -13,19 +12,19 @@ def to_junit(comparison: ComparisonResult) -> str:
     """What fails the gate is a failure, and what leaves it without an answer is an error."""
     root = Element("testsuites")
     suite = SubElement(root, "testsuite", name=printable(f"{comparison.base} → {comparison.head}"))
-    for pair in comparison.pairs:
-        cell, details = pair.cell, "\n".join(map(printable, pair.remarks()))
+    for cell in comparison.cells:
+        details = "\n".join(map(printable, cell.remarks))
         name = f"{cell.backend} {cell.device}"
         case = SubElement(suite, "testcase", classname=printable(cell.model), name=name)
-        if pair.failed:
-            SubElement(case, "failure", message=pair.summary).text = details
-        elif pair.is_undecided or pair.finding in _NOT_JUDGED:
-            SubElement(case, "skipped", message=pair.summary).text = details
+        if cell.failed:
+            SubElement(case, "failure", message=cell.summary).text = details
+        elif cell.is_undecided or cell.finding in _NOT_JUDGED:
+            SubElement(case, "skipped", message=cell.summary).text = details
         elif details:
             SubElement(case, "system-out").text = details
     kind = "incomplete" if comparison.incomplete else "no answer"
-    for gap in map(printable, comparison.unanswered):
-        SubElement(SubElement(suite, "testcase", classname=kind, name=gap), "error")
+    for why in map(printable, comparison.unanswered):
+        SubElement(SubElement(suite, "testcase", classname=kind, name=why), "error")
     if comparison.notes:
         SubElement(suite, "system-out").text = "\n".join(map(printable, comparison.notes))
     counts = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}

@@ -5,30 +5,31 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from inferpace.history.alerts import Alert
 from inferpace.report.plain import ALL_WELL
-from inferpace.report.table import LEGEND, figures
+from inferpace.report.table import CHANGE_LEGEND, change_table, device_with_labels
 from inferpace.results.comparison import ComparisonResult
 from inferpace.units import printable
 
 
 def to_markdown(comparison: ComparisonResult) -> str:
-    pairs = sorted(comparison.pairs, key=lambda p: (not p.failed, not p.is_undecided))
-    titles, rows = figures(pairs)
+    """A comparison's headline, table and remarks, with its failures first."""
+    cells = sorted(comparison.cells, key=lambda cell: (not cell.failed, not cell.is_undecided))
+    table = change_table(cells)
     lines = [
         f"### inferpace: {comparison.headline}",
         "",
         f"{_text(comparison.base)} → {_text(comparison.head)} on {_text(comparison.machine)}",
         "",
-        _row(["model", "backend", "device", *titles, "verdict"]),
-        _row(["---"] * 3 + ["---:"] * len(titles) + ["---"]),
+        _row(["model", "backend", "device", *table.headings, "verdict"]),
+        _row(["---"] * 3 + ["---:"] * len(table.headings) + ["---"]),
     ]
-    for pair, row in zip(pairs, rows, strict=True):
-        words = [pair.cell.model, pair.cell.backend, pair.device, *row]
-        verdict = f"**{pair.summary}**" if pair.failed else pair.summary
-        lines.append(_row([*(_text(word.strip()) for word in words), verdict]))
-    lines += ["", _text(LEGEND), ""] if any(pair.changes for pair in pairs) else [""]
+    for cell, row in zip(cells, table.rows, strict=True):
+        place = [cell.model, cell.backend, device_with_labels(cell, cell.base)]
+        verdict = f"**{cell.summary}**" if cell.failed else cell.summary
+        lines.append(_row([*map(_text, [*place, *(entry.text for entry in row)]), verdict]))
+    lines += ["", _text(CHANGE_LEGEND), ""] if any(cell.changes for cell in cells) else [""]
     lines += [f"- Note: {_text(note)}" for note in comparison.notes]
-    lines += [f"- {_text(f'{p.cell}: {remark}')}" for p in pairs for remark in p.remarks()]
-    lines += [f"- No answer: {_text(gap)}" for gap in comparison.unanswered]
+    lines += [f"- {_text(f'{cell.cell}: {remark}')}" for cell in cells for remark in cell.remarks]
+    lines += [f"- No answer: {_text(why)}" for why in comparison.unanswered]
     return "\n".join(lines).rstrip() + "\n"
 
 

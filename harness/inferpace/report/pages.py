@@ -14,13 +14,13 @@ import numpy as np
 from inferpace import metrics
 from inferpace.cells import Cell
 from inferpace.history.alerts import Alert
-from inferpace.history.machines import COMPARED, machines_of, standings_in
+from inferpace.history.machines import COMPARED, MachineTable, machines_of, standings_in
 from inferpace.history.reading import History
 from inferpace.history.series import Points, Series
 from inferpace.metrics import METRICS
 from inferpace.report.charts import Chart, history_chart, run_charts
 from inferpace.report.html import STATIC, render
-from inferpace.results.stored import Line
+from inferpace.results.records import Record
 
 _SPARK_POINTS = 40
 _BY_ELEMENT = (metrics.DRIFT_MAX_ABS, metrics.DRIFT_MEAN_ABS)
@@ -37,8 +37,8 @@ class AsvLink:
 class _Card:
     """One model in one run."""
 
-    lines: list[Line]
-    settings: list[Line]
+    lines: list[Record]
+    settings: list[Record]
     charts: dict[str, Chart]
 
 
@@ -46,6 +46,7 @@ def write_pages(archive: History, concerns: Sequence[Alert], folder: Path, asv: 
     (folder / "assets").mkdir()
     for name in ("report.css", "report.js"):
         shutil.copyfile(STATIC / name, folder / "assets" / name)
+    # From its makers' own package, so that the charts need no network, now or when they are seen.
     plotly = resources.files("plotly") / "package_data" / "plotly.min.js"
     (folder / "assets" / "plotly.min.js").write_bytes(plotly.read_bytes())
     digest = archive.digest
@@ -55,6 +56,7 @@ def write_pages(archive: History, concerns: Sequence[Alert], folder: Path, asv: 
     spots = [*((one.machine, one.cell) for one in archive.series), *digest.latest, *digest.duels]
     cells = dict.fromkeys(cell for _, cell in spots)
     tables = {metric: standings_in(archive, metric) for metric in COMPARED}
+    tables = {metric: table for metric, table in tables.items() if _has_values(table)} or tables
     common = {"archive": archive, "page_of": page_of, "asv": asv, "now": datetime.now(UTC)}
     front = render(
         "front.html",
@@ -132,6 +134,10 @@ def _cell_page(
         commits={place: [commits[place].short, commits[place].subject] for place in sorted(places)},
         choices={"machine": machines},
     )
+
+
+def _has_values(table: MachineTable) -> bool:
+    return any(figure.value is not None for row in table.values() for figure in row.values())
 
 
 def _has(series: list[Series], metric: str) -> bool:

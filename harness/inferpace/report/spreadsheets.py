@@ -33,7 +33,7 @@ def _latest(archive: History) -> Iterator[list[object]]:
         ran = line.effective
         words = [*astuple(line.cell), line.machine, line.run.started.isoformat(), line.commit]
         words += [line.setting, line.status, line.reason, ran.version, ran.precision]
-        yield [*map(_text, [*words, ", ".join(ran.labels)]), *map(line.value, METRICS)]
+        yield [*map(_text, [*words, ", ".join(line.labels)]), *map(line.value, METRICS.values())]
 
 
 def _history(archive: History) -> Iterator[Sequence[object]]:

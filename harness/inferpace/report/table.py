@@ -1,43 +1,105 @@
-"""A comparison as rows of text, for the terminal and for Markdown alike."""
+"""The one table of figures, which the terminal, Markdown and HTML each draw in their own way."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
-from inferpace import metrics, units
-from inferpace.results.pairing import CellComparison, is_open
+from inferpace import units
+from inferpace.metrics import COLUMNS, THROUGHPUT_ASYNC, Metric, MetricGroup
+from inferpace.results.cell import CellResult
+from inferpace.results.comparison import CellComparison, is_open
 from inferpace.verdicts import Verdict
 
-LEGEND = "Changes in time or memory: + is worse. [90% interval], ! worse, * better, ? unsure"
+CHANGE_LEGEND = "Changes in time or memory: + is worse. [90% interval], ! worse, * better, ? unsure"
 
-_TITLES = {
-    metrics.LATENCY.name: "latency",
-    metrics.END_TO_END.name: "e2e",
-    metrics.THROUGHPUT_SYNC.name: "sync",
-    metrics.THROUGHPUT_ASYNC.name: "async",
-    metrics.FIRST_RESULT.name: "first",
-    metrics.MEMORY.name: "memory",
-}
+_NARROW_COLUMNS = 7
 _MARKS = {Verdict.WORSE: "!", Verdict.BETTER: "*"}
 
 
-def figures(pairs: Sequence[CellComparison]) -> tuple[list[str], list[list[str]]]:
-    """The titles of the columns that have anything to show, and a row for each pair."""
-    shown = [name for name in _TITLES if any(name in pair.changes for pair in pairs)]
-    titles = [_TITLES[name] for name in shown]
+class Entry(NamedTuple):
+    """One figure as text. Both parts are empty if there is none."""
+
+    text: str = ""
+    spread: str = ""
+
+
+@dataclass(frozen=True)
+class Table:
+    """A column for each metric that has anything to show, and a row for each cell."""
+
+    metrics: list[Metric]
+    headings: list[str]
+    rows: list[list[Entry]]
+
+
+def figure_table(cells: Sequence[CellResult], *, wide: bool) -> Table:
+    """The cells' own figures. Only a wide table has every column and every interval."""
+    shown = [metric for metric in COLUMNS if any(metric.name in cell.metrics for cell in cells)]
+    minor = [metric for metric in shown if COLUMNS[metric].is_minor]
+    while minor and not wide and len(shown) > _NARROW_COLUMNS:
+        shown.remove(minor.pop())
+    headings = []
+    for column in map(COLUMNS.__getitem__, shown):
+        heading = (wide and column.wide_heading) or column.heading
+        headings.append(f"{heading}/s" if column.as_rate else heading)
     rows = [
-        [_change(pair, name, with_interval=name == shown[0]) for name in shown] for pair in pairs
+        [entry(cell, metric, with_spread=wide or COLUMNS[metric].with_spread) for metric in shown]
+        for cell in cells
     ]
-    for title, metric in (("drift", metrics.DRIFT_MAX_ABS), ("parity", metrics.DRIFT_PARITY)):
-        errors = [pair.head.figures.get(metric.name) if pair.head else None for pair in pairs]
-        if any(errors):
-            titles.append(title)
-            for row, error in zip(rows, errors, strict=True):
-                row.append(units.error(error.value) if error else "")
-    return titles, rows
+    return Table(shown, headings, rows)
 
 
-def _change(pair: CellComparison, name: str, *, with_interval: bool) -> str:
-    if not (change := pair.changes.get(name)):
-        return ""
-    mark = "?" if is_open(name, change) else _MARKS.get(change.verdict, " ")
+def change_table(cells: Sequence[CellComparison]) -> Table:
+    """The change of each metric that is judged, and the head's own drift."""
+    changed = [metric for metric in COLUMNS if any(metric.name in cell.changes for cell in cells)]
+    errors = [
+        metric
+        for metric in COLUMNS
+        if metric.group is MetricGroup.DRIFT and any(metric.name in cell.metrics for cell in cells)
+    ]
+    rows = [
+        [_change(cell, metric, with_interval=metric is changed[0]) for metric in changed]
+        + [entry(cell, metric) for metric in errors]
+        for cell in cells
+    ]
+    return Table(changed + errors, [COLUMNS[m].heading for m in changed + errors], rows)
+
+
+def entry(cell: CellResult, metric: Metric, *, with_spread: bool = True) -> Entry:
+    """A cell's figure for one metric."""
+    if not (figure := cell.metrics.get(metric.name)):
+        return Entry()
+    as_rate = metric.column and metric.column.as_rate
+    text = units.rate(figure.value) if as_rate else units.amount(metric.unit, figure.value)
+    if not (with_spread and figure.low and figure.high):
+        return Entry(text)
+    spread = units.rate_spread if as_rate else units.spread
+    return Entry(text, spread(figure.value, figure.low, figure.high))
+
+
+def rate_per_item(cell: CellResult) -> str:
+    """The inferences a second with several requests in flight, counting each item of a batch."""
+    return units.rate(cell.per_item(THROUGHPUT_ASYNC)) if cell.value(THROUGHPUT_ASYNC) else ""
+
+
+def device_with_labels(*sides: CellResult | None) -> str:
+    """The first side's device, with the warnings that must stand beside any side's figures."""
+    present = [side for side in sides if side]
+    labels = dict.fromkeys(label for side in present for label in side.labels)
+    return present[0].device + "".join(f" ({label})" for label in labels)
+
+
+def runtime_settings(cell: CellResult, aim: str) -> str:
+    """What to tell the runtime in order to get this cell's latency or throughput."""
+    loaded = cell.effective.concurrency if aim == MetricGroup.THROUGHPUT else None
+    settings = (loaded or cell.effective).settings or {}
+    words = " ".join(f"{key}={value}" for key, value in settings.items())
+    return f"{words}; {loaded.requests} in flight by {loaded.method}" if loaded else words
+
+
+def _change(cell: CellComparison, metric: Metric, *, with_interval: bool) -> Entry:
+    if not (change := cell.changes.get(metric.name)):
+        return Entry()
+    mark = "?" if is_open(metric.name, change) else _MARKS.get(change.verdict, " ")
     interval = units.interval(change.low, change.high) if with_interval else ""
-    return units.percent(change.ratio) + interval + mark
+    return Entry(units.percent(change.ratio) + interval + mark)

@@ -64,10 +64,16 @@ def metric_of(benchmark: str) -> Metric | None:
     return METRICS.get(tracked) or METRICS.get(f"drift_{tracked}")
 
 
-def _read(path: Path, names: dict[tuple[str, ...], str]) -> ResultFile:
-    content = from_json(path.read_bytes())
+def read_content(path: Path) -> dict[str, Any]:
+    """One of asv's result files as it is stored. Raises ValueError for another format."""
+    content: dict[str, Any] = from_json(path.read_bytes())
     if content["version"] != _FORMAT:
         raise ValueError(f"format {content['version']}")
+    return content
+
+
+def _read(path: Path, names: dict[tuple[str, ...], str]) -> ResultFile:
+    content = read_content(path)
     described = {key: str(value) for key, value in content["params"].items()}
     commit, date = content["commit_hash"], int(content["date"]) // 1000
     if not re.fullmatch("[0-9a-f]{40,64}", commit) or datetime.fromtimestamp(date, UTC).year < 1970:

@@ -5,7 +5,7 @@ from typing import TypedDict
 
 from inferpace.errors import Status
 from inferpace.metrics import BROKEN, Metric
-from inferpace.results.stored import StoredCell
+from inferpace.results.cell import CellResult
 
 SKIPPED = math.nan
 FAILED = None
@@ -19,7 +19,7 @@ class Sampled(TypedDict):
 AsvValue = Sampled | float | None
 
 
-def asv_value(cell: StoredCell, metric: Metric) -> AsvValue:
+def asv_value(cell: CellResult, metric: Metric) -> AsvValue:
     known = cell.status is Status.KNOWN
     if metric is BROKEN:
         return 0.0 if cell.is_right or known else 1.0

@@ -23,7 +23,7 @@ from inferpace.cells import Cell
 from inferpace.errors import InputError, Status
 from inferpace.metrics import BROKEN, METRICS, Metric, MetricGroup
 from inferpace.results.asv_values import FAILED, SKIPPED, asv_value
-from inferpace.results.stored import StoredCell
+from inferpace.results.cell import CellResult
 from inferpace.system.files import results_folder, write_text
 
 ASV_CONFIG = "asv.conf.json"
@@ -73,7 +73,7 @@ class AsvFiles:
         tried = all(value is None or not math.isnan(value) for row in rows for value in row)
         return tried and any(FAILED not in row for row in rows)
 
-    def add(self, results: Any, cells: Iterable[StoredCell], wanted: Collection[Metric]) -> None:
+    def add(self, results: Any, cells: Iterable[CellResult], wanted: Collection[Metric]) -> None:
         """Replace these cells' values, keep all others, and save."""
         by_params = {_params(measured.cell): measured for measured in cells}
         for benchmark, metric in self._tracking(wanted):
@@ -125,7 +125,7 @@ def _add(
     results: Any,
     benchmark: dict[str, Any],
     metric: Metric,
-    by_params: Mapping[tuple[str, ...], StoredCell],
+    by_params: Mapping[tuple[str, ...], CellResult],
 ) -> None:
     stored = _stored(results, benchmark)
     # asv would drop the cells of a model that has left the suite since they were measured.

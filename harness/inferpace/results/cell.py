@@ -1,186 +1,179 @@
-"""One cell's result, as tables show it and as `--json` and the records store it."""
+"""The result of one cell. Its fields are the keys of `--json` and of the records."""
 
-from collections.abc import Iterator
-from dataclasses import asdict, dataclass, replace
-from typing import Any, Self
+from typing import Annotated, Any, Self, TypeVar
 
-from inferpace import metrics
-from inferpace.backends.base import Effective
-from inferpace.cells import Cell, Device
-from inferpace.drift.findings import TASK, Drift, Fault, without_advice
+from msgspec import UNSET, Meta, Struct, UnsetType, field
+
+from inferpace.backends.types import Concurrency
+from inferpace.cells import Cell, Precision, Setting
+from inferpace.drift.baseline import Baseline
+from inferpace.drift.findings import Fault
 from inferpace.errors import Status
-from inferpace.estimates import Estimate, estimate, tails
-from inferpace.metrics import METRICS, Metric
-from inferpace.results.stored import StoredCell
-from inferpace.runner.cell_run import CellRun
-from inferpace.suite.checks import KnownIssue
+from inferpace.metrics import Metric
 
-FORMAT = 1
+Size = Annotated[float, Meta(ge=0)]
+C = TypeVar("C", bound="CellResult")
 
 
-@dataclass(frozen=True)
-class Outcome:
-    trial: CellRun
+class Figure(Struct, frozen=True, gc=False, kw_only=True, omit_defaults=True):
+    """The value of one metric, with its 90% interval if there are processes enough for one."""
+
+    unit: str = ""
+    value: Size
+    low: Size | None = None
+    high: Size | None = None
+    samples: tuple[Size, ...] = ()
+    """One value for each process."""
+    tolerance: Size | None = None
+    """For an error, its bound or, where it has none, how large the other bounds let it be."""
+
+
+class WhatRan(Struct, frozen=True, gc=False):
+    """What the runtime reported; see `Effective`. A cell that did not run leaves the rest unset."""
+
+    version: str | None = None
+    device: str | None = None
+    precision: str | None = None
+    threads: int | None = None
+    emulated: bool | UnsetType = UNSET
+    adapter: str | UnsetType | None = UNSET
+    software: bool | UnsetType = UNSET
+    cpu_share: float | UnsetType | None = UNSET
+    hidden_fallback: bool | UnsetType = UNSET
+    settings: dict[str, str] | UnsetType = UNSET
+    labels: tuple[str, ...] | UnsetType = UNSET
+    concurrency: Concurrency | UnsetType | None = field(default=UNSET, name="async")
+
+
+class DriftSummary(Struct, frozen=True, gc=False):
+    """What judging a cell's outputs found, apart from its figures; see `Drift`."""
+
+    fault: Fault | None = None
+    precision: Precision = Precision.F32
+    tolerance_used: dict[str, float] = {}
+    unchecked: tuple[str, ...] = ()
+    conclusive: bool = True
+
+
+class Execution(Struct, frozen=True, gc=False):
+    """The kernels that the runtime made of an operator case."""
+
+    kernels: list[str]
+    nodes: int
+    reorders: int
+
+    @classmethod
+    def of(cls, kernels: list[str]) -> Self:
+        """Count the kernels, and those among them that only change a tensor's layout."""
+        reorders = sum("reorder" in kernel.partition(" ")[0].lower() for kernel in kernels)
+        return cls(kernels, len(kernels), reorders)
+
+    def __str__(self) -> str:
+        return f"{self.nodes} nodes, {self.reorders} reorders ({', '.join(self.kernels)})"
+
+
+class BaselineIdentity(Struct, frozen=True, gc=False):
+    """Which baseline a cell was judged by."""
+
+    pinned: bool = False
+    runtime: str = ""
+    model_sha256: str = ""
+    inputs_sha256: dict[str, str] = {}
+    outputs_sha256: str = ""
+
+    @classmethod
+    def of(cls, baseline: Baseline) -> Self:
+        """Take the hashes from a baseline's manifest."""
+        manifest = baseline.manifest
+        hashes = manifest.model_sha256, manifest.inputs_sha256, manifest.outputs_sha256
+        return cls(baseline.pinned, manifest.runtime, *hashes)
+
+
+class CellResult(Struct, frozen=True, gc=False, kw_only=True):
+    """What was found for one model on one backend and device, just now or in a stored run."""
+
+    model: str
+    backend: str
+    device: str
+    machine: str
     status: Status
-    reason: str | None
-    figures: dict[str, Estimate]
-    """By metric name. A cell that did not run to the end has none."""
-    notes: tuple[str, ...]
+    reason: str | None = None
+    """Why the status is not `ok`."""
+    notes: tuple[str, ...] = ()
     fastest: bool = False
+    """It is the fastest of its model's cells that are right."""
     tied: bool = False
-    """Not shown to be slower than the fastest."""
+    """It was not shown to be slower than the fastest."""
+    effective: WhatRan = WhatRan()
+    metrics: dict[str, Figure] = {}
+    """By metric name. A cell that did not run to the end has none."""
+    drift: DriftSummary | None = None
+    execution: Execution | None = None
+    options: dict[str, Any] | None = None
+    shapes: dict[str, list[int]] | None = None
+    model_sha256: str | None = None
+    baseline: BaselineIdentity | None = None
+    setting: Setting | None = None
+    """None: it ran at the suite's threads, requests and batch."""
     recommended: tuple[str, ...] = ()
     """The aims for which a sweep found its setting the best."""
 
-    @classmethod
-    def of(cls, trial: CellRun) -> Self:
-        issues = trial.known_issues()
-        if trial.failure:
-            plain = cls(trial, trial.failure.status, trial.failure.reason, {}, ())
-        else:
-            plain = cls(trial, *_judgement(trial.drift), _figures(trial), _notes(trial))
-        if plain.is_right:
-            stale = [f"the known issue '{issue.reason}' no longer shows" for issue in issues]
-            return replace(plain, notes=(*plain.notes, *stale))
-        for issue in filter(plain._is_explained_by, issues):
-            seen = without_advice(plain.reason)
-            return replace(
-                plain, status=Status.KNOWN, reason=f"{issue.reason} ({plain.status}: {seen})"
-            )
-        return plain
+    @property
+    def cell(self) -> Cell:
+        """Its model, backend and device."""
+        return Cell(self.model, self.backend, self.device)
 
     @property
     def ran(self) -> bool:
-        return not self.trial.failure
-
-    @property
-    def cell(self) -> Cell:
-        return self.trial.cell
+        """Whether it ran to the end, with right outputs or wrong ones."""
+        return self.effective.device is not None
 
     @property
     def is_right(self) -> bool:
-        """Judged, and found within tolerance."""
-        return self.status is Status.OK and self.trial.drift is not None
+        """Whether its outputs were judged, and found within tolerance."""
+        return self.status is Status.OK and self.drift is not None
 
     @property
-    def labels(self) -> list[str]:
-        """What must stand beside its figures."""
-        return self.trial.effective.labels if self.ran and self.trial.effective else []
+    def is_fault(self) -> bool:
+        """Whether it drifted, crashed or hung. A sweep's own batches do not count."""
+        return self.status.is_fault and self.batch == 1
 
-    def to_json(self, machine: str) -> dict[str, Any]:
-        trial, drift = self.trial, self.trial.drift if self.ran else None
-        accuracy_check = trial.entry and trial.entry.accuracy_check
-        return {
-            **asdict(self.cell),
-            "machine": machine,
-            "status": self.status,
-            "reason": self.reason,
-            "notes": self.notes,
-            "fastest": self.fastest,
-            "tied": self.tied,
-            "effective": self._effective(),
-            "metrics": {name: self._figure(name) for name in self.figures},
-            "drift": drift
-            and {
-                "fault": drift.fault,
-                "precision": drift.precision,
-                "tolerance_used": drift.used,
-                "unchecked": drift.unchecked,
-                "conclusive": drift.conclusive,
-            },
-            "execution": execution(trial),
-            "options": trial.entry and trial.entry.job.options,
-            "shapes": trial.entry and trial.entry.job.shapes,
-            "model_sha256": trial.entry and trial.entry.model_sha256,
-            "baseline": accuracy_check and accuracy_check.baseline.identity(),
-            "setting": trial.setting and asdict(trial.setting),
-            "recommended": self.recommended,
-        }
+    @property
+    def tells_if_right(self) -> bool:
+        """Whether it says if the cell is right. One that was only timed does not."""
+        return self.drift is not None or not self.ran
 
-    def an_item(self, metric: Metric) -> float:
-        """The figure, shared among the items of a batch."""
-        return self.figures[metric.name].value / self.trial.batch
+    @property
+    def is_held_by_element(self) -> bool:
+        """Whether each output element has a bound. Those of a quantised model have none."""
+        return not self.drift or self.drift.precision is not Precision.INT8
 
-    def stored(self) -> StoredCell:
-        return StoredCell.of(self.to_json(machine=""))
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """The warnings that must stand beside its figures, such as `software`."""
+        return self.effective.labels or ()
 
-    def _figure(self, name: str) -> dict[str, Any]:
-        drift = self.trial.drift and self.trial.drift.figures.get(name)
-        keys = asdict(self.figures[name]) | {"tolerance": drift and drift.harmless}
-        given = {key: value for key, value in keys.items() if value not in (None, ())}
-        return {"unit": METRICS[name].unit} | given
+    @property
+    def batch(self) -> int:
+        """How many of the model's own inputs went into one request."""
+        return self.setting.batch if self.setting else 1
 
-    def _is_explained_by(self, issue: KnownIssue) -> bool:
-        if issue.max_abs is None:
-            return self.status.is_fault or self.status is Status.UNSUPPORTED
-        mismatches = self.trial.drift.mismatches if self.trial.drift else ()
-        elementwise = all(
-            mismatch.fault is Fault.VALUES and mismatch.output != TASK for mismatch in mismatches
-        )
-        size = self.figures.get(metrics.DRIFT_MAX_ABS.name)
-        return bool(mismatches and elementwise and size and size.value <= issue.max_abs)
+    def value(self, metric: Metric) -> float | None:
+        """The value of a metric, if it was measured."""
+        figure = self.metrics.get(metric.name)
+        return figure.value if figure else None
 
-    def _effective(self) -> dict[str, Any]:
-        trial = self.trial
-        if not (self.ran and trial.effective):
-            return {"version": trial.version, "device": None, "precision": None, "threads": None}
-        return asdict(trial.effective) | {
-            "labels": trial.effective.labels,
-            "async": trial.concurrency and asdict(trial.concurrency),
-        }
+    def per_item(self, metric: Metric) -> float:
+        """The value of a metric that was measured, shared among the items of a batch."""
+        return self.metrics[metric.name].value / self.batch
+
+    def recast(self, kind: type[C], **changes: Any) -> C:
+        """A result of that kind with the fields that it shares with this one, and these changes."""
+        shared = set(self.__struct_fields__).intersection(kind.__struct_fields__)
+        return kind(**{name: getattr(self, name) for name in shared} | changes)
 
 
-def execution(trial: CellRun) -> dict[str, Any] | None:
-    """What the runtime made of an operator case."""
-    if trial.kernels is None:
-        return None
-    reorders = sum("reorder" in kernel.partition(" ")[0].lower() for kernel in trial.kernels)
-    return {"kernels": trial.kernels, "nodes": len(trial.kernels), "reorders": reorders}
+class CommitResult(CellResult, frozen=True, gc=False, kw_only=True):
+    """A cell's result, with the commit in whose history it stands."""
 
-
-def _judgement(drift: Drift | None) -> tuple[Status, str | None]:
-    """The status of a cell that ran, and its reason."""
-    if drift and drift.fault:
-        return Status.DRIFTED, drift.reason
-    if drift and drift.unchecked:
-        return Status.UNCHECKED, drift.unchecked[0]
-    return Status.OK, None
-
-
-def _figures(trial: CellRun) -> dict[str, Estimate]:
-    figures = {name: estimate(samples) for name in METRICS if (samples := trial.samples(name))}
-    if metrics.LATENCY.name in figures:
-        figures |= tails([call for readings in trial.rounds for call in readings.calls])
-    if trial.drift:
-        figures |= {name: Estimate(figure.value) for name, figure in trial.drift.figures.items()}
-    return figures
-
-
-def _notes(trial: CellRun) -> tuple[str, ...]:
-    assert trial.entry and trial.effective
-    notes, asked, effective = (
-        [*trial.entry.notes, *trial.notes],
-        trial.entry.job.threads,
-        trial.effective,
-    )
-    notes += trial.drift.notes if trial.drift else ()
-    if effective.threads not in (None, asked):
-        notes.append(f"ran on {effective.threads} threads, not the {asked} asked for")
-    notes += _device_notes(Device.parse(trial.cell.device), effective)
-    loaded, requests = trial.concurrency, trial.entry.job.requests
-    if loaded and loaded.requests < requests and trial.samples(metrics.THROUGHPUT_ASYNC.name):
-        notes.append(f"this device takes {loaded.requests} request at a time, not {requests}")
-    return tuple(notes)
-
-
-def _device_notes(asked: Device, effective: Effective) -> Iterator[str]:
-    if effective.software:
-        yield f"{effective.adapter} is software on the CPU: these are no GPU's figures"
-    if effective.emulated:
-        precision = asked.precision or effective.precision
-        instead = "" if precision == effective.precision else f", and ran in {effective.precision}"
-        yield f"{precision} is emulated: this device has no instructions for it{instead}"
-    if effective.cpu_share:
-        yield f"{100 * effective.cpu_share:.3g}% of the nodes fell back to the CPU"
-    if effective.hidden_fallback and not effective.software:
-        yield f"{asked.hardware} may leave layers to the CPU without the runtime telling"
+    commit: str | None = None

@@ -1,55 +1,132 @@
-"""The result of comparing two sides."""
+"""The result of comparing two sides: for one cell, and for a whole command."""
 
 import platform
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from enum import StrEnum
 from pathlib import Path
+from typing import Any
 
-from inferpace.errors import ExitCode
-from inferpace.results.cell import FORMAT
-from inferpace.results.pairing import CellComparison
+from inferpace.errors import ExitCode, Status
+from inferpace.metrics import METRICS
+from inferpace.results.base import CommandResult
+from inferpace.results.cell import CellResult
+from inferpace.verdicts import Change, Verdict
+
+NARROWED = "narrowed"
+
+
+class Finding(StrEnum):
+    """What happened to a cell between two sides, speed and memory aside."""
+
+    STOPPED = "stopped running"
+    NEW_FAULT = "new fault"
+    SHARED_FAULT = "shared fault"
+    KNOWN = "known issue"
+    MENDED = "mended"
+    STARTED = "started running"
+    MOVED = "drift moved"
+    NOT_RUN = "not run"
+    NOT_COMPARED = "not compared"
+    ADDED = "added"
+    REMOVED = "removed"
+
+
+class CellComparison(CellResult, frozen=True, gc=False, kw_only=True):
+    """The head's result for one cell, with how it differs from the base's."""
+
+    base_status: Status | None = None
+    changes: dict[str, Change] = {}
+    """For each gated metric, the ratio of head to base and its verdict."""
+    finding: Finding | None = None
+    summary: str = ""
+    """The cell's verdict in a word or two."""
+    failed: bool = False
+    narrowings: tuple[str, ...] = ()
+    """The ways in which the head checks less than the base, if they were not accepted."""
+    remarks: tuple[str, ...] = ()
+    """A sentence for each thing that is not as it was. A finding's own comes first."""
+    base: CellResult | None = None
+    """None for a cell that was added."""
+
+    @property
+    def head(self) -> CellResult | None:
+        """The head's own result. None for a cell that was removed."""
+        return None if self.finding is Finding.REMOVED else self.recast(CellResult)
+
+    @property
+    def is_broken(self) -> bool:
+        """Whether the head has stopped running, or has a fault that the base has not."""
+        return self.finding in (Finding.STOPPED, Finding.NEW_FAULT)
+
+    @property
+    def got_worse(self) -> bool:
+        """Whether the head is broken, slower or larger."""
+        return self.is_broken or bool(self.metrics_that_are(Verdict.WORSE))
+
+    @property
+    def open_questions(self) -> list[str]:
+        """The metrics whose being `unsure` leaves the gate without an answer."""
+        unsure = [name for name, change in self.changes.items() if is_open(name, change)]
+        return [] if self.got_worse else unsure
+
+    @property
+    def is_undecided(self) -> bool:
+        """Whether it does not fail, and yet has not earned a pass."""
+        return self.summary in (Finding.NOT_COMPARED, Status.UNCHECKED, Verdict.UNSURE)
+
+    @property
+    def gist(self) -> str:
+        """Its first remark or, without any, its verdict."""
+        return self.remarks[0] if self.remarks else self.summary
+
+    def metrics_that_are(self, verdict: Verdict) -> list[str]:
+        """The names of the metrics with that verdict."""
+        return [name for name, change in self.changes.items() if change.verdict is verdict]
+
+
+def is_open(metric: str, change: Change) -> bool:
+    """Whether the gate needs a verdict that it lacks. Compile and memory only if they look bad."""
+    gate = METRICS[metric].gate
+    return change.verdict is Verdict.UNSURE and bool((gate and gate.decisive) or change.looks_worse)
 
 
 @dataclass(frozen=True)
-class ComparisonResult:
+class ComparisonResult(CommandResult):
+    """The result of `compare` and `continuous`."""
+
     base: str
     head: str
-    pairs: list[CellComparison]
+    """The labels of the two sides."""
+    cells: list[CellComparison]
     unanswered: list[str]
+    """The questions that the call asked and these cells leave open."""
     machine: str
     record: Path | None
     notes: tuple[str, ...] = ()
     """About the sides as a whole."""
     incomplete: bool = False
 
+    json_keys = ("base", "head", "notes", "incomplete", "unanswered", "cells")
+
     @property
     def exit_code(self) -> ExitCode:
         if self.incomplete:
             return ExitCode.INTERRUPTED
-        return ExitCode.of(any(pair.failed for pair in self.pairs), bool(self.unanswered))
+        return ExitCode.of(any(cell.failed for cell in self.cells), self.unanswered)
 
     @property
     def headline(self) -> str:
-        count, failures = len(self.pairs), []
-        if worse := sum(pair.got_worse for pair in self.pairs):
+        """The verdict in one sentence."""
+        count, failures = len(self.cells), []
+        if worse := sum(cell.got_worse for cell in self.cells):
             failures.append(f"{worse} of {count} cells got worse")
-        if narrowed := sum(bool(pair.narrowings) for pair in self.pairs):
+        if narrowed := sum(bool(cell.narrowings) for cell in self.cells):
             failures.append(f"the checks of {narrowed} of {count} cells were narrowed")
         if self.incomplete:
             return f"Incomplete: {', and '.join(['interrupted', *failures])}."
         if failures:
             return f"Failed: {', and '.join(failures)}."
         return "No answer." if self.unanswered else "Passed: nothing got worse."
-
-    def to_json(self) -> dict[str, object]:
-        return {
-            "format": FORMAT,
-            "base": self.base,
-            "head": self.head,
-            "notes": self.notes,
-            "incomplete": self.incomplete,
-            "unanswered": self.unanswered,
-            "cells": [pair.to_json(self.machine) for pair in self.pairs],
-        }
 
 
 class Interrupted(KeyboardInterrupt):
@@ -59,9 +136,53 @@ class Interrupted(KeyboardInterrupt):
         self.comparison = comparison
 
 
-def so_far(interrupt: KeyboardInterrupt) -> ComparisonResult:
+def result_so_far(interrupt: KeyboardInterrupt) -> ComparisonResult:
     """What an interrupted comparison has to show."""
     if isinstance(interrupt, Interrupted):
         return interrupt.comparison
-    gap = "it was interrupted before any cell was compared"
-    return ComparisonResult("base", "head", [], [gap], platform.node(), None, incomplete=True)
+    why = "it was interrupted before any cell was compared"
+    return ComparisonResult("base", "head", [], [why], platform.node(), None, incomplete=True)
+
+
+class BisectMark(StrEnum):
+    """What `bisect` made of one candidate."""
+
+    GOOD = "good"
+    BAD = "bad"
+    SKIPPED = "skipped"
+
+
+@dataclass(frozen=True)
+class BisectStep:
+    """One candidate that `bisect` tried."""
+
+    name: str
+    mark: BisectMark
+    evidence: str
+
+
+@dataclass(frozen=True)
+class BisectResult(CommandResult):
+    """The result of `bisect`."""
+
+    ends: ComparisonResult
+    conclusion: str
+    is_conclusive: bool
+    """Whether a step was confirmed, or the ends were shown to have none between them."""
+    steps: list[BisectStep] = field(default_factory=list)
+    first_bad: str | None = None
+    """Set only if it is one candidate, and confirmed against its neighbour."""
+    last_good: str | None = None
+    suspects: list[str] = field(default_factory=list)
+    confirmation: CellComparison | None = None
+
+    json_keys = ("conclusion", "first_bad", "last_good", "suspects", "steps", "confirmation")
+
+    @property
+    def exit_code(self) -> ExitCode:
+        if not self.is_conclusive:
+            return ExitCode.NO_ANSWER
+        return ExitCode.FAULT if self.suspects else ExitCode.OK
+
+    def to_json(self) -> dict[str, Any]:
+        return self.ends.to_json() | super().to_json()

@@ -1,18 +1,16 @@
 """The name under which a machine's results are filed. One name is one kind of hardware."""
 
-import json
 import os
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Self
-
-import msgspec
 
 from inferpace.errors import InputError
 from inferpace.system import machine
 from inferpace.system.files import write_text
 from inferpace.system.hardware import Hardware
+from inferpace.system.serialising import UNREADABLE, dumps, loads
 
 NAME_VARIABLE = "INFERPACE_MACHINE"
 RECORDS = "records"
@@ -20,7 +18,8 @@ _LONGEST_NAME = 200
 _DESCRIBING_HARDWARE = ("cpu", "arch", "num_cpu")
 
 
-class _Claim(msgspec.Struct):
+@dataclass(frozen=True)
+class _Claim:
     format: Literal[1]
     hardware: Hardware
 
@@ -50,8 +49,7 @@ class Identity:
 
     def claim(self, results: Path) -> None:
         if self.hardware and not (path := self._claim_file(results)).exists():
-            claim = {"format": 1, "hardware": asdict(self.hardware)}
-            write_text(path, json.dumps(claim, indent=2) + "\n")
+            write_text(path, dumps(_Claim(1, self.hardware), indent=2))
 
     def _claim_file(self, results: Path) -> Path:
         # Not `.json`: asv takes every such file under its folder for a result.
@@ -62,12 +60,12 @@ class Identity:
         path = self._claim_file(results)
         try:
             if path.exists():
-                holder = msgspec.json.decode(path.read_bytes(), type=_Claim).hardware
+                holder = loads(path.read_bytes(), _Claim).hardware
                 return holder.fingerprint == self.hardware.fingerprint
             if (path := results / self.name / "machine.json").exists():
-                filed = msgspec.json.decode(path.read_bytes(), type=dict[str, object])
+                filed = loads(path.read_bytes(), dict[str, object])
                 return described_hardware(filed) == described_hardware(self.described)
-        except msgspec.DecodeError as error:
+        except UNREADABLE as error:
             raise InputError(
                 f"{path} cannot be read: {error}. Restore it from git, or delete it."
             ) from None

@@ -1,4 +1,4 @@
-"""What a call asked and did not get to know."""
+"""When a command has no answer: the questions that a call asked and its cells leave open."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -7,57 +7,58 @@ from itertools import product
 
 from inferpace import units
 from inferpace.errors import Status
-from inferpace.results.pairing import CellComparison
-from inferpace.results.stored import StoredCell
-from inferpace.runner.findings import Finding
+from inferpace.results.cell import CellResult
+from inferpace.results.comparison import CellComparison, Finding
 
 _AMPLE_PAIRS = 20
 _MORE_TIME = "raise --budget, or measure less with --only"
 _LESS_NOISE = "raise --budget or --threshold, or use a quieter machine"
 
 
+def without_answer(answers: Iterable[tuple[str, object]]) -> list[str]:
+    """The subjects of which no cell gave an answer, from each cell's subject and whether it did.
+
+    This is the rule of every command: one cell is enough to answer for a model or a device.
+    """
+    answered: dict[str, bool] = {}
+    for subject, answers_for_it in answers:
+        answered[subject] = answered.get(subject, False) or bool(answers_for_it)
+    return [subject for subject, has_answer in answered.items() if not has_answer]
+
+
 @contextmanager
-def saving(gaps: list[str]) -> Iterator[None]:
-    """On a full disk the measuring goes on, since its results can still be shown."""
+def saving(unanswered: list[str]) -> Iterator[None]:
+    """Note a failure to save results, and go on: on a full disk they can still be shown."""
     try:
         yield
     except OSError as error:
-        if (gap := f"some results could not be saved: {error.strerror}") not in gaps:
-            gaps.append(gap)
+        if (why := f"some results could not be saved: {error.strerror}") not in unanswered:
+            unanswered.append(why)
 
 
-def unanswered(results: Iterable[StoredCell], named_devices: Iterable[str]) -> list[str]:
-    """The questions that the call asked and these leave open. A device need be on one machine."""
-    groups: dict[str, list[StoredCell]] = defaultdict(list)
-    for one in results:
-        groups[f"{one.machine}: " * bool(one.machine) + one.model].append(one)
-    gaps = []
-    for model, cells in groups.items():
-        if not (ran := [one for one in cells if one.ran]):
-            if not any(one.status is Status.KNOWN for one in cells):
-                gaps.append(f"{model} ran on no backend")
-        elif not any(one.metrics or one.drift for one in ran):
-            gaps.append(f"{model} gave none of the figures that --only asks for")
-        gaps += _unchecked(model, ran)
-    used = {one.device for cells in groups.values() for one in cells if one.ran}
-    return gaps + [f"nothing ran on {device}" for device in named_devices if device not in used]
-
-
-def _unchecked(model: str, cells: Sequence[StoredCell]) -> Iterator[str]:
-    """A line for each check that could not be made, or one if no cell of the model could."""
-    concerned = defaultdict(list)
-    for one in cells:
-        for why in one.drift.unchecked if one.drift else ():
-            concerned[why].append(f"{model} / {one.backend} / {one.device}")
-    for why, names in concerned.items():
-        subjects = [model] if len(names) == len(cells) > 1 else names
-        yield from (f"{subject}: {why}" for subject in subjects)
+def unmeasured(
+    cells: Sequence[CellResult], named_devices: Iterable[str] = (), *, by_machine: bool = False
+) -> list[str]:
+    """What measured cells leave open. A device that the call named need be on one machine only."""
+    models: dict[str, list[CellResult]] = defaultdict(list)
+    for cell in cells:
+        models[f"{cell.machine}: {cell.model}" if by_machine else cell.model].append(cell)
+    unanswered = []
+    for model, own in models.items():
+        ran = [cell for cell in own if cell.ran]
+        if without_answer((model, cell.ran or cell.status is Status.KNOWN) for cell in own):
+            unanswered.append(f"{model} ran on no backend")
+        elif without_answer((model, cell.metrics or cell.drift) for cell in ran):
+            unanswered.append(f"{model} gave none of the figures that --only asks for")
+        unanswered += _unchecked(model, ran)
+    used = {cell.device for cell in cells if cell.ran}
+    return unanswered + [f"nothing ran on {name}" for name in named_devices if name not in used]
 
 
 def unrecommended(
-    cells: Sequence[StoredCell], aims: Iterable[str], max_latency: float | None
+    cells: Sequence[CellResult], aims: Iterable[str], max_latency: float | None
 ) -> list[str]:
-    """The aims for which one machine's sweep found no setting."""
+    """What one machine's sweep leaves open: the aims for which it found no setting."""
     bound = f" and within {units.duration(max_latency)}" if max_latency else ""
     met = {(cell.model, aim) for cell in cells for aim in cell.recommended}
     return [
@@ -67,26 +68,38 @@ def unrecommended(
     ]
 
 
-def uncompared(pairs: Sequence[CellComparison], named_devices: Iterable[str]) -> list[str]:
-    """The same for a comparison, which must not pass for want of anything to compare."""
-    gaps = unanswered([pair.head.stored() for pair in pairs if pair.head], named_devices)
-    common = [(pair, pair.base) for pair in pairs if pair.base and pair.head]
+def uncompared(cells: Sequence[CellComparison], named_devices: Iterable[str]) -> list[str]:
+    """What a comparison leaves open. It must not pass for want of anything to compare."""
+    kept = [cell for cell in cells if cell.finding is not Finding.REMOVED]
+    unanswered = unmeasured(kept, named_devices)
+    common = [cell for cell in kept if cell.base]
     if not common:
-        gaps.append("the two sides have no cell in common")
-    had = {pair.cell.model for pair, base in common if base.status is not Status.UNAVAILABLE}
-    for model, base in {pair.cell.model: base for pair, base in common}.items():
-        if model not in had:
-            gaps.append(
-                f"{model} is unavailable at the base, so nothing was compared: {base.reason}"
-            )
-    for pair, _ in common:
-        if pair.found and pair.finding is Finding.NOT_COMPARED:
-            if pair.cell.model in had:
-                gaps.append(f"{pair.cell} was not compared: {pair.found[1]}")
-        elif names := pair.open_questions:
-            count = pair.changes[names[0]].pairs
+        unanswered.append("the two sides have no cell in common")
+    reasons = {cell.model: cell.base.reason for cell in common if cell.base}
+    lacking = without_answer((c.model, c.base_status is not Status.UNAVAILABLE) for c in common)
+    unanswered += [
+        f"{model} is unavailable at the base, so nothing was compared: {reasons[model]}"
+        for model in lacking
+    ]
+    for cell in common:
+        if cell.finding is Finding.NOT_COMPARED:
+            if cell.model not in lacking:
+                unanswered.append(f"{cell.cell} was {cell.remarks[0]}")
+        elif names := cell.open_questions:
+            count = cell.changes[names[0]].pairs
             fix = _MORE_TIME if count < _AMPLE_PAIRS else _LESS_NOISE
-            gaps.append(
-                f"{pair.cell} is unsure of {', '.join(names)} after {units.pairs(count)}; {fix}"
+            unanswered.append(
+                f"{cell.cell} is unsure of {', '.join(names)} after {units.pairs(count)}; {fix}"
             )
-    return gaps
+    return unanswered
+
+
+def _unchecked(model: str, cells: Sequence[CellResult]) -> Iterator[str]:
+    """A line for each check that could not be made, or one if no cell of the model could."""
+    concerned = defaultdict(list)
+    for cell in cells:
+        for why in cell.drift.unchecked if cell.drift else ():
+            concerned[why].append(f"{model} / {cell.backend} / {cell.device}")
+    for why, names in concerned.items():
+        subjects = [model] if len(names) == len(cells) > 1 else names
+        yield from (f"{subject}: {why}" for subject in subjects)

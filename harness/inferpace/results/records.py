@@ -1,96 +1,189 @@
-"""The full account of a run: a JSON Lines file with one self-contained line for each cell."""
+"""The records: for each command a JSON Lines file, with one self-contained line for each cell."""
 
-import json
 import secrets
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Literal, Self
 
-from inferpace.cells import Cell
-from inferpace.results.cell import FORMAT, Outcome
+from msgspec import Meta, Raw, Struct, structs
+
+from inferpace.errors import Status
+from inferpace.metrics import METRICS
+from inferpace.results.cell import CellResult, Size
+from inferpace.results.comparison import CellComparison
 from inferpace.results.identity import RECORDS, Identity
-from inferpace.results.stored import Line, read_lines
 from inferpace.system.files import append_whole, require_writable
+from inferpace.system.hardware import Hardware
+from inferpace.system.serialising import FORMAT, UNREADABLE, dumps, loads, to_plain
+
+CommitHash = Annotated[str, Meta(pattern=r"^[0-9a-f]{40,64}\Z")]
+OnDamage = Callable[[Path, str], object]
+"""Hears of a file that could not be read whole, and why."""
 
 _CALLS_KEPT = 1000
+_NO_TIMINGS = Raw(b"[]")
+_ADVICE_IN_FORMAT_1 = "; it would pass with"
+"""Format 1 stores a drift's symptom and its advice as one `reason`, joined by these words."""
 
 
-class Record:
+class RunInfo(Struct, frozen=True, gc=False):
+    """The command that wrote a record, and the machine that it ran on."""
+
+    id: Annotated[str, Meta(pattern=r"^\d{8}T\d{6}Z-[0-9a-f]{6}\Z")]
+    started: Annotated[datetime, Meta(tz=True)]
+    machine: dict[str, str]
+    command: str
+    inferpace: str | None = None
+    hardware: Hardware | None = None
+    quick: bool = False
+    arguments: tuple[str, ...] = ()
+    """The options that made it differ from the suite."""
+    files: dict[str, str] = {}
+    """For the models that were named as files, those files."""
+    sweep: str | None = None
+    target: str | None = None
+    """The host or feature, as a sweep was told it."""
+
+
+class SideInfo(Struct, frozen=True, gc=False):
+    """One side of a stored comparison."""
+
+    label: str
+    commit: CommitHash | None = None
+
+
+class SidesInfo(Struct, frozen=True, gc=False):
+    """Both sides of a stored comparison."""
+
+    base: SideInfo
+    head: SideInfo
+
+
+class ProcessTimings(Struct, frozen=True):
+    """The seconds of one process's calls and turns."""
+
+    call_count: int = 0
+    calls: list[Size] = []
+    turns: dict[str, list[Size]] = {}
+
+    @classmethod
+    def thinned(cls, calls: list[float], turns: Mapping[str, list[float]]) -> Self:
+        """Keep five digits of each, and of a long run of calls an even selection."""
+
+        def short(values: list[float]) -> list[float]:
+            step = len(values) // (_CALLS_KEPT + 1) + 1
+            return [float(f"{value:.5g}") for value in values[::step]]
+
+        return cls(len(calls), short(calls), {name: short(turns[name]) for name in turns})
+
+
+class Record(CellComparison, frozen=True, gc=False, kw_only=True):
+    """One stored line: a cell's result and its run. With `sides`, it is a comparison too."""
+
+    format: Literal[1]
+    run: RunInfo
+    together: int = 1
+    """How many lines were written at once with this one."""
+    commit: CommitHash | None = None
+    """The commit in whose history it stands."""
+    sides: SidesInfo | None = None
+    processes: Raw = _NO_TIMINGS
+    """Not parsed until `timings` is called: it is most of a line, and needed for few."""
+
+    def __post_init__(self) -> None:
+        if self.status is Status.OK and self.drift and self.drift.unchecked:
+            # As records were written before there was a status for it.
+            structs.force_setattr(self, "status", Status.UNCHECKED)
+            structs.force_setattr(self, "reason", self.drift.unchecked[0])
+        for name, figure in self.metrics.items():
+            if not figure.value and name in METRICS and METRICS[name].is_timed:
+                raise ValueError(f"{name} is zero")
+        for name, change in self.changes.items():
+            if any(end is not None and end <= 0 for end in (change.ratio, change.low, change.high)):
+                raise ValueError(f"the change of {name} is no ratio")
+        if self.effective.concurrency and self.effective.concurrency.requests < 1:
+            raise ValueError("no request was in flight")
+
+    @property
+    def symptom(self) -> str:
+        """Its reason, without any advice on tolerances."""
+        return str(self.reason).partition(_ADVICE_IN_FORMAT_1)[0]
+
+    def without_timings(self) -> Self:
+        """The same record, no longer holding on to the text of its line."""
+        return structs.replace(self, processes=_NO_TIMINGS)
+
+    def timings(self) -> list[ProcessTimings]:
+        """The raw timings of its processes. Empty if they are missing or damaged."""
+        try:
+            return loads(bytes(self.processes), list[ProcessTimings])
+        except UNREADABLE:
+            return []
+
+
+class RecordWriter:
+    """Writes one command's record file. `about` are further keys of its `run`."""
+
     def __init__(self, results: Path, machine: Identity, **about: object) -> None:
         started = datetime.now(UTC)
-        name = new_id(started)
-        self.path = record_file(results, name)
+        run_id = new_id(started)
+        self.machine, self.path = machine, record_file(results, run_id)
         require_writable(self.path)
-        self._results, self._machine = results, machine
+        self._results = results
         self._run = {
-            "id": name,
+            "id": run_id,
             "started": started.isoformat(),
             "inferpace": metadata.version("inferpace"),
             "machine": machine.described,
-            "hardware": machine.hardware and asdict(machine.hardware),
+            "hardware": machine.hardware,
             **about,
         }
 
-    def add_outcomes(
-        self, outcomes: Iterable[Outcome], commit: Callable[[Cell], str | None]
-    ) -> None:
-        """`commit` gives the one in whose history a cell stands, if any."""
-        name = self._machine.name
-        self.append(
-            [
-                o.to_json(name) | {"commit": commit(o.cell), "processes": raw_readings(o)}
-                for o in outcomes
-            ]
-        )
-
-    def append(self, cells: Sequence[Mapping[str, Any]]) -> bytes:
-        """Returns what was written."""
-        start = {"format": FORMAT, "run": self._run, "together": len(cells)}
-        lines = encoded({**start, **cell} for cell in cells)
-        self._machine.claim(self._results)
-        append_whole(self.path, lines)
-        return lines
+    def append(self, lines: Sequence[tuple[CellResult, Mapping[str, object]]]) -> None:
+        """Write these cells at once, each with the keys that only its line has."""
+        start = {"format": FORMAT, "run": self._run, "together": len(lines)}
+        text = "".join(dumps({**start, **to_plain(cell), **more}) for cell, more in lines)
+        self.machine.claim(self._results)
+        append_whole(self.path, text.encode())
 
 
 def new_id(started: datetime) -> str:
-    """Ids sort by time: five of the six last digits are the microsecond, and one is random."""
+    """A run's id. Ids sort by time: they end in the microsecond and one random digit."""
     return f"{started:%Y%m%dT%H%M%SZ}-{started.microsecond:05x}{secrets.randbelow(16):x}"
 
 
-def record_file(results: Path, run: str) -> Path:
+def record_file(results: Path, run_id: str) -> Path:
+    """Where the record of a run is kept."""
     # Not `.json`: asv takes every such file under its folder for a result.
-    return results / RECORDS / f"{run}.jsonl"
+    return results / RECORDS / f"{run_id}.jsonl"
 
 
-def record_files(results: Path) -> list[Path]:
-    """The oldest first."""
-    return sorted((results / RECORDS).glob("*.jsonl"))
+def read_records(
+    results: Path, on_damage: OnDamage = lambda *_: None, since: str = ""
+) -> Iterator[Record]:
+    """Every whole line in a results folder, the oldest first. `since` starts a run's id."""
+    for path in sorted((results / RECORDS).glob("*.jsonl")):
+        if path.name >= since:
+            yield from (record for record, _ in read_record_file(path, on_damage))
 
 
-def all_lines(results: Path) -> Iterator[Line]:
-    """Those that can be read. The report names the others."""
-    return (line for file in record_files(results) for line, _ in read_lines(file, lambda _: None))
-
-
-def encoded(lines: Iterable[Mapping[str, Any]]) -> bytes:
-    return "".join(json.dumps(line, allow_nan=False) + "\n" for line in lines).encode()
-
-
-def raw_readings(outcome: Outcome | None) -> list[dict[str, Any]]:
-    """Each process's timings, to five digits. A long run of calls is thinned evenly."""
-
-    def short(values: list[float]) -> list[float]:
-        step = len(values) // (_CALLS_KEPT + 1) + 1
-        return [float(f"{value:.5g}") for value in values[::step]]
-
-    return [
-        {
-            "call_count": len(readings.calls),
-            "calls": short(readings.calls),
-            "turns": {name: short(values) for name, values in readings.turns.items()},
-        }
-        for readings in (outcome.trial.rounds if outcome else ())
-    ]
+def read_record_file(path: Path, on_damage: OnDamage) -> Iterator[tuple[Record, bytes]]:
+    """Each whole line of a file, with its text. `on_damage` hears once of those that are not."""
+    damaged = []
+    try:
+        stream = path.open("rb", buffering=2**20)
+    except OSError as error:
+        on_damage(path, str(error.strerror))
+        return
+    with stream:
+        for number, text in enumerate(stream, 1):
+            try:
+                if not text.isspace():
+                    yield loads(text, Record), text
+            except UNREADABLE as error:
+                damaged.append(f"line {number}: {error}")
+    if damaged:
+        more = f", and {len(damaged) - 1} more lines" if len(damaged) > 1 else ""
+        on_damage(path, damaged[0] + more)

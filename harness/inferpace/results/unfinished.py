@@ -1,35 +1,34 @@
-"""The mark of a sweep that has not finished, and the results that it has so far."""
+"""The mark of a remote sweep that has not finished, and the results that it has so far."""
 
 import hashlib
-import json
 from datetime import UTC, datetime
 from pathlib import Path
 
-from inferpace.results.cell import FORMAT
 from inferpace.results.identity import RECORDS
-from inferpace.results.records import new_id, record_files
-from inferpace.results.stored import Line, read_lines
+from inferpace.results.records import Record, new_id, read_records
 from inferpace.system.files import write_text
+from inferpace.system.serialising import FORMAT, dumps
 
 
 class UnfinishedSweep:
-    """A sweep with the same `identity` takes it up again."""
+    """A sweep that a later one with the same `identity` takes up again."""
 
     def __init__(self, results: Path, identity: object) -> None:
-        key = hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:16]
-        self._results, self._folder = results, results / RECORDS / "unfinished"
-        found = sorted(self._folder.glob(f"{key}.*"))
-        self.sweep = found[-1].suffix[1:] if found else new_id(datetime.now(UTC))
-        self._marker = self._folder / f"{key}.{self.sweep}"
+        key = hashlib.sha256(dumps(identity).encode()).hexdigest()[:16]
+        self._results, folder = results, results / RECORDS / "unfinished"
+        found = sorted(folder.glob(f"{key}.*"))
+        self.id = found[-1].suffix[1:] if found else new_id(datetime.now(UTC))
+        self._marker = folder / f"{key}.{self.id}"
 
-    def lines(self) -> list[tuple[Line, bytes]]:
-        since = self.sweep.partition("-")[0]
-        files = (path for path in record_files(self._results) if path.name >= since)
-        every = (both for path in files for both in read_lines(path, lambda _: None))
-        return [(line, text) for line, text in every if line.run.sweep == self.sweep]
+    def records(self) -> list[Record]:
+        """What all its attempts have stored."""
+        recent = read_records(self._results, since=self.id.partition("-")[0])
+        return [record for record in recent if record.run.sweep == self.id]
 
     def begin(self) -> None:
-        write_text(self._marker, json.dumps({"format": FORMAT}) + "\n")
+        """Leave the mark by which a later sweep finds this one."""
+        write_text(self._marker, dumps({"format": FORMAT}))
 
     def end(self) -> None:
+        """Remove the mark."""
         self._marker.unlink(missing_ok=True)

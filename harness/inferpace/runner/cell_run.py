@@ -1,49 +1,17 @@
-"""A cell that is ready to be measured, and the readings that pile up for it."""
+"""A cell while it is measured: the raw readings that pile up for it."""
 
 import math
-from dataclasses import dataclass, field, replace
-from pathlib import Path
+from dataclasses import dataclass, field
+from typing import Self
 
-from inferpace.backends.base import BackendConfig, Concurrency, Effective
-from inferpace.cells import Cell, Device, Precision, Setting
-from inferpace.drift.accuracy_check import AccuracyCheck
+from inferpace.backends.types import Concurrency, Effective, Layer
+from inferpace.cells import Cell, Device, Precision
 from inferpace.drift.findings import Drift
 from inferpace.drift.shifts import DriftedOutputs
 from inferpace.errors import CellFailure
 from inferpace.estimates import log_ratio
-from inferpace.runner.process import Interpreter
-from inferpace.suite.checks import KnownIssue, Parity
-
-
-@dataclass(frozen=True)
-class CellPlan:
-    cell: Cell
-    python: Interpreter
-    job: BackendConfig
-    inputs: Path
-    timeout: float
-    model_sha256: str
-    model_bytes: int
-    accuracy_check: AccuracyCheck | None
-    notes: tuple[str, ...]
-    known: tuple[KnownIssue, ...] = ()
-    """The model's issues. Which of them holds depends on the runtime's version."""
-    batched: tuple[str, ...] = ()
-    """The inputs that hold a batch whose items must be independent."""
-    peers: tuple["Peer", ...] = ()
-    images: Path | None = None
-    """Staged for timing end to end."""
-    inspected: bool = False
-    """Whether to record the kernels."""
-
-
-@dataclass(frozen=True)
-class Peer:
-    """Another backend, to whose outputs a cell is held."""
-
-    parity: Parity
-    entry: CellPlan | None
-    absence: str | None
+from inferpace.runner.plans import CellPlan, PlannedCell
+from inferpace.suite.checks import KnownIssue
 
 
 @dataclass
@@ -56,12 +24,16 @@ class Readings:
     """The seconds of each call in the uninterrupted windows."""
     turns: dict[str, list[float]] = field(default_factory=dict)
     """By metric name, a value for each turn. The processes of one round have matching turns."""
+    profiles: list[list[Layer]] = field(default_factory=list)
+    """For `explain`, the times of the layers in each turn."""
 
 
 @dataclass
 class CellRun:
+    """The state of one cell's measurement, which each round adds to."""
+
     cell: Cell
-    entry: CellPlan | None = None
+    plan: CellPlan | None = None
     """None if the cell failed before any process was started."""
     failure: CellFailure | None = None
     version: str | None = None
@@ -73,17 +45,18 @@ class CellRun:
     kernels: list[str] | None = None
     rounds: list[Readings] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    setting: Setting | None = None
 
-    def at(self, setting: Setting) -> "CellRun":
-        """A fresh trial with that many threads and requests. The entry must have the batch."""
-        assert self.entry
-        job = replace(self.entry.job, threads=setting.threads, requests=setting.requests)
-        return CellRun(self.cell, replace(self.entry, job=job, peers=()), setting=setting)
+    @classmethod
+    def of(cls, planned: PlannedCell) -> Self:
+        """A run in which nothing has been measured yet."""
+        if isinstance(planned, CellPlan):
+            return cls(planned.cell, planned)
+        return cls(planned.cell, failure=planned.failure)
 
     @property
     def batch(self) -> int:
-        return self.setting.batch if self.setting else 1
+        """How many of the model's own inputs go into one request."""
+        return self.plan.setting.batch if self.plan and self.plan.setting else 1
 
     @property
     def has_worked(self) -> bool:
@@ -92,21 +65,24 @@ class CellRun:
 
     @property
     def computed_in(self) -> Precision:
-        """As the runtime tells it, or else as it was asked."""
-        told = self.effective and self.effective.precision
-        return Precision(told or Device.parse(self.cell.device).precision or Precision.F32)
+        """The precision that the runtime reports, or else the one that was asked for."""
+        reported = self.effective and self.effective.precision
+        return Precision(reported or Device.parse(self.cell.device).precision or Precision.F32)
 
     def known_issues(self) -> list[KnownIssue]:
-        issues, version = self.entry.known if self.entry else (), self.version
-        return [issue for issue in issues if version and issue.holds(self.cell, version)]
+        """The model's known issues that hold for this cell and this release of its runtime."""
+        if not (self.plan and self.version):
+            return []
+        return [issue for issue in self.plan.known if issue.holds(self.cell, self.version)]
 
     def samples(self, metric: str) -> list[float]:
+        """The metric's value in each process that has one."""
         return [readings.values[metric] for readings in self.rounds if metric in readings.values]
 
     def log_ratios(self, other: "CellRun", metric: str) -> list[float]:
-        """This ÷ other for one item in each round: from their turns, else from their values."""
+        """The log of this ÷ other for each round, per item: from their turns, else their values."""
         ratios = []
-        # A trial that failed lacks the other's last round.
+        # A run that failed lacks the other's last round.
         for ours, theirs in zip(self.rounds, other.rounds, strict=False):
             if ours.values.get(metric) and theirs.values.get(metric):
                 a, b = ours.turns.get(metric, []), theirs.turns.get(metric, [])

@@ -1,37 +1,40 @@
 """Measuring the cells of one model side by side, for their absolute figures."""
 
 import tempfile
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from inferpace.errors import about
 from inferpace.metrics import Metric, MetricGroup
 from inferpace.progress import Progress
-from inferpace.results.cell import Outcome
 from inferpace.runner.cell_run import CellRun
-from inferpace.runner.ranking import ranked
+from inferpace.runner.plans import PlannedCell
 from inferpace.runner.rounds import Pace, play_round
+from inferpace.runner.summarising import Measurement, summarise
 
-_ROUNDS, _PACE = 5, Pace(warm_up=0.05, window=0.12, bursts=0.08)
-_QUICK_PACE = Pace(warm_up=0.05, window=0.08, bursts=0.08)
+_ROUNDS = 5
+_PACE = Pace(warm_up=0.05, window=0.12, turns=0.08)
+_QUICK_PACE = Pace(warm_up=0.05, window=0.08, turns=0.08)
 
 
 def measure(
-    trials: list[CellRun],
+    plans: Sequence[PlannedCell],
     wanted: Collection[Metric],
     progress: Progress,
+    machine: str = "",
     *,
     quick: bool = False,
-    steps: int = 1,
-) -> list[Outcome]:
-    """Advances `progress` by `steps` in all."""
-    model = trials[0].cell.model
-    rounds = 1 if quick or all(metric.group is MetricGroup.DRIFT for metric in wanted) else _ROUNDS
-    progress.announce(
-        f"Measuring {model}" + f" at {len(trials)} settings" * bool(trials[0].setting)
-    )
+) -> list[Measurement]:
+    """Measure these cells in turns. Unless they are at other settings, that is one step."""
+    runs = [CellRun.of(plan) for plan in plans]
+    if not runs:
+        return []
+    model, has_settings = runs[0].cell.model, bool(runs[0].plan and runs[0].plan.setting)
+    is_timed = any(metric.group is not MetricGroup.DRIFT for metric in wanted)
+    rounds = _ROUNDS if is_timed and not quick else 1
+    progress.announce(f"Measuring {model}" + (f" at {len(runs)} settings" if has_settings else ""))
     with about(model), tempfile.TemporaryDirectory() as cache:
         for _ in range(rounds):
-            play_round(trials, wanted, _QUICK_PACE if quick else _PACE, Path(cache))
-            progress.advance(steps / rounds)
-    return ranked([Outcome.of(trial) for trial in trials])
+            play_round(runs, wanted, _QUICK_PACE if quick else _PACE, Path(cache))
+            progress.advance(0 if has_settings else 1 / rounds)
+    return [summarise(run, machine) for run in runs]

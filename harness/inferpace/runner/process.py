@@ -5,23 +5,27 @@ import os
 import select
 import signal
 import subprocess
-import sys
 import tempfile
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar, get_type_hints
 
+from inferpace.backends.registry import all_backends
 from inferpace.errors import CellFailure, InputError, Status
+from inferpace.plugins import package_location
+from inferpace.system.environments import Interpreter
+from inferpace.system.serialising import dumps, from_plain
+from inferpace.tensors import series_length
+from inferpace.worker import main
+from inferpace.worker.probe import Probe
 
-_CHILD = Path(__file__).parents[1] / "worker" / "main.py"
+P = ParamSpec("P")
+R = TypeVar("R")
 
-
-@dataclass(frozen=True)
-class Interpreter:
-    path: str = sys.executable
-    isolated: bool = False
-    """Ignore PYTHONPATH, which could put another release before the one that was installed."""
+_SAMPLES_IN_A_TIMEOUT = 10
+_type_hints = cache(get_type_hints)
 
 
 class Worker:
@@ -32,15 +36,7 @@ class Worker:
 
     def __init__(self, python: Interpreter, backend: str, timeout: float) -> None:
         self._timeout = timeout
-        self._log = tempfile.TemporaryFile()  # noqa: SIM115
-        flag = "-I" if python.isolated else "-P"
-        self._process = subprocess.Popen(
-            [python.path, flag, str(_CHILD), backend, str(os.getpid())],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=self._log,
-            process_group=0,  # Ctrl-C is the parent's to handle.
-        )
+        self._start(python, backend)
 
     def __enter__(self) -> Self:
         return self
@@ -50,24 +46,52 @@ class Worker:
         with suppress(BrokenPipeError), self._process, self._log:
             pass
 
-    def ask(self, command: str, *arguments: object, patience: float = 1) -> Any:
-        """Run a method of the worker's `Probe`, which may take `patience` times the timeout."""
+    def call(
+        self, method: Callable[Concatenate[Probe, P], R], *arguments: P.args, **keywords: P.kwargs
+    ) -> R:
+        """Run a method of `Probe` in the worker. Raises CellFailure if it fails, dies or hangs."""
+        assert not keywords, "arguments travel by position"
+        value = self._exchange(method.__name__, arguments, self._timeout)
+        result: R = from_plain(value, _type_hints(method)["return"])
+        return result
+
+    def save(self, method: Callable[[Probe, Path], None], inputs: Path, outputs: Path) -> None:
+        """Call a method that writes the outputs of all samples. More samples get more time."""
+        timeouts = max(1, series_length(inputs) / _SAMPLES_IN_A_TIMEOUT)
+        self._exchange(method.__name__, [outputs], self._timeout * timeouts)
+
+    def _start(self, python: Interpreter, backend: str) -> None:
+        spec = all_backends()[backend]
+        lent = map(package_location, ("inferpace", spec.implementation.partition(":")[0]))
+        folders = {location.stem: location.parent for location in lent}
+        imports = dumps([spec.implementation, spec.runtime.module, folders])
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        self._process = subprocess.Popen(
+            [*python.command, main.__file__, backend, str(os.getpid()), imports],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._log,
+            process_group=0,  # Ctrl-C is the parent's to handle.
+        )
+
+    def _exchange(self, name: str, arguments: object, timeout: float) -> Any:
         stdin, stdout = self._process.stdin, self._process.stdout
         assert stdin and stdout
+        request = dumps([name, arguments]).encode()
         self._signal(signal.SIGCONT)
         with suppress(BrokenPipeError):
-            stdin.write(json.dumps([command, arguments]).encode() + b"\n")
+            stdin.write(request)
             stdin.flush()
-        if not select.select([stdout], [], [], timeout := self._timeout * patience)[0]:
+        if not select.select([stdout], [], [], timeout)[0]:
             self._signal(signal.SIGKILL)
             raise CellFailure(
                 Status.TIMEOUT,
-                f"no answer to '{command}' in {timeout:g} s; "
+                f"no answer to '{name}' in {timeout:g} s; "
                 "if the model is that slow, raise `timeout` in the suite or --timeout",
             )
         line = stdout.readline()
         if not line.endswith(b"\n"):
-            raise CellFailure(Status.CRASHED, self._cause_of_death(command))
+            raise CellFailure(Status.CRASHED, self._cause_of_death(name))
         self._signal(signal.SIGSTOP)
         answer = json.loads(line)
         if "mistake" in answer:
@@ -81,14 +105,14 @@ class Worker:
             with suppress(ProcessLookupError):
                 os.killpg(self._process.pid, number)
 
-    def _cause_of_death(self, command: str) -> str:
+    def _cause_of_death(self, name: str) -> str:
         try:
             code = self._process.wait(self._timeout)
         except subprocess.TimeoutExpired:
-            return f"stopped answering during '{command}'"
+            return f"stopped answering during '{name}'"
         cause = f"killed by {signal.Signals(-code).name}" if code < 0 else f"exit code {code}"
         if code == -signal.SIGKILL:
             cause += " (out of memory?)"
         self._log.seek(0)
         last_words = self._log.read().decode(errors="replace").strip().splitlines()[-1:]
-        return ": ".join([f"{cause} during '{command}'", *last_words])
+        return ": ".join([f"{cause} during '{name}'", *last_words])

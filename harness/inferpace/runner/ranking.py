@@ -1,32 +1,31 @@
 """Which of a model's cells is the fastest that is right."""
 
 import math
-from dataclasses import replace
 from statistics import median
 
 from inferpace.metrics import LATENCY, Metric
-from inferpace.results.cell import Outcome
+from inferpace.runner.summarising import Measurement
 
 _CONVINCING_ROUNDS = 5
 _PLAIN_LEAD = math.log(1.3)
 """With fewer rounds, only a lead beyond any scatter of turn-taking counts."""
 
 
-def ranked(outcomes: list[Outcome], metric: Metric = LATENCY) -> list[Outcome]:
+def ranked(measurements: list[Measurement], metric: Metric = LATENCY) -> list[Measurement]:
     """Mark the right cell that was fastest in the turns, and those that it did not always beat."""
-    rivals = [o for o in outcomes if o.is_right and metric.name in o.figures]
+    rivals = [m for m in measurements if m.result.is_right and metric.name in m.result.metrics]
     if not rivals:
-        return outcomes
+        return measurements
     # A cell on an accelerator takes no turns: held to it, the others' turns would go unused.
-    yardstick = max(rivals, key=lambda o: any(readings.turns for readings in o.trial.rounds)).trial
-    leader = min(rivals, key=lambda o: median(o.trial.log_ratios(yardstick, metric.name)))
+    yardstick = max(rivals, key=lambda one: any(readings.turns for readings in one.run.rounds))
+    leader = min(rivals, key=lambda one: median(one.run.log_ratios(yardstick.run, metric.name)))
 
-    def marked(outcome: Outcome) -> Outcome:
-        if outcome is leader:
-            return replace(outcome, fastest=True)
-        lags = outcome.trial.log_ratios(leader.trial, metric.name)
+    def marked(one: Measurement) -> Measurement:
+        if one is leader:
+            return one.changed(fastest=True)
+        lags = one.run.log_ratios(leader.run, metric.name)
         needed = 0 if len(lags) >= _CONVINCING_ROUNDS else _PLAIN_LEAD
-        looks_faster = outcome.an_item(metric) < leader.an_item(metric)
-        return replace(outcome, tied=looks_faster or min(lags) <= needed)
+        looks_faster = one.result.per_item(metric) < leader.result.per_item(metric)
+        return one.changed(tied=looks_faster or min(lags) <= needed)
 
-    return [marked(outcome) if outcome in rivals else outcome for outcome in outcomes]
+    return [marked(one) if one in rivals else one for one in measurements]

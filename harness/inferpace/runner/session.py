@@ -1,131 +1,154 @@
-"""One trial's process in one round: what can be asked of it, and where the answers go."""
+"""One cell's worker in one round: what can be asked of it, and where the answers go."""
 
-from collections.abc import Collection
-from dataclasses import asdict
+import shutil
+from collections.abc import Callable, Collection
 from pathlib import Path
-from statistics import fmean, harmonic_mean, median
+from statistics import harmonic_mean, median
 
 from inferpace import metrics
-from inferpace.backends.base import Concurrency, Effective
 from inferpace.drift.findings import Drift
 from inferpace.drift.shifts import DriftedOutputs
-from inferpace.errors import CellFailure, Status
+from inferpace.errors import CellFailure, Status, unavailable, unsupported
 from inferpace.metrics import METRICS, Metric
-from inferpace.runner.cell_run import CellPlan, CellRun, Readings
-from inferpace.runner.checking import check
+from inferpace.runner.cell_run import CellRun, Readings
+from inferpace.runner.checking import check_outputs
+from inferpace.runner.plans import CellPlan
 from inferpace.runner.process import Worker
-from inferpace.runner.untimed import patience_for
+from inferpace.worker.probe import READINGS, Probe
+from inferpace.worker.workloads.base import Workload
 
-_BURST_SECONDS = 0.02
+_TURN_SECONDS = 0.02
+_PROFILED_TURN_SECONDS = 0.05
 _FEWEST_CALLS = 3
 _NO_BASELINE = "it has no baseline to judge its drift by"
+_NO_PROFILE = "the runtime has no profiler for this device, or every layer is too quick for it"
 
 
 class WorkerSession:
-    def __init__(self, trial: CellRun, entry: CellPlan, folder: Path) -> None:
-        self.trial, self.entry, self.folder = trial, entry, folder
-        self.readings = Readings()
-        self.results: list[Path] = []
-        self.staged = False
-        self._whole_calls: list[float] = []
-        self._loaded: list[tuple[float, float]] = []
+    """Takes one process's readings for a run. Its methods may raise CellFailure."""
+
+    def __init__(self, run: CellRun, plan: CellPlan, folder: Path) -> None:
+        """`folder` is the same for all the processes of the run."""
+        self.run, self.plan, self.folder = run, plan, folder
+        self.workloads = plan.workloads
+        """The plan's workloads, less those that turn out not to apply."""
+        self._readings = Readings()
+        self._calls: list[float] = []
+        self._loaded_windows: list[tuple[float, float]] = []
+        self._outputs: list[Path] = []
 
     def start(self) -> Worker:
+        """Start the process. The caller ends it."""
         self.folder.mkdir(parents=True, exist_ok=True)
-        self.worker = Worker(self.entry.python, self.entry.cell.backend, self.entry.timeout)
+        self.worker = Worker(self.plan.python, self.plan.cell.backend, self.plan.timeout)
         return self.worker
 
     def greet(self) -> None:
-        self.trial.version = self.worker.ask("version")
-        for issue in self.trial.known_issues():
+        """Learn the runtime's release, and stop if a known issue says not to run it."""
+        self.run.version = self.worker.call(Probe.version)
+        for issue in self.run.known_issues():
             if not issue.run:
                 raise CellFailure(Status.KNOWN, f"{issue.reason} (not run)")
 
     def load(self) -> None:
-        job, inputs = asdict(self.entry.job), str(self.entry.inputs)
-        self.readings.values |= self.worker.ask("load", job, inputs)
-        self.trial.effective = Effective(**self.worker.ask("effective"))
-        if self.entry.inspected and not self.trial.rounds:
-            self.trial.kernels = self.worker.ask("kernels")
+        """Load the model, and learn what it really runs on."""
+        if self.plan.unreadable:
+            raise unsupported(self.plan.unreadable)
+        self._readings.values |= self.worker.call(Probe.load, self.plan.config, self.plan.inputs)
+        self.run.effective = self.worker.call(Probe.effective)
+        if self.plan.records_kernels and not self.run.rounds:
+            self.run.kernels = self.worker.call(Probe.kernels)
+
+    def select(self, workload: Workload) -> None:
+        """Make `window` and `turn` time this workload, if the cell has it."""
+        if workload.name not in self.workloads:
+            return
+        folder, is_main = self.workloads[workload.name], workload.name == self.plan.config.workload
+        self._workload, self._calls = workload, self._readings.calls if is_main else []
+        if lack := self.worker.call(Probe.select_workload, workload.name, folder):
+            del self.workloads[workload.name]
+            if not self.run.rounds:
+                self.run.notes.append(f"{workload.name} needs {lack}")
 
     def time_calls(self, seconds: float) -> list[float]:
-        return [ns / 1e9 for ns in self.worker.ask("time_calls", seconds, _FEWEST_CALLS)]
+        """The seconds of each call in a stretch of about this length."""
+        return [ns / 1e9 for ns in self.worker.call(Probe.time_calls, seconds, _FEWEST_CALLS)]
 
     def window(self, seconds: float) -> None:
-        calls = self.readings.calls
-        calls += self.time_calls(seconds)
-        self.readings.values[metrics.LATENCY.name] = median(calls)
-        self.readings.values[metrics.THROUGHPUT_SYNC.name] = fmean(calls)
+        """Time an uninterrupted stretch of calls, for the absolute figures."""
+        self._calls += self.time_calls(seconds)
+        self._readings.values |= self._statistics(self._calls)
+
+    def turn(self) -> None:
+        """Time a short turn, for the ratios between cells."""
+        self._add_turn(self._statistics(self.time_calls(_TURN_SECONDS)))
 
     def read_own_clock(self) -> None:
-        values = self.readings.values
-        if share := self.worker.ask("own_share", _BURST_SECONDS):
+        """Find how much of the latency the runtime's own clock covers."""
+        values = self._readings.values
+        if share := self.worker.call(Probe.own_share, _TURN_SECONDS):
             values[metrics.LATENCY_RUNTIME.name] = share * values[metrics.LATENCY.name]
 
-    def burst(self) -> None:
-        calls = self.time_calls(_BURST_SECONDS)
-        self._add_turn(metrics.LATENCY, median(calls))
-        self._add_turn(metrics.THROUGHPUT_SYNC, fmean(calls))
+    def read(self, wanted: Collection[Metric]) -> None:
+        """Take those of the probe's single readings that are wanted."""
+        for metric, method in READINGS.items():
+            if metric in wanted and (value := self.worker.call(method, self.folder)) is not None:
+                self._readings.values[metric.name] = value
 
-    def time_cached_compile(self) -> None:
-        (cache := self.folder / "compiled").mkdir(exist_ok=True)
-        if seconds := self.worker.ask("time_cached_compile", str(cache)):
-            self.readings.values[metrics.COMPILE_CACHED.name] = seconds
+    def profile_turn(self) -> None:
+        """Time each layer for a short turn."""
+        if not (layers := self.worker.call(Probe.profile, _PROFILED_TURN_SECONDS)):
+            raise unavailable(_NO_PROFILE)
+        self._readings.profiles.append(layers)
 
     def open_pipeline(self) -> None:
-        self.trial.concurrency = Concurrency(**self.worker.ask("open_pipeline"))
+        """Switch to several requests in flight."""
+        self.run.concurrency = self.worker.call(Probe.open_pipeline)
 
     def pipeline_window(self, seconds: float) -> None:
-        self._loaded.append(self.worker.ask("time_pipeline", seconds))
-        times, latencies = zip(*self._loaded, strict=True)
-        self.readings.values[metrics.THROUGHPUT_ASYNC.name] = harmonic_mean(times)
-        self.readings.values[metrics.LATENCY_LOADED.name] = median(latencies)
+        """As `window`, with several requests in flight."""
+        self._loaded_windows.append(self.worker.call(Probe.time_pipeline, seconds))
+        times, latencies = zip(*self._loaded_windows, strict=True)
+        self._readings.values[metrics.THROUGHPUT_ASYNC.name] = harmonic_mean(times)
+        self._readings.values[metrics.LATENCY_LOADED.name] = median(latencies)
 
-    def pipeline_burst(self) -> None:
-        each, _ = self.worker.ask("time_pipeline", _BURST_SECONDS)
-        self._add_turn(metrics.THROUGHPUT_ASYNC, each)
+    def pipeline_turn(self) -> None:
+        """As `turn`, with several requests in flight."""
+        each, _ = self.worker.call(Probe.time_pipeline, _TURN_SECONDS)
+        self._add_turn({metrics.THROUGHPUT_ASYNC.name: each})
 
-    def stage_end_to_end(self) -> None:
-        if self.entry.images:
-            self.staged = self.worker.ask("stage_end_to_end", str(self.entry.images))
-            if not self.staged and not self.trial.rounds:
-                self.trial.notes.append("end_to_end needs Pillow in that interpreter")
-
-    def end_to_end_window(self, seconds: float) -> None:
-        if self.staged:
-            self._whole_calls += self.time_calls(seconds)
-            self.readings.values[metrics.END_TO_END.name] = median(self._whole_calls)
-
-    def end_to_end_burst(self) -> None:
-        if self.staged:
-            self._add_turn(metrics.END_TO_END, median(self.time_calls(_BURST_SECONDS)))
-
-    def save(self, command: str, scratch: Path) -> None:
-        if self.entry.accuracy_check and not self.trial.drift:
-            (folder := scratch / self.folder.name).mkdir(exist_ok=True)
-            self.results.append(folder / f"{command}.npz")
-            self.worker.ask(
-                command, str(self.results[-1]), patience=patience_for(self.entry.inputs)
-            )
+    def save(self, method: Callable[[Probe, Path], None]) -> None:
+        """Have the outputs written, if there is a baseline and they have not been judged yet."""
+        if self.plan.accuracy_check and not self.run.drift:
+            (folder := self.folder / "outputs").mkdir(exist_ok=True)
+            self._outputs.append(folder / f"{method.__name__}.npz")
+            self.worker.save(method, self.plan.inputs, self._outputs[-1])
 
     def finish(self, wanted: Collection[Metric]) -> None:
-        trial, effective = self.trial, self.trial.effective
-        if self.results and self.entry.accuracy_check and effective:
-            accuracy_check = self.entry.accuracy_check.under(
-                trial.computed_in,
-                lambda rule: rule.holds(trial.cell, effective.version),
-            )
-            trial.drift = check(self.entry, accuracy_check, self.results)
-            if trial.drift.fault:
-                kept = [path.rename(self.folder / path.name) for path in self.results]
-                trial.drifted_outputs = DriftedOutputs(
-                    trial.drift, accuracy_check, self.entry.inputs, kept
-                )
-        elif metrics.BROKEN in wanted and not self.entry.accuracy_check:
-            trial.drift = Drift(unchecked=(_NO_BASELINE,), conclusive=False)
-        values = self.readings.values
-        self.readings.values = {name: values[name] for name in values if METRICS[name] in wanted}
-        self.trial.rounds.append(self.readings)
+        """Once the process has ended, judge its outputs and add its readings to the run."""
+        if self._outputs:
+            self._judge()
+        elif metrics.BROKEN in wanted and not self.plan.accuracy_check:
+            self.run.drift = Drift(unchecked=(_NO_BASELINE,), conclusive=False)
+        values = self._readings.values
+        self._readings.values = {name: values[name] for name in values if METRICS[name] in wanted}
+        self.run.rounds.append(self._readings)
 
-    def _add_turn(self, metric: Metric, value: float) -> None:
-        self.readings.turns.setdefault(metric.name, []).append(value)
+    def _judge(self) -> None:
+        run, version = self.run, self.run.version
+        assert self.plan.accuracy_check and version
+        accuracy_check = self.plan.accuracy_check.under(
+            run.computed_in, lambda rule: rule.holds(run.cell, version)
+        )
+        run.drift = check_outputs(self.plan, accuracy_check, self._outputs)
+        if run.drift.fault:
+            kept = [path.rename(self.folder / path.name) for path in self._outputs]
+            run.drifted_outputs = DriftedOutputs(run.drift, accuracy_check, self.plan.inputs, kept)
+        shutil.rmtree(self.folder / "outputs")
+
+    def _statistics(self, calls: list[float]) -> dict[str, float]:
+        return {metric.name: of(calls) for metric, of in self._workload.statistics.items()}
+
+    def _add_turn(self, values: dict[str, float]) -> None:
+        for name, value in values.items():
+            self._readings.turns.setdefault(name, []).append(value)

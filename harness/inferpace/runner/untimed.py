@@ -1,36 +1,55 @@
-"""Running a model over some inputs in a worker of its own, with no timing."""
+"""Running models for their outputs alone: for baselines, for checks and for `explain`."""
 
-from dataclasses import asdict
+from contextlib import ExitStack
 from pathlib import Path
+from typing import Self
 
-from inferpace.backends.base import BackendConfig
-from inferpace.runner.process import Interpreter, Worker
-from inferpace.tensors import series_length
-
-_SAMPLES_IN_A_STEP = 10
-
-
-def run_once(
-    python: Interpreter,
-    backend: str,
-    job: BackendConfig,
-    inputs: Path,
-    outputs: Path,
-    timeout: float,
-) -> str:
-    """Returns the runtime's version. May raise CellFailure."""
-    with Worker(python, backend, timeout) as worker:
-        return run_in(worker, job, inputs, outputs)
+from inferpace.backends.types import BackendConfig
+from inferpace.errors import CellFailure
+from inferpace.runner.process import Worker
+from inferpace.system.environments import Interpreter
+from inferpace.worker.probe import Probe
 
 
-def run_in(worker: Worker, job: BackendConfig, inputs: Path, outputs: Path) -> str:
-    """The same in a worker that goes on to run other models."""
-    worker.ask("load", asdict(job), str(inputs))
-    version: str = worker.ask("effective")["version"]
-    worker.ask("save_outputs", str(outputs), patience=patience_for(inputs))
-    return version
+class UntimedRunner:
+    """Runs one model after another in the same worker, since starting one takes long."""
 
+    def __init__(self, python: Interpreter, backend: str, timeout: float) -> None:
+        self.python, self.backend, self.timeout = python, backend, timeout
+        self._life = ExitStack()
+        self._worker: Worker | None = None
 
-def patience_for(inputs: Path) -> float:
-    """How many timeouts a pass over all these samples may take."""
-    return max(1, series_length(inputs) / _SAMPLES_IN_A_STEP)
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def stop(self) -> None:
+        """End the process. The next run starts a fresh one."""
+        self._life.close()
+        self._worker = None
+
+    def version(self) -> str:
+        """The release of the runtime."""
+        return self._started().call(Probe.version)
+
+    def run(
+        self, config: BackendConfig, inputs: Path, outputs: Path, *, verify_device: bool = True
+    ) -> None:
+        """Write the model's outputs for these samples. May raise CellFailure."""
+        worker = self._started()
+        try:
+            worker.call(Probe.load, config, inputs)
+            if verify_device:
+                worker.call(Probe.effective)
+            worker.save(Probe.save_outputs, inputs, outputs)
+        except CellFailure as failure:
+            if failure.status.is_fault:
+                self.stop()
+            raise
+
+    def _started(self) -> Worker:
+        if not self._worker:
+            self._worker = self._life.enter_context(Worker(self.python, self.backend, self.timeout))
+        return self._worker

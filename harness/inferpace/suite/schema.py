@@ -11,15 +11,15 @@ from pydantic import (
     model_validator,
 )
 
-from inferpace.backends import RUNTIMES
-from inferpace.backends.base import Option
+from inferpace.backends.registry import DEFAULT_BACKENDS
+from inferpace.backends.types import Option
 from inferpace.cells import Precision
 from inferpace.errors import InputError, suggest
 from inferpace.operators import PREFIX, find_cases
 from inferpace.suite.checks import KnownIssue, Parity, Task, ToleranceRule
 from inferpace.suite.expansion import expanded
 from inferpace.suite.inputs import InputSpec
-from inferpace.suite.sources import Function, Source
+from inferpace.suite.sources import Function, ModelSource
 from inferpace.suite.tables import (
     BackendName,
     Count,
@@ -31,6 +31,7 @@ from inferpace.suite.tables import (
     placed,
 )
 from inferpace.suite.thresholds import GENERAL, parse_thresholds
+from inferpace.worker.workloads import OPTIONAL_WORKLOADS
 
 
 def _thresholds(value: object) -> dict[str, float]:
@@ -64,13 +65,14 @@ def _flatten(table: object, prefix: str = "") -> object:
 RuntimeOptions = dict[BackendName, Annotated[dict[str, Option], BeforeValidator(_flatten)]]
 Seconds = Annotated[FiniteFloat, Field(gt=0, le=1e6)]
 Thresholds = Annotated[dict[str, float], BeforeValidator(placed(_thresholds))]
+_FromPath = BeforeValidator(lambda value: {"path": value} if isinstance(value, str) else value)
 _Distinct = AfterValidator(lambda names: list(dict.fromkeys(names)))
 
 
-class Model(Source, InputSpec):
+class Model(ModelSource, InputSpec):
     build: Function | None = None
     operator: Annotated[str, checked(_one_case)] | None = None
-    beside: dict[str, Source] = {}
+    converted: Annotated[list[Annotated[ModelSource, _FromPath]], Listed] = []
     variant_of: str | None = None
     precision: Annotated[Precision | None, Lowered] = None
     tolerance: Annotated[list[ToleranceRule], Listed] = []
@@ -81,6 +83,15 @@ class Model(Source, InputSpec):
     threshold: Thresholds = {}
     budget: Seconds | None = None
     options: RuntimeOptions = {}
+
+    @property
+    def workloads(self) -> list[str]:
+        """The optional workloads that it asks for. Each has a key of its own name."""
+        return [workload.name for workload in OPTIONAL_WORKLOADS if getattr(self, workload.name)]
+
+    def with_workloads(self, names: Iterable[str]) -> Self:
+        """The same model, asking for these optional workloads too."""
+        return self.model_copy(update=dict.fromkeys(names, True))
 
     def _origins(self) -> tuple[str, ...]:
         return (*super()._origins(), "build", "operator")
@@ -98,8 +109,8 @@ class Model(Source, InputSpec):
             raise ValueError("an operator case has its own inputs and formula")
         if self.data and self.generate:
             raise ValueError("give either data or generate")
-        if self.beside and not self._given("url", "huggingface"):
-            raise ValueError("beside is for downloads; a local model finds its weights by itself")
+        if self.operator and self.converted:
+            raise ValueError("an operator case makes its own files; remove converted")
         if self.build and self.sha256:
             raise ValueError("sha256 is for files; remove it from a built model")
         return self
@@ -107,7 +118,9 @@ class Model(Source, InputSpec):
 
 class Suite(Table):
     format: Literal[1] = 1
-    backends: Annotated[list[BackendName], Field(min_length=1), Listed, _Distinct] = list(RUNTIMES)
+    backends: Annotated[list[BackendName], Field(min_length=1), Listed, _Distinct] = list(
+        DEFAULT_BACKENDS
+    )
     devices: Annotated[list[DeviceName], Field(min_length=1), Listed, _Distinct] = ["CPU"]
     threads: Count | None = None
     requests: Count | None = None
@@ -156,6 +169,14 @@ class Suite(Table):
                 fix = suggest(issue.model[0], self.models)
                 raise ValueError(f"the known issue '{issue.reason}' matches no model. {fix}")
         return self
+
+    def backends_named(self) -> set[str]:
+        """The backends that its options, tolerances, parity and known issues speak of."""
+        names = {*self.options, *(name for issue in self.known for name in issue.backend)}
+        for model in self.models.values():
+            names |= {*model.options, *(name for rule in model.tolerance for name in rule.backend)}
+            names |= {name for parity in model.parity for name in (parity.base, parity.head)}
+        return names
 
     def named(self, typed: str) -> list[str]:
         """The model of that name, or all its shapes, or all an operator's cases."""

@@ -49,6 +49,18 @@ class Source(Table):
         return self
 
 
+class ModelSource(Source):
+    """A model file, with the weight files that must be downloaded beside it."""
+
+    beside: dict[str, Source] = {}
+
+    @model_validator(mode="after")
+    def _beside_a_download(self) -> Self:
+        if self.beside and not self._given("url", "huggingface"):
+            raise ValueError("beside is for downloads; a local model finds its weights by itself")
+        return self
+
+
 class Function(Table):
     """A Python function, called with `args`, and with the paths of `files`, as keywords."""
 

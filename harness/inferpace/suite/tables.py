@@ -14,7 +14,7 @@ from pydantic import (
     model_validator,
 )
 
-from inferpace.backends import backend_name
+from inferpace.backends.registry import backend_name
 from inferpace.cells import Device
 from inferpace.errors import InputError, suggest
 

@@ -11,6 +11,7 @@ import subprocess
 import sys
 import sysconfig
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from importlib import metadata
 from pathlib import Path
@@ -19,14 +20,27 @@ from filelock import FileLock
 from packaging.version import Version
 from uv import find_uv_bin
 
-from inferpace.backends import RUNTIMES
+from inferpace.backends.registry import all_runtimes
 from inferpace.errors import InputError
-from inferpace.runner.process import Interpreter
 from inferpace.system.files import cache_folder, sha256
-from inferpace.system.requirements import RequirementLine, backend_of
+from inferpace.system.requirements import RequirementLine, runtime_in
 
 _PILLOW = f"pillow=={metadata.version('pillow')}"
 """Ours, so that preprocessing takes the same time on both sides of a comparison."""
+
+
+@dataclass(frozen=True)
+class Interpreter:
+    """The Python that runs a worker. By default it is the one that runs inferpace."""
+
+    path: str = sys.executable
+    isolated: bool = False
+    """Ignore PYTHONPATH, which could put another release before the one that was installed."""
+
+    @property
+    def command(self) -> list[str]:
+        """The start of a command line that runs a script, without that script's folder in reach."""
+        return [self.path, "-I" if self.isolated else "-P"]
 
 
 def interpreter_for(lines: list[RequirementLine], announce: Callable[[str], object]) -> Interpreter:
@@ -168,9 +182,9 @@ def _run(lines: Sequence[RequirementLine], *arguments: str | Path, **variables: 
 def _needs_numpy1(lock: Path) -> bool:
     pins = (line.partition("==") for line in lock.read_text(encoding="utf-8").splitlines())
     return any(
-        Version(version) < Version(RUNTIMES[backend].numpy2_since)
+        Version(version) < Version(all_runtimes()[runtime].numpy2_since)
         for package, _, version in pins
-        if (backend := backend_of(package))
+        if (runtime := runtime_in(package))
     )
 
 

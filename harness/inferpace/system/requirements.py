@@ -1,4 +1,4 @@
-"""Reading `runtimes.txt`, and sorting its lines by the backend that they are for."""
+"""Reading `runtimes.txt`, and sorting its lines by the runtime that they are for."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -10,7 +10,7 @@ from urllib.parse import unquote, urlsplit
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 
-from inferpace.backends import RUNTIMES
+from inferpace.backends.registry import all_runtimes
 from inferpace.errors import InputError
 from inferpace.system.files import read_text, require_content
 
@@ -56,14 +56,14 @@ class RequirementLine:
         return canonicalize_name(self.requirement.name) if self.requirement else None
 
     @property
-    def backend(self) -> str | None:
-        """The backend whose runtime this is."""
-        return backend_of(self.package or "")
+    def runtime(self) -> str | None:
+        """The name of the runtime that this line installs, if it installs one."""
+        return runtime_in(self.package or "")
 
     @property
     def about(self) -> str | None:
-        """The backend whose runtime this is, or plugs into."""
-        return self.backend or host_of(self.package or "")
+        """The name of the runtime that this line installs, or adds devices to."""
+        return self.runtime or host_of(self.package or "")
 
     @property
     def wheel(self) -> Path | None:
@@ -72,14 +72,16 @@ class RequirementLine:
         return Path(unquote(url.path)) if url.scheme == "file" else None
 
 
-def backend_of(package: str) -> str | None:
-    return next((n for n, b in RUNTIMES.items() if re.fullmatch(b.distributions, package)), None)
+def runtime_in(package: str) -> str | None:
+    """The name of the runtime that a distribution holds, if any."""
+    runtimes = all_runtimes().values()
+    return next((one.name for one in runtimes if re.fullmatch(one.distributions, package)), None)
 
 
 def host_of(package: str) -> str | None:
-    """The backend that this is a plug-in for."""
-    hosts = (n for n, b in RUNTIMES.items() if b.plugins and re.fullmatch(b.plugins, package))
-    return next(hosts, None)
+    """The name of the runtime that a distribution adds devices to, if any."""
+    hosts = (one for one in all_runtimes().values() if one.plugins)
+    return next((one.name for one in hosts if re.fullmatch(str(one.plugins), package)), None)
 
 
 def read_requirements(
@@ -106,8 +108,8 @@ def read_requirements(
     ]
 
 
-def lines_for(backend: str, lines: Sequence[RequirementLine]) -> list[RequirementLine]:
-    """The lines of its runtime and plug-ins, and the common ones. Empty without its runtime."""
-    if not any(line.backend == backend for line in lines):
+def lines_for(runtime: str, lines: Sequence[RequirementLine]) -> list[RequirementLine]:
+    """The lines of a runtime and its plug-ins, and the common ones. Empty if none installs it."""
+    if not any(line.runtime == runtime for line in lines):
         return []
-    return [line for line in lines if line.about in (backend, None)]
+    return [line for line in lines if line.about in (runtime, None)]

@@ -1,55 +1,55 @@
 """Every reading that can be taken from one cell in one process. Both drivers use only these."""
 
 import gc
-import importlib.util
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
 from itertools import islice, pairwise
 from pathlib import Path
 from statistics import median
 from time import perf_counter
-from typing import Any
 
 import numpy as np
 
 from inferpace import metrics
-from inferpace.backends import load_backend
-from inferpace.backends.base import BackendConfig, Call
+from inferpace.backends.base import Backend
+from inferpace.backends.inventory import Inventory
+from inferpace.backends.types import BackendConfig, Call, Concurrency, Effective, Layer
 from inferpace.clock import stamp_calls
 from inferpace.errors import unsupported
+from inferpace.metrics import Metric
 from inferpace.tensors import Tensors, endless_series, read_series, series_length, write_series
 from inferpace.worker.memory import PeakMemory
 from inferpace.worker.rates import WAVES, steady_state
+from inferpace.worker.workloads import WORKLOADS
+from inferpace.worker.workloads.base import NotApplicable
 
 _CALLS_IN_MEMORY = 3
 
 
 class Probe:
-    """Its public methods are the worker's commands: they take and return plain JSON values."""
+    """Takes readings from a backend. Its public methods are what the parent can call."""
 
-    def __init__(self, backend: str) -> None:
-        self._type = load_backend(backend)
-        self._end_to_end: Call | None = None
+    def __init__(self, backend_class: type[Backend]) -> None:
+        self._class = backend_class
+        self._unit: Call | None = None
 
     def version(self) -> str:
-        return self._type.version()
+        """The release of the runtime."""
+        return self._class.version()
 
-    def devices(self) -> dict[str, Any]:
-        inventory = self._type.devices()
-        named = [(name, adapter) for adapter in inventory.adapters for name in adapter.names()]
-        return {
-            "devices": {name: adapter.product or "" for name, adapter in named},
-            "software": [name for name, adapter in named if adapter.software],
-            "missing": inventory.missing,
-        }
+    def devices(self) -> Inventory:
+        """The devices on which the runtime can run here."""
+        return self._class.devices()
 
-    def load(self, job: dict[str, Any], inputs: str) -> dict[str, float]:
-        """Go from the file to the first results, cold. It must come before all that follows."""
-        self._inputs = Path(inputs)
-        self._feed = next(read_series(self._inputs))
-        self._backend = backend = self._type(BackendConfig(**job))
-        values = {}
+    def load(self, config: BackendConfig, inputs: Path) -> dict[str, int | float]:
+        """Go from the file to the first results, cold, and return the metrics of that by name.
+
+        It must come before all the methods that follow.
+        """
+        self._inputs, self._feed = inputs, next(read_series(inputs))
+        self._workload, self._unit = WORKLOADS[config.workload], None
+        self._backend = backend = self._class(config)
+        values: dict[str, int | float] = {}
         memory = PeakMemory()
         start = perf_counter()
         if backend.read():
@@ -59,7 +59,7 @@ class Probe:
             values[metrics.RESHAPE.name] = perf_counter() - read
         backend.compile()
         values[metrics.COMPILE.name] = perf_counter() - start
-        call = backend.bind(self._feed)
+        call = self._workload.unit(backend, self._feed, inputs.parent)
         call()
         values[metrics.FIRST_RESULT.name] = perf_counter() - start
         for _ in range(_CALLS_IN_MEMORY - 1):
@@ -68,28 +68,29 @@ class Probe:
             values[metrics.MEMORY.name] = added
         return values
 
-    def effective(self) -> dict[str, Any]:
-        return asdict(self._backend.effective())
+    def effective(self) -> Effective:
+        """What really ran."""
+        return self._backend.effective()
 
     def kernels(self) -> list[str] | None:
+        """The nodes that the runtime executes, if it tells."""
         return self._backend.kernels()
 
-    def profile(self, seconds: float) -> list[dict[str, Any]] | None:
-        layers = self._backend.profile(self._feed, seconds)
-        return None if layers is None else [asdict(layer) for layer in layers]
+    def profile(self, seconds: float) -> list[Layer] | None:
+        """The time of each layer, if the runtime has a profiler."""
+        return self._backend.profile(self._feed, seconds)
 
-    def stage_end_to_end(self, folder: str) -> bool:
-        """Make `time_calls` include preprocessing from now on. False if Pillow is missing."""
-        if not importlib.util.find_spec("PIL"):
-            return False
-        from inferpace.worker.end_to_end import end_to_end_call
-
-        self._end_to_end = end_to_end_call(self._backend, self._feed, Path(folder))
-        return True
+    def select_workload(self, name: str, folder: Path) -> str | None:
+        """Make `time_calls` time this workload. If it cannot, returns what it needs."""
+        try:
+            self._unit = WORKLOADS[name].unit(self._backend, self._feed, folder)
+        except NotApplicable as lack:
+            return str(lack)
+        return None
 
     def time_calls(self, seconds: float, at_least: int) -> list[int]:
         """The nanoseconds of each of a run of calls, with the first left out as warm-up."""
-        call = self._end_to_end or self._backend.bind(self._feed)
+        call = self._unit or self._backend.bind(self._feed)
         with _no_collection():
             call()
             stamps = stamp_calls(call, seconds, at_least)
@@ -106,38 +107,51 @@ class Probe:
             shares.append((self._backend.own_time() or 0) / whole)
         return median(shares) if shares else None
 
-    def save_outputs(self, path: str) -> None:
-        results = map(self._backend.infer, read_series(self._inputs))
-        write_series(Path(path), map(_numeric, results))
+    def save_outputs(self, path: Path) -> None:
+        """Write the outputs of every sample, one request at a time."""
+        samples = read_series(self._inputs)
+        write_series(path, (_numeric(self._workload.outputs(self._backend, s)) for s in samples))
 
-    def time_cached_compile(self, folder: str) -> float | None:
+    def time_cached_compile(self, folder: Path) -> float | None:
+        """The seconds of a compile from the runtime's cache, if it has one."""
+        (cache := folder / "compiled").mkdir(exist_ok=True)
         try:
-            compile_cached = self._backend.cached_compile(Path(folder))
+            compile_cached = self._backend.cached_compile(cache)
             if compile_cached is None:
                 return None
             start = perf_counter()
             model = compile_cached()
-        except self._type.errors:
+        except self._class.errors:
             return None  # A model that runs well may still be one that cannot be cached.
         return perf_counter() - start if model else None
 
-    def open_pipeline(self) -> dict[str, Any]:
+    def open_pipeline(self) -> Concurrency:
         """Switch to several requests in flight, for good."""
-        self._end_to_end = None
+        self._unit = None
         self._pipeline = self._backend.pipeline()
-        return asdict(self._pipeline.concurrency)
+        return self._pipeline.concurrency
 
     def time_pipeline(self, seconds: float) -> tuple[float, float]:
+        """The seconds per inference and the median latency, with all requests in flight."""
         with _no_collection():
             spans = self._pipeline.saturate(self._feed, seconds, WAVES)
         return steady_state(spans, self._pipeline.concurrency.requests)
 
-    def save_loaded_outputs(self, path: str) -> None:
-        """Results of the samples in flight together, over and over until each request had two."""
+    def save_loaded_outputs(self, path: Path) -> None:
+        """Write the outputs of samples in flight together, until each request has had two."""
         at_once = 2 * self._pipeline.concurrency.requests
         feeds = islice(endless_series(self._inputs), max(series_length(self._inputs), at_once))
         groups = iter(lambda: list(islice(feeds, at_once)), [])
-        write_series(Path(path), (r for group in groups for r in self._pipeline.infer_all(group)))
+        write_series(path, (one for group in groups for one in self._pipeline.infer_all(group)))
+
+
+READINGS: dict[Metric, Callable[[Probe, Path], float | None]] = {
+    metrics.COMPILE_CACHED: Probe.time_cached_compile,
+}
+"""The metrics that are read once in each process, after its timed calls.
+
+Each method gets a folder that lasts for all the processes of the cell.
+"""
 
 
 def _numeric(results: Tensors) -> Tensors:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from inferpace.backends.base import Span
+from inferpace.backends.types import Span
 
 WAVES = 4
 """Calls for each request in flight that leave a steady stretch between ramp-up and drain."""

@@ -7,7 +7,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from inferpace.backends.base import Layer
+from inferpace.backends.types import Layer
 
 CPU_PROVIDER = "CPUExecutionProvider"
 _NODE = "_kernel_time"

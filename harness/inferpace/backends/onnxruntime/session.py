@@ -11,15 +11,7 @@ from typing import Any
 
 import onnxruntime as ort
 
-from inferpace.backends.base import (
-    BackendConfig,
-    Call,
-    Effective,
-    Layer,
-    Option,
-    Pipeline,
-    Settings,
-)
+from inferpace.backends.base import Backend
 from inferpace.backends.inventory import Inventory
 from inferpace.backends.messages import gist
 from inferpace.backends.onnxruntime.profiler import CPU_PROVIDER, ProfilerTrace
@@ -32,8 +24,17 @@ from inferpace.backends.onnxruntime.providers import (
     inventory,
 )
 from inferpace.backends.threaded import ThreadedPipeline, pool_threads
+from inferpace.backends.types import (
+    BackendConfig,
+    Call,
+    Effective,
+    Layer,
+    Option,
+    Pipeline,
+    Settings,
+)
 from inferpace.cells import Device
-from inferpace.errors import InputError, suggest, unavailable, unsupported
+from inferpace.errors import InputError, suggest, unavailable
 from inferpace.tensors import Tensors
 
 _PROVIDER_OPTION = "provider."
@@ -43,7 +44,7 @@ _PROFILED_CALLS = range(3, 50)
 _TELLS_PLACEMENT = hasattr(ort.InferenceSession, "get_provider_graph_assignment_info")
 
 
-class OnnxRuntime:
+class OnnxRuntime(Backend):
     errors = ERRORS
 
     @staticmethod
@@ -66,8 +67,6 @@ class OnnxRuntime:
                 f"ONNX Runtime has no {device.precision} mode on {device.hardware}; ask for "
                 f"{' or '.join(self._adapter.names())}, or list a converted model as a variant"
             )
-        if Path(job.model).suffix.lower() == ".xml":
-            raise unsupported("ONNX Runtime does not read OpenVINO IR")
         for key in job.options:
             if self._provider.name != CPU_PROVIDER and key.rpartition(".")[2] in HARDWARE_OPTIONS:
                 raise InputError(
@@ -77,12 +76,6 @@ class OnnxRuntime:
         os.environ.update(self._provider.environment(device))
         self._load = Load(job.threads)
         self._prepared = self._session_options()
-
-    def read(self) -> bool:
-        return False
-
-    def reshape(self) -> bool:
-        return False
 
     def compile(self) -> None:
         try:
@@ -98,9 +91,6 @@ class OnnxRuntime:
     def infer(self, feed: Tensors) -> Tensors:
         names = list(self._job.outputs)
         return dict(zip(names, self._session.run(names, feed), strict=True))
-
-    def own_time(self) -> float | None:
-        return None
 
     def effective(self) -> Effective:
         index = self._session.get_provider_options()[self._provider.name].get("device_id")

@@ -4,19 +4,19 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, ClassVar
 
 import cv2
 import numpy as np
 
-from inferpace.backends.base import BackendConfig, Call, Effective, Layer, Pipeline, Settings
+from inferpace.backends.base import Backend
 from inferpace.backends.drivers import cuda_devices
 from inferpace.backends.inventory import Adapter, Inventory
 from inferpace.backends.threaded import ThreadedPipeline, pool_threads
+from inferpace.backends.types import BackendConfig, Call, Effective, Layer, Pipeline, Settings
 from inferpace.cells import Device, Precision
 from inferpace.clock import stamp_calls
-from inferpace.errors import InputError, suggest, unavailable, unsupported
+from inferpace.errors import InputError, suggest, unavailable
 from inferpace.tensors import Array, Tensors
 
 # For each device: OpenCV's backend, its target, and what `Net.dump` calls a layer that ran there.
@@ -37,7 +37,7 @@ _SWITCHES = {"fusion": "enableFusion", "winograd": "enableWinograd"}
 _FEWEST_PROFILED = 3
 
 
-class OpenCv:
+class OpenCv(Backend):
     errors: ClassVar[tuple[type[Exception], ...]] = (cv2.error,)
 
     @staticmethod
@@ -70,17 +70,12 @@ class OpenCv:
             raise unavailable(
                 f"OpenCV has no {self._name} here, only {', '.join(self._adapter.names())}"
             )
-        if Path(job.model).suffix.lower() == ".xml":
-            raise unsupported("OpenCV's own kernels do not read OpenVINO IR")
         _check_options(job)
         cv2.setNumThreads(job.threads)
 
     def read(self) -> bool:
         self._net = self._new_net()
         return True
-
-    def reshape(self) -> bool:
-        return False
 
     def compile(self) -> None:
         """OpenCV compiles during its first call."""
@@ -90,9 +85,6 @@ class OpenCv:
 
     def infer(self, feed: Tensors) -> Tensors:
         return self._net.infer(feed)
-
-    def own_time(self) -> float | None:
-        return None
 
     def effective(self) -> Effective:
         plain = Effective(
@@ -121,15 +113,9 @@ class OpenCv:
             hidden_fallback=self._device.kind == "OpenCL",
         )
 
-    def kernels(self) -> list[str] | None:
-        return None
-
     def profile(self, feed: Tensors, seconds: float) -> list[Layer] | None:
         # Elsewhere a layer's time is only that of putting it in the queue.
         return self._net.profile(feed, seconds) if self._device.is_cpu else None
-
-    def cached_compile(self, folder: Path) -> Call | None:
-        return None
 
     def pipeline(self) -> Pipeline:
         del self._net

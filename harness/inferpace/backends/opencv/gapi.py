@@ -7,11 +7,11 @@ from typing import Any
 
 import cv2
 
-from inferpace.backends.base import BackendConfig, Call, Effective, Layer, Pipeline
 from inferpace.backends.inventory import Inventory
 from inferpace.backends.opencv.dnn import OpenCv, as_blob, named_outputs
 from inferpace.backends.opencv.openvino import WHICH_BUILD, OpenCvOpenVino
 from inferpace.backends.threaded import ThreadedPipeline
+from inferpace.backends.types import BackendConfig, Call, Effective, Layer, Pipeline
 from inferpace.cells import Device
 from inferpace.errors import CellFailure, unavailable
 from inferpace.tensors import Tensors

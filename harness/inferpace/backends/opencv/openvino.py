@@ -9,7 +9,10 @@ from typing import Any
 
 import cv2
 
-from inferpace.backends.base import (
+from inferpace.backends.inventory import Adapter, Inventory
+from inferpace.backends.opencv.dnn import Net, OpenCv, engines
+from inferpace.backends.threaded import ThreadedPipeline
+from inferpace.backends.types import (
     BackendConfig,
     Concurrency,
     Effective,
@@ -18,9 +21,6 @@ from inferpace.backends.base import (
     Settings,
     Span,
 )
-from inferpace.backends.inventory import Adapter, Inventory
-from inferpace.backends.opencv.dnn import Net, OpenCv, engines
-from inferpace.backends.threaded import ThreadedPipeline
 from inferpace.cells import Device
 from inferpace.errors import InputError, unavailable
 from inferpace.tensors import Tensors

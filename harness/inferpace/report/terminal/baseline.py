@@ -1,22 +1,21 @@
 """What `inferpace baseline` and `inferpace init` print."""
 
-from collections.abc import Iterable
-
-from inferpace.commands.baseline import PinReport
-from inferpace.commands.init import Initialised
 from inferpace.report.terminal.console import console, say, table
+from inferpace.results.maintenance import BaselineResult, InitResult
 
 
-def show(reports: Iterable[PinReport]) -> None:
+def show_pins(result: BaselineResult) -> None:
+    """Print the state of each model's pin."""
     grid = table(["model", "baseline", "details"])
-    for report in reports:
+    for report in result.pins:
         grid.add_row(report.model, report.state, "\n".join(report.details))
     console().print(grid)
 
 
-def show_initialised(result: Initialised) -> None:
+def show_init(result: InitResult) -> None:
+    """Print what was pinned, written and kept, and what to do next."""
     if result.pins:
-        show(result.pins)
+        show_pins(result)
         print()
     if result.written:
         say(f"Wrote in {result.root}: {', '.join(result.written)}")

@@ -50,7 +50,13 @@ def say_remarks(remarks: Iterable[tuple[Cell, str]], cells: Sequence[Cell]) -> N
             say(f"{subject}: {remark}")
 
 
-class _Bar:
+def say_unanswered(reasons: Iterable[str]) -> None:
+    """Print a line for each question that a command left open."""
+    for why in reasons:
+        say(f"No answer: {why}.", "yellow")
+
+
+class _Bar(Progress):
     """Drawn only between measurements: a drawing thread would take a core from them."""
 
     def __init__(self, bar: bars.Progress) -> None:
@@ -73,7 +79,8 @@ class _Bar:
 
 
 @contextmanager
-def progress() -> Iterator[Progress]:
+def progress_bar() -> Iterator[Progress]:
+    """Progress on standard error: a bar on a terminal, and else a line for each activity."""
     errors = console(stderr=True)
     bar = bars.Progress(
         bars.TextColumn("{task.description}", markup=False),

@@ -2,21 +2,22 @@
 
 from rich.table import Table
 
-from inferpace.commands.devices import BackendDevices, Survey
 from inferpace.report.terminal.console import console, say, table
+from inferpace.results.maintenance import BackendDevices, DevicesResult
 
 
-def show(survey: Survey) -> None:
+def show_devices(survey: DevicesResult) -> None:
+    """Print each backend's devices, what the missing ones need, and any disturbance."""
     machine = survey.machine
     say(f"{machine['machine']}: {machine.get('cpu')}, {survey.usable_cores} usable cores\n")
     grid = table(["backend", "version", "device", ""])
-    for offer in survey.backends:
-        for device, description in offer.devices.items() or [("none", offer.reason or "")]:
-            label = "software: " if device in offer.software else ""
-            grid.add_row(offer.backend, offer.version, device, label + description)
+    for found in survey.backends:
+        for device, description in found.devices.items() or [("none", found.reason or "")]:
+            label = "software: " if device in found.software else ""
+            grid.add_row(found.backend, found.version, device, label + description)
     console().print(grid)
     print()
-    if any(offer.missing for offer in survey.backends):
+    if any(found.missing for found in survey.backends):
         console().print(_missing(survey.backends))
         print()
     for disturbance in survey.disturbances:
@@ -25,9 +26,9 @@ def show(survey: Survey) -> None:
         say("No load, governor, quota or battery was found that would disturb a measurement.")
 
 
-def _missing(offers: list[BackendDevices]) -> Table:
+def _missing(backends: list[BackendDevices]) -> Table:
     grid = table(["backend", "cannot run on", ""])
-    for offer in offers:
-        for kind, need in offer.missing.items():
-            grid.add_row(offer.backend, kind, need)
+    for found in backends:
+        for kind, need in found.missing.items():
+            grid.add_row(found.backend, kind, need)
     return grid

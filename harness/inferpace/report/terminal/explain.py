@@ -5,51 +5,49 @@ import shlex
 from collections.abc import Sequence
 
 from inferpace import units
-from inferpace.drift.findings import without_advice
 from inferpace.errors import Status
 from inferpace.explain.diagnosis import Culprit
-from inferpace.explain.explanation import Explanation, Finding
 from inferpace.explain.profiles import THRESHOLD, Breakdown, Shift, Shifts
 from inferpace.explain.ranking import Ranking
 from inferpace.explain.reproducer import SCRIPT
-from inferpace.report.terminal.console import console, say, table
+from inferpace.explain.result import ExplainResult, SideExplanation
+from inferpace.report.terminal.console import console, say, say_unanswered, table
 
 _ROWS = 8
 _NODES = 20
 
 
-def show(explanation: Explanation) -> None:
-    for account in explanation.accounts:
-        for finding in account.findings:
-            _show_finding(finding, timed=finding is account.head or not account.shifts)
-        if account.shifts:
-            _show_shifts(account.shifts)
+def show_explanation(explanation: ExplainResult) -> None:
+    """Print for each cell where its drift starts and where its time goes."""
+    for cell in explanation.explained:
+        for side in cell.sides:
+            _show_side(side, timed=side is cell.head or not cell.shifts)
+        if cell.shifts:
+            _show_shifts(cell.shifts)
     if made := explanation.reproducer:
         say(f"To reproduce it: python {shlex.quote(str(made.folder / SCRIPT))}")
         if not made.reproduces:
             say("That script did not show the fault when it was tried just now.", "yellow")
     elif explanation.no_reproducer:
         say(f"No reproducer was written: {explanation.no_reproducer}.")
-    for gap in explanation.unanswered:
-        say(f"No answer: {gap}.", "yellow")
+    say_unanswered(explanation.unanswered)
 
 
-def _show_finding(finding: Finding, *, timed: bool) -> None:
-    side = f"{finding.side}: " if finding.side else ""
-    say(f"{side}{finding.cell}" + (f" ({finding.version})" if finding.version else ""), "bold")
-    if finding.status is not Status.OK:
-        reason = without_advice(finding.reason)
-        say(f"{finding.status}: {reason}", "red" if finding.status.is_fault else "yellow")
-    elif finding.judged:
+def _show_side(side: SideExplanation, *, timed: bool) -> None:
+    label = f"{side.label}: " if side.label else ""
+    say(f"{label}{side.cell}" + (f" ({side.version})" if side.version else ""), "bold")
+    if side.status is not Status.OK:
+        say(f"{side.status}: {side.symptom}", "red" if side.status.is_fault else "yellow")
+    elif side.judged:
         say("Nothing drifts.", "green")
-    for note in finding.notes:
+    for note in side.notes:
         say(f"Note: {note}", "dim")
-    if finding.culprit:
-        _show_culprit(finding.culprit)
-    if finding.ranking:
-        _show_ranking(finding.ranking)
-    if finding.time and timed:
-        _show_time(finding.time)
+    if side.culprit:
+        _show_culprit(side.culprit)
+    if side.ranking:
+        _show_ranking(side.ranking)
+    if side.time and timed:
+        _show_time(side.time)
     print()
 
 

@@ -5,53 +5,48 @@ from itertools import groupby
 
 from rich.text import Text
 
-from inferpace import metrics, units
+from inferpace.metrics import LATENCY, LATENCY_LOADED
+from inferpace.report.table import device_with_labels, entry, rate_per_item, runtime_settings
 from inferpace.report.terminal.console import console, say, table
-from inferpace.results.stored import StoredCell
+from inferpace.results.cell import CellResult
 
 
-def show_settings(settings: Sequence[StoredCell]) -> None:
+def show_settings(settings: Sequence[CellResult]) -> None:
+    """Print a row for each setting that was tried."""
     if not settings:
         return
     grid = table(["model", "setting"], ["latency", "inferences/s"], ["status"])
-    for model, group in groupby(settings, key=lambda one: one.model):
+    for model, group in groupby(settings, key=lambda cell: cell.model):
         grid.add_row(Text(model, "bold"))
-        for one in group:
-            mark = "*" if one.recommended else "~" if one.tied else " "
-            latency, rate = _latency(one), one.seconds_an_item
-            figures = units.duration(latency) if latency else "", units.rate(rate) if rate else ""
-            grid.add_row(f"{mark} {_place(one)}", str(one.setting), *figures, one.status)
+        for cell in group:
+            mark = "*" if cell.recommended else "~" if cell.tied else " "
+            figures = _latency(cell), rate_per_item(cell)
+            grid.add_row(f"{mark} {_place(cell)}", str(cell.setting), *figures, cell.status)
     console().print(grid)
     print()
-    for cell, reason in {one.cell: one.reason for one in settings if one.reason}.items():
-        say(f"{cell}, at some of these settings: {reason}")
+    for place, reason in {cell.cell: cell.reason for cell in settings if cell.reason}.items():
+        say(f"{place}, at some of these settings: {reason}")
 
 
-def show_recommendations(settings: Sequence[StoredCell]) -> None:
-    for one in settings:
-        for aim in one.recommended:
-            latency, rate = _latency(one), one.seconds_an_item
-            figures = [f"{units.rate(rate)} inferences/s"] if rate else []
-            figures += [units.duration(latency)] if latency else []
-            say(
-                f"{one.model}, for {aim}: {_place(one)}, {one.setting}: {' at '.join(figures)}",
-                "bold",
-            )
-            say(f"  {one.runtime_settings(aim)}")
-            rivals = [
-                o
-                for o in settings
-                if o.model == one.model and bool(o.seconds_an_item) == bool(rate)
-            ]
-            if tied := [f"{_place(other)}, {other.setting}" for other in rivals if other.tied]:
+def show_recommendations(settings: Sequence[CellResult]) -> None:
+    """Print the best setting for each aim, in the runtime's own words too."""
+    for best in settings:
+        for aim in best.recommended:
+            rate = rate_per_item(best)
+            figures = " at ".join(filter(None, [rate and f"{rate} inferences/s", _latency(best)]))
+            say(f"{best.model}, for {aim}: {_place(best)}, {best.setting}: {figures}", "bold")
+            say(f"  {runtime_settings(best, aim)}")
+            own = [cell for cell in settings if cell.model == best.model]
+            rivals = [cell for cell in own if bool(rate_per_item(cell)) == bool(rate)]
+            if tied := [f"{_place(cell)}, {cell.setting}" for cell in rivals if cell.tied]:
                 say(f"  not shown to be faster than {'; '.join(tied)}", "dim")
-            for note in one.notes:
+            for note in best.notes:
                 say(f"  note: {note}", "dim")
 
 
-def _place(one: StoredCell) -> str:
-    return f"{one.backend} {one.device}" + "".join(f" ({label})" for label in one.effective.labels)
+def _place(cell: CellResult) -> str:
+    return f"{cell.backend} {device_with_labels(cell)}"
 
 
-def _latency(one: StoredCell) -> float | None:
-    return one.value(metrics.LATENCY.name) or one.value(metrics.LATENCY_LOADED.name)
+def _latency(cell: CellResult) -> str:
+    return entry(cell, LATENCY).text or entry(cell, LATENCY_LOADED).text

@@ -1,50 +1,45 @@
 """What `inferpace sweep` and `merge` print."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from rich.text import Text
 
 from inferpace import metrics
-from inferpace.commands.merge import Merged
 from inferpace.history.machines import COMPARED, standings_of
-from inferpace.report.terminal.console import console, say, table
+from inferpace.report.terminal.console import console, say, say_unanswered, table
+from inferpace.report.terminal.run import history_of
 from inferpace.report.terminal.settings import show_recommendations
-from inferpace.results.stored import Line
+from inferpace.results.maintenance import MergeResult
+from inferpace.results.records import Record
+from inferpace.results.run import RemoteResult
 
-if TYPE_CHECKING:
-    from inferpace.commands.sweep_remote import Swept
 
-
-def show_fleet(swept: "Swept") -> None:
-    cells = [line for line in swept.lines if not line.setting]
+def show_remote_sweep(result: RemoteResult) -> None:
+    """Print the machines side by side, then each one's recommendations and troubles."""
+    cells = [record for record in result.records if not record.setting]
     _show_machines(cells)
-    for name, hardware in {line.machine: line.run.hardware for line in cells}.items():
+    for name, hardware in {cell.machine: cell.run.hardware for cell in cells}.items():
         say(f"{name}: {hardware}", "dim")
-        show_recommendations([line for line in swept.lines if line.machine == name])
-    for line in cells:
-        if line.reason:
-            say(f"{line.cell} on {line.machine}: {line.status}: {line.reason}")
-    for model, note in dict.fromkeys((line.model, note) for line in cells for note in line.notes):
+        show_recommendations([record for record in result.records if record.machine == name])
+    for cell in cells:
+        if cell.reason:
+            say(f"{cell.cell} on {cell.machine}: {cell.status}: {cell.reason}")
+    for model, note in dict.fromkeys((cell.model, note) for cell in cells for note in cell.notes):
         say(f"{model}: note: {note}")
-    for gap in swept.unanswered:
-        say(f"No answer: {gap}.", "yellow")
-    for failure in swept.failures:
+    say_unanswered(result.unanswered)
+    for failure in result.failures:
         say(f"Failed: {failure}.", "red")
-    if swept.resumed:
-        say(f"{swept.resumed} of these results are from an earlier, unfinished attempt.")
-    if swept.failures:
+    if result.resumed:
+        say(f"{result.resumed} of these results are from an earlier, unfinished attempt.")
+    if result.failures:
         say("The same command again measures only what is missing.")
     if cells:
-        kept = (
-            f"in the history of {swept.commit[:8]}"
-            if swept.commit
-            else f"no history: {swept.kept_out}"
-        )
-        say(f"Saved to the records ({kept}). `inferpace report` shows them.", "dim")
+        history = history_of(result.commit, result.kept_out)
+        say(f"Saved to the records ({history}). `inferpace report` shows them.", "dim")
 
 
-def show_merged(merged: Merged) -> None:
+def show_merge(merged: MergeResult) -> None:
+    """Print how many results were new, and which files were left out."""
     for name, count in merged.added.items():
         say(f"{name}: {count} new results")
     if merged.known:
@@ -53,20 +48,21 @@ def show_merged(merged: Merged) -> None:
         say(f"Left out: {remark}", "yellow")
 
 
-def _show_machines(lines: Sequence[Line]) -> None:
-    names = list(dict.fromkeys(line.machine for line in lines))
-    timed = [m for m in COMPARED if any(m.name in line.metrics for line in lines)][:2]
-    for metric in timed or [metrics.DRIFT_MAX_ABS] * bool(lines):
+def _show_machines(records: Sequence[Record]) -> None:
+    if not records:
+        return
+    names = list(dict.fromkeys(record.machine for record in records))
+    timed = [m for m in COMPARED if any(m.name in record.metrics for record in records)][:2]
+    has_speed_ups = bool(timed) and len(names) > 1
+    for metric in timed or [metrics.DRIFT_MAX_ABS]:
         grid = table([metric.name, *names])
-        for cell, row in standings_of(lines, metric).items():
-            shown = []
-            for one in map(row.get, names):
-                ratio = one and timed and len(names) > 1 and one.speed_up_over(row.get(names[0]))
-                shown.append(
-                    (one.shown(metric) if one else "") + (f"  {ratio:.2f}×" if ratio else "")
-                )
-            grid.add_row(Text(str(cell)), *shown)
+        for cell, row in standings_of(records, metric).items():
+            texts = {name: figure.shown(metric) for name, figure in row.items()}
+            for name, figure in row.items():
+                if has_speed_ups and (ratio := figure.speed_up_over(row.get(names[0]))):
+                    texts[name] += f"  {ratio:.2f}×"
+            grid.add_row(Text(str(cell)), *(texts.get(name, "") for name in names))
         console().print(grid)
         print()
-    if timed and len(names) > 1:
+    if has_speed_ups:
         say(f"×: speed-up against {names[0]}", "dim")

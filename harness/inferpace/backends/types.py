@@ -1,0 +1,101 @@
+"""What a backend is told, and what it tells about a run."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from inferpace.tensors import Tensors
+
+SINGLE_CALL = "single_call"
+
+Option = bool | int | float | str
+Call = Callable[[], object]
+Settings = dict[str, str]
+"""What a runtime was told, in its own words: enough to set it up alike in another program."""
+Span = tuple[int, int]
+"""When a request was handed over and when its result was there, in nanoseconds."""
+
+
+@dataclass(frozen=True)
+class BackendConfig:
+    """The model file, device and settings with which a backend runs one cell."""
+
+    device: str
+    model: str
+    """The path of the model file."""
+    shapes: dict[str, list[int]]
+    """The shape of each input, with -1 where it differs between the samples."""
+    outputs: dict[str, int | None]
+    """The rank that the graph declares for each output."""
+    threads: int
+    requests: int
+    options: dict[str, Option]
+    workload: str = SINGLE_CALL
+    """The workload that gives the first result, and the outputs that are judged."""
+
+
+@dataclass(frozen=True)
+class Effective:
+    """What really ran, as the runtime tells it. None: the runtime has no way to tell."""
+
+    version: str
+    device: str
+    precision: str | None
+    threads: int | None
+    emulated: bool = False
+    """The device has no instructions for the lower precision."""
+    adapter: str | None = None
+    """The accelerator's product name."""
+    software: bool = False
+    """The accelerator is a driver that computes on the CPU."""
+    cpu_share: float | None = None
+    """The share of the nodes that the device left to the CPU."""
+    hidden_fallback: bool = False
+    """The device may leave more to the CPU than the runtime tells."""
+    settings: Settings = field(default_factory=dict)
+
+    @property
+    def labels(self) -> list[str]:
+        """What must stand beside the figures, lest they be taken for the device's own."""
+        labels = ["software"] * self.software + ["emulated"] * self.emulated
+        if self.cpu_share:
+            percent = min(99, max(1, round(100 * self.cpu_share)))
+            labels.append(f"{'≥' * self.hidden_fallback}{percent}% on CPU")
+        elif self.hidden_fallback and not self.software:
+            labels.append("CPU share unknown")
+        return labels
+
+
+@dataclass(frozen=True)
+class Concurrency:
+    """How several requests were kept in flight."""
+
+    method: str
+    requests: int
+    threads: int | None = None
+    streams: int | None = None
+    settings: Settings = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A node as the runtime executes it, after its fusions, timed by the runtime's profiler."""
+
+    name: str
+    """The ONNX node's, where the runtime keeps that."""
+    op: str
+    seconds: float
+    """The median per call, after warm-up."""
+    kernel: str | None = None
+
+
+class Pipeline(Protocol):
+    """A model set up for several requests at once."""
+
+    concurrency: Concurrency
+
+    def saturate(self, feed: Tensors, seconds: float, waves: int) -> list[Span]:
+        """Keep every request busy for so long and for at least so many calls, then stop all."""
+
+    def infer_all(self, feeds: Sequence[Tensors]) -> list[Tensors]:
+        """The results of different inputs in flight together, in the order of the inputs."""

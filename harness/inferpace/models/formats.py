@@ -1,0 +1,118 @@
+"""The model formats: their base class, the two built-in ones, and those of plug-ins.
+
+A format imports its library inside its methods, so that only the formats in use are imported.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import ClassVar
+
+from inferpace.backends.types import Option
+from inferpace.models.graph import Graph, NotReshapable, Rewrite
+from inferpace.plugins import FORMATS_GROUP, with_plugins
+
+Shapes = Mapping[str, Sequence[int]]
+
+
+@dataclass(frozen=True)
+class Reference:
+    """The backend that computes the baselines of a format, with its plainest options."""
+
+    backend: str
+    options: dict[str, Option] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class InspectionHints:
+    """What a format may need beside the file that it inspects."""
+
+    preferred_names: Collection[str] = ()
+    """If a tensor has several names, one of these wins: they are those of the model's original."""
+    provide: Callable[[Iterable[Path]], None] = lambda _: None
+    """To be called with the paths of weight files before they are read from a commit."""
+
+
+class ModelFormat(ABC):
+    """A kind of model file, which is told by its suffix."""
+
+    name: ClassVar[str]
+    """As backends list it in their `formats`."""
+    title: ClassVar[str]
+    suffix: ClassVar[str]
+    weights_suffix: ClassVar[str | None] = None
+    """If the weights lie beside the model under the same name, that file's suffix."""
+    reference: ClassVar[Reference]
+
+    @abstractmethod
+    def inspect(self, path: Path, hints: InspectionHints) -> Graph:
+        """The file's inputs, outputs and precision. Raises InputError if it is damaged."""
+
+    def reshape(self, graph: Graph, shapes: Shapes, folder: Path) -> Graph:
+        """A copy in `folder` that takes these shapes too. Raises NotReshapable."""
+        raise NotReshapable(f"inferpace cannot change the shapes in a {self.title} file")
+
+    def rewrite_weights(self, path: Path, rewrite: Rewrite, folder: Path) -> Path:
+        """A copy in `folder` with perturbed weights, from which a baseline's noise is found.
+
+        By default the file stays as it is, and only the inputs are perturbed.
+        """
+        return path
+
+
+class _Onnx(ModelFormat):
+    name, title, suffix = "onnx", "ONNX", ".onnx"
+    reference = Reference("onnxruntime", {"graph_optimization_level": "ORT_DISABLE_ALL"})
+
+    def inspect(self, path: Path, hints: InspectionHints) -> Graph:
+        from inferpace.models import onnx_format
+
+        return onnx_format.inspect(path, hints.provide)
+
+    def reshape(self, graph: Graph, shapes: Shapes, folder: Path) -> Graph:
+        from inferpace.models import onnx_reshaping
+
+        return onnx_reshaping.open_up(graph, shapes, folder)
+
+    def rewrite_weights(self, path: Path, rewrite: Rewrite, folder: Path) -> Path:
+        from inferpace.models import onnx_format
+
+        return onnx_format.rewrite_weights(path, rewrite, folder)
+
+
+class _OpenVinoIr(ModelFormat):
+    name, title, suffix, weights_suffix = "ir", "OpenVINO IR", ".xml", ".bin"
+    reference = Reference("openvino", {"EXECUTION_MODE_HINT": "ACCURACY"})
+
+    def inspect(self, path: Path, hints: InspectionHints) -> Graph:
+        from inferpace.models import ir_format
+
+        hints.provide([path.with_suffix(".bin")])
+        return ir_format.inspect(path, hints.preferred_names)
+
+    def reshape(self, graph: Graph, shapes: Shapes, folder: Path) -> Graph:
+        from inferpace.models import ir_format
+
+        return ir_format.open_up(graph, shapes, folder)
+
+    def rewrite_weights(self, path: Path, rewrite: Rewrite, folder: Path) -> Path:
+        from inferpace.models import ir_format
+
+        return ir_format.rewrite_weights(path, rewrite, folder)
+
+
+ONNX: ModelFormat = _Onnx()
+
+
+@cache
+def all_formats() -> dict[str, ModelFormat]:
+    """Every format by its name, the built-in ones first."""
+    return with_plugins([ONNX, _OpenVinoIr()], FORMATS_GROUP, ModelFormat)
+
+
+def format_of(path: Path) -> ModelFormat:
+    """The format of a file. One whose suffix no format claims is taken for ONNX."""
+    matching = (one for one in all_formats().values() if one.suffix == path.suffix.lower())
+    return next(matching, ONNX)

@@ -1,0 +1,92 @@
+"""Making the plan of a cell from its side."""
+
+from dataclasses import replace
+
+from inferpace.backends.registry import DEFAULT_BACKENDS, all_backends, runtime_of
+from inferpace.backends.types import BackendConfig
+from inferpace.cells import Cell
+from inferpace.errors import CellFailure, UnverifiedFile
+from inferpace.plan.models import PreparedModel
+from inferpace.plan.runtimes import Runtimes
+from inferpace.plan.sides import Side
+from inferpace.runner.plans import BlockedCell, CellPlan, Peer, PlannedCell
+from inferpace.suite.checks import Parity
+from inferpace.system import machine
+
+
+def plan_model(side: Side, name: str) -> list[PlannedCell]:
+    """The plans of all of a model's cells."""
+    return [plan_cell(side, cell) for cell in side.resolved.cells(name)]
+
+
+def plan_cell(side: Side, cell: Cell, model: PreparedModel | None = None) -> PlannedCell:
+    """The plan of a cell, by default with the side's own model. Installs its runtime if need be."""
+    try:
+        model = model or side.models.get(cell.model)
+        _require_own_files(side, model)
+        python = side.runtimes.interpreter(cell.backend)
+    except CellFailure as failure:
+        return BlockedCell(cell, failure)
+    suite, spec = side.suite, side.suite.models[cell.model]
+    readable = model.file_for(cell.backend)
+    file, threads = readable or model.main, suite.threads or machine.usable_cores()
+    config = BackendConfig(
+        device=cell.device,
+        model=str(file.graph.path),
+        shapes=file.samples.shapes,
+        outputs=file.graph.outputs,
+        threads=threads,
+        requests=suite.requests or threads,
+        options=suite.options.get(cell.backend, {}) | spec.options.get(cell.backend, {}),
+    )
+    return CellPlan(
+        cell=cell,
+        python=python,
+        config=config,
+        inputs=file.samples.path,
+        timeout=suite.timeout,
+        model_sha256=file.sha256,
+        model_bytes=sum(path.stat().st_size for path in file.graph.files),
+        accuracy_check=model.accuracy_check,
+        notes=model.notes,
+        known=model.known,
+        batched=model.batched,
+        peers=tuple(_peer(side, cell, model, p) for p in model.parity if p.head == cell.backend),
+        optional_workloads=model.optional_workloads,
+        records_kernels=spec.operator is not None,
+        unreadable=None if readable else _unreadable(cell.backend, model),
+    )
+
+
+def plan_on_any_runtime(side: Side, cell: Cell, model: PreparedModel | None = None) -> PlannedCell:
+    """As `plan_cell`, but a runtime that the side's interpreter lacks is the project's."""
+    runtimes = side.runtimes
+    if runtimes.lines is None and runtime_of(cell.backend) not in runtimes.named:
+        side = replace(side, runtimes=Runtimes.of(side.resolved.project, runtimes.progress))
+    return plan_cell(side, cell, model)
+
+
+def _require_own_files(side: Side, model: PreparedModel) -> None:
+    checkout = side.resolved.project.checkout
+    for path in model.unhashed:
+        if checkout and not path.is_relative_to(checkout.folder):
+            raise UnverifiedFile(
+                f"{path} lies outside the repository, and neither the commit's pin nor its suite "
+                "has that file's hash; keep each version at a path of its own, and pin it or give "
+                "its `sha256`"
+            )
+
+
+def _unreadable(backend: str, model: PreparedModel) -> str:
+    why = f"{all_backends()[backend].title} does not read {model.main.format.title}"
+    readers = [name for name in all_backends() if model.file_for(name)]
+    if readers and set(readers).isdisjoint(DEFAULT_BACKENDS):
+        return f"{why}; give --backend {readers[0]}"
+    return why
+
+
+def _peer(side: Side, cell: Cell, model: PreparedModel, parity: Parity) -> Peer:
+    other = plan_on_any_runtime(side, replace(cell, backend=parity.base), replace(model, parity=()))
+    if isinstance(other, BlockedCell):
+        return Peer(parity, None, other.failure.reason)
+    return Peer(parity, None if other.unreadable else other, other.unreadable)

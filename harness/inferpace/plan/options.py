@@ -1,0 +1,164 @@
+"""What a call asks for: the options that the commands share, checked and parsed once."""
+
+import math
+import os
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeVar
+
+from inferpace.backends.registry import backend_name
+from inferpace.cells import Device
+from inferpace.errors import InputError, suggest
+from inferpace.metrics import METRICS, Metric, MetricGroup
+from inferpace.suite.shapes import parse_shapes
+from inferpace.suite.thresholds import Thresholds, parse_thresholds
+from inferpace.worker.workloads import OPTIONAL_WORKLOADS
+
+Name = str | os.PathLike[str]
+Names = Name | Iterable[Name] | None
+"""One name or path, or several."""
+Counts = str | int | Iterable[int] | None
+"""One number or several, or the text of a list such as `1,2,4`."""
+Number = TypeVar("Number", int, float)
+
+_LARGEST_COUNT = 1024
+
+
+@dataclass(frozen=True)
+class Options:
+    """The options of a call. What is empty or None is left to the suite."""
+
+    models: tuple[str, ...] = ()
+    suite: Path | None = None
+    backends: tuple[str, ...] = ()
+    devices: tuple[str, ...] = ()
+    shape: str | None = None
+    inputs: Path | None = None
+    threads: int | None = None
+    timeout: float | None = None
+    only: tuple[MetricGroup, ...] = ()
+    runtimes: tuple[str, ...] = ()
+    """The words of `--with`."""
+    requests: tuple[int, ...] = ()
+    quick: bool = False
+    thresholds: Thresholds = field(default_factory=dict)
+    budget: float | None = None
+    bounds: Mapping[str, float] = field(default_factory=dict)
+    """By output, or under "" for all: how far two backends may differ."""
+    machine: str | None = None
+
+    @property
+    def wanted(self) -> list[Metric]:
+        """The metrics to measure."""
+        return [metric for metric in METRICS.values() if metric.group in (self.only or MetricGroup)]
+
+    @property
+    def wanted_drift(self) -> list[Metric]:
+        """Those of the wanted metrics that are about drift."""
+        return [metric for metric in self.wanted if metric.group is MetricGroup.DRIFT]
+
+    @property
+    def is_judged(self) -> bool:
+        """Whether outputs are compared with a baseline."""
+        return bool(self.wanted_drift)
+
+    @property
+    def workloads(self) -> list[str]:
+        """The optional workloads that `only` asks of every model."""
+        return [workload.name for workload in OPTIONAL_WORKLOADS if workload.name in self.only]
+
+    @property
+    def overrides(self) -> list[str]:
+        """The options that change what a cell measures, as they would be typed again."""
+        given = {"suite": self.suite, "shape": self.shape, "inputs": self.inputs}
+        pairs = [*given.items(), ("threads", self.threads), *(("with", s) for s in self.runtimes)]
+        return [f"--{option}={value}" for option, value in pairs if value]
+
+
+def parse_options(
+    models: Names = None,
+    *,
+    suite: Name | None = None,
+    backends: Names = None,
+    devices: Names = None,
+    shape: str | None = None,
+    inputs: Name | None = None,
+    threads: int | None = None,
+    timeout: float | None = None,
+    only: Names = None,
+    runtimes: Names = None,
+    requests: Counts = None,
+    quick: bool = False,
+    thresholds: Names = None,
+    budget: float | None = None,
+    bounds: Names = None,
+    machine: str | None = None,
+) -> Options:
+    """The options from what a user typed or passed. Raises InputError for a mistake."""
+    if shape:
+        parse_shapes(shape)
+    if inputs and not Path(inputs).exists():
+        raise InputError(f"{inputs} does not exist. Check the path given to --inputs.")
+    return Options(
+        models=listed(models),
+        suite=Path(suite) if suite else None,
+        backends=tuple(dict.fromkeys(map(backend_name, listed(backends)))),
+        devices=tuple(dict.fromkeys(str(Device.parse(typed)) for typed in listed(devices))),
+        shape=shape,
+        inputs=Path(inputs) if inputs else None,
+        threads=_within(threads, "--threads", 1, 10**6),
+        timeout=_within(timeout, "--timeout", 0.1, 1e6),
+        only=_metric_groups(listed(only)),
+        runtimes=listed(runtimes),
+        requests=parse_counts(requests, "--requests"),
+        quick=quick,
+        thresholds=parse_thresholds(listed(thresholds)),
+        budget=_within(budget, "--budget", 1.0, 1e9),
+        bounds=_bounds(listed(bounds)),
+        machine=machine,
+    )
+
+
+def listed(names: Names) -> tuple[str, ...]:
+    """The names as texts, whether there is none, one or several."""
+    if names is None:
+        return ()
+    several = names if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+    return tuple(map(str, several))
+
+
+def parse_counts(given: Counts, option: str) -> tuple[int, ...]:
+    """The distinct numbers of a list, in rising order."""
+    if given is None:
+        return ()
+    typed = str(given) if isinstance(given, str | int) else ",".join(map(str, given))
+    words = [word.strip() for word in typed.split(",")]
+    if not all(word.isdecimal() and 0 < int(word) <= _LARGEST_COUNT for word in words):
+        raise InputError(
+            f"Write {option} as numbers from 1 to {_LARGEST_COUNT}, like 1,2,4, not '{typed}'."
+        )
+    return tuple(sorted(set(map(int, words))))
+
+
+def _within(value: Number | None, option: str, least: Number, most: Number) -> Number | None:
+    if value is None or (isinstance(value, int | type(least)) and least <= value <= most):
+        return value
+    raise InputError(f"Give {option} a number from {least:g} to {most:g}, not {value!r}.")
+
+
+def _metric_groups(lists: Iterable[str]) -> tuple[MetricGroup, ...]:
+    words = [word.strip().lower() for text in lists if text for word in text.split(",")]
+    for word in words:
+        if word not in list(MetricGroup):
+            raise InputError(f"--only does not know '{word}'. {suggest(word, MetricGroup)}")
+    return tuple(map(MetricGroup, words))
+
+
+def _bounds(texts: Iterable[str]) -> dict[str, float]:
+    with suppress(ValueError):
+        bounds = {name: float(size) for name, _, size in (text.rpartition("=") for text in texts)}
+        if all(0 <= size < math.inf for size in bounds.values()):
+            return bounds
+    raise InputError("Write --bound as 1e-6, or once for each output as NAME=1e-6.")

@@ -1,0 +1,100 @@
+"""The results of the commands that time nothing: `baseline`, `init`, `merge` and `devices`."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+
+from inferpace.errors import ExitCode
+from inferpace.results.base import CommandResult
+
+
+class PinState(StrEnum):
+    """How a model stands to its pin."""
+
+    PINNED = "pinned"
+    MODEL_CHANGED = "model changed"
+    MISSING = "not pinned"
+    INVALID = "invalid"
+    UNAVAILABLE = "unavailable"
+
+
+@dataclass(frozen=True)
+class PinReport:
+    """The state of one model's pin."""
+
+    model: str
+    state: PinState
+    details: list[str]
+
+
+@dataclass
+class BaselineResult(CommandResult):
+    """The result of `baseline pin` and `baseline status`."""
+
+    pins: list[PinReport]
+
+    @property
+    def exit_code(self) -> ExitCode:
+        states = {pin.state for pin in self.pins}
+        if PinState.INVALID in states:
+            return ExitCode.MISTAKE
+        return ExitCode.of(False, states & {PinState.MISSING, PinState.UNAVAILABLE})
+
+
+@dataclass
+class InitResult(BaselineResult):
+    """The result of `init`: its pins, and the files that it wrote or found."""
+
+    root: Path
+    written: list[str] = field(default_factory=list)
+    kept: list[str] = field(default_factory=list)
+    advice: list[str] = field(default_factory=list)
+
+
+@dataclass
+class MergeResult(CommandResult):
+    """The result of `merge`."""
+
+    added: Counter[str] = field(default_factory=Counter)
+    """The number of new cells, by machine."""
+    known: int = 0
+    left_out: list[str] = field(default_factory=list)
+
+    json_keys = ("added", "known", "left_out")
+
+    @property
+    def exit_code(self) -> ExitCode:
+        return ExitCode.of(False, self.left_out)
+
+
+@dataclass(frozen=True)
+class BackendDevices:
+    """The devices on which one backend can run here."""
+
+    backend: str
+    version: str | None = None
+    devices: dict[str, str] = field(default_factory=dict)
+    """Named as `-d` takes them, once for each native precision, each with a description."""
+    reason: str | None = None
+    """Why the backend cannot run at all."""
+    software: list[str] = field(default_factory=list)
+    """Those of the devices that are drivers which compute on the CPU."""
+    missing: dict[str, str] = field(default_factory=dict)
+    """For each kind of device that cannot run here, what it needs."""
+
+
+@dataclass(frozen=True)
+class DevicesResult(CommandResult):
+    """The result of `devices`."""
+
+    machine: dict[str, str]
+    usable_cores: int
+    backends: list[BackendDevices]
+    disturbances: list[str]
+
+    json_keys = ("machine", "usable_cores", "backends", "disturbances")
+
+    @property
+    def exit_code(self) -> ExitCode:
+        return ExitCode.OK

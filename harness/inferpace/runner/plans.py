@@ -1,0 +1,107 @@
+"""What the runner is asked to do: the plan of one cell, and of one cell's comparison."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Self
+
+from inferpace.backends.types import BackendConfig
+from inferpace.cells import Cell, Setting
+from inferpace.drift.accuracy_check import AccuracyCheck
+from inferpace.errors import CellFailure
+from inferpace.suite.checks import KnownIssue, Parity
+from inferpace.suite.thresholds import Thresholds
+from inferpace.system.environments import Interpreter
+
+
+@dataclass(frozen=True)
+class CellPlan:
+    """All that is needed to measure and judge one cell."""
+
+    cell: Cell
+    python: Interpreter
+    config: BackendConfig
+    inputs: Path
+    timeout: float
+    model_sha256: str
+    model_bytes: int
+    accuracy_check: AccuracyCheck | None
+    """None if the model has no baseline."""
+    notes: tuple[str, ...] = ()
+    known: tuple[KnownIssue, ...] = ()
+    """The model's known issues. Which of them holds depends on the runtime's version."""
+    batched: tuple[str, ...] = ()
+    """The inputs that hold a batch whose items must be independent."""
+    peers: tuple["Peer", ...] = ()
+    optional_workloads: dict[str, Path] = field(default_factory=dict)
+    """By name, the folder in which each was staged."""
+    records_kernels: bool = False
+    unreadable: str | None = None
+    """If the backend reads none of the model's files, a sentence that says so."""
+    setting: Setting | None = None
+    """None: the suite's threads, requests and batch."""
+
+    @property
+    def workloads(self) -> dict[str, Path]:
+        """The folder of every workload that is timed, by name."""
+        return {self.config.workload: self.inputs.parent} | self.optional_workloads
+
+    def at(self, setting: Setting) -> Self:
+        """The plan with that many threads and requests. Its inputs must have the batch already."""
+        config = replace(self.config, threads=setting.threads, requests=setting.requests)
+        return replace(self, config=config, peers=(), setting=setting)
+
+
+@dataclass(frozen=True)
+class Peer:
+    """Another backend, to whose outputs a cell is held."""
+
+    parity: Parity
+    plan: CellPlan | None
+    absence: str | None
+    """If there is no plan, the reason."""
+
+
+@dataclass(frozen=True)
+class BlockedCell:
+    """A cell for which no plan can be made, since its model or its runtime cannot be had."""
+
+    cell: Cell
+    failure: CellFailure
+
+
+PlannedCell = CellPlan | BlockedCell
+
+
+@dataclass(frozen=True)
+class CommonInputs:
+    """How two sides are timed when each is judged on inputs of its own."""
+
+    plans: tuple[CellPlan, ...]
+    """The base's and the head's plans for timing, or none if no inputs fit both."""
+    explanation: str
+    """Which inputs these are, or why there are none."""
+
+
+@dataclass(frozen=True)
+class ComparisonPlan:
+    """One cell on two sides, with the limits by which they are compared."""
+
+    cell: Cell
+    base: PlannedCell | None
+    head: PlannedCell | None
+    """None: that side has no such cell."""
+    thresholds: tuple[Thresholds, ...]
+    """The most specific first."""
+    budget: float
+    notes: tuple[str, ...] = ()
+    narrowings: tuple[str, ...] = ()
+    """The ways in which the head checks less than the base, if they were not accepted."""
+    common_inputs: CommonInputs | None = None
+    """None: the sides are judged on the same inputs, and timed on those."""
+    is_built_anew: bool = False
+    """A function builds the model for a commit, and does not give the one that was pinned."""
+
+    @property
+    def runnable(self) -> list[CellPlan]:
+        """The plans of the sides that can be started, the base's first."""
+        return [side for side in (self.base, self.head) if isinstance(side, CellPlan)]

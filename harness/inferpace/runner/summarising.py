@@ -1,0 +1,151 @@
+"""From a cell's raw readings to its result: its status, figures and notes."""
+
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, replace
+
+from inferpace import metrics
+from inferpace.backends.types import Effective
+from inferpace.cells import Device
+from inferpace.drift.findings import TASK, Drift, Fault
+from inferpace.errors import Status
+from inferpace.estimates import estimate, tails
+from inferpace.metrics import METRICS
+from inferpace.results.cell import (
+    BaselineIdentity,
+    CellResult,
+    DriftSummary,
+    Execution,
+    Figure,
+    WhatRan,
+)
+from inferpace.results.records import ProcessTimings
+from inferpace.runner.cell_run import CellRun
+from inferpace.runner.plans import CellPlan
+from inferpace.suite.checks import KnownIssue
+
+
+@dataclass(frozen=True, eq=False)
+class Measurement:
+    """A cell's result together with the run that it was made from."""
+
+    result: CellResult
+    run: CellRun
+
+    def changed(self, **changes: object) -> "Measurement":
+        """The same measurement, with these fields of its result replaced."""
+        return replace(self, result=self.result.recast(CellResult, **changes))
+
+    def timings(self) -> list[ProcessTimings]:
+        """Its raw timings, as the records keep them."""
+        return [ProcessTimings.thinned(one.calls, one.turns) for one in self.run.rounds]
+
+    def record_line(self, commit: str | None) -> tuple[CellResult, dict[str, object]]:
+        """What a record keeps of it, in the history of that commit or of none."""
+        return self.result, {"commit": commit, "processes": self.timings()}
+
+
+def summarise(run: CellRun, machine: str = "") -> Measurement:
+    """Make the result of a run that has ended."""
+    drift = None if run.failure else run.drift
+    status, reason = _status(run)
+    figures, notes = ({}, []) if run.failure else (_figures(run), list(_notes(run)))
+    issues = run.known_issues()
+    if status is Status.OK and drift:
+        notes += [f"the known issue '{issue.reason}' no longer shows" for issue in issues]
+    elif issue := next((one for one in issues if _explains(one, status, drift)), None):
+        seen = drift.symptom if drift and drift.fault else reason
+        status, reason = Status.KNOWN, f"{issue.reason} ({status}: {seen})"
+    result = CellResult(
+        model=run.cell.model,
+        backend=run.cell.backend,
+        device=run.cell.device,
+        machine=machine,
+        status=status,
+        reason=reason,
+        notes=tuple(notes),
+        effective=_what_ran(run),
+        metrics=figures,
+        drift=_drift_summary(drift) if drift else None,
+        execution=None if run.kernels is None else Execution.of(run.kernels),
+    )
+    return Measurement(_with_provenance(result, run.plan) if run.plan else result, run)
+
+
+def _status(run: CellRun) -> tuple[Status, str | None]:
+    if run.failure:
+        return run.failure.status, run.failure.reason
+    if run.drift and run.drift.fault:
+        return Status.DRIFTED, run.drift.reason
+    if run.drift and run.drift.unchecked:
+        return Status.UNCHECKED, run.drift.unchecked[0]
+    return Status.OK, None
+
+
+def _explains(issue: KnownIssue, status: Status, drift: Drift | None) -> bool:
+    if issue.max_abs is None:
+        return status.is_fault or status is Status.UNSUPPORTED
+    if not (drift and drift.mismatches):
+        return False
+    is_elementwise = all(m.fault is Fault.VALUES and m.output != TASK for m in drift.mismatches)
+    largest = drift.figures.get(metrics.DRIFT_MAX_ABS.name)
+    return is_elementwise and largest is not None and largest.value <= issue.max_abs
+
+
+def _figures(run: CellRun) -> dict[str, Figure]:
+    estimates = {name: estimate(samples) for name in METRICS if (samples := run.samples(name))}
+    if metrics.LATENCY.name in estimates:
+        estimates |= tails([call for readings in run.rounds for call in readings.calls])
+    figures = {
+        name: Figure(unit=METRICS[name].unit, **vars(found)) for name, found in estimates.items()
+    }
+    for name, error in run.drift.figures.items() if run.drift else ():
+        figures[name] = Figure(unit=METRICS[name].unit, value=error.value, tolerance=error.harmless)
+    return figures
+
+
+def _what_ran(run: CellRun) -> WhatRan:
+    if run.failure or not run.effective:
+        return WhatRan(version=run.version)
+    labels = tuple(run.effective.labels)
+    return WhatRan(**asdict(run.effective), labels=labels, concurrency=run.concurrency)
+
+
+def _drift_summary(drift: Drift) -> DriftSummary:
+    return DriftSummary(drift.fault, drift.precision, drift.used, drift.unchecked, drift.conclusive)
+
+
+def _with_provenance(result: CellResult, plan: CellPlan) -> CellResult:
+    return result.recast(
+        CellResult,
+        options=plan.config.options,
+        shapes=plan.config.shapes,
+        model_sha256=plan.model_sha256,
+        baseline=plan.accuracy_check and BaselineIdentity.of(plan.accuracy_check.baseline),
+        setting=plan.setting,
+    )
+
+
+def _notes(run: CellRun) -> Iterator[str]:
+    assert run.plan and run.effective
+    config, effective = run.plan.config, run.effective
+    yield from (*run.plan.notes, *run.notes, *(run.drift.notes if run.drift else ()))
+    if effective.threads not in (None, config.threads):
+        yield f"ran on {effective.threads} threads, not the {config.threads} asked for"
+    yield from _device_notes(Device.parse(run.cell.device), effective)
+    if run.concurrency and run.samples(metrics.THROUGHPUT_ASYNC.name):
+        taken = run.concurrency.requests
+        if taken < config.requests:
+            yield f"this device takes {taken} request at a time, not {config.requests}"
+
+
+def _device_notes(asked: Device, effective: Effective) -> Iterator[str]:
+    if effective.software:
+        yield f"{effective.adapter} is software on the CPU: these are no GPU's figures"
+    if effective.emulated:
+        precision = asked.precision or effective.precision
+        instead = "" if precision == effective.precision else f", and ran in {effective.precision}"
+        yield f"{precision} is emulated: this device has no instructions for it{instead}"
+    if effective.cpu_share:
+        yield f"{100 * effective.cpu_share:.3g}% of the nodes fell back to the CPU"
+    if effective.hidden_fallback and not effective.software:
+        yield f"{asked.hardware} may leave layers to the CPU without the runtime telling"

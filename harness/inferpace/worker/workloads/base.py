@@ -1,0 +1,73 @@
+"""What a workload is, and the plainest one."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from statistics import fmean, median
+from typing import TYPE_CHECKING, ClassVar, Protocol
+
+from inferpace import metrics
+from inferpace.backends.base import Backend
+from inferpace.backends.types import SINGLE_CALL, Call
+from inferpace.metrics import Metric
+from inferpace.tensors import Array, Tensors
+
+if TYPE_CHECKING:
+    from inferpace.worker.preprocessing import Preprocessing, Region
+
+Statistics = Mapping[Metric, Callable[[Sequence[float]], float]]
+
+
+class NotApplicable(Exception):
+    """A model or an interpreter lacks what a workload needs. The message says what that is."""
+
+
+class ImageInput(Protocol):
+    """An input that is fed with images."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def preprocessing(self) -> "Preprocessing": ...
+
+    def items(self) -> Iterator[tuple[Array, "Region | None"]]: ...
+
+
+class Inputs(Protocol):
+    """What a model's samples were made from."""
+
+    @property
+    def shapes(self) -> dict[str, list[int]]: ...
+
+    @property
+    def images(self) -> Sequence[ImageInput]: ...
+
+
+class Workload(ABC):
+    """One unit of work that is timed, the outputs by which it is judged, and its metrics."""
+
+    name: ClassVar[str]
+    statistics: ClassVar[Statistics]
+    """Its metrics, each with the function that makes it from the seconds of many units."""
+
+    def stage(self, inputs: Inputs, folder: Path) -> None:  # noqa: B027 - most need nothing
+        """In the parent, write what `unit` will need. May raise NotApplicable."""
+
+    @abstractmethod
+    def unit(self, backend: Backend, feed: Tensors, folder: Path) -> Call:
+        """In the worker, the call that does one unit of the work. May raise NotApplicable."""
+
+    def outputs(self, backend: Backend, feed: Tensors) -> Tensors:
+        """What is stored as the baseline of one sample, and what is compared with that."""
+        return backend.infer(feed)
+
+
+class SingleCall(Workload):
+    """One inference on tensors that are ready."""
+
+    name = SINGLE_CALL
+    statistics: ClassVar[Statistics] = {metrics.LATENCY: median, metrics.THROUGHPUT_SYNC: fmean}
+
+    def unit(self, backend: Backend, feed: Tensors, folder: Path) -> Call:
+        return backend.bind(feed)
