@@ -40,7 +40,7 @@ BUILT = TOP + "[models.m]\nbuild = 'code/net.py:build'\n"
 def written(work):
     """The files of the last commit that preparing all its models takes."""
     commit = work.git("rev-parse", "HEAD")
-    with Commits.here(None).side(commit, parse_options(), print, judged=True) as side:
+    with Commits.here(None).side(commit, parse_options(), Progress()) as side:
         assert all(side.models.get(model).is_pinned for model in side.resolved.models)
         folder = side.resolved.project.checkout.folder
         names = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())

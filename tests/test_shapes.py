@@ -93,5 +93,5 @@ def test_detections_are_checked_item_by_item(work, leak, fault):
 
 def test_independence_that_cannot_be_checked_is_refused(work):
     work.single(graphs.dense(batch=4), keys="independent = true")
-    with pytest.raises(InputError, match="open first axis"):
+    with pytest.raises(InputError, match="dynamic first axis"):
         work.run()

@@ -1,7 +1,11 @@
 """Speed and numerical drift of neural-network inference, across runtimes and commits."""
 
 import os
+from importlib import import_module
 from typing import TYPE_CHECKING
+
+from inferpace.errors import InputError
+from inferpace.progress import Progress
 
 # These report to their vendors from the moment they are imported. Every process that we
 # start imports this package first or inherits from one that has.
@@ -9,37 +13,17 @@ os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 
-__all__ = [
-    "CellComparison",
-    "CellResult",
-    "ComparisonResult",
-    "InputError",
-    "Progress",
-    "RunResult",
-    "Status",
-    "StoredResults",
-    "compare",
-    "load_results",
-    "run",
-]
+__all__ = ["InputError", "Progress", "compare", "load_results", "run"]
 
 if TYPE_CHECKING:
     from inferpace.api import compare, load_results, run
-    from inferpace.errors import InputError, Status
-    from inferpace.progress import Progress
-    from inferpace.results.cell import CellResult
-    from inferpace.results.comparison import CellComparison, ComparisonResult
-    from inferpace.results.run import RunResult
-    from inferpace.results.stored import StoredResults
 else:
 
     def __getattr__(name: str) -> object:
-        """Import the API on first use: workers import this file too, and have only NumPy."""
+        """Import the commands on first use: workers import this file too, and have only NumPy."""
         if name not in __all__:
             raise AttributeError(f"module 'inferpace' has no attribute '{name}'")
-        from inferpace import api
-
-        return getattr(api, name)
+        return getattr(import_module("inferpace.api"), name)
 
     def __dir__() -> list[str]:
         return __all__

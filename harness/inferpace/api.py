@@ -12,35 +12,20 @@ from numpy.typing import NDArray
 from inferpace.backends.registry import all_backends
 from inferpace.commands import compare as compare_command
 from inferpace.commands import run as run_command
-from inferpace.errors import InputError, Status
+from inferpace.errors import InputError
 from inferpace.inputs.arrays import save_samples
 from inferpace.plan.options import Counts, Name, Names, listed, parse_options
 from inferpace.progress import Progress
 from inferpace.report.terminal.comparison import show_comparison
 from inferpace.report.terminal.console import progress_bar
 from inferpace.report.terminal.run import show_run
-from inferpace.results.cell import CellResult
-from inferpace.results.comparison import CellComparison, ComparisonResult
+from inferpace.results.comparison import ComparisonResult
 from inferpace.results.identity import RECORDS
 from inferpace.results.records import read_records
 from inferpace.results.run import RunResult
 from inferpace.results.stored import StoredResults
 from inferpace.suite.project import Project
 from inferpace.system.scratch import scratch_folder
-
-__all__ = [
-    "CellComparison",
-    "CellResult",
-    "ComparisonResult",
-    "InputError",
-    "Progress",
-    "RunResult",
-    "Status",
-    "StoredResults",
-    "compare",
-    "load_results",
-    "run",
-]
 
 Sample = NDArray[Any] | Mapping[str, Any]
 """The array for a model's only input, or arrays by input name. One more axis counts samples."""

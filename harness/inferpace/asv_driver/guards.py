@@ -24,12 +24,13 @@ _NEVER_SIGNIFICANT_ROUNDS = 6
 
 
 def invocation() -> Namespace:
-    """asv's own command line. An environment is told nothing of it."""
+    """The arguments of asv's own command line, of which an environment is told nothing."""
     arguments: Namespace = commands.make_argparser()[0].parse_args()
     return arguments
 
 
 def refuse_blind_rounds(arguments: Namespace) -> None:
+    """Refuse the number of rounds with which asv would find no change at all."""
     if (getattr(arguments, "attribute", None) or {}).get("rounds") == _NEVER_SIGNIFICANT_ROUNDS:
         raise util.UserError(
             "With exactly 6 rounds asv finds no change significant, however large. Take 8 or more."
@@ -37,7 +38,7 @@ def refuse_blind_rounds(arguments: Namespace) -> None:
 
 
 def expand_the_results_folder() -> None:
-    """asv takes `~` and `$VARIABLES` literally, and would file its results apart from ours."""
+    """Expand `~` and `$VARIABLES` in `results_dir`, or asv would file its results apart."""
 
     def read(conf: Any) -> str:
         try:
@@ -50,7 +51,7 @@ def expand_the_results_folder() -> None:
 
 
 def file_results_by_hardware(arguments: Namespace) -> None:
-    """asv never looks at the hardware again, and takes its sole entry under any host name."""
+    """Keep other hardware out of a machine's results. asv takes its sole entry for any host."""
     if "yes" in arguments:  # This is `asv machine`, which files nothing.
         return
     load = Machine.load
@@ -75,7 +76,7 @@ def file_results_by_hardware(arguments: Namespace) -> None:
 
 
 def judge_only_selected_cells(arguments: Namespace) -> None:
-    """Left alone, `continuous -b` also judges the cells that some earlier run left on disk."""
+    """Keep `continuous -b` from also judging the cells that an earlier run left on disk."""
     patterns = getattr(arguments, "bench", None)
     if not patterns:
         return

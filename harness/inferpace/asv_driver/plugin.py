@@ -33,7 +33,7 @@ _STAGES_KEPT = 2
 
 
 def setup() -> None:
-    """asv calls this once it has imported the plug-in."""
+    """Put the guards in place. asv calls this once it has imported the plug-in."""
     arguments = guards.invocation()
     guards.refuse_blind_rounds(arguments)
     guards.judge_only_selected_cells(arguments)

@@ -44,6 +44,7 @@ class _Interrupts:
 
 
 def main() -> None:
+    """Run the command line, and turn every way in which it can end into an exit code."""
     if sys.platform == "win32":
         _refuse("inferpace suspends processes with POSIX signals. On Windows, run it in WSL.")
     interrupts = _Interrupts()

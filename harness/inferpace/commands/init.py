@@ -30,7 +30,7 @@ devices = {devices}
 _EXAMPLE = """
 # [models.classifier]
 # path = "models/classifier.onnx"
-# shape = "[1,3,224,224]"   # if the model leaves sizes open
+# shape = "[1,3,224,224]"   # if the model has dynamic sizes
 # data = "samples.npz"      # real inputs prove more than random ones
 """
 

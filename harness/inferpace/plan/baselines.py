@@ -83,8 +83,8 @@ def _with_what_the_graph_shows(
 
 
 def doubts(graph: Graph, baseline: Baseline) -> list[str]:
-    """Where the reference runtime contradicts the file. Exporters err too, so this only warns."""
-    # With open inputs, a fixed output size is most often left over from the export.
+    """Notes on where the reference runtime contradicts the file, which may itself be wrong."""
+    # With dynamic inputs, a fixed output size is most often left over from the export.
     if any(port.is_open for port in graph.inputs.values()):
         return []
     outputs = next(read_series(baseline.outputs))

@@ -124,7 +124,7 @@ def _lost_samples(old: PreparedModel, new: PreparedModel) -> int:
 
 
 def _new_pin(base: PreparedModel, head: PreparedModel) -> Iterator[_Change]:
-    """A pin that the model misses would make every later fault look like a shared one."""
+    """Review a new pin. One that the model misses would make every later fault look shared."""
     old, new = base.accuracy_check, head.accuracy_check
     if not (old and new):
         return

@@ -98,7 +98,7 @@ def parse_options(
 ) -> Options:
     """The options from what a user typed or passed. Raises InputError for a mistake."""
     if shape:
-        parse_shapes(shape)
+        parse_shapes(str(shape))
     if inputs and not Path(inputs).exists():
         raise InputError(f"{inputs} does not exist. Check the path given to --inputs.")
     return Options(

@@ -26,6 +26,8 @@ _FORMAT = 2
 
 @dataclass(frozen=True)
 class ResultFile:
+    """One of asv's files: the results of one commit on one machine, under one driver."""
+
     path: Path
     machine: str
     driver: str
@@ -39,6 +41,7 @@ class ResultFile:
 
 
 def read_result_files(folder: Path, on_damage: Callable[[Path, str], object]) -> list[ResultFile]:
+    """Every result file that can be read. `on_damage` hears of the others."""
     files = []
     names: dict[tuple[str, ...], str] = {}
     for path in sorted(folder.glob("[!.]*/*.json")):  # A run's hidden drafts come and go.
@@ -60,6 +63,7 @@ def read_result_files(folder: Path, on_damage: Callable[[Path, str], object]) ->
 
 
 def metric_of(benchmark: str) -> Metric | None:
+    """The metric that one of asv's benchmarks tracks, or None for a user's own benchmark."""
     tracked = benchmark.rpartition(".track_")[2]
     return METRICS.get(tracked) or METRICS.get(f"drift_{tracked}")
 

@@ -12,6 +12,8 @@ FAILED = None
 
 
 class Sampled(TypedDict):
+    """A value that asv takes as a set of samples."""
+
     samples: list[float]
     number: int
 
@@ -20,6 +22,7 @@ AsvValue = Sampled | float | None
 
 
 def asv_value(cell: CellResult, metric: Metric) -> AsvValue:
+    """A cell's figure as asv takes it: samples, a flag, a skip or a failure."""
     known = cell.status is Status.KNOWN
     if metric is BROKEN:
         return 0.0 if cell.is_right or known else 1.0

@@ -1,7 +1,8 @@
-"""The command line's results in asv's own files, commit by commit."""
+"""Writing the command line's results into asv's own files, commit by commit."""
 
 import json
 import math
+import os
 import subprocess
 import sys
 import sysconfig
@@ -31,6 +32,8 @@ _NOT_MACHINE = ("driver", "python")
 
 
 class AsvFiles:
+    """A project's asv results, which asv's own classes load, merge and save."""
+
     def __init__(self, root: Path) -> None:
         conf = asv_config(root)
         self._folder = Path(conf.results_dir)
@@ -38,7 +41,7 @@ class AsvFiles:
 
     @staticmethod
     def absent(root: Path) -> str | None:
-        """Why this project has no asv results that are ours to write, if so."""
+        """The reason why this project has no asv results that are ours to write, or None."""
         if not (root / ASV_CONFIG).is_file():
             return f"there is no {ASV_CONFIG} beside the suite"
         if asv_config(root).environment_type != "inferpace":
@@ -46,7 +49,7 @@ class AsvFiles:
         return None
 
     def load(self, machine: Mapping[str, str], commit: str, date: int) -> Any:
-        """The commit's results so far."""
+        """The commit's results so far on that machine, for `covers` and `add`."""
         # A name and a parameter of its own keep this driver apart from bare asv's files and graphs.
         python, driver = sysconfig.get_python_version(), {"driver": "inferpace"}
         params = {**machine, **driver, "python": python}
@@ -105,6 +108,7 @@ def asv_config(root: Path) -> Any:
 
 
 def asv_results_folder(root: Path, written: str) -> Path:
+    """The folder that asv's `results_dir` means."""
     return results_folder(root, written, f"`results_dir` in {ASV_CONFIG}")
 
 
@@ -163,7 +167,10 @@ def _discover(folder: Path) -> list[dict[str, Any]]:
     with tempfile.TemporaryDirectory() as scratch:
         listing = Path(scratch, "benchmarks.json")
         command = [sys.executable, "-B", BENCHMARK_RUN_SCRIPT, "discover", folder, listing]
-        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        # asv takes PYTHONPATH off the path, though inferpace or a plug-in may have come from there.
+        path = os.environ.get("PYTHONPATH")
+        env = os.environ | ({"ASV_PYTHONPATH": path} if path else {})
+        done = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
         if done.returncode:
             cause = done.stderr.strip().rpartition("\n")[2]
             raise InputError(f"asv cannot import {folder}: {cause}. Fix it; `asv check` helps.")

@@ -26,21 +26,25 @@ class _Claim:
 
 @dataclass(frozen=True)
 class Identity:
+    """A machine as the results know it: its name, its description and its hardware."""
+
     described: dict[str, str]
     """As asv describes a machine, the name among it."""
     hardware: Hardware | None
 
     @classmethod
     def here(cls, results: Path, name: str | None = None) -> Self:
+        """This machine, under the given name or else its usual one."""
         described = machine.describe(name or os.environ.get(NAME_VARIABLE))
         return cls(described, Hardware.here()).within(results)
 
     @property
     def name(self) -> str:
+        """The name under which its results are filed."""
         return self.described["machine"]
 
     def within(self, results: Path) -> Self:
-        """With a suffix, if other hardware has that name in these results."""
+        """The same machine, with a suffix if other hardware has its name in these results."""
         require_machine_name(self.name)
         if not self.hardware or self._may_use(results):
             return self
@@ -48,6 +52,7 @@ class Identity:
         return type(self)(self.described | {"machine": name}, self.hardware)
 
     def claim(self, results: Path) -> None:
+        """Reserve its name for its hardware in these results, unless that has been done."""
         if self.hardware and not (path := self._claim_file(results)).exists():
             write_text(path, dumps(_Claim(1, self.hardware), indent=2))
 
@@ -73,11 +78,12 @@ class Identity:
 
 
 def described_hardware(described: Mapping[str, object]) -> tuple[str, ...]:
+    """The part of asv's description of a machine that tells its hardware."""
     return tuple(str(described.get(key)) for key in _DESCRIBING_HARDWARE)
 
 
 def require_machine_name(name: str) -> None:
-    """asv makes a folder of it."""
+    """Refuse a name of which asv could not make a folder."""
     plain = name.isprintable() and "/" not in name and len(name.encode()) <= _LONGEST_NAME
     if (
         not plain
