@@ -1,9 +1,10 @@
-"""What the outputs of one model, an original or a variant, are held to."""
+"""The check of one model's outputs, an original's or a variant's, against a baseline."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 
 from inferpace.cells import Precision
 from inferpace.drift.baseline import Baseline
@@ -25,6 +26,8 @@ _FP32_SCORE_FLOOR = 1e-4
 
 @dataclass(frozen=True)
 class AccuracyCheck:
+    """A baseline, with the precision, tolerance rules and task by which outputs are judged."""
+
     baseline: Baseline
     precision: Precision
     rules: tuple[ToleranceRule, ...] = ()
@@ -32,25 +35,24 @@ class AccuracyCheck:
     decoder: Script | None = None
 
     def __post_init__(self) -> None:
-        names = [rule.output for rule in self.rules if rule.output != TASK]
-        self.require_outputs(
-            [*names, *([self.task.output, *self.task.unordered] if self.task else [])]
-        )
+        self.require_outputs(rule.output for rule in self.rules if rule.output != TASK)
+        if self.task:
+            self.require_outputs([self.task.output, *self.task.unordered])
 
     def require_outputs(self, names: Iterable[str | None]) -> None:
+        """Raise InputError for a name that is not among the baseline's outputs."""
         outputs = self.baseline.manifest.outputs
         for name in names:
             if name and name not in outputs:
                 raise InputError(f"The baseline has no output '{name}'. {suggest(name, outputs)}")
 
-    def under(
-        self, computed_in: Precision, holds: Callable[[ToleranceRule], bool]
-    ) -> "AccuracyCheck":
-        """For one cell: at its precision, with the rules whose conditions it meets."""
+    def under(self, computed_in: Precision, holds: Callable[[ToleranceRule], bool]) -> Self:
+        """The check for one cell: at its precision, with the rules whose conditions it meets."""
         precision = Precision.coarsest(self.precision, computed_in)
         return replace(self, precision=precision, rules=tuple(filter(holds, self.rules)))
 
     def tolerances(self) -> dict[str, Tolerance]:
+        """The tolerance of each output and of the task, after the suite's rules."""
         outputs, task = self.baseline.manifest.outputs, self.task
         found = {name: tolerance_for(output, self.precision) for name, output in outputs.items()}
         if task and task.kind == "embedding":
@@ -62,20 +64,20 @@ class AccuracyCheck:
         return {name: overridden(t, name, self.precision, self.rules) for name, t in found.items()}
 
     def pairs(self, results: Path, inputs: Path, reference: Path | None = None) -> Pairs:
-        """`results` goes through the samples in order, once or several times."""
+        """The expected and actual outputs for `results`: one or more passes over the samples."""
         expected = endless_series(reference or self.baseline.outputs)
         pairs = ((next(expected), actual) for actual in read_series(results))
-        return (
-            pairs
-            if self.precision is Precision.F32
-            else without_padding(pairs, endless_series(inputs))
-        )
+        if self.precision is Precision.F32:
+            return pairs
+        return without_padding(pairs, endless_series(inputs))
 
     def judge(
         self, pairs: Pairs, tolerances: dict[str, Tolerance] | None = None, slot: int | None = None
     ) -> Drift:
-        """`tolerances` are for holding two runs to each other, where a NaN in only one is a
-        difference. `slot` is for detections: see `Detections`."""
+        """The drift of the actual outputs from the expected ones. For `slot`, see `Detections`.
+
+        `tolerances` are for comparing two runs, where a NaN in only one is a difference.
+        """
         given = {name: replace(each, nan=True) for name, each in (tolerances or {}).items()}
         tolerances = given or self.tolerances()
         with self._task_errors(tolerances.get(TASK), slot) as task:
@@ -100,7 +102,7 @@ class AccuracyCheck:
         return {name for sample in baseline for name in nan_outputs(sample, tolerances)}
 
     def notes(self) -> list[str]:
-        """What makes agreeing with the baseline prove little."""
+        """Warnings about outputs for which agreeing with the baseline proves little."""
         weak: dict[str, list[str]] = {}
         outputs, unordered = self.baseline.manifest.outputs, self.unordered()
         for name, output in outputs.items():
@@ -112,7 +114,8 @@ class AccuracyCheck:
                 reasons.append(why)
         notes = [f"the baseline {why}, which proves little; give other inputs" for why in reasons]
         if random := [f"'{name}'" for name, output in outputs.items() if output.random]:
-            random += ["the task"] if self.task and self._task_is_random(self.task) else []
+            if self.task and self._task_is_random(self.task):
+                random.append("the task")
             notes.insert(0, f"not judged, as not repeatable: {', '.join(random)} (random operator)")
         return notes
 

@@ -32,13 +32,15 @@ class Manifest:
 
 @dataclass(frozen=True)
 class Baseline:
+    """A file of reference outputs with its manifest, either pinned or computed for this run."""
+
     manifest: Manifest
     outputs: Path
     pinned: bool
 
 
 def compare_baselines(old: Baseline, new: Baseline) -> str:
-    """How far the new one is from the old, as the end of a sentence about the new one."""
+    """How far the new baseline is from the old, as the end of a sentence about the new one."""
     if old.manifest.inputs_sha256 != new.manifest.inputs_sha256:
         return "is for other inputs"
     pairs = zip(read_series(old.outputs), read_series(new.outputs), strict=True)

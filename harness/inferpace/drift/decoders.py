@@ -1,4 +1,4 @@
-"""From a detector's outputs to rows of item, label, score and two corners of a box."""
+"""Decoding a detector's outputs into rows of item, label, score and two corners of a box."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,6 +11,8 @@ from inferpace.tensors import Array, Tensors
 
 @dataclass(frozen=True)
 class Decoded:
+    """The detections in one sample's outputs, one to a row."""
+
     rows: Array
     unordered: tuple[str, ...] = ()
     """The outputs whose length or order depends on the data."""
@@ -21,6 +23,7 @@ Decoder = Callable[[Tensors, Task], Decoded]
 
 
 def rows7(outputs: Tensors, task: Task) -> Decoded:
+    """The detections in an output that has rows of 7 values already, as DetectionOutput's does."""
     name = task.output or _only(outputs, "rows of 7 values", lambda _, a: a.shape[-1:] == (7,))
     rows = outputs[name].reshape(-1, 7)
     ends = np.flatnonzero(rows[:, 0] == -1)  # What follows the end mark is left-over memory.
@@ -28,6 +31,8 @@ def rows7(outputs: Tensors, task: Task) -> Decoded:
 
 
 def ssd(outputs: Tensors, task: Task) -> Decoded:
+    """The detections in the four outputs of a TensorFlow SSD: boxes, classes, scores and count."""
+
     def named(word: str) -> str:
         return _only(outputs, f"'{word}' in its name", lambda name, _: word in name.lower())
 
@@ -35,25 +40,24 @@ def ssd(outputs: Tensors, task: Task) -> Decoded:
     boxes, labels, scores, counts = (outputs[name] for name in names)
     item, place = np.nonzero(np.arange(scores.shape[1]) < counts.reshape(-1, 1))
     corners = boxes[item, place][:, [1, 0, 3, 2]]
-    return Decoded(
-        np.column_stack([item, labels[item, place], scores[item, place], corners]), names
-    )
+    rows = np.column_stack([item, labels[item, place], scores[item, place], corners])
+    return Decoded(rows, names)
 
 
 def yolov3(outputs: Tensors, task: Task) -> Decoded:
+    """The detections in YOLOv3's outputs: boxes, scores, and the indices that NMS kept."""
     picks = _only(outputs, "triples of indices", lambda _, a: a.shape[-1:] == (3,))
     boxes = _only(outputs, "boxes of 4 values", lambda _, a: a.shape[-1:] == (4,))
     scores = _only(outputs, "scores", lambda name, _: name not in (picks, boxes))
     triples = outputs[picks].reshape(-1, 3).astype(np.int64)
     item, label, box = triples[triples[:, 0] >= 0].T
     corners = outputs[boxes][item, box][:, [1, 0, 3, 2]]
-    return Decoded(
-        np.column_stack([item, label, outputs[scores][item, label, box], corners]), (picks,)
-    )
+    rows = np.column_stack([item, label, outputs[scores][item, label, box], corners])
+    return Decoded(rows, (picks,))
 
 
 def yolov2(outputs: Tensors, task: Task) -> Decoded:
-    """Every class of every box, before suppression, in units of grid cells."""
+    """The detections in YOLOv2's grid: every class of every box before NMS, in grid cells."""
     grid = outputs[task.output or _only(outputs, "a grid", lambda _, a: a.ndim == 4)]
     anchors = np.array(task.anchors)
     batch, _, height, width = grid.shape
@@ -72,6 +76,8 @@ DECODERS: dict[str, Decoder] = {d.__name__: d for d in (rows7, ssd, yolov3, yolo
 
 
 def from_function(function: Callable[[Tensors], object]) -> Decoder:
+    """A decoder that calls the user's function and checks the rows that it returns."""
+
     def decode(outputs: Tensors, task: Task) -> Decoded:
         rows = np.array(function(outputs), np.float64)
         rows = rows if rows.size else np.empty((0, 7))
@@ -83,6 +89,7 @@ def from_function(function: Callable[[Tensors], object]) -> Decoder:
 
 
 def softmax(logits: Array) -> Array:
+    """Probabilities along the last axis."""
     powers = np.exp(logits - logits.max(-1, keepdims=True))
     shares: Array = powers / powers.sum(-1, keepdims=True)
     return shares

@@ -8,6 +8,7 @@ import numpy as np
 from inferpace import metrics
 from inferpace.drift.decoders import Decoded, Decoder
 from inferpace.drift.findings import ErrorFigure
+from inferpace.drift.judging import TaskErrors
 from inferpace.drift.tolerance import Tolerance
 from inferpace.errors import InputError
 from inferpace.suite.checks import Task
@@ -17,13 +18,13 @@ _KIND, _SCORE, _BOX = slice(0, 2), 2, slice(3, 7)
 
 
 @dataclass
-class Detections:
+class Detections(TaskErrors):
     """The errors of a detector, gathered over the samples."""
 
     task: Task
     decoder: Decoder
     slot: int | None = None
-    """If set, what is expected is one item alone, and what comes is a batch with it there."""
+    """If set, one item run alone is expected, and the actual batch has that item at this index."""
     score: float = 0.0
     box: float = 0.0
     """1 - IoU of the worst matched pair."""
@@ -33,6 +34,7 @@ class Detections:
 
     @property
     def disagreement(self) -> float:
+        """The share of all detections that are missed or extra."""
         wrong = self.missed + self.extra
         return wrong / (wrong + self.matched) if wrong else 0.0
 
@@ -52,24 +54,23 @@ class Detections:
         if self.slot is not None:
             got = got[got[:, 0] == self.slot]
             got[:, 0] = 0
-        lone_wanted, lone_got = set(range(len(wanted))), set(range(len(got)))
+        unmatched_wanted, unmatched_got = set(range(len(wanted))), set(range(len(got)))
         for a, b, overlap in _overlapping(wanted, got, self.task.iou):
-            if a in lone_wanted and b in lone_got:
-                lone_wanted.remove(a)
-                lone_got.remove(b)
+            if a in unmatched_wanted and b in unmatched_got:
+                unmatched_wanted.remove(a)
+                unmatched_got.remove(b)
                 self.matched += 1
                 self.score = max(self.score, float(abs(wanted[a, _SCORE] - got[b, _SCORE])))
                 self.box = max(self.box, 1 - overlap)
         # Within the margin of the threshold, a detection may come or go.
         sure = self.task.threshold + self.task.margin
-        self.missed += sum(bool(wanted[a, _SCORE] >= sure) for a in lone_wanted)
-        self.extra += sum(bool(got[b, _SCORE] >= sure) for b in lone_got)
+        self.missed += sum(bool(wanted[a, _SCORE] >= sure) for a in unmatched_wanted)
+        self.extra += sum(bool(got[b, _SCORE] >= sure) for b in unmatched_got)
 
     def figures(self, tolerance: Tolerance) -> dict[str, ErrorFigure]:
+        disagreement = ErrorFigure.within(self.disagreement, tolerance.disagreement)
         return {
-            metrics.DRIFT_DISAGREEMENT.name: ErrorFigure.within(
-                self.disagreement, tolerance.disagreement
-            ),
+            metrics.DRIFT_DISAGREEMENT.name: disagreement,
             metrics.DRIFT_SCORE.name: ErrorFigure.within(self.score, tolerance.score),
             metrics.DRIFT_BOX.name: ErrorFigure.within(self.box, tolerance.box),
             metrics.DRIFT_MISSED.name: ErrorFigure(self.missed, 0),
@@ -95,15 +96,14 @@ class Detections:
 
 
 def _overlapping(wanted: Array, got: Array, least: float) -> Iterator[tuple[int, int, float]]:
-    """The pairs of one item and label that overlap enough, the closest first."""
+    """The indices and IoU of pairs of one item and label that overlap enough, closest first."""
     pairs = []
     for a, row in enumerate(wanted):
         (alike,) = np.nonzero((got[:, _KIND] == row[_KIND]).all(axis=1))
         overlaps = _iou(row[_BOX], got[alike, _BOX])
         for b, overlap in zip(alike[overlaps >= least], overlaps[overlaps >= least], strict=True):
-            pairs.append(
-                (1 - overlap + abs(row[_SCORE] - got[b, _SCORE]), a, int(b), float(overlap))
-            )
+            distance = 1 - overlap + abs(row[_SCORE] - got[b, _SCORE])
+            pairs.append((distance, a, int(b), float(overlap)))
     return ((a, b, overlap) for _, a, b, overlap in sorted(pairs))
 
 

@@ -4,6 +4,7 @@ import json
 import math
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from typing import Self
 
 from inferpace.cells import Precision
 
@@ -12,6 +13,8 @@ TASK = "(task)"
 
 
 class Fault(StrEnum):
+    """The kind of error in a cell's outputs."""
+
     MISSING = "missing output"
     SHAPE = "wrong shape"
     NOT_FINITE = "not finite"
@@ -22,12 +25,15 @@ class Fault(StrEnum):
 
 @dataclass(frozen=True)
 class ErrorFigure:
+    """The value of one drift metric."""
+
     value: float
     harmless: float
     """How far the value may move without any output leaving its tolerance."""
 
     @classmethod
-    def within(cls, share: float, bound: float | None) -> "ErrorFigure":
+    def within(cls, share: float, bound: float | None) -> Self:
+        """The figure for a share and its bound. Without a bound, any share is harmless."""
         return cls(share, 1.0 if bound is None else bound)
 
 
@@ -45,21 +51,25 @@ class Mismatch:
 
     @property
     def words(self) -> str:
+        """The mismatch as the end of a sentence that starts with the output's name."""
         if self.fault is Fault.VALUES:
             detail = f" ({self.detail})" if self.detail else ""
             return f"has {self.aspect} {self.size:.2g}, beyond {self.bound:.2g}{detail}"
         return self.detail or self.aspect
 
     @property
-    def gravity(self) -> tuple[bool, float]:
+    def severity(self) -> tuple[bool, float]:
+        """A sort key: any other fault outranks wrong values, which rank by error ÷ bound."""
         return self.fault is not Fault.VALUES, self.size / self.bound if self.bound else math.inf
 
 
 @dataclass(frozen=True)
 class Drift:
+    """The result of judging a cell's outputs: mismatches, figures, and what went unchecked."""
+
     precision: Precision = Precision.F32
     mismatches: tuple[Mismatch, ...] = ()
-    """The gravest first."""
+    """The most severe first."""
     figures: dict[str, ErrorFigure] = field(default_factory=dict)
     """By metric name. Empty if the outputs cannot all be compared number by number."""
     used: dict[str, float] = field(default_factory=dict)
@@ -72,16 +82,18 @@ class Drift:
 
     @property
     def is_malformed(self) -> bool:
+        """Whether there is a fault other than wrong values, such as a wrong shape."""
         return any(mismatch.fault is not Fault.VALUES for mismatch in self.mismatches)
 
     def mismatches_as(self, fault: Fault, reference: str) -> tuple[Mismatch, ...]:
-        """The mismatches, as ones against another reference than the baseline."""
+        """The mismatches, relabelled as `fault` against a reference other than the baseline."""
         return tuple(
             replace(mismatch, fault=fault, detail=f"{mismatch.words}, against {reference}")
             for mismatch in self.mismatches
         )
 
-    def joined(self, other: "Drift") -> "Drift":
+    def joined(self, other: "Drift") -> Self:
+        """This drift with the mismatches, figures and notes of a further check added."""
         return replace(
             self,
             mismatches=self.mismatches + other.mismatches,
@@ -92,14 +104,16 @@ class Drift:
 
     @property
     def fault(self) -> Fault | None:
+        """The kind of the most severe mismatch, if there is one."""
         return self.mismatches[0].fault if self.mismatches else None
 
     @property
     def symptom(self) -> str | None:
-        """The gravest mismatch in words."""
+        """The most severe mismatch in words."""
         if not self.mismatches:
             return None
-        worst, others = self.mismatches[0], len({one.output for one in self.mismatches}) - 1
+        worst = self.mismatches[0]
+        others = len({mismatch.output for mismatch in self.mismatches}) - 1
         more = f" (and {others} more outputs are wrong)" if others else ""
         return f"'{worst.output}' {worst.words}{more}"
 
@@ -122,6 +136,7 @@ class Drift:
 
 
 def larger(ours: dict[str, ErrorFigure], theirs: dict[str, ErrorFigure]) -> dict[str, ErrorFigure]:
+    """Both sets of figures merged, with the larger value for a metric that is in both."""
     return ours | {
         name: max(figure, ours.get(name, figure), key=lambda one: one.value)
         for name, figure in theirs.items()

@@ -31,20 +31,21 @@ class Errors:
     count: int = 0
     length_gap: float = 0.0
     longest: float = 0.0
-    faintest: float = math.inf
+    smallest_rms: float = math.inf
     """The smallest root mean square of a baseline item that is not all zeros."""
 
     @property
     def disagreement(self) -> float:
+        """The share of the elements that differ at all."""
         return self.differing / self.count if self.count else 0.0
 
     @property
     def length(self) -> float:
-        """The largest change of an item's length, as a share of the longest item."""
+        """The largest change of an item's length (its L2 norm), as a share of the longest."""
         return self.length_gap / (self.longest or 1)
 
     def add(self, expected: Array, actual: Array) -> None:
-        """Places where the baseline is not finite count as equal: they are checked before."""
+        """Add a sample's errors. Non-finite baseline values, checked earlier, count as equal."""
         self.discrete = is_discrete(expected)
         if not expected.size:
             return
@@ -52,11 +53,12 @@ class Errors:
         with np.errstate(over="ignore"):
             for wanted, got in zip(blocks(expected), blocks(actual), strict=True):
                 self._add_gaps(_gaps(wanted, got))
-        each = expected[0].size if expected.ndim > 1 else 0
-        width = each if each >= _SMALLEST_ITEM else expected.size
-        wanted, got, rows = expected.reshape(-1, width), actual.reshape(-1, width), BLOCK // width
-        for start in range(0, len(wanted), rows or 1):
-            self._add_items(wanted[start:][: rows or 1], got[start:][: rows or 1])
+        item_size = expected[0].size if expected.ndim > 1 else 0
+        width = item_size if item_size >= _SMALLEST_ITEM else expected.size
+        wanted, got = expected.reshape(-1, width), actual.reshape(-1, width)
+        rows = BLOCK // width or 1
+        for start in range(0, len(wanted), rows):
+            self._add_items(wanted[start:][:rows], got[start:][:rows])
 
     def _add_gaps(self, gaps: Array) -> None:
         self.max_abs = max(self.max_abs, float(gaps.max()))
@@ -67,18 +69,18 @@ class Errors:
         self.max_abs_without_jumps = max(self.max_abs_without_jumps, float(steady.max(initial=0)))
 
     def _add_items(self, wanted: Array, got: Array) -> None:
-        """Each row is an item of the batch."""
+        """Add the errors of length and direction. Each row is an item of the batch."""
         squares = [(_squares(a), _squares(b)) for a, b in _columns(wanted, got)]
         lengths, got_lengths = np.sqrt(np.sum(squares, axis=0))
         self.length_gap = max(self.length_gap, float(np.abs(lengths - got_lengths).max()))
         self.longest = max(self.longest, float(lengths.max()))
-        if (pointing := lengths > 0).any():
+        if (nonzero := lengths > 0).any():
             own, other = (np.where(each, each, 1)[:, None] for each in (lengths, got_lengths))
             # Half the squared distance of the unit vectors keeps digits that 1 - a·b loses.
             apart = sum(_squares(a / own - b / other) for a, b in _columns(wanted, got)) / 2
-            self.cosine = max(self.cosine, float(np.where(got_lengths, apart, 1)[pointing].max()))
-            faintest = float(lengths[pointing].min()) / math.sqrt(wanted.shape[1])
-            self.faintest = min(self.faintest, faintest)
+            self.cosine = max(self.cosine, float(np.where(got_lengths, apart, 1)[nonzero].max()))
+            smallest_rms = float(lengths[nonzero].min()) / math.sqrt(wanted.shape[1])
+            self.smallest_rms = min(self.smallest_rms, smallest_rms)
 
 
 def _gaps(wanted: Array, got: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Holding outputs against a baseline: pure functions over arrays."""
+"""Comparing outputs with a baseline: pure functions over arrays."""
 
 import math
 import sys
@@ -15,7 +15,7 @@ from inferpace.drift.tolerance import Tolerance
 from inferpace.tensors import Array, Tensors, blocks
 
 Pairs = Iterable[tuple[Tensors, Tensors]]
-"""What was expected and what came, for each sample."""
+"""The expected and the actual outputs of each sample."""
 
 _ALL_RANDOM = (
     "every output is random, so drift cannot be judged; feed the random values as an input, "
@@ -27,17 +27,20 @@ class TaskErrors(Protocol):
     """A task's errors, gathered over the samples, under the names of a `Tolerance`'s bounds."""
 
     @property
-    def detail(self) -> str: ...
+    def detail(self) -> str:
+        """The counts behind the errors, in words."""
 
     def unordered(self, expected: Tensors) -> Iterable[str]:
         """The outputs that the task judges instead of their elements being compared."""
 
     def add(self, expected: Tensors, actual: Tensors) -> None:
-        """Raises ValueError or LookupError if `actual` makes no sense."""
+        """Add a sample's errors. Raises ValueError or LookupError if `actual` makes no sense."""
 
-    def figures(self, tolerance: Tolerance) -> dict[str, ErrorFigure]: ...
+    def figures(self, tolerance: Tolerance) -> dict[str, ErrorFigure]:
+        """The errors by metric name."""
 
-    def weakness(self, baseline: Iterable[Tensors]) -> str | None: ...
+    def weakness(self, baseline: Iterable[Tensors]) -> str | None:
+        """The reason why agreeing with this baseline proves little, if there is one."""
 
 
 def judge(
@@ -46,7 +49,7 @@ def judge(
     precision: Precision,
     task: TaskErrors | None = None,
 ) -> Drift:
-    """Names, shapes and finiteness first, then every element, then the task."""
+    """The drift of the outputs: names, shapes and finiteness first, then elements, then task."""
     errors: dict[str, Errors] = {}
     malformed: dict[str, Mismatch] = {}
     undefined: set[str] = set()
@@ -73,13 +76,13 @@ def judge(
             checks = _checks(found, tolerance)
             detail = getattr(found, "detail", "")
             mismatches += [
-                Mismatch(name, Fault.VALUES, k, size, b, detail)
-                for k, size, b in checks
-                if size > b
+                Mismatch(name, Fault.VALUES, aspect, size, bound, detail)
+                for aspect, size, bound in checks
+                if size > bound
             ]
             ratios = (size / bound for _, size, bound in checks if bound)
             used[name] = min(max(ratios, default=0.0), sys.float_info.max)
-    mismatches.sort(key=lambda mismatch: mismatch.gravity, reverse=True)
+    mismatches.sort(key=lambda mismatch: mismatch.severity, reverse=True)
     figures = larger(
         _figures(errors, tolerances) if errors else {},
         task.figures(tolerances[TASK]) if task else {},
@@ -94,7 +97,7 @@ def judge(
 
 
 def nan_outputs(baseline: Tensors, tolerances: Mapping[str, Tolerance]) -> set[str]:
-    """Those that hold a NaN of which nobody has said that it is right."""
+    """The outputs whose baseline holds a NaN that their tolerance does not declare right."""
     return {
         name
         for name in tolerances.keys() & baseline.keys()
@@ -104,6 +107,7 @@ def nan_outputs(baseline: Tensors, tolerances: Mapping[str, Tolerance]) -> set[s
 
 
 def explain_nan(output: str) -> str:
+    """The message for an output whose baseline holds NaN, with the ways to fix that."""
     return (
         f"'{output}' holds NaN in the baseline, which passes nothing; give real inputs or a "
         "`range` in which the model is defined, or if NaN is right, tolerance = { nan = true }"
@@ -113,13 +117,10 @@ def explain_nan(output: str) -> str:
 def _checks(found: Errors | TaskErrors, tolerance: Tolerance) -> list[tuple[str, float, float]]:
     """The name, size and bound of each error that is gated."""
     sizes = {key: getattr(found, key) for key in tolerance.bounds() if hasattr(found, key)}
-    if (
-        isinstance(found, Errors)
-        and (allowed := tolerance.jumps)
-        and found.jumps <= allowed.share * found.count
-        and found.max_abs <= allowed.size
-    ):
-        sizes["max_abs"] = found.max_abs_without_jumps
+    if isinstance(found, Errors) and (allowed := tolerance.jumps):
+        are_few = found.jumps <= allowed.share * found.count
+        if are_few and found.max_abs <= allowed.size:
+            sizes["max_abs"] = found.max_abs_without_jumps
     return [(key, size, getattr(tolerance, key)) for key, size in sizes.items()]
 
 
@@ -143,9 +144,8 @@ def _malformed(
         if tolerance.nan and not np.isnan(got[~defined]).all():
             return Mismatch(name, Fault.NOT_FINITE, "holds numbers where its baseline holds NaN")
         if ((np.isinf(wanted) | np.isinf(got)) & (wanted != got) & defined).any():
-            return Mismatch(
-                name, Fault.NOT_FINITE, "and its baseline are infinite in different places"
-            )
+            words = "and its baseline are infinite in different places"
+            return Mismatch(name, Fault.NOT_FINITE, words)
     return None
 
 
@@ -153,26 +153,26 @@ def _figures(
     errors: Mapping[str, Errors], tolerances: Mapping[str, Tolerance]
 ) -> dict[str, ErrorFigure]:
     figures = {}
-    if labels := {name: e for name, e in errors.items() if e.discrete}:
+    if labels := {name: found for name, found in errors.items() if found.discrete}:
         figures[metrics.DRIFT_DISAGREEMENT.name] = ErrorFigure(
-            max(e.disagreement for e in labels.values()),
+            max(found.disagreement for found in labels.values()),
             max(_or(tolerances[name].disagreement, 1.0) for name in labels),
         )
-    numbers = {name: e for name, e in errors.items() if not e.discrete} or errors
+    numbers = {name: found for name, found in errors.items() if not found.discrete} or errors
     # Where a figure has no bound of its own, the bound on another limits it all the same.
-    reach = {name: _reach(tolerances[name], e) for name, e in numbers.items()}
-    turn = [
-        _or(tolerances[name].cosine, min(math.sqrt(2), reach[name] / e.faintest) ** 2)
-        for name, e in numbers.items()
-    ]
-    largest = max(e.max_abs for e in numbers.values())
-    mean = sum(e.total_abs for e in numbers.values()) / (
-        sum(e.count for e in numbers.values()) or 1
+    allowed = {name: _largest_allowed(tolerances[name], found) for name, found in numbers.items()}
+    allowed_cosine = max(
+        _or(tolerances[name].cosine, min(math.sqrt(2), allowed[name] / found.smallest_rms) ** 2)
+        for name, found in numbers.items()
     )
+    largest = max(found.max_abs for found in numbers.values())
+    cosine = max(found.cosine for found in numbers.values())
+    count = sum(found.count for found in numbers.values())
+    mean = sum(found.total_abs for found in numbers.values()) / (count or 1)
     return figures | {
-        metrics.DRIFT_MAX_ABS.name: ErrorFigure(largest, max(reach.values())),
-        metrics.DRIFT_MEAN_ABS.name: ErrorFigure(min(mean, largest), max(reach.values())),
-        metrics.DRIFT_COSINE.name: ErrorFigure(max(e.cosine for e in numbers.values()), max(turn)),
+        metrics.DRIFT_MAX_ABS.name: ErrorFigure(largest, max(allowed.values())),
+        metrics.DRIFT_MEAN_ABS.name: ErrorFigure(min(mean, largest), max(allowed.values())),
+        metrics.DRIFT_COSINE.name: ErrorFigure(cosine, allowed_cosine),
     }
 
 
@@ -180,8 +180,7 @@ def _or(bound: float | None, otherwise: float) -> float:
     return otherwise if bound is None else bound
 
 
-def _reach(tolerance: Tolerance, errors: Errors) -> float:
-    """How large an error may be."""
-    return max(
-        _or(tolerance.max_abs, errors.longest), tolerance.jumps.size if tolerance.jumps else 0
-    )
+def _largest_allowed(tolerance: Tolerance, errors: Errors) -> float:
+    """The largest error that the tolerance allows in an element."""
+    jump = tolerance.jumps.size if tolerance.jumps else 0
+    return max(_or(tolerance.max_abs, errors.longest), jump)

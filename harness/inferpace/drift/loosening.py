@@ -17,7 +17,7 @@ _NOISE_SCATTER = 10
 
 
 def loosenings(old: AccuracyCheck, new: AccuracyCheck) -> Iterator[str]:
-    """Each as the end of a sentence about the model that is held to `new`."""
+    """The ways in which `new` is looser than `old`, each as the end of a sentence on the model."""
     if old.task and not new.task:
         yield "has no task"
     elif old.task and (_task_terms(old) != _task_terms(new) or not _decode_alike(old, new)):
@@ -28,16 +28,16 @@ def loosenings(old: AccuracyCheck, new: AccuracyCheck) -> Iterator[str]:
         yield f"has a wider tolerance for {_quoted(wider)}"
 
 
-def _task_terms(accuracy_check: AccuracyCheck) -> dict[str, object]:
-    """With a lone output named, and without the place of a decoder function."""
-    assert accuracy_check.task
-    terms = accuracy_check.task.model_dump(exclude={"decoder"} if accuracy_check.decoder else None)
-    outputs = list(accuracy_check.baseline.manifest.outputs)
+def _task_terms(check: AccuracyCheck) -> dict[str, object]:
+    """The task's keys, with a lone output named, and without the place of a decoder function."""
+    assert check.task
+    terms = check.task.model_dump(exclude={"decoder"} if check.decoder else None)
+    outputs = list(check.baseline.manifest.outputs)
     return terms | {"output": outputs[0]} if len(outputs) == 1 else terms
 
 
 def _decode_alike(old: AccuracyCheck, new: AccuracyCheck) -> bool:
-    """A decoder's code can change while the suite stays the same."""
+    """Whether both find the same detections: a decoder's code can change under the same suite."""
     try:
         return old.decoded(old.baseline.outputs) == new.decoded(old.baseline.outputs)
     except InputError:
@@ -45,12 +45,13 @@ def _decode_alike(old: AccuracyCheck, new: AccuracyCheck) -> bool:
 
 
 def _widened_by_rules(old: AccuracyCheck, new: AccuracyCheck) -> set[str]:
-    """On any machine. One rule of each side decides a bound, so two conditions at once suffice."""
+    """The outputs to which the new rules give a wider tolerance on any machine."""
     known = {None, TASK, *old.baseline.manifest.outputs}
     rules = tuple(rule for rule in new.rules if rule.output in known)
     ruled = replace(old, precision=new.precision, rules=rules)
     conditions = {_EVERYWHERE, *(rule.condition for rule in (*old.rules, *rules))}
     wider: set[str] = set()
+    # One rule of each side decides a bound, so two conditions at once suffice.
     for precision, met in product(Precision, combinations_with_replacement(conditions, 2)):
         before, after = (_tolerances(one, precision, met) for one in (old, ruled))
         wider |= _wider(before, after, slack=1)
@@ -65,10 +66,10 @@ def _widened_by_pin(old: AccuracyCheck, new: AccuracyCheck) -> set[str]:
 
 
 def _tolerances(
-    accuracy_check: AccuracyCheck, precision: Precision, met: Collection[Hashable]
+    check: AccuracyCheck, precision: Precision, met: Collection[Hashable]
 ) -> dict[str, Tolerance]:
     holding = {_EVERYWHERE, *met}
-    return accuracy_check.under(precision, lambda rule: rule.condition in holding).tolerances()
+    return check.under(precision, lambda rule: rule.condition in holding).tolerances()
 
 
 def _wider(old: Mapping[str, Tolerance], new: Mapping[str, Tolerance], slack: float) -> set[str]:

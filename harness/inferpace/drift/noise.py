@@ -43,35 +43,35 @@ class OutputNoise:
 
     @property
     def discrete(self) -> bool:
+        """Whether the output holds integers or booleans rather than floats."""
         return is_discrete(np.empty(0, self.dtype))
 
     @property
     def quantised(self) -> bool:
-        """Bytes may be measures on a coarse grid. Wider integers are labels or counts."""
+        """Whether it holds bytes, which may be quantised. Wider integers are labels or counts."""
         return self.dtype in ("int8", "uint8")
 
     @property
     def span(self) -> float:
+        """The distance from the lowest value to the highest."""
         return self.high - self.low
 
     @property
-    def peak(self) -> float:
-        return max(abs(self.low), abs(self.high))
-
-    @property
-    def unit(self) -> float:
-        """One FP32 unit in the last place of the largest value, or of 1 if all are zero."""
-        return max(math.ldexp(1, math.frexp(self.peak or 1)[1] - 24), 2**-149)
+    def ulp(self) -> float:
+        """One FP32 ULP (unit in the last place) of the largest value, or of 1 if all are zero."""
+        peak = max(abs(self.low), abs(self.high))
+        return max(math.ldexp(1, math.frexp(peak or 1)[1] - 24), 2**-149)
 
 
 def is_discrete(array: Array) -> bool:
+    """Whether the array holds integers or booleans rather than floats."""
     return array.dtype.kind != "f"
 
 
 def perturbed(array: Array, ulps: int, random: np.random.RandomState) -> Array:
-    """Each element moved up or down by so many FP32 units in the last place.
+    """The array with each element moved up or down at random by so many FP32 ULPs.
 
-    Whole numbers are left alone: they are indices, sizes or switches, where a nudge is no rounding.
+    Whole numbers are left alone: they are indices, sizes or switches, which nothing rounds.
     """
     if array.dtype not in (np.float32, np.float64) or all(
         np.array_equal(part, np.rint(part)) for part in blocks(array)
@@ -101,7 +101,7 @@ def movement(baseline: Iterable[Tensors], moved: Iterable[Tensors]) -> dict[str,
 def summarise(
     baseline: Iterable[Tensors], moves: Sequence[dict[str, float]], ties: dict[str, float]
 ) -> dict[str, OutputNoise]:
-    """`moves` are the movements under each nudge, `ties` those under a far larger one."""
+    """Each output's noise. `moves` are from the small perturbations, `ties` from the large one."""
     found: dict[str, OutputNoise] = {}
     extremes: dict[str, list[float]] = {}
     for sample in baseline:
@@ -110,26 +110,22 @@ def summarise(
             extremes[name] = _ends([*extremes.get(name, []), *ends])
             low, high = extremes[name] or (0.0, 0.0)
             discrete = is_discrete(array)
-            found[name] = OutputNoise(
-                array.dtype.name,
-                ties[name] if discrete else float(np.median([move[name] for move in moves])),
-                low,
-                high,
-                saturated=not discrete
-                and (name not in found or found[name].saturated)
-                and _is_saturated(array, ends),
-            )
+            noise = ties[name] if discrete else float(np.median([move[name] for move in moves]))
+            was_saturated = name not in found or found[name].saturated
+            saturated = not discrete and was_saturated and _is_saturated(array, ends)
+            found[name] = OutputNoise(array.dtype.name, noise, low, high, saturated)
     return found
 
 
 def of_long_sum(output: OutputNoise, terms: float) -> OutputNoise:
-    """Nudges cancel out in a sum, while adding its terms one by one errs by up to √terms units."""
-    least = 2 * math.sqrt(terms) * output.unit / MARGIN
+    """The output's noise, raised to what rounding does to a sum of so many terms."""
+    # Perturbations cancel out in a sum, while adding its terms in turn errs by up to √terms ULPs.
+    least = 2 * math.sqrt(terms) * output.ulp / MARGIN
     return output if output.discrete else replace(output, noise=max(output.noise, least))
 
 
 def moves_beyond(limit: float, before: Array, after: Array) -> tuple[float, float, float]:
-    """The share of the elements that moved further, the largest move, and the largest within."""
+    """The share of elements that moved beyond `limit`, the largest move, and the largest within."""
     if before.shape != after.shape or not before.size:
         return 0.0, 0.0, 0.0
     count, largest, within = 0, 0.0, 0.0
@@ -138,7 +134,8 @@ def moves_beyond(limit: float, before: Array, after: Array) -> tuple[float, floa
             gaps = a != b if is_discrete(a) else np.abs(a.astype(np.float64) - b)
         gaps[~np.isfinite(gaps)] = 0
         beyond = gaps > limit
-        count, largest = count + int(np.count_nonzero(beyond)), max(largest, float(gaps.max()))
+        count += int(np.count_nonzero(beyond))
+        largest = max(largest, float(gaps.max()))
         within = max(within, float((gaps * ~beyond).max()))
     return count / before.size, largest, within
 
@@ -155,5 +152,6 @@ def _ends(values: Iterable[float]) -> list[float]:
 def _is_saturated(array: Array, ends: list[float]) -> bool:
     count = at_ends = 0
     for part in _finite(array):
-        count, at_ends = count + part.size, at_ends + int(np.isin(part, ends).sum())
+        count += part.size
+        at_ends += int(np.isin(part, ends).sum())
     return count > _FEWEST_TO_SATURATE and at_ends > 0.99 * count

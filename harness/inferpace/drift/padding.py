@@ -17,13 +17,12 @@ _MASKS = ("attention_mask", "input_mask")
 def without_padding(
     pairs: Iterable[tuple[Tensors, Tensors]], inputs: Iterable[Tensors]
 ) -> Iterator[tuple[Tensors, Tensors]]:
+    """The pairs with zeros at the positions that each sample's attention mask marks as padding."""
     for (expected, actual), feed in zip(pairs, inputs, strict=False):
         masks = [a for name, a in feed.items() if name.startswith(_MASKS) and a.ndim == 2]
-        yield (
-            (_zeroed(expected, masks[0]), _zeroed(actual, masks[0]))
-            if masks
-            else (expected, actual)
-        )
+        if masks:
+            expected, actual = _zeroed(expected, masks[0]), _zeroed(actual, masks[0])
+        yield expected, actual
 
 
 def _zeroed(outputs: Tensors, mask: Array) -> Tensors:

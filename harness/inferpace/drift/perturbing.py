@@ -18,15 +18,15 @@ Outputs = Callable[[], Iterator[Tensors]]
 def estimate_noise(exact: Outputs, run: Callable[[Rewrite], Outputs]) -> dict[str, OutputNoise]:
     """The noise of each output. `run` applies its argument to the weights and inputs, and runs."""
 
-    def perturbed(seed: int, ulps: int) -> Outputs:
+    def run_perturbed(seed: int, ulps: int) -> Outputs:
         return run(partial(noise.perturbed, ulps=ulps, random=np.random.RandomState(seed)))
 
     moves = [
-        noise.movement(exact(), perturbed(seed, noise.PERTURBATION_ULPS)())
+        noise.movement(exact(), run_perturbed(seed, noise.PERTURBATION_ULPS)())
         for seed in range(noise.PERTURBATIONS)
     ]
     # A label flips, and a float jumps, within the tolerance of a tie, not within the noise.
-    far = perturbed(0, noise.PERTURBATION_ULPS * noise.MARGIN)
+    far = run_perturbed(0, noise.PERTURBATION_ULPS * noise.MARGIN)
     ties = noise.movement(exact(), far())
     found = noise.summarise(exact(), moves, ties)
     return with_steps(found, ties, zip(exact(), far(), strict=True))

@@ -33,15 +33,19 @@ class _Versioned:
 
 
 class Pin:
+    """One model's stored baseline: its folder, and reading and writing it."""
+
     def __init__(self, project: Project, model: str) -> None:
         self._project = project
         self._model = model
         self._folder = project.root / "baselines" / quote(model, safe="@")
 
     def exists(self) -> bool:
+        """Whether the model has been pinned."""
         return (self._folder / _MANIFEST).exists()
 
     def read(self) -> Baseline | None:
+        """The pinned baseline, or None without one. Raises InputError if it is damaged."""
         self._project.take([self._folder])
         path = self._folder / _MANIFEST
         if not self.exists():
@@ -75,6 +79,7 @@ class Pin:
         )
 
     def write(self, baseline: Baseline, samples: Samples, scratch: Path) -> None:
+        """Store a baseline as the pin, with its inputs if they are small and not reproducible."""
         outputs = scratch / "stored-outputs.npz"
         write_series(outputs, read_series(baseline.outputs), compress=True)
         manifest = replace(baseline.manifest, outputs_sha256=sha256(outputs))
@@ -95,6 +100,7 @@ class Pin:
 
     @property
     def command(self) -> str:
+        """The command that pins this model, quoted for a message."""
         return f"`inferpace baseline pin {shlex.quote(self._model)}`"
 
     def _file(self, kind: str, digest: str) -> Path:
@@ -121,5 +127,5 @@ def _nearly_equal(old: Array, new: Array) -> bool:
     if is_discrete(old) and old.dtype != np.uint8:
         return np.array_equal(old, new)
     finite = old[np.isfinite(old)]
-    reach = _MACHINE_DIFFERENCE * float(np.ptp(finite)) if finite.size else 0
-    return np.allclose(old, new, rtol=0, atol=reach, equal_nan=True)
+    allowed = _MACHINE_DIFFERENCE * float(np.ptp(finite)) if finite.size else 0
+    return np.allclose(old, new, rtol=0, atol=allowed, equal_nan=True)

@@ -22,7 +22,7 @@ _Pair = tuple[Tensors, Tensors]
 
 @dataclass(frozen=True)
 class DriftedOutputs:
-    """What a drifting cell gave, kept so that its fault can be set against another side's."""
+    """A drifting cell's outputs, kept so that its errors can be compared with another side's."""
 
     drift: Drift
     accuracy_check: AccuracyCheck
@@ -32,12 +32,10 @@ class DriftedOutputs:
 
 def is_shared(base: DriftedOutputs, head: DriftedOutputs) -> bool:
     """Whether the head is wrong only where the base is, and at most twice as much."""
-    if not _has_no_other_flaws(base.drift, head.drift):
+    if not _has_no_new_mismatches(base.drift, head.drift):
         return False
-    accuracy_check = head.accuracy_check
-    return not accuracy_check.judge(
-        _beyond_the_base(base, head), accuracy_check.tolerances()
-    ).mismatches
+    check = head.accuracy_check
+    return not check.judge(_beyond_the_base(base, head), check.tolerances()).mismatches
 
 
 def has_moved(base: Drift, head: Drift) -> bool:
@@ -46,14 +44,11 @@ def has_moved(base: Drift, head: Drift) -> bool:
     return any(abs(head.used[name] - base.used[name]) > _BEYOND_NOISE for name in shared)
 
 
-def _has_no_other_flaws(base: Drift, head: Drift) -> bool:
-    known = {
-        (mismatch.output, mismatch.fault, mismatch.aspect): mismatch.size
-        for mismatch in base.mismatches
-    }
+def _has_no_new_mismatches(base: Drift, head: Drift) -> bool:
+    known = {(old.output, old.fault, old.aspect): old.size for old in base.mismatches}
     return all(
-        mismatch.size <= _GROWTH * known.get((mismatch.output, mismatch.fault, mismatch.aspect), -1)
-        for mismatch in head.mismatches
+        new.size <= _GROWTH * known.get((new.output, new.fault, new.aspect), -1)
+        for new in head.mismatches
     )
 
 
@@ -110,7 +105,7 @@ def _excused(
 
 
 def _errors(wanted: Array, got: Array) -> Array:
-    """A NaN or an infinity that the baseline lacks is infinitely far off."""
+    """The absolute errors. A NaN or an infinity that the baseline lacks is infinitely far off."""
     with np.errstate(invalid="ignore", over="ignore"):
         gaps = np.abs(np.subtract(got, wanted, dtype=np.float64))
     is_equal = (got == wanted) | (np.isnan(got) & np.isnan(wanted))

@@ -7,11 +7,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from inferpace.drift.noise import MARGIN, Jumps, OutputNoise, moves_beyond
-from inferpace.drift.tolerance import MOST_AT_TIES, smooth_reach
+from inferpace.drift.tolerance import MOST_AT_TIES, smooth_limit
 from inferpace.tensors import Tensors
 
 _LEAST_SMOOTH_GROWTH = 4
-"""A nudge 32 times as large moves a smooth output about 32 times as far, and a step no further."""
+"""A perturbation 32 times as large moves a smooth output about 32 times as far, a step no more."""
 
 
 def with_steps(
@@ -19,12 +19,15 @@ def with_steps(
     ties: Mapping[str, float],
     pairs: Iterable[tuple[Tensors, Tensors]],
 ) -> dict[str, OutputNoise]:
-    """`pairs` are the results before and after the large nudge, and `ties` their movement."""
+    """The outputs' noise, with `jumps` set for those that have a few elements at a step.
+
+    `pairs` are the results before and after the large perturbation, and `ties` their movement.
+    """
     limits = {}
     for name, output in outputs.items():
         if not output.discrete:
             is_jump = _is_jump(output, ties[name])
-            limit = min(smooth_reach(output), output.noise / 2) if is_jump else smooth_reach(output)
+            limit = min(smooth_limit(output), output.noise / 2) if is_jump else smooth_limit(output)
             if ties[name] > limit:
                 limits[name] = limit
     shares, steady = dict.fromkeys(limits, 0.0), dict.fromkeys(limits, 0.0)
@@ -42,5 +45,5 @@ def with_steps(
 
 
 def _is_jump(output: OutputNoise, tie: float) -> bool:
-    """Whether its noise is one."""
-    return output.noise > max(MARGIN * output.unit, tie / _LEAST_SMOOTH_GROWTH)
+    """Whether the output's noise comes from a step: a larger perturbation hardly adds to it."""
+    return output.noise > max(MARGIN * output.ulp, tie / _LEAST_SMOOTH_GROWTH)

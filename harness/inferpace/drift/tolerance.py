@@ -30,15 +30,17 @@ class Tolerance:
     """Neither its values nor its sizes are judged."""
 
     def bounds(self) -> dict[str, float]:
+        """The bounds that are set, by name."""
         return {name: bound for name in _BOUNDS if (bound := getattr(self, name)) is not None}
 
     def times(self, factor: float) -> "Tolerance":
+        """This tolerance with each bound, and the share of jumps, multiplied by `factor`."""
         wider: dict[str, Any] = {name: factor * bound for name, bound in self.bounds().items()}
         jumps = self.jumps and replace(self.jumps, share=factor * self.jumps.share)
         return replace(self, **wider, jumps=jumps)
 
     def is_within(self, other: "Tolerance") -> bool:
-        """Whether it fails all that the other fails."""
+        """Whether this tolerance is at least as strict: it fails all that the other fails."""
         if other.random:
             return True
         if self.random or (self.nan and not other.nan):
@@ -52,13 +54,13 @@ class Tolerance:
 @dataclass(frozen=True)
 class _Format:
     coarseness: int
-    """Its unit in the last place, in FP32's."""
+    """Its ULP, in FP32 ULPs."""
     margin: int
     largest_share: float
     """The cap on the tolerance, as a share of the output's range."""
 
 
-# The nudge of two units already overstates what one rounding does, and at 16 bits the order of
+# A perturbation of two ULPs already overstates what one rounding does, and at 16 bits the order of
 # additions no longer matters beside that rounding; hence the smaller margin.
 _FORMATS = {
     Precision.F32: _Format(1, MARGIN, 0.01),
@@ -66,7 +68,7 @@ _FORMATS = {
     Precision.BF16: _Format(2**16, 4, 0.25),
 }
 _INT8 = Tolerance(cosine=0.05, length=0.25)
-"""A cosine cannot see a wrong scale, so the length of each item is held too."""
+"""A cosine cannot see a wrong scale, so the length of each item is bounded too."""
 _LABELS_THAT_MAY_DIFFER = {Precision.F16: 0.01, Precision.BF16: 0.05, Precision.INT8: 0.1}
 _NEGLIGIBLE = 1e-4
 MOST_AT_TIES = 0.01
@@ -90,12 +92,14 @@ _TASKS = {
 
 
 def task_tolerance(kind: str, precision: Precision) -> Tolerance:
+    """The default tolerance for a kind of task at a precision."""
     return _TASKS[kind][list(Precision).index(precision)]
 
 
 def overridden(
     tolerance: Tolerance, output: str, precision: Precision, rules: Iterable[ToleranceRule]
 ) -> Tolerance:
+    """The tolerance after the suite's rules for this output and precision. Later rules win."""
     for rule in rules:
         if rule.precision in (None, precision) and rule.output in (None, output):
             given = rule.model_dump(include={*_BOUNDS, "nan"}, exclude_none=True)
@@ -105,7 +109,7 @@ def overridden(
 
 
 def weakness(output: OutputNoise) -> str | None:
-    """Why agreeing with this output proves little, if so."""
+    """The reason why agreeing with this output proves little, if there is one."""
     full = _FORMATS[Precision.F32]
     if output.span == 0:
         return "is constant"
@@ -117,6 +121,7 @@ def weakness(output: OutputNoise) -> str | None:
 
 
 def tolerance_for(output: OutputNoise, precision: Precision) -> Tolerance:
+    """The default tolerance of an output at a precision, derived from its noise."""
     if output.random:
         return Tolerance(random=True)
     if precision is Precision.INT8 and (output.quantised or not output.discrete):
@@ -130,8 +135,9 @@ def tolerance_for(output: OutputNoise, precision: Precision) -> Tolerance:
     )
 
 
-def smooth_reach(output: OutputNoise) -> float:
-    """Under the large nudge a smooth output moves by about its tolerance, and never this far."""
+def smooth_limit(output: OutputNoise) -> float:
+    """A move that a smooth output never makes, even under the large perturbation."""
+    # That perturbation moves it by about its tolerance.
     full = _FORMATS[Precision.F32]
     return min(MARGIN * _uncapped(output, full), _cap(output, full))
 
@@ -144,10 +150,10 @@ def _uncapped(output: OutputNoise, number_format: _Format) -> float:
     # At 16 bits most elements lie near a step, so there a jump counts as noise.
     steady = output.steady_noise if number_format.coarseness == 1 else None
     noise = output.noise if steady is None else steady
-    return number_format.margin * number_format.coarseness * max(noise, output.unit)
+    return number_format.margin * number_format.coarseness * max(noise, output.ulp)
 
 
 def _cap(output: OutputNoise, number_format: _Format) -> float:
-    # Never below a few units, or no runtime could match a large constant.
-    few_units = 4 * number_format.coarseness * output.unit
-    return max(_NEGLIGIBLE, number_format.largest_share * output.span, few_units)
+    # Never below a few ULPs, or no runtime could match a large constant.
+    few_ulps = 4 * number_format.coarseness * output.ulp
+    return max(_NEGLIGIBLE, number_format.largest_share * output.span, few_ulps)
