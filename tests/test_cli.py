@@ -58,7 +58,7 @@ def test_mistakes_are_short_and_change_no_stored_file(work):
         (["absent.onnx"], "no file absent.onnx", "Check the path"),
         (["cut.onnx"], "truncated", "export it again"),
         (["pointer.onnx"], "Git LFS pointer", "git lfs pull"),
-        (["m.onnx", "--shape", "[1,33]"], "does not fit the input x[1,32]", "open dimensions"),
+        (["m.onnx", "--shape", "[1,33]"], "does not fit the input x[1,32]", "dynamic axes"),
         (["--suite", "typo.toml"], "no key 'pth'", "'path'"),
         (["--suite", "hash.toml"], "does not have the sha256", "put its hash in the suite"),
         ([], "'x' no longer matches its pin", "inferpace baseline pin m"),

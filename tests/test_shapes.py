@@ -54,7 +54,7 @@ def test_an_ir_variant_is_reshaped_with_its_original(work):
 def test_a_model_with_its_size_built_in_is_refused(work, file, shape):
     work.write("m.onnx", graphs.image_net(fixed_flatten=True))
     ov.save_model(ov.Core().read_model("m.onnx"), "m.xml")
-    with pytest.raises(InputError, match=r"cannot be reshaped: .+Export it with open dimensions"):
+    with pytest.raises(InputError, match=r"cannot be reshaped: .+Export it with dynamic axes"):
         work.run(file, shape=shape)
 
 

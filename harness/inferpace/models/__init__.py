@@ -1,1 +1,1 @@
-"""From a suite's entry to a checked model file and the samples to feed it."""
+"""Model files: finding or building them, inspecting them, and changing shapes and weights."""

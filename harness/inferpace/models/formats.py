@@ -74,7 +74,7 @@ class _Onnx(ModelFormat):
     def reshape(self, graph: Graph, shapes: Shapes, folder: Path) -> Graph:
         from inferpace.models import onnx_reshaping
 
-        return onnx_reshaping.open_up(graph, shapes, folder)
+        return onnx_reshaping.make_dynamic(graph, shapes, folder)
 
     def rewrite_weights(self, path: Path, rewrite: Rewrite, folder: Path) -> Path:
         from inferpace.models import onnx_format
@@ -95,7 +95,7 @@ class _OpenVinoIr(ModelFormat):
     def reshape(self, graph: Graph, shapes: Shapes, folder: Path) -> Graph:
         from inferpace.models import ir_format
 
-        return ir_format.open_up(graph, shapes, folder)
+        return ir_format.make_dynamic(graph, shapes, folder)
 
     def rewrite_weights(self, path: Path, rewrite: Rewrite, folder: Path) -> Path:
         from inferpace.models import ir_format

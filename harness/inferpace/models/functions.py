@@ -23,7 +23,7 @@ _HARNESS = Path(__file__).parents[1]
 
 @dataclass(frozen=True)
 class Script:
-    """A function with all that it needs found, so that another process can call it too."""
+    """A suite's function with all its files located, so that another process can call it too."""
 
     spec: Function
     path: Path
@@ -32,10 +32,11 @@ class Script:
     copy: Path | None = None
     """The folder of the commit's copy, if it is a commit's function."""
     working_tree: Path | None = None
-    """What that copy stands in for."""
+    """The working tree that the copy stands in for."""
 
     @classmethod
     def of(cls, project: Project, spec: Function) -> Self:
+        """Locate the function's file, and fetch the files that it is given."""
         require_content(path := project.resolve(spec.file))
         files = {key: fetch(project, source) for key, source in spec.files.items()}
         if checkout := project.checkout:
@@ -46,13 +47,14 @@ class Script:
     def loaded(self) -> Iterator[Callable[..., Any]]:
         """The function with its keywords. The block runs in the suite's folder, and what the
         function raises in it becomes an InputError."""
-        name, script = self.spec.function.rpartition(":")[2], self.path
+        name = self.spec.function.rpartition(":")[2]
         try:
             with _importing_from(self), chdir(self.root), redirect_stdout(sys.stderr):
-                defined = runpy.run_path(str(script))
+                defined = runpy.run_path(str(self.path))
                 if not callable(defined.get(name)):
-                    names = [k for k, v in defined.items() if callable(v) and k[0] != "_"]
-                    raise InputError(f"{script} has no function '{name}'. {suggest(name, names)}")
+                    names = [key for key in defined if callable(defined[key]) and key[0] != "_"]
+                    fix = suggest(name, names)
+                    raise InputError(f"{self.path} has no function '{name}'. {fix}")
                 yield partial(defined[name], **self.spec.args, **self.files)
         except (InputError, CellFailure):
             raise
@@ -62,11 +64,10 @@ class Script:
             ) from None
         except (Exception, SystemExit) as error:  # noqa: BLE001 - it is the user's code
             frames = traceback.extract_tb(error.__traceback__)
-            lines = [
-                f" in line {frame.lineno}" for frame in frames if frame.filename == str(script)
-            ]
+            lines = [frame.lineno for frame in frames if frame.filename == str(self.path)]
+            where = f" in line {lines[-1]}" if lines else ""
             raise InputError(
-                f"{self.spec.function} failed{''.join(lines[-1:])} with {type(error).__name__}: "
+                f"{self.spec.function} failed{where} with {type(error).__name__}: "
                 f"{error}. Fix the function or its args."
             ) from None
 
@@ -93,7 +94,7 @@ def _importing_from(script: Script) -> Iterator[None]:
 
 
 def _modules_in(*folders: Path) -> set[str]:
-    """Installed packages and the harness do not count, though they may live there too."""
+    """The modules imported from these folders, apart from installed packages and the harness."""
     installed = [sys.prefix, sys.base_prefix, site.getusersitepackages(), str(_HARNESS)]
 
     def is_there(module: object) -> bool:

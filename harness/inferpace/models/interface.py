@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from inferpace.models.dimensions import describe
+from inferpace.models.dimensions import agrees, describe
 from inferpace.models.graph import Graph, TensorSpec
 
 
 def interface_losses(old: Graph, new: Graph) -> Iterator[str]:
-    """Each as the end of a sentence about the new model. A wider interface loses nothing."""
+    """What callers lose, each as the end of a sentence on the new model. Widening is no loss."""
     old, new = old.as_exported, new.as_exported
     for name, port in old.inputs.items():
         if not (other := new.inputs.get(name)):
@@ -28,9 +28,4 @@ def interface_losses(old: Graph, new: Graph) -> Iterator[str]:
 
 
 def _takes_every_shape(new: TensorSpec, old: TensorSpec) -> bool:
-    if new.shape is None:
-        return True
-    if old.shape is None or len(old.shape) != len(new.shape):
-        return False
-    sizes = zip(old.shape, new.shape, strict=True)
-    return all(isinstance(after, str) or after == before for before, after in sizes)
+    return new.shape is None or (old.shape is not None and agrees(new.shape, old.shape))

@@ -11,7 +11,7 @@ import openvino as ov
 
 from inferpace.cells import Precision
 from inferpace.errors import InputError, unsupported
-from inferpace.models.graph import Chance, Graph, NotReshapable, Rewrite, TensorSpec
+from inferpace.models.graph import Graph, NotReshapable, RandomOperator, Rewrite, TensorSpec
 from inferpace.system.files import require_content
 
 _PRODUCTS = {"Convolution", "GroupConvolution", "ConvolutionBackpropData", "MatMul"}
@@ -21,7 +21,7 @@ _PORT_TYPES = {"f32", "f64", "f16", "boolean"} | {f"{s}{n}" for s in "iu" for n 
 
 
 def inspect(path: Path, preferred_names: Collection[str]) -> Graph:
-    """A port of an IR may have several names; one of `preferred_names` wins."""
+    """The graph of an IR file. Where a port has several names, one of `preferred_names` wins."""
 
     def name_of(port: Any, fallback: Any) -> str:
         names = sorted(port.get_names(), key=lambda name: (name not in preferred_names, name))
@@ -50,19 +50,19 @@ def inspect(path: Path, preferred_names: Collection[str]) -> Graph:
     computing = [layer for layer in layers if layer.get_type_name() != "Constant"]
     quantised = [Precision.INT8] if any(map(_is_quantised, layers)) else []
     random = _random_layers(path, layers)
+    named = list(zip(outputs, model.outputs, strict=False))
     return Graph(
         files,
         {port.name: port for port in inputs},
         outputs,
         output_types={
-            name: np.dtype(port.get_element_type().to_dtype()).name
-            for name, port in zip(outputs, model.outputs, strict=False)
+            name: np.dtype(port.get_element_type().to_dtype()).name for name, port in named
         },
         precision=Precision.coarsest(*quantised, *_half_types(layers)),
         arithmetic=Precision.coarsest(*quantised, *_half_types(computing)),
-        chances={
-            name: frozenset({Chance()})
-            for name, port in zip(outputs, model.outputs, strict=False)
+        random_operators={
+            name: frozenset({RandomOperator()})
+            for name, port in named
             if port.get_node().get_name() in random
         },
     )
@@ -81,10 +81,11 @@ def rewrite_weights(path: Path, rewrite: Rewrite, folder: Path) -> Path:
     return folder / "model.xml"
 
 
-def open_up(graph: Graph, shapes: Mapping[str, Sequence[int]], folder: Path) -> Graph:
-    """Open just those dimensions that differ, if OpenVINO accepts the new sizes."""
-    model, places = _parse(graph.path), {name: place for place, name in enumerate(graph.inputs)}
-    opened = {
+def make_dynamic(graph: Graph, shapes: Mapping[str, Sequence[int]], folder: Path) -> Graph:
+    """A copy in which just the dimensions that differ are dynamic, if OpenVINO takes the sizes."""
+    model = _parse(graph.path)
+    places = {name: place for place, name in enumerate(graph.inputs)}
+    dynamic = {
         name: [
             size if size == old else -1
             for size, old in zip(shape, graph.inputs[name].shape or (), strict=True)
@@ -94,7 +95,7 @@ def open_up(graph: Graph, shapes: Mapping[str, Sequence[int]], folder: Path) -> 
     try:
         model.reshape({places[name]: ov.PartialShape(list(s)) for name, s in shapes.items()})
         inferred = dict(zip(graph.outputs, map(_shape, model.outputs), strict=True))
-        model.reshape({places[name]: ov.PartialShape(s) for name, s in opened.items()})
+        model.reshape({places[name]: ov.PartialShape(s) for name, s in dynamic.items()})
     except RuntimeError as error:
         raise NotReshapable(str(error).strip().rpartition("\n")[2].strip(" .")) from None
     ov.save_model(model, folder / "model.xml", compress_to_fp16=False)
@@ -117,7 +118,7 @@ def _parse(path: Path) -> Any:
 
 
 def _random_layers(path: Path, layers: list[Any]) -> set[str]:
-    """The unique names of the layers that are random, hold such a one, or follow one."""
+    """The unique names of the layers that are random, contain a random one, or follow one."""
     text = path.read_bytes()
     if not any(kind.encode() in text for kind in _RANDOM):
         return set()

@@ -1,12 +1,12 @@
 """Getting a model's files from where the suite names them, and making them take other shapes."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
 from inferpace.errors import InputError
 from inferpace.models import dimensions
-from inferpace.models.formats import InspectionHints, format_of
+from inferpace.models.formats import InspectionHints, Shapes, format_of
 from inferpace.models.functions import Script
 from inferpace.models.graph import Graph, NotReshapable
 from inferpace.models.sources import assemble, fetch
@@ -32,12 +32,12 @@ def load_graph(
     return graph
 
 
-def reshaped_for(graph: Graph, shapes: Mapping[str, Sequence[int]], folder: Path) -> Graph:
-    """The graph, or if it has other sizes built in, a copy in which those are open."""
+def reshaped_for(graph: Graph, shapes: Shapes, folder: Path) -> Graph:
+    """The graph or, if it has other sizes built in, a copy in which those are dynamic."""
     misfits = {
-        n: s
-        for n, s in shapes.items()
-        if n in graph.inputs and not dimensions.fits(graph.inputs[n], s)
+        name: shape
+        for name, shape in shapes.items()
+        if name in graph.inputs and not dimensions.fits(graph.inputs[name], shape)
     }
     if not misfits:
         return graph
@@ -47,12 +47,12 @@ def reshaped_for(graph: Graph, shapes: Mapping[str, Sequence[int]], folder: Path
     if any(len(shape) != len(graph.inputs[n].shape or ()) for n, shape in misfits.items()):
         raise InputError(f"{refusal}. Give it as many axes.")
     try:
-        opened = format_of(graph.path).reshape(graph, misfits, folder)
+        reshaped = format_of(graph.path).reshape(graph, misfits, folder)
     except NotReshapable as error:
         raise InputError(
-            f"{refusal}, and the model cannot be reshaped: {error}. Export it with open dimensions."
+            f"{refusal}, and the model cannot be reshaped: {error}. Export it with dynamic axes."
         ) from None
-    return replace(opened, unopened=graph)
+    return replace(reshaped, reshaped_from=graph)
 
 
 def unhashed_files(project: Project, source: ModelSource, graph: Graph) -> list[Path]:

@@ -12,7 +12,7 @@ from onnx import TensorProto, external_data_helper, helper, numpy_helper
 from inferpace.cells import Precision
 from inferpace.errors import InputError, unsupported
 from inferpace.models.graph import Graph, Rewrite, TensorSpec
-from inferpace.models.onnx_randomness import chances
+from inferpace.models.onnx_randomness import random_operators
 from inferpace.models.onnx_weights import copy_weight_files, rewrite_in_file, weight_files
 from inferpace.tensors import Array
 
@@ -23,7 +23,7 @@ _SUMS = ("ReduceSum", "ReduceMean", "ReduceL", "GlobalAveragePool", "GlobalLpPoo
 _LOSSES = ("SoftmaxCrossEntropyLoss", "NegativeLogLikelihoodLoss")
 _SCALING = {"Add", "Sub", "Mul", "Div", "Neg", "Sqrt", "Log"}
 _SIZING = {"Resize": 1, "Upsample": 1, "Range": 0}
-"""From this input on, their values decide the size of their result."""
+"""By operator, the first of the inputs whose values decide the size of its result."""
 PORT_TYPES = {
     getattr(TensorProto, name)
     for name in {"FLOAT", "DOUBLE", "FLOAT16", "BOOL"}
@@ -33,9 +33,10 @@ _LARGEST_SINGLE_FILE = 2**30
 
 
 def inspect(path: Path, provide: Callable[[Iterable[Path]], None] = lambda _: None) -> Graph:
-    """`provide` hears which weight files are needed, before they are looked for."""
+    """The graph of an ONNX file. `provide` is told the weight files before they are looked for."""
     model = parse(path)
-    stored, outputs = _stored_tensors(model), model.graph.output
+    stored = _stored_tensors(model)
+    outputs = model.graph.output
     types = {
         port.name: helper.tensor_dtype_to_np_dtype(_element_type(port)).name
         for port in outputs
@@ -50,12 +51,13 @@ def inspect(path: Path, provide: Callable[[Iterable[Path]], None] = lambda _: No
         precision=precision,
         arithmetic=precision,
         declared={p.name: shape for p in outputs if (shape := port_shape(p)) is not None},
-        chances=chances(model),
+        random_operators=random_operators(model),
         sums=frozenset(_sums(model.graph) & {port.name for port in outputs}),
     )
 
 
 def save(model: onnx.ModelProto, folder: Path) -> Path:
+    """Write the model into the folder, with a weight file if it is large, and return its path."""
     path = folder / "model.onnx"
     size = sum(len(tensor.raw_data) for tensor in model.graph.initializer)
     onnx.save(model, path, save_as_external_data=size > _LARGEST_SINGLE_FILE, location="model.data")
@@ -81,8 +83,9 @@ def rewrite_weights(path: Path, rewrite: Rewrite, folder: Path) -> Path:
 
 
 def _weights(model: onnx.ModelProto) -> set[str]:
-    """What goes into products, or into functions, which may hold some."""
-    nodes, products = list(_nodes(model)), _PRODUCTS | {f.name for f in model.functions}
+    """The names of the tensors that go into products, or into functions, which may hold some."""
+    nodes = list(_nodes(model))
+    products = _PRODUCTS | {function.name for function in model.functions}
     weights = {name for node in nodes if node.op_type in products for name in node.input}
     for node in reversed(nodes):
         if node.op_type in KEEPING_VALUES and node.output[0] in weights:
@@ -91,12 +94,12 @@ def _weights(model: onnx.ModelProto) -> set[str]:
 
 
 def _as_fraction(rewrite: Rewrite, scale: Array) -> Array:
-    """A scale such as 255 is whole, yet no index: move it as a fraction would be moved."""
+    """A scale perturbed as a fraction would be: one such as 255 is whole, yet no index."""
     return np.asarray(scale * (rewrite(np.full_like(scale, 0.5)) * 2))
 
 
 def _pixel_scales(graph: onnx.GraphProto, inputs: Iterable[TensorSpec]) -> set[str]:
-    """What 8-bit inputs are multiplied or divided by. They stand in for inputs that cannot move."""
+    """What 8-bit inputs are multiplied or divided by, to be perturbed in those inputs' place."""
     pixels = {port.name for port in inputs if port.is_bytes}
     scales: set[str] = set()
     for node in graph.node:
@@ -109,7 +112,7 @@ def _pixel_scales(graph: onnx.GraphProto, inputs: Iterable[TensorSpec]) -> set[s
 
 
 def parse(path: Path) -> onnx.ModelProto:
-    """Weights in other files stay there."""
+    """The model in an ONNX file, without loading the weights in other files."""
     try:
         model = onnx.load(path, format="protobuf", load_external_data=False)
     except DecodeError:
@@ -123,7 +126,7 @@ def parse(path: Path) -> onnx.ModelProto:
 
 
 def tensors(model: onnx.ModelProto) -> list[TensorProto]:
-    """All that the file holds or points to."""
+    """Every tensor that the model holds or points to."""
     attributes = (attribute for node in _nodes(model) for attribute in node.attribute)
     initial = [tensor for graph in _graphs(model) for tensor in graph.initializer]
     return initial + [attribute.t for attribute in attributes if attribute.HasField("t")]
@@ -165,7 +168,8 @@ def _inputs(graph: onnx.GraphProto, stored: dict[str, TensorProto]) -> dict[str,
             origin[node.output[0]] = origin.get(node.input[0], node.input[0])
         elif node.op_type == "Gather" and node.input[0] in stored:
             axis = next((attribute.i for attribute in node.attribute), 0)
-            size, name = stored[node.input[0]].dims[axis], origin.get(node.input[1], node.input[1])
+            size = stored[node.input[0]].dims[axis]
+            name = origin.get(node.input[1], node.input[1])
             rows[name] = min(size, rows.get(name, size))
         elif node.op_type in _SIZING:
             sizing.update(origin.get(name, name) for name in node.input[_SIZING[node.op_type] :])
@@ -186,9 +190,8 @@ def _sums(graph: onnx.GraphProto) -> set[str]:
     sums: set[str] = set()
     for node in graph.node:
         passes_on = node.op_type in _SCALING or node.op_type in KEEPING_VALUES
-        if node.op_type.startswith(_SUMS + _LOSSES) or (
-            passes_on and sums.intersection(node.input)
-        ):
+        is_sum = node.op_type.startswith(_SUMS + _LOSSES)
+        if is_sum or (passes_on and sums.intersection(node.input)):
             sums.update(node.output[:1])
     return sums
 
@@ -203,6 +206,7 @@ def _element_type(port: onnx.ValueInfoProto) -> int:
 
 
 def port_shape(port: onnx.ValueInfoProto) -> tuple[int | str, ...] | None:
+    """The declared shape of an input or output, in the form of `TensorSpec.shape`."""
     if not port.type.tensor_type.HasField("shape"):
         return None
     return tuple(
@@ -212,6 +216,7 @@ def port_shape(port: onnx.ValueInfoProto) -> tuple[int | str, ...] | None:
 
 
 def port_rank(port: onnx.ValueInfoProto) -> int | None:
+    """The declared rank of an input or output, if it has one."""
     shape = port_shape(port)
     return None if shape is None else len(shape)
 
@@ -222,9 +227,8 @@ def _precision(model: onnx.ModelProto, stored: list[TensorProto]) -> Precision:
         return Precision.INT8
     types = {tensor.data_type for tensor in stored}
     types |= {port.type.tensor_type.elem_type for port in (*model.graph.input, *model.graph.output)}
-    types |= {
-        a.i for n in _nodes(model) if n.op_type == "Cast" for a in n.attribute if a.name == "to"
-    }
+    casts = (node for node in _nodes(model) if node.op_type == "Cast")
+    types |= {attr.i for node in casts for attr in node.attribute if attr.name == "to"}
     if TensorProto.BFLOAT16 in types:
         return Precision.BF16
     return Precision.F16 if TensorProto.FLOAT16 in types else Precision.F32

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import onnx
 from onnx import external_data_helper, numpy_helper
 
-from inferpace.models.graph import Chance
+from inferpace.models.graph import RandomOperator
 
 _RANDOM = ("RandomNormal", "RandomUniform", "Bernoulli", "Multinomial")
 _DROPOUT_SWITCHES = slice(1, 3)
@@ -15,9 +15,9 @@ _DROPOUT_SWITCHES = slice(1, 3)
 
 @dataclass(frozen=True)
 class _Value:
-    chances: frozenset[Chance] = frozenset()
+    operators: frozenset[RandomOperator] = frozenset()
     input: str | None = None
-    """The model's input that it is."""
+    """If the value is one of the model's inputs, that input's name."""
     constant: onnx.TensorProto | None = None
 
     @property
@@ -33,12 +33,12 @@ _Functions = Mapping[tuple[str, str, str], onnx.FunctionProto]
 _PLAIN = _Value()
 
 
-def chances(model: onnx.ModelProto) -> dict[str, frozenset[Chance]]:
-    """For each output that may be random, the ways in which it is."""
+def random_operators(model: onnx.ModelProto) -> dict[str, frozenset[RandomOperator]]:
+    """For each output that may be random, the random operators on which it depends."""
     functions = {(f.domain, f.name, f.overload): f for f in model.functions}
     inputs = {port.name: _Value(input=port.name) for port in model.graph.input}
     outputs = zip(model.graph.output, _graph(model.graph, inputs, functions), strict=True)
-    return {port.name: value.chances for port, value in outputs if value.chances}
+    return {port.name: value.operators for port, value in outputs if value.operators}
 
 
 def _graph(graph: onnx.GraphProto, outer: _Scope, functions: _Functions) -> list[_Value]:
@@ -70,18 +70,18 @@ def _results(node: onnx.NodeProto, scope: _Scope, functions: _Functions) -> list
     if node.op_type == "If":
         return [_joined([*inputs, *branches]) for branches in zip(*bodies, strict=False)]
     inside = [value for body in bodies for value in body]
-    return [_joined([*inputs, *inside, _own_chance(node, inputs)])] * len(node.output)
+    return [_joined([*inputs, *inside, _own_randomness(node, inputs)])] * len(node.output)
 
 
-def _own_chance(node: onnx.NodeProto, inputs: list[_Value]) -> _Value:
+def _own_randomness(node: onnx.NodeProto, inputs: list[_Value]) -> _Value:
     if node.op_type.startswith(_RANDOM):
-        return _Value(frozenset({Chance()}))
+        return _Value(frozenset({RandomOperator()}))
     if node.op_type == "Dropout" and any(node.input[2:]):
         switches = inputs[_DROPOUT_SWITCHES]
         if not any(switch.is_zero for switch in switches):
-            return _Value(frozenset({Chance(s.input for s in switches if s.input)}))
+            return _Value(frozenset({RandomOperator(s.input for s in switches if s.input)}))
     return _PLAIN
 
 
 def _joined(values: Iterable[_Value]) -> _Value:
-    return _Value(frozenset(chance for value in values for chance in value.chances))
+    return _Value(frozenset(operator for value in values for operator in value.operators))

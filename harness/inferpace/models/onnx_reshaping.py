@@ -1,4 +1,4 @@
-"""Opening the dimensions that an ONNX file has built in."""
+"""Making the static dimensions of an ONNX file dynamic."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -16,8 +16,8 @@ _LARGEST_SHAPE = 64
 """Shape inference reads the values of tensors as small as shapes are, and of no others."""
 
 
-def open_up(graph: Graph, shapes: Mapping[str, Sequence[int]], folder: Path) -> Graph:
-    """Open just those dimensions that differ, if shape inference accepts the new sizes."""
+def make_dynamic(graph: Graph, shapes: Mapping[str, Sequence[int]], folder: Path) -> Graph:
+    """A copy in which just the dimensions that differ are dynamic, if shape inference agrees."""
     model = parse(graph.path)
     copy_weight_files(graph.path, tensors(model), folder)
     for tensor in filter(external_data_helper.uses_external_data, tensors(model)):

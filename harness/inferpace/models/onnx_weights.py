@@ -17,7 +17,7 @@ from inferpace.system.files import require_content
 def weight_files(
     model: Path, tensors: Iterable[TensorProto], provide: Callable[[Iterable[Path]], None]
 ) -> list[Path]:
-    """Refuse if one is missing or short."""
+    """The files in which these tensors are stored. Raises InputError if one is missing or short."""
     needed: dict[Path, int] = {}
     for place in map(ExternalDataInfo, filter(uses_external_data, tensors)):
         file = model.parent / place.location
@@ -33,7 +33,7 @@ def weight_files(
 
 
 def copy_weight_files(model: Path, tensors: Iterable[TensorProto], folder: Path) -> None:
-    """Make the tensors name copies in the folder. The runtimes refuse links to weights."""
+    """Copy weight files to the folder and point the tensors there. The runtimes refuse links."""
     copies: dict[str, str] = {}
     for entry in (entry for tensor in tensors for entry in tensor.external_data):
         if entry.key == "location":
@@ -44,6 +44,7 @@ def copy_weight_files(model: Path, tensors: Iterable[TensorProto], folder: Path)
 
 
 def rewrite_in_file(tensor: TensorProto, rewrite: Rewrite, folder: Path) -> None:
+    """Rewrite one tensor's values in place, in its weight file in the folder."""
     place, dtype = ExternalDataInfo(tensor), helper.tensor_dtype_to_np_dtype(tensor.data_type)
     with (folder / place.location).open("r+b") as stream:
         stream.seek(place.offset or 0)

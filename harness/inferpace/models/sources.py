@@ -14,7 +14,7 @@ from inferpace.system.files import cache_folder, require_content, sha256
 
 
 def fetch_all(project: Project, source: Source) -> list[Path]:
-    """The file, or those in the folder. Unlike a model's, these paths are not searched for."""
+    """The source's file, or those in its folder. Unlike a model's, the path is not searched for."""
     if not source.path or source.package or source.sha256:
         return [fetch(project, source)]
     path = project.resolve(source.path)
@@ -25,13 +25,12 @@ def fetch_all(project: Project, source: Source) -> list[Path]:
 
 
 def fetch(project: Project, source: Source) -> Path:
-    """The file on this machine. One that cannot be had makes its model `unavailable`."""
+    """The source's file on this machine. One that cannot be had makes its model `unavailable`."""
     if source.path:
-        path = (
-            _in_package(source.package, source.path)
-            if source.package
-            else _search(project, source.path)
-        )
+        if source.package:
+            path = _in_package(source.package, source.path)
+        else:
+            path = _search(project, source.path)
         require_content(path)
     else:
         path = _from_url(source) if source.url else _from_hugging_face(source)
@@ -52,17 +51,16 @@ def assemble(folder: Path, model: Path, beside: dict[str, Path]) -> Path:
 
 
 def _search(project: Project, written: str) -> Path:
-    folders = ["", *project.suite.search]
-    for folder in folders:
+    for folder in ("", *project.suite.search):
         if (path := project.resolve(str(Path(folder, written)))).is_file():
             return path
     fix = "fix `path`, or add its folder to `search`"
     if project.checkout:
         fix = f"a commit has only what git holds, so commit it, check out its submodule, {fix}"
-    places = ["beside the suite"] + [
-        f"in {folder}" + (" (not set)" if "$" in os.path.expandvars(folder) else "")
-        for folder in folders[1:]
-    ]
+    places = ["beside the suite"]
+    for folder in project.suite.search:
+        is_unset = "$" in os.path.expandvars(folder)
+        places.append(f"in {folder} (not set)" if is_unset else f"in {folder}")
     raise unavailable(f"there is no file {written} {' or '.join(places)}; {fix}")
 
 
