@@ -13,7 +13,7 @@ import numpy as np
 from inferpace.errors import InputError
 from inferpace.models import dimensions
 from inferpace.models.dimensions import Shape
-from inferpace.models.graph import TensorSpec
+from inferpace.models.graph import Ports, TensorSpec
 from inferpace.system.files import require_content
 from inferpace.system.limits import require_memory
 from inferpace.tensors import Array, Tensors, write_arrays
@@ -24,16 +24,17 @@ _NAMELESS = "arr_0"
 
 
 def is_array_file(path: Path) -> bool:
+    """Whether the path's suffix is .npy or .npz."""
     return path.suffix.lower() in _SUFFIXES
 
 
-def read_arrays(path: Path, ports: Mapping[str, TensorSpec]) -> Tensors:
+def read_arrays(path: Path, ports: Ports) -> Tensors:
     """The file's arrays by input. A lone array without a name goes to the only input."""
     require_content(path)
     try:
         with path.open("rb") as stream:
             fix = "If it is whole, split it into files with fewer samples, in one folder."
-            # Twice, to leave room for the samples that are made from it.
+            # Twice, to leave memory for the samples that are made from it.
             require_memory(2 * _declared_size(stream), f"Reading {path}", fix)
             stream.seek(0)
             loaded = np.load(stream, allow_pickle=False)
@@ -83,9 +84,10 @@ def _declared_size(stream: IO[bytes]) -> int:
 
 
 def _array_size(stream: IO[bytes]) -> int:
-    npy = np.lib.format
-    is_first = npy.read_magic(stream) == (1, 0)
-    shape, _, dtype = (npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0)(stream)
+    if np.lib.format.read_magic(stream) == (1, 0):
+        shape, _, dtype = np.lib.format.read_array_header_1_0(stream)
+    else:
+        shape, _, dtype = np.lib.format.read_array_header_2_0(stream)
     return math.prod(shape) * dtype.itemsize
 
 
@@ -107,9 +109,9 @@ def zipped(sources: Iterable[Iterable[Tensors]]) -> Iterator[Tensors]:
 
 
 def split(
-    arrays: Tensors, ports: Mapping[str, TensorSpec], shapes: dict[str, Shape], origin: str
+    arrays: Tensors, ports: Ports, shapes: dict[str, Shape], origin: str
 ) -> Iterator[Tensors]:
-    """Check arrays against their inputs. One axis more than its input has counts samples."""
+    """The samples in these arrays, checked against the inputs. An extra first axis is a stack."""
     series = []
     for name, array in arrays.items():
         try:
@@ -140,6 +142,7 @@ def _each(arrays: Iterable[Array], port: TensorSpec, origin: str) -> Iterator[Te
 
 
 def converted(array: Array, port: TensorSpec, origin: str) -> Array:
+    """The array in the input's type. Raises InputError if that type cannot hold its values."""
     if array.dtype.kind in "biuf":
         with np.errstate(invalid="ignore", over="ignore"):
             values = np.asarray(array, dtype=port.dtype, order="C")

@@ -26,15 +26,17 @@ def batched(samples: Iterable[Tensors], size: int, names: Collection[str]) -> It
 
 
 def checked_slots(size: int) -> list[int]:
-    """A few places in a batch, with the first and the last."""
+    """The few indices in a batch whose items are checked, with the first and the last."""
     return sorted({round(slot) for slot in np.linspace(0, size - 1, _SLOTS_CHECKED)})
 
 
 def alone(sample: Tensors, slot: int, names: Collection[str]) -> Tensors:
+    """The sample with just one item of its batch."""
     return sample | {name: sample[name][slot : slot + 1] for name in names}
 
 
 def among_zeros(sample: Tensors, slot: int, names: Collection[str]) -> Tensors:
+    """The sample with every item of its batch but one replaced by zeros."""
     emptied = {name: np.zeros_like(sample[name]) for name in names}
     for name in names:
         emptied[name][slot] = sample[name][slot]

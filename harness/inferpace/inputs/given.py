@@ -13,7 +13,7 @@ from inferpace.inputs.image_files import is_image_file
 from inferpace.inputs.images import ImageFeed
 from inferpace.models.dimensions import Shape
 from inferpace.models.functions import Script
-from inferpace.models.graph import TensorSpec
+from inferpace.models.graph import Ports, TensorSpec
 from inferpace.models.sources import fetch_all
 from inferpace.suite.inputs import InputSpec, Preprocess
 from inferpace.suite.project import Project
@@ -23,6 +23,8 @@ from inferpace.tensors import Tensors
 
 @dataclass
 class Given:
+    """The sources of the values that the user gives, and what is known about them."""
+
     sources: list[Iterator[Tensors]] = field(default_factory=list)
     """Files are read only as these are consumed."""
     images: list[ImageFeed] = field(default_factory=list)
@@ -31,15 +33,15 @@ class Given:
     notes: list[str] = field(default_factory=list)
 
 
-def gather(
-    project: Project, spec: InputSpec, ports: Mapping[str, TensorSpec], shapes: dict[str, Shape]
-) -> Given:
+def gather(project: Project, spec: InputSpec, ports: Ports, shapes: dict[str, Shape]) -> Given:
+    """The sources that `generate`, `data` and each input's `file` name."""
     given = Given()
 
-    def arrays(files: list[Path], fed: Mapping[str, TensorSpec]) -> Iterator[Tensors]:
-        return (s for f in files for s in split(read_arrays(f, fed), fed, shapes, str(f)))
+    def arrays(files: list[Path], fed: Ports) -> Iterator[Tensors]:
+        for file in files:
+            yield from split(read_arrays(file, fed), fed, shapes, str(file))
 
-    def images(files: list[Path], fed: Mapping[str, TensorSpec]) -> Iterator[Tensors]:
+    def images(files: list[Path], fed: Ports) -> Iterator[Tensors]:
         port = _image_port(spec, fed)
         own = spec.inputs[port.name].preprocess if port.name in spec.inputs else None
         stated = own or spec.preprocess
@@ -50,25 +52,26 @@ def gather(
             steps = feed.preprocessing.describe()
             given.notes.append(f"assumed for '{port.name}': {steps}; set `preprocess` in a suite")
         origin = f"An image from {files[0].parent}"
-        return (s for one in feed.samples() for s in split(one, fed, shapes, origin))
+        return (sample for one in feed.samples() for sample in split(one, fed, shapes, origin))
 
     if spec.generate:
         script = Script.of(project, spec.generate)
         with script.loaded() as function:
             made = _as_samples(function())
         given.sources.append(
-            s for one in made for s in split(one, ports, shapes, script.spec.function)
+            sample for one in made for sample in split(one, ports, shapes, script.spec.function)
         )
         given.machine_dependent.append(script.path)
     listed = [(spec.data, ports)] if spec.data else []
-    listed += [(s.file, {name: ports[name]}) for name, s in spec.inputs.items() if s.file]
+    listed += [(one.file, {name: ports[name]}) for name, one in spec.inputs.items() if one.file]
     for sources, fed in listed:
         files = [file for source in sources for file in _usable(project, source)]
-        if len(kinds := {is_image_file(file): file for file in files}) > 1:
-            raise InputError(
-                f"{kinds[True]} is an image and {kinds[False]} an array. Give one kind."
-            )
-        given.sources.append((images if True in kinds else arrays)(files, fed))
+        image_files = [file for file in files if is_image_file(file)]
+        array_files = [file for file in files if not is_image_file(file)]
+        if image_files and array_files:
+            image, array = image_files[-1], array_files[-1]
+            raise InputError(f"{image} is an image and {array} an array. Give one kind.")
+        given.sources.append(images(files, fed) if image_files else arrays(files, fed))
     return given
 
 
@@ -84,7 +87,7 @@ def _usable(project: Project, source: Source) -> list[Path]:
     return files
 
 
-def _image_port(spec: InputSpec, ports: Mapping[str, TensorSpec]) -> TensorSpec:
+def _image_port(spec: InputSpec, ports: Ports) -> TensorSpec:
     fed = {name for name, source in spec.inputs.items() if source.value is not None or source.file}
     fitting = [p for p in ports.values() if p.name not in fed and len(p.shape or ()) == 4]
     if len(ports) > 1 and len(fitting) != 1:

@@ -19,14 +19,15 @@ _ENCODED = (".bmp", ".png", ".jpg", ".jpeg")
 _IDX = ("idx3-ubyte", "idx3-ubyte.gz")
 _RAW = (".nv12", ".yuv")
 _IDX_HEADER = struct.Struct(">4I")
-_IDX_PICTURES = 0x803
+_IDX_IMAGES_MAGIC = 0x803
 _BYTES_PER_PIXEL = 14
 """Decoded, in RGB order, and twice in Pillow, which takes four."""
 
-Image.MAX_IMAGE_PIXELS = None  # The limit is the memory's; see `_require_room`.
+Image.MAX_IMAGE_PIXELS = None  # The limit is the memory's; see `_require_memory_for`.
 
 
 def is_image_file(path: Path) -> bool:
+    """Whether the path's suffix is that of an image format which can be read."""
     return path.name.lower().endswith(_ENCODED + _IDX + _RAW)
 
 
@@ -43,7 +44,7 @@ def _decoded(path: Path) -> Array:
     import cv2
 
     with suppress(OSError, ValueError), Image.open(path) as header:
-        _require_room(path, *header.size)
+        _require_memory_for(path, *header.size)
     # This one call also turns by EXIF, drops alpha, and brings grey and 16 bits to 8-bit colour.
     try:
         pixels = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_COLOR)
@@ -58,9 +59,9 @@ def _idx(path: Path) -> Iterator[Array]:
     try:
         with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as stream:
             magic, count, height, width = _IDX_HEADER.unpack(stream.read(_IDX_HEADER.size))
-            if magic != _IDX_PICTURES or not count * height * width:
+            if magic != _IDX_IMAGES_MAGIC or not count * height * width:
                 raise ValueError(magic)
-            _require_room(path, width, height)
+            _require_memory_for(path, width, height)
             for _ in range(count):
                 yield np.frombuffer(stream.read(height * width), np.uint8).reshape(height, width)
     except (ValueError, EOFError, struct.error, gzip.BadGzipFile, zlib.error):
@@ -81,13 +82,13 @@ def _nv12(path: Path, frame: Sequence[int] | None) -> Iterator[Array]:
             f"{path} has {size} bytes, but an NV12 frame of {width}×{height} has {needed}. "
             "Fix `preprocess.frame`."
         )
-    _require_room(path, width, height)
+    _require_memory_for(path, width, height)
     with path.open("rb") as stream:
         while planes := stream.read(needed):
             rows = np.frombuffer(planes, np.uint8).reshape(-1, width)
             yield cv2.cvtColor(rows, cv2.COLOR_YUV2RGB_NV12)
 
 
-def _require_room(path: Path, width: int, height: int) -> None:
+def _require_memory_for(path: Path, width: int, height: int) -> None:
     what = f"{path}, an image of {width}×{height},"
     require_memory(_BYTES_PER_PIXEL * width * height, what, "Scale it down, or remove it.")

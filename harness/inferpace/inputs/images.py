@@ -21,6 +21,8 @@ _AXES = {"nchw": (1, 2, 3), "nhwc": (3, 1, 2)}
 
 @dataclass(frozen=True)
 class ImageFeed:
+    """The image files for one input, with the preprocessing that turns them into its values."""
+
     name: str
     files: Sequence[Path]
     spec: Preprocess
@@ -31,7 +33,7 @@ class ImageFeed:
     def plan(
         cls, port: TensorSpec, shape: Shape | None, files: list[Path], spec: Preprocess
     ) -> Self:
-        """Take from the input's shape and type whatever the suite leaves unsaid."""
+        """The feed for an input, whose shape and type decide whatever the suite leaves unsaid."""
         sizes = shape or port.shape or ()
         layouts = [
             name for name, axes in _AXES.items() if len(sizes) == 4 and sizes[axes[0]] in (1, 3)
@@ -60,11 +62,11 @@ class ImageFeed:
             layout=layouts[0],
             dtype=port.dtype.name,
         )
-        return cls(
-            port.name, files, spec, preprocessing, sizes[0] if isinstance(sizes[0], int) else 1
-        )
+        batch = sizes[0] if isinstance(sizes[0], int) else 1
+        return cls(port.name, files, spec, preprocessing, batch)
 
     def samples(self) -> Iterator[Tensors]:
+        """The preprocessed images, joined into batches of the input's size."""
         singles = ({self.name: self.preprocessing.apply(*item)} for item in self.items())
         return batched(singles, self.batch, [self.name])
 
@@ -85,10 +87,8 @@ class ImageFeed:
 
 
 def _check(port: TensorSpec, spec: Preprocess, colour: str, channels: int) -> None:
-    if (colour == "grey") != (channels == 1) or not {len(spec.mean), len(spec.std)} <= {
-        1,
-        channels,
-    }:
+    lengths_fit = {len(spec.mean), len(spec.std)} <= {1, channels}
+    if (colour == "grey") != (channels == 1) or not lengths_fit:
         raise InputError(
             f"'{port.name}' has {channels} channels. Choose a colour, mean and std that fit."
         )

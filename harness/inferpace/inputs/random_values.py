@@ -17,9 +17,10 @@ def random_values(
     seed: int,
     sample: int,
 ) -> Array:
-    """The same bits on every machine: NumPy has frozen RandomState's stream, unlike Generator's."""
+    """One sample's random values for an input, with the same bits on every machine."""
     if bounds is None and port.is_mask:
         return _mask(port, shape, padded=sample > 0)
+    # NumPy has frozen RandomState's stream, unlike Generator's.
     random = np.random.RandomState([seed, sample, zlib.crc32(port.name.encode())])
     values = np.empty(shape, port.dtype)
     if port.dtype.kind == "f":
@@ -27,21 +28,21 @@ def random_values(
         for part in blocks(values):
             part[:] = low + (high - low) * random.random_sample(part.size)
     else:
-        low, high = _whole_bounds(port, bounds)
+        low, high = _integer_bounds(port, bounds)
         for part in blocks(values):
             part[:] = random.randint(low, high + 1, part.size, dtype=np.int64)
     return values
 
 
 def _mask(port: TensorSpec, shape: tuple[int, ...], *, padded: bool) -> Array:
-    """All ones for the sample that is timed. In the others, the last quarter is padding."""
+    """A mask: all ones for the sample that is timed. In the others, the last quarter is padding."""
     mask = np.ones(shape, port.dtype)
     if padded and shape:
         mask[..., shape[-1] - shape[-1] // 4 :] = 0
     return mask
 
 
-def _whole_bounds(port: TensorSpec, bounds: tuple[float, float] | None) -> tuple[int, int]:
+def _integer_bounds(port: TensorSpec, bounds: tuple[float, float] | None) -> tuple[int, int]:
     if port.dtype.kind == "b":
         least, most = 0, 1
     else:

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import repeat
 from pathlib import Path
@@ -18,14 +18,12 @@ from inferpace.inputs.images import ImageFeed
 from inferpace.inputs.random_values import random_values
 from inferpace.models import dimensions
 from inferpace.models.dimensions import Shape
-from inferpace.models.graph import TensorSpec
+from inferpace.models.graph import Ports, TensorSpec
 from inferpace.suite.inputs import InputSpec
 from inferpace.suite.project import Project
 from inferpace.system.files import sha256
 from inferpace.system.limits import require_disk
 from inferpace.tensors import Array, Tensors, blocks, read_series, write_series
-
-Ports = Mapping[str, TensorSpec]
 
 _BYTES_BESIDE_AN_ARRAY = 256
 """Its header, and its entries in the file's directory."""
@@ -33,6 +31,8 @@ _BYTES_BESIDE_AN_ARRAY = 256
 
 @dataclass(frozen=True)
 class Samples:
+    """A file of samples, with their hashes, shapes and origin. Iterating reads the samples."""
+
     path: Path
     hashes: dict[str, str]
     shapes: dict[str, list[int]]
@@ -43,7 +43,7 @@ class Samples:
     reproducible: bool = True
     """Whether every machine makes the same bits, which decoders and users' functions need not."""
     fixed: frozenset[str] = frozenset()
-    """The inputs that no nudge may move: masks, constants and those that decide sizes."""
+    """The inputs that must not be perturbed: masks, constants and those that decide sizes."""
     images: tuple[ImageFeed, ...] = ()
     notes: tuple[str, ...] = ()
 
@@ -58,12 +58,13 @@ class Samples:
             for item in range(min(sizes.values(), default=1)):
                 digest = hashlib.sha256(repr(sorted(sizes.items())).encode())
                 for name, array in sorted(sample.items()):
-                    _absorb(digest, array[item] if name in sizes else array)
+                    _update_hash(digest, array[item] if name in sizes else array)
                 found.add(digest.digest())
         return found
 
 
 def make_samples(project: Project, spec: InputSpec, ports: Ports, path: Path) -> Samples:
+    """Write the samples that `spec` asks for to `path`: given values, constants and random ones."""
     for name in spec.inputs:
         dimensions.require_input(ports, name)
     shapes = dimensions.requested_shapes(ports, spec.shape)
@@ -72,36 +73,35 @@ def make_samples(project: Project, spec: InputSpec, ports: Ports, path: Path) ->
     if not given.sources:
         parts = repeat({}, spec.samples * (spec.batch or 1))
         _require_disk(spec, ports, shapes, path.parent)
-    series: Iterator[Tensors] = (
-        _completed(spec, ports, shapes, part, i) for i, part in enumerate(parts)
-    )
+    series: Iterator[Tensors]
+    series = (_completed(spec, ports, shapes, part, index) for index, part in enumerate(parts))
     if spec.batch and spec.batch > 1:
         if not (names := dimensions.batch_inputs(ports)):
-            raise InputError("`batch` needs inputs whose first axis is 1 or open. Use `shape`.")
+            raise InputError("`batch` needs inputs whose first axis is 1 or dynamic. Use `shape`.")
         series = batched(series, spec.batch, names)
     constants = {name for name, source in spec.inputs.items() if source.value is not None}
+    structural = {name for name, port in ports.items() if port.is_mask or port.sizing}
     keys = spec.model_dump(mode="json", include=set(InputSpec.model_fields), exclude_defaults=True)
     recipe = json.dumps([keys, sha256(*given.machine_dependent)], sort_keys=True)
     return replace(
         store_samples(path, series),
         recipe=hashlib.sha256(recipe.encode()).hexdigest(),
         reproducible=not given.machine_dependent,
-        fixed=frozenset(
-            constants | {name for name, port in ports.items() if port.is_mask or port.sizing}
-        ),
+        fixed=frozenset(constants | structural),
         images=tuple(given.images),
         notes=tuple(given.notes),
     )
 
 
 def store_samples(path: Path, series: Iterable[Tensors]) -> Samples:
+    """Write the samples to `path`, noting each input's hash, shape and type on the way."""
     digests: dict[str, Any] = {}
     shapes: dict[str, list[int]] = {}
     dtypes: dict[str, str] = {}
 
     def noted(sample: Tensors) -> Tensors:
         for name, array in sample.items():
-            _absorb(digests.setdefault(name, hashlib.sha256()), array)
+            _update_hash(digests.setdefault(name, hashlib.sha256()), array)
             sizes = zip(shapes.get(name, array.shape), array.shape, strict=False)
             shapes[name] = [new if new == old else -1 for old, new in sizes]
             dtypes[name] = array.dtype.name
@@ -135,12 +135,11 @@ def adapt(samples: Samples, ports: Ports, path: Path) -> Samples:
     if not ports:
         return store_samples(path, ({} for _ in samples))
     own = ({name: sample[name] for name in ports} for sample in samples)
-    return store_samples(
-        path, (s for one in own for s in split(one, ports, {}, "The baseline's sample"))
-    )
+    adapted = (sample for one in own for sample in split(one, ports, {}, "The baseline's sample"))
+    return store_samples(path, adapted)
 
 
-def _absorb(digest: Any, array: Array) -> None:
+def _update_hash(digest: Any, array: Array) -> None:
     digest.update(f"{array.dtype.name}{array.shape}".encode())
     for part in blocks(array):
         digest.update(part.tobytes())
@@ -149,13 +148,13 @@ def _absorb(digest: Any, array: Array) -> None:
 def _completed(
     spec: InputSpec, ports: Ports, shapes: dict[str, Shape], given: Tensors, index: int
 ) -> Tensors:
-    """Add constants, which win over everything, and random values for what is left."""
+    """A whole sample: constants, which win over everything, given values, and random ones."""
     constants = _constants(spec, ports)
     known = shapes | {name: array.shape for name, array in given.items()}
     sample = {}
-    for name, shape in _settled(spec, ports, constants, known).items():
+    for name, shape in _final_shapes(spec, ports, constants, known).items():
         if name in constants:
-            sample[name] = _spread(constants[name], name, shape)
+            sample[name] = _broadcast(constants[name], name, shape)
         elif name in given:
             sample[name] = given[name]
         else:
@@ -164,7 +163,7 @@ def _completed(
     return sample
 
 
-def _settled(
+def _final_shapes(
     spec: InputSpec, ports: Ports, constants: Tensors, known: dict[str, Shape]
 ) -> dict[str, Shape]:
     """Every input's shape, if a batch of them fits in memory."""
@@ -175,9 +174,9 @@ def _settled(
 
 
 def _require_disk(spec: InputSpec, ports: Ports, shapes: dict[str, Shape], folder: Path) -> None:
-    """For the samples, and the perturbed copy from which a baseline's noise is found."""
-    settled = _settled(spec, ports, _constants(spec, ports), shapes)
-    each = dimensions.size_of(ports, settled, spec.batch or 1) + _BYTES_BESIDE_AN_ARRAY * len(ports)
+    """Require disk space for the samples, and for the perturbed copy that finds the noise."""
+    final = _final_shapes(spec, ports, _constants(spec, ports), shapes)
+    each = dimensions.size_of(ports, final, spec.batch or 1) + _BYTES_BESIDE_AN_ARRAY * len(ports)
     what = f"Making {spec.samples} samples"
     require_disk(2 * spec.samples * each, folder, what, "Lower `samples`.")
 
@@ -197,7 +196,7 @@ def _constant(value: object, port: TensorSpec) -> Array:
         raise InputError(f"Give inputs.{port.name}.value rows of equal length.") from None
 
 
-def _spread(constant: Array, name: str, shape: Shape) -> Array:
+def _broadcast(constant: Array, name: str, shape: Shape) -> Array:
     try:
         return np.broadcast_to(constant, shape).copy()
     except ValueError:
