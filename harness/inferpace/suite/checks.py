@@ -29,10 +29,11 @@ class Condition(Table):
 
     @property
     def condition(self) -> Hashable:
-        """Equal for two rules that apply in the same places."""
+        """A key that is equal for two rules that apply in the same places."""
         return frozenset(self.backend), frozenset(self.device), self.version, frozenset(self.cpu)
 
     def holds(self, cell: Cell, version: str) -> bool:
+        """Whether the rule applies to this cell, at this runtime version, on this machine's CPU."""
         return (
             cell.backend in (self.backend or [cell.backend])
             and cell.device in (self.device or [cell.device])
@@ -45,7 +46,7 @@ class Condition(Table):
 
 
 class ToleranceRule(Condition):
-    """Bounds that replace the defaults."""
+    """A `tolerance` entry: bounds that replace the defaults."""
 
     precision: Annotated[Precision | None, Lowered] = None
     output: str | None = None
@@ -60,6 +61,8 @@ class ToleranceRule(Condition):
 
 
 class KnownIssue(Condition):
+    """A `[[known]]` entry: a failure that is expected of some models in some places."""
+
     model: Annotated[list[str], Field(min_length=1), Listed]
     reason: Annotated[str, Field(min_length=1)]
     run: bool = True
@@ -67,7 +70,7 @@ class KnownIssue(Condition):
     """If given, the issue is only wrong values up to this size."""
 
     def covers(self, other: "KnownIssue") -> bool:
-        """Whether it excuses, for one model, all that the other does."""
+        """Whether this issue excuses, for one model, all that the other does."""
         places = (self.backend, other.backend), (self.device, other.device)
         is_as_large = self.max_abs is None or (
             other.max_abs is not None and other.max_abs <= self.max_abs
@@ -80,22 +83,25 @@ class KnownIssue(Condition):
         )
 
     def concerns(self, model: str) -> bool:
-        """A pattern also covers the model's shapes, and an operator's cases."""
+        """Whether a pattern matches the model. It covers the shapes and operator cases below it."""
         patterns = (pattern + tail for pattern in self.model for tail in ("", "@*", "/*"))
         return model in self.model or any(fnmatchcase(model, pattern) for pattern in patterns)
 
 
 class Parity(Table):
+    """A `parity` entry: two backends whose outputs must agree with each other."""
+
     base: BackendName
     head: BackendName
     max_abs: Bound | dict[str, Bound] | None = None
 
     def bound_of(self, output: str) -> float | None:
+        """The stated bound on an output's difference, or None for the default."""
         bounds = self.max_abs
         return bounds.get(output, bounds.get("")) if isinstance(bounds, dict) else bounds
 
     def is_as_strict_as(self, other: "Parity", outputs: Iterable[str]) -> bool:
-        """A stated bound and a default one cannot be compared, and count as different."""
+        """Whether no bound is looser than the other's. A stated and a default one never compare."""
         if (self.base, self.head) != (other.base, other.head):
             return False
         bounds = ((self.bound_of(name), other.bound_of(name)) for name in outputs)
@@ -103,6 +109,8 @@ class Parity(Table):
 
 
 class Task(Table):
+    """A model's `task`: what its outputs mean, so that they can be judged in those terms."""
+
     kind: Annotated[Literal["classification", "detection", "embedding"], Lowered]
     output: str | None = None
     top: Count = 5

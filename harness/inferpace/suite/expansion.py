@@ -11,36 +11,36 @@ Tables = dict[str, Any]
 
 
 def expanded(models: Tables, operators: list[str]) -> Tables:
-    """Works on the tables as TOML gives them, and leaves anything odd to their validation."""
+    """The raw TOML tables with one entry for each model. Anything odd is left to validation."""
     forms = {name: _forms(table) for name, table in models.items() if isinstance(table, dict)}
     result: Tables = {}
     for name, table in models.items():
         if name not in forms:
             result[name] = table
         elif isinstance(original := table.get("variant_of"), str) and original in forms:
-            result |= {name + s: table | {"variant_of": original + s} for s in forms[original]}
+            for suffix in forms[original]:
+                result[name + suffix] = table | {"variant_of": original + suffix}
         else:
             result |= {name + suffix: table | keys for suffix, keys in forms[name].items()}
     return operator_tables(operators) | result if operators else result
 
 
 def operator_tables(typed: list[str]) -> Tables:
+    """A model table for each case of these operators, by model name."""
     return {PREFIX + case: {"operator": case} for one in typed for case in find_cases(one)}
 
 
 def _forms(table: Tables) -> dict[str, Tables]:
     """For each suffix of the model's name, the keys that make that model."""
     choices = [
-        [(f"@{label(value)}", {key: value}) for value in table[key]]
+        [(f"@{label(value)}", key, value) for value in table[key]]
         for key, label in (("shape", _shape_label), ("batch", "b{}".format))
         if isinstance(table.get(key), list)
     ]
     if not all(choices):
         raise InputError("a list of shapes or batch sizes must not be empty")
     return {
-        "".join(suffix for suffix, _ in picked): {
-            k: v for _, keys in picked for k, v in keys.items()
-        }
+        "".join(suffix for suffix, _, _ in picked): {key: value for _, key, value in picked}
         for picked in product(*choices)
     }
 

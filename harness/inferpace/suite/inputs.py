@@ -6,7 +6,7 @@ from pydantic import BeforeValidator, Field, FiniteFloat, StrictInt, model_valid
 
 from inferpace.suite.shapes import parse_shapes
 from inferpace.suite.sources import Function, Source
-from inferpace.suite.tables import Count, Listed, Table, checked
+from inferpace.suite.tables import Count, FromPath, Listed, Table, checked
 
 
 def _shape_text(text: str) -> str:
@@ -28,8 +28,7 @@ _Word = BeforeValidator(_word)
 _Offset = Annotated[StrictInt, Field(ge=0)]
 _Positive = Annotated[FiniteFloat, Field(gt=0)]
 _Even = Annotated[Count, Field(multiple_of=2)]
-_File = Annotated[Source, BeforeValidator(lambda v: {"path": v} if isinstance(v, str) else v)]
-Files = Annotated[list[_File], Listed]
+Files = Annotated[list[Annotated[Source, FromPath]], Listed]
 
 
 class Preprocess(Table):
@@ -73,7 +72,7 @@ class Input(Table):
 
 
 class InputSpec(Table):
-    """A variant takes these from its original."""
+    """The keys that decide a model's samples. A variant takes them from its original."""
 
     shape: Annotated[str, checked(_shape_text)] | None = None
     batch: Count | None = None

@@ -1,4 +1,4 @@
-"""A suite together with the folder that it speaks of."""
+"""A suite together with the folder from which its paths count."""
 
 import os
 import tomllib
@@ -19,6 +19,8 @@ SUITE_FILE = "inferpace.toml"
 
 @dataclass(frozen=True)
 class Project:
+    """A suite and its folder, in the working tree or in the copy of a commit."""
+
     root: Path
     suite: Suite
     suite_file: Path | None = None
@@ -29,6 +31,7 @@ class Project:
 
     @classmethod
     def load(cls, suite_file: Path, checkout: Checkout | None = None) -> Self:
+        """The project of a suite file."""
         if not suite_file.is_file():
             raise InputError(f"There is no suite file {suite_file}. Check the path.")
         suite_file = suite_file.resolve()
@@ -36,6 +39,7 @@ class Project:
 
     @classmethod
     def parse(cls, text: str, suite_file: Path, checkout: Checkout | None = None) -> Self:
+        """The project of a suite's text, as if it were read from `suite_file`."""
         return cls(suite_file.parent, _validated(text, suite_file), suite_file, checkout)
 
     @classmethod
@@ -52,6 +56,7 @@ class Project:
 
     @property
     def results(self) -> Path:
+        """The folder in which results are stored."""
         return results_folder(self.root, self.suite.results, "the suite's `results`")
 
     def resolve(self, written: str) -> Path:
@@ -65,7 +70,7 @@ class Project:
         return path
 
     def take(self, paths: Iterable[Path]) -> None:
-        """Make sure that a commit's copy has these, which lie beside a file that was located."""
+        """Make sure that a commit's copy has these paths, which lie beside a located file."""
         if self.checkout:
             self.checkout.take(paths)
 

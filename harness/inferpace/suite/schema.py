@@ -3,13 +3,7 @@
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import (
-    AfterValidator,
-    BeforeValidator,
-    Field,
-    FiniteFloat,
-    model_validator,
-)
+from pydantic import AfterValidator, BeforeValidator, Field, FiniteFloat, model_validator
 
 from inferpace.backends.registry import DEFAULT_BACKENDS
 from inferpace.backends.types import Option
@@ -24,6 +18,7 @@ from inferpace.suite.tables import (
     BackendName,
     Count,
     DeviceName,
+    FromPath,
     Listed,
     Lowered,
     Table,
@@ -36,7 +31,7 @@ from inferpace.worker.workloads import OPTIONAL_WORKLOADS
 
 def _thresholds(value: object) -> dict[str, float]:
     table = value if isinstance(value, dict) else {GENERAL: value}
-    return parse_thresholds(f"{part}={size}" for part, size in table.items())
+    return parse_thresholds(f"{group}={size}" for group, size in table.items())
 
 
 def _model_name(text: str) -> str:
@@ -52,7 +47,7 @@ def _one_case(text: str) -> str:
 
 
 def _flatten(table: object, prefix: str = "") -> object:
-    """TOML reads `session.x = 1` as nested tables; the runtimes want the dotted key."""
+    """Nested tables as dotted keys: TOML nests `session.x = 1`, and the runtimes want it flat."""
     if not isinstance(table, dict):
         return table
     flat: dict[str, Any] = {}
@@ -65,14 +60,15 @@ def _flatten(table: object, prefix: str = "") -> object:
 RuntimeOptions = dict[BackendName, Annotated[dict[str, Option], BeforeValidator(_flatten)]]
 Seconds = Annotated[FiniteFloat, Field(gt=0, le=1e6)]
 Thresholds = Annotated[dict[str, float], BeforeValidator(placed(_thresholds))]
-_FromPath = BeforeValidator(lambda value: {"path": value} if isinstance(value, str) else value)
 _Distinct = AfterValidator(lambda names: list(dict.fromkeys(names)))
 
 
 class Model(ModelSource, InputSpec):
+    """A `[models.NAME]` table: the model's file, its inputs, and how it is checked."""
+
     build: Function | None = None
     operator: Annotated[str, checked(_one_case)] | None = None
-    converted: Annotated[list[Annotated[ModelSource, _FromPath]], Listed] = []
+    converted: Annotated[list[Annotated[ModelSource, FromPath]], Listed] = []
     variant_of: str | None = None
     precision: Annotated[Precision | None, Lowered] = None
     tolerance: Annotated[list[ToleranceRule], Listed] = []
@@ -98,14 +94,13 @@ class Model(ModelSource, InputSpec):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.variant_of and (own := self.model_fields_set & set(InputSpec.model_fields)):
+        input_keys = self.model_fields_set & set(InputSpec.model_fields)
+        if self.variant_of and input_keys:
             raise ValueError(
-                f"a variant runs on its original's inputs; move {', '.join(sorted(own))} "
+                f"a variant runs on its original's inputs; move {', '.join(sorted(input_keys))} "
                 f"to [models.{self.variant_of}]"
             )
-        if self.operator and (
-            self.variant_of or self.model_fields_set & set(InputSpec.model_fields)
-        ):
+        if self.operator and (self.variant_of or input_keys):
             raise ValueError("an operator case has its own inputs and formula")
         if self.data and self.generate:
             raise ValueError("give either data or generate")
@@ -117,6 +112,8 @@ class Model(ModelSource, InputSpec):
 
 
 class Suite(Table):
+    """The top level of `inferpace.toml`."""
+
     format: Literal[1] = 1
     backends: Annotated[list[BackendName], Field(min_length=1), Listed, _Distinct] = list(
         DEFAULT_BACKENDS
@@ -179,14 +176,15 @@ class Suite(Table):
         return names
 
     def named(self, typed: str) -> list[str]:
-        """The model of that name, or all its shapes, or all an operator's cases."""
-        kin = [name for name in self.models if name.startswith((f"{typed}@", f"{typed}/"))]
-        return [typed] if typed in self.models else kin
+        """The models that a typed name means: itself, all its shapes, or an operator's cases."""
+        below = [name for name in self.models if name.startswith((f"{typed}@", f"{typed}/"))]
+        return [typed] if typed in self.models else below
 
     def pinnable(self, names: Iterable[str]) -> list[str]:
-        """The originals of these models that need a pin, as an operator's formula does not."""
+        """The originals of these models that need a pin. Operator cases have a formula instead."""
         originals = dict.fromkeys(self.original_of(n) for typed in names for n in self.named(typed))
         return [name for name in originals if not self.models[name].operator]
 
     def original_of(self, name: str) -> str:
+        """The name of the model that this one is a variant of, or else its own."""
         return self.models[name].variant_of or name

@@ -13,6 +13,7 @@ _ENTRY = re.compile(r"\s*([^\[\],]*?)\s*\[([^\[\]]*)\]\s*(?:,|$)")
 
 
 def parse_shapes(text: str) -> dict[str, tuple[int, ...]]:
+    """The shapes in the text, by input name. Raises InputError if it is malformed."""
     entries = _ENTRY.findall(text)
     if not entries or _ENTRY.sub("", text).strip():
         raise InputError(
@@ -26,6 +27,7 @@ def parse_shapes(text: str) -> dict[str, tuple[int, ...]]:
 
 
 def format_shapes(shapes: Mapping[str, Sequence[object]]) -> str:
+    """The shapes as text, in the form that `parse_shapes` reads."""
     return ",".join(f"{name}[{','.join(map(str, shape))}]" for name, shape in shapes.items())
 
 

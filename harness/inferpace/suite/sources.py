@@ -28,7 +28,7 @@ class Source(Table):
 
     @property
     def is_local(self) -> bool:
-        """A file that a commit should hold, though downloads and packages may lie beside it."""
+        """Whether it is a file that a commit should hold, unlike a download or a package's."""
         return bool(self.path and not self.package)
 
     def _origins(self) -> tuple[str, ...]:
@@ -70,6 +70,7 @@ class Function(Table):
 
     @property
     def file(self) -> str:
+        """The path of the function's Python file, as the suite writes it."""
         return self.function.rpartition(":")[0]
 
     @model_validator(mode="before")

@@ -20,7 +20,7 @@ from inferpace.errors import InputError, suggest
 
 
 def placed(check: Callable[[Any], object]) -> Callable[[Any], object]:
-    """Reuse a check of the command line's, so that its message gains the place in the file."""
+    """A command-line check as a validator, so that its message gains the place in the file."""
 
     def validate(value: object) -> object:
         try:
@@ -32,6 +32,7 @@ def placed(check: Callable[[Any], object]) -> Callable[[Any], object]:
 
 
 def checked(check: Callable[[str], str]) -> AfterValidator:
+    """An annotation that runs a command-line check on a key's text."""
     return AfterValidator(placed(check))
 
 
@@ -41,9 +42,12 @@ Count = Annotated[StrictInt, Field(gt=0)]
 Bound = Annotated[FiniteFloat, Field(ge=0)]
 Listed = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
 Lowered = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
+FromPath = BeforeValidator(lambda value: {"path": value} if isinstance(value, str) else value)
 
 
 class Table(BaseModel):
+    """The base of every table in a suite: frozen, and refusing unknown keys with a suggestion."""
+
     model_config = ConfigDict(frozen=True, defer_build=True)
 
     @model_validator(mode="before")

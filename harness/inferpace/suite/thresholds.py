@@ -6,26 +6,28 @@ from inferpace.errors import InputError, suggest
 from inferpace.metrics import METRICS, Metric
 
 Thresholds = Mapping[str, float]
-"""Shares by the name of a part, such as `memory`, or under GENERAL."""
+"""Shares by the name of a metric group, such as `memory`, or under GENERAL."""
 
 GENERAL = ""
-_PARTS = list(dict.fromkeys(metric.group for metric in METRICS.values() if metric.gate))
+_GROUPS = list(dict.fromkeys(metric.group for metric in METRICS.values() if metric.gate))
 
 
 def parse_thresholds(texts: Iterable[str]) -> dict[str, float]:
-    """Each text is `5%`, `0.05` or `memory=20%`."""
+    """The thresholds as shares by metric group, from texts like `5%`, `0.05` or `memory=20%`."""
     thresholds = {}
     for text in texts:
-        part, _, size = (word.strip().lower() for word in text.rpartition("="))
-        if part not in (GENERAL, *_PARTS):
-            raise InputError(f"There is no threshold for '{part}'. {suggest(part, _PARTS)}")
-        thresholds[part] = _share(size)
+        group, _, size = (word.strip().lower() for word in text.rpartition("="))
+        if group not in (GENERAL, *_GROUPS):
+            raise InputError(f"There is no threshold for '{group}'. {suggest(group, _GROUPS)}")
+        thresholds[group] = _share(size)
     return thresholds
 
 
 def threshold_for(metric: Metric, base_value: float, layers: Iterable[Thresholds]) -> float:
-    """The first layer that speaks of the metric wins. A general threshold is one for speed; it
-    may raise the coarser ones of compile and memory, but never lowers them."""
+    """A metric's threshold, as a share, from the first layer that speaks of the metric.
+
+    A general one is for speed: it may raise the coarser ones of compile and memory, not lower them.
+    """
     assert metric.gate
     least = metric.gate.floor / base_value
     for layer in layers:
