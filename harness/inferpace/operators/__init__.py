@@ -11,6 +11,7 @@ PREFIX = "ops:"
 
 
 def operator_names() -> list[str]:
+    """The names of the operators that have cases."""
     return [module.name for module in pkgutil.iter_modules(__path__) if module.name != "case"]
 
 
@@ -29,6 +30,7 @@ def find_cases(typed: str) -> list[str]:
 
 
 def get_case(name: str) -> Case:
+    """The case that `OPERATOR/CASE` names."""
     return _cases(name.partition("/")[0])[name]
 
 

@@ -12,6 +12,7 @@ _FILTERS = 32
 
 
 def cases() -> Iterator[Case]:
+    """Convolutions with various kernels, strides, padding, groups and dilation."""
     yield _case("1x1", (1, 1))
     yield _case("3x3", (3, 3), pads=[1, 1, 1, 1])
     yield _case("5x3-stride2", (5, 3), stride=2)

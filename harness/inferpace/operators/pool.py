@@ -16,6 +16,7 @@ _GEOMETRIES = {
 
 
 def cases() -> Iterator[Case]:
+    """Each kind of pooling with each kernel, stride and padding."""
     for kind, geometry in product(["max", "average", "average-with-padding"], _GEOMETRIES):
         yield _case(kind, geometry)
 
@@ -25,9 +26,8 @@ def _case(kind: str, geometry: str) -> Case:
 
     def formula(x: Array) -> Array:
         # NaN stands for padding that is not counted.
-        seen = windows(
-            pad(x, pads, 0 if kind == "average-with-padding" else np.nan), kernel, stride
-        )
+        padded = pad(x, pads, 0 if kind == "average-with-padding" else np.nan)
+        seen = windows(padded, kernel, stride)
         y: Array = np.nanmax(seen, (4, 5)) if kind == "max" else np.nanmean(seen, (4, 5))
         return y
 

@@ -20,6 +20,7 @@ _MODES = [
 
 
 def cases() -> Iterator[Case]:
+    """Each mode and mapping of coordinates, scaling up and scaling down."""
     for (mode, mapping), direction in product(_MODES, _SIZES):
         yield _case(mode, mapping, direction)
 

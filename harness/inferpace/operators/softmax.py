@@ -9,6 +9,7 @@ from inferpace.tensors import Array
 
 
 def cases() -> Iterator[Case]:
+    """Softmax along the default axis, along each axis, and on large values."""
     yield _case("default-axis", None)
     for axis in range(4):
         yield _case(f"axis{axis}", axis)
