@@ -46,7 +46,7 @@ def agrees(declared: Sequence[int | str], shape: Sequence[int | str]) -> bool:
     )
 
 
-def shapes_to_open(ports: Ports, text: str | None, batch: int | None) -> dict[str, Shape]:
+def required_shapes(ports: Ports, text: str | None, batch: int | None) -> dict[str, Shape]:
     """The shapes that the model must be able to take. A built-in batch of 1 becomes `batch`."""
     shapes = requested_shapes(ports, text)
     for name, port in ports.items():

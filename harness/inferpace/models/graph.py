@@ -38,7 +38,7 @@ class TensorSpec:
         return "mask" in self.name.lower()
 
     @property
-    def is_open(self) -> bool:
+    def is_dynamic(self) -> bool:
         """Whether the input has a dynamic dimension or rank."""
         return self.shape is None or any(isinstance(size, str) for size in self.shape)
 

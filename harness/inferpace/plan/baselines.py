@@ -85,7 +85,7 @@ def _with_what_the_graph_shows(
 def doubts(graph: Graph, baseline: Baseline) -> list[str]:
     """Notes on where the reference runtime contradicts the file, which may itself be wrong."""
     # With dynamic inputs, a fixed output size is most often left over from the export.
-    if any(port.is_open for port in graph.inputs.values()):
+    if any(port.is_dynamic for port in graph.inputs.values()):
         return []
     outputs = next(read_series(baseline.outputs))
     return [

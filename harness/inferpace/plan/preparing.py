@@ -84,7 +84,7 @@ class PreparedModels:
         """An original's file and samples as the suite gives them today."""
         spec = self.project.suite.models[name]
         graph = load_graph(self.project, spec, self.new_folder())
-        shapes = dimensions.shapes_to_open(graph.inputs, spec.shape, spec.batch)
+        shapes = dimensions.required_shapes(graph.inputs, spec.shape, spec.batch)
         graph = reshaped_for(graph, shapes, folder := self.new_folder())
         return graph, make_samples(self.project, spec, graph.inputs, folder / "inputs.npz")
 
