@@ -12,7 +12,7 @@ import pytest
 import graphs
 from inferpace.cells import Cell
 from inferpace.errors import InputError
-from inferpace.history.alerts import Kind
+from inferpace.history.alerts import AlertKind
 from inferpace.history.change_points import find_steps, may_have_risen
 from inferpace.history.series import Points
 from inferpace.report.junit import to_junit
@@ -111,8 +111,8 @@ def test_a_comparison_settles_only_what_it_decided(work):
     compared(work, commits[4], commits[7], 1.04, "worse", second=2)
     compared(work, commits[4], commits[7], 1.0, "unsure", second=3)
     assert found(work) == [
-        (Kind.CONFIRMED, commits[4], commits[7]),
-        (Kind.SUSPECTED, *commits[5:7]),
+        (AlertKind.CONFIRMED, commits[4], commits[7]),
+        (AlertKind.SUSPECTED, *commits[5:7]),
     ]
 
 
@@ -120,8 +120,8 @@ def test_a_small_gain_does_not_make_a_large_loss_good(work):
     commits = history(work, [1] * 6)
     compared(work, commits[1], commits[2], 2.0, "worse")
     compared(work, commits[2], commits[3], 0.95, "better", second=1)
-    (concern,) = work.report().alerts
-    assert concern.what.endswith("since down to +90%")
+    (alert,) = work.report().alerts
+    assert alert.what.endswith("since down to +90%")
     compared(work, commits[1], commits[5], 1.0, "same", second=2)
     assert found(work) == []
 
@@ -134,27 +134,27 @@ def test_a_slowdown_that_was_made_good_needs_no_attention(work):
 def test_taking_turns_confirms_or_clears_a_suspected_step(work):
     commits = history(work, [1] * 6 + [1.2] * 6)
     ends = commits[5], commits[6]
-    assert found(work) == [(Kind.SUSPECTED, *ends)]
+    assert found(work) == [(AlertKind.SUSPECTED, *ends)]
     compared(work, commits[1], commits[2], 1.0, "same", second=1)
-    assert found(work) == [(Kind.SUSPECTED, *ends)]
+    assert found(work) == [(AlertKind.SUSPECTED, *ends)]
     compared(work, *ends, 1.19, "worse", second=2)
-    assert found(work) == [(Kind.CONFIRMED, *ends)]
+    assert found(work) == [(AlertKind.CONFIRMED, *ends)]
     compared(work, *ends, 1.0, "same", second=3)
-    assert found(work) == [(Kind.CLEARED, *ends)]
+    assert found(work) == [(AlertKind.CLEARED, *ends)]
 
 
 def test_a_change_that_only_turns_can_see_stands_until_one_is_better(work):
     commits = history(work, [1] * 6)
     compared(work, commits[1], commits[2], 1.04, "worse")
     compared(work, commits[2], commits[3], 1.0, "same", second=1)
-    assert found(work) == [(Kind.CONFIRMED, commits[1], commits[2])]
+    assert found(work) == [(AlertKind.CONFIRMED, commits[1], commits[2])]
     compared(work, commits[3], commits[4], 0.95, "better", second=2)
     assert found(work) == []
 
 
 def test_drift_is_dated_from_its_last_onset_and_forgotten_once_mended(work):
     commits = history(work, [1] * 6, errors=[1, 900, 1, 1, 900, 900])
-    assert found(work) == [(Kind.DRIFTED, commits[3], commits[4])]
+    assert found(work) == [(AlertKind.DRIFTED, commits[3], commits[4])]
     work.git("reset", "--quiet", "--soft", commits[3])
     assert found(work) == []
     assert "results of 2 commits" in front(work.report())
@@ -179,10 +179,10 @@ def test_real_runs_of_both_drivers_with_a_changed_model_and_its_command(work):
     second = work.commit()
     work.run(machine="lab")
     assert work.asv("run", "-b", "broken|max_abs").returncode == 0
-    ours, bare = sorted(work.report().alerts, key=lambda concern: concern.machine)
-    assert (ours.kind, ours.before.hash, ours.after.hash) == (Kind.DRIFTED, first, second)
+    ours, bare = sorted(work.report().alerts, key=lambda alert: alert.machine)
+    assert (ours.kind, ours.before.hash, ours.after.hash) == (AlertKind.DRIFTED, first, second)
     assert re.fullmatch(r"model \w{8} → \w{8}", *ours.changes)
-    assert (bare.kind, bare.before, bare.after.hash) == (Kind.DRIFTED, None, second)
+    assert (bare.kind, bare.before, bare.after.hash) == (AlertKind.DRIFTED, None, second)
     assert work.cli(*ours.command.split()[1:]).returncode == 1
 
 
@@ -191,20 +191,20 @@ def test_a_repository_with_only_comparisons_has_a_report(work):
     first = work.track()
     work.write("m.onnx", graphs.dense(seed=1))
     work.continuous("HEAD", None)
-    assert found(work) == [(Kind.DRIFTED, first, None)]
+    assert found(work) == [(AlertKind.DRIFTED, first, None)]
     second = work.commit()
     work.continuous("HEAD~", None)
-    assert found(work) == [(Kind.DRIFTED, first, second)]
+    assert found(work) == [(AlertKind.DRIFTED, first, second)]
 
 
 @pytest.mark.real
 def test_a_drifting_file_is_reproduced_by_its_path(work):
     work.write("some models/a.onnx", graphs.layer_norm_lookalike())
     work.run("some models/a.onnx", backends=["onnxruntime"], threads=1)
-    (concern,) = work.report().alerts
-    assert concern.command.endswith("--only drift --threads=1 'some models/a.onnx'")
+    (alert,) = work.report().alerts
+    assert alert.command.endswith("--only drift --threads=1 'some models/a.onnx'")
     work.run("some models/a.onnx", backends=["onnxruntime"], only="latency", quick=True)
-    assert work.report().alerts == [concern], "a run that judges nothing mends nothing"
+    assert work.report().alerts == [alert], "a run that judges nothing fixes nothing"
 
 
 def test_no_results_and_one_result(work):
@@ -224,7 +224,7 @@ def test_a_damaged_file_is_named_and_the_rest_is_shown(work, damage):
     made = work.report(with_asv=not damage)
     assert set(made.damaged) == {str(path.relative_to(work.root)) for path in (file, record)}
     assert file.name in front(made) and record.name in front(made)
-    assert [concern.after.hash for concern in made.alerts] == [commits[3]]
+    assert [alert.after.hash for alert in made.alerts] == [commits[3]]
     assert made.asv.published == (not damage)
 
 

@@ -7,13 +7,13 @@ from pathlib import Path
 
 from inferpace.errors import InputError
 from inferpace.history.reading import History
-from inferpace.history.scanning import find_concerns
+from inferpace.history.scanning import find_alerts
 from inferpace.progress import Progress
 from inferpace.report import asv_site
 from inferpace.report.asv_scripts import ScriptsUnavailable, fetch_scripts
-from inferpace.report.markdown import concerns_as_markdown
+from inferpace.report.markdown import alerts_as_markdown
 from inferpace.report.pages import AsvLink, write_pages
-from inferpace.report.plain import concerns_as_text
+from inferpace.report.plain import alerts_as_text
 from inferpace.report.result import ReportResult
 from inferpace.report.spreadsheets import write_spreadsheets
 from inferpace.suite.project import Project
@@ -30,10 +30,11 @@ def report(
     folder = (out or project.root / ".asv" / "report").absolute()
     _require_ours(folder)
     progress.announce("Reading the results")
-    archive = History.read(project)
-    concerns = find_concerns(archive)
-    obstacle = asv_site.obstacle(archive) if with_asv else "--no-asv was given"
-    link, scripts = AsvLink(not obstacle, obstacle), None
+    history = History.read(project)
+    alerts = find_alerts(history)
+    obstacle = asv_site.obstacle(history) if with_asv else "--no-asv was given"
+    link = AsvLink(not obstacle, obstacle)
+    scripts = None
     if link.published:
         try:
             scripts = fetch_scripts()
@@ -42,10 +43,10 @@ def report(
 
     def write_front(asv: AsvLink) -> None:
         with _drafting(folder) as draft:
-            write_pages(archive, concerns, draft, asv)
-            write_spreadsheets(archive, draft)
-            for suffix, render in (("txt", concerns_as_text), ("md", concerns_as_markdown)):
-                text = render(concerns, archive.damaged)
+            write_pages(history, alerts, draft, asv)
+            write_spreadsheets(history, draft)
+            for suffix, render in (("txt", alerts_as_text), ("md", alerts_as_markdown)):
+                text = render(alerts, history.damaged)
                 (draft / f"regressions.{suffix}").write_text(text, encoding="utf-8")
 
     write_front(link)
@@ -53,12 +54,13 @@ def report(
         progress.announce("The front page is ready. Publishing asv's site")
         try:
             with _drafting(folder) as draft:
-                asv_site.publish(archive, scripts, draft / "asv")
+                asv_site.publish(history, scripts, draft / "asv")
         except InputError as error:
-            write_front(link := AsvLink(False, f"asv failed: {error}"))
+            link = AsvLink(False, f"asv failed: {error}")
+            write_front(link)
     if not link.published:
         shutil.rmtree(folder / "asv", ignore_errors=True)
-    return ReportResult(folder, concerns, archive.damaged, link)
+    return ReportResult(folder, alerts, history.damaged, link)
 
 
 def _require_ours(folder: Path) -> None:
@@ -69,7 +71,7 @@ def _require_ours(folder: Path) -> None:
 
 @contextmanager
 def _drafting(folder: Path) -> Iterator[Path]:
-    """What is written there replaces its namesakes in the folder. Anything else stays."""
+    """A draft folder, whose entries then replace their namesakes in `folder`. The rest stay."""
     folder.mkdir(parents=True, exist_ok=True)
     (folder / _MARKER).write_text(dumps({"format": FORMAT}), encoding="utf-8")
     with drafts_in(folder) as drafts:

@@ -9,8 +9,8 @@ from inferpace.history.timeline import Commit
 from inferpace.metrics import METRICS
 
 
-class Kind(StrEnum):
-    """The gravest first."""
+class AlertKind(StrEnum):
+    """What an alert is about, the gravest first."""
 
     DRIFTED = "drifted"
     BROKEN = "broken"
@@ -22,13 +22,15 @@ class Kind(StrEnum):
 
 @dataclass(frozen=True)
 class Alert:
-    kind: Kind
+    """A drift, failure or regression of one cell on one machine. Its fields are JSON keys."""
+
+    kind: AlertKind
     machine: str
     cell: Cell
     what: str
     before: Commit | None = None
     after: Commit | None = None
-    """None: it was seen in a run of no one commit."""
+    """None: it was seen in the working tree, or in a run outside the history."""
     ratio: float = 1
     metrics: tuple[str, ...] = ()
     gradual: bool = False
@@ -42,23 +44,27 @@ class Alert:
 
     @property
     def where(self) -> str:
+        """The commits between which it began, as text."""
         if self.before:
             return f"{self.before.short} → {self.after.short if self.after else 'working tree'}"
         return f"since {self.after.short}, its first result" if self.after else "in the latest run"
 
     @property
     def command(self) -> str:
-        cell, parts = self.cell, dict.fromkeys(METRICS[name].group for name in self.metrics)
-        only = ",".join(parts) or ("drift" if self.kind is Kind.DRIFTED else "")
-        options = ["--backend", cell.backend, "-d", cell.device, *["--only", only] * bool(only)]
+        """The shell command that shows it again."""
+        cell = self.cell
+        options = ["--backend", cell.backend, "-d", cell.device]
+        if groups := dict.fromkeys(METRICS[name].group for name in self.metrics):
+            options += ["--only", ",".join(groups)]
+        elif self.kind is AlertKind.DRIFTED:
+            options += ["--only", "drift"]
         options += self.arguments
-        if self.before:
-            ends = [commit.short for commit in (self.before, self.after) if commit]
-            # Of the two commands that compare commits, only bisect takes other inputs.
-            if not any(option.startswith(("--shape", "--inputs")) for option in options):
-                return shlex.join(
-                    ["inferpace", "continuous", *ends, f"--model={cell.model}", *options]
-                )
+        if not self.before:
+            model = self.file or cell.model
+            last = ["--", model] if model.startswith("-") else [model]
+            return shlex.join(["inferpace", "run", *options, *last])
+        ends = [commit.short for commit in (self.before, self.after) if commit]
+        # Of the two commands that compare commits, only bisect takes other inputs.
+        if any(option.startswith(("--shape", "--inputs")) for option in options):
             return shlex.join(["inferpace", "bisect", *options, "--", *ends, cell.model])
-        model = self.file or cell.model
-        return shlex.join(["inferpace", "run", *options, *["--"] * model.startswith("-"), model])
+        return shlex.join(["inferpace", "continuous", *ends, f"--model={cell.model}", *options])

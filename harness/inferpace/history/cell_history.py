@@ -4,53 +4,62 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from inferpace.history.alerts import Alert, Kind
-from inferpace.history.reading import History
-from inferpace.history.record_index import SeriesKey
+from inferpace.history.alerts import Alert, AlertKind
+from inferpace.history.record_index import RecordIndex, SeriesKey
 from inferpace.history.series import Series
+from inferpace.history.timeline import Timeline
 from inferpace.results.records import Record
+from inferpace.suite.schema import Suite
 
 
 @dataclass(frozen=True)
-class Duel:
-    """A comparison of two commits of this branch, by their places."""
+class CommitComparison:
+    """A comparison of two commits of this branch, by their places in the timeline."""
 
-    line: Record
+    record: Record
     base: int
     head: int | None
     """None: the working tree."""
 
     def spans(self, before: int, after: int) -> bool:
+        """Whether the commits from `before` to `after` all lie between its two."""
         return self.head is not None and self.base <= before and after <= self.head
 
 
 @dataclass(frozen=True)
 class CellHistory:
-    archive: History
-    spot: SeriesKey
+    """The series and records of one cell on one machine."""
+
+    suite: Suite
+    timeline: Timeline
+    index: RecordIndex
+    key: SeriesKey
     series: list[Series]
 
-    def duels(self, decides: Callable[[Record], object]) -> list[Duel]:
-        """Of those that decide a question, the last for each pair of commits and options.
+    def comparisons(self, decides: Callable[[Record], object]) -> list[CommitComparison]:
+        """The last comparison that `decides` accepts, for each pair of commits and options.
 
-        One of the working tree stands only until the next.
+        A comparison with the working tree counts only until the next one.
         """
-        places = self.archive.timeline.places
-        lines = [line for line in self.archive.digest.duels.get(self.spot, ()) if decides(line)]
+        places = self.timeline.places
+        records = list(filter(decides, self.index.commit_comparisons.get(self.key, ())))
         found = {}
-        for line in lines:
-            assert line.sides
-            ends = line.sides.base.commit, line.sides.head.commit
-            base, head = (places.get(commit or "") for commit in ends)
-            if base is not None and (base < (head or 0) if ends[1] else line is lines[-1]):
-                found[base, head, line.run.arguments] = Duel(line, base, head)
+        for record in records:
+            assert record.sides
+            base = places.get(record.sides.base.commit or "")
+            head = places.get(record.sides.head.commit or "")
+            if base is None:
+                continue
+            if (base < (head or 0)) if record.sides.head.commit else (record is records[-1]):
+                found[base, head, record.run.arguments] = CommitComparison(record, base, head)
         return list(found.values())
 
-    def concern(
-        self, kind: Kind, what: str, before: int | None, after: int | None, **more: Any
+    def alert(
+        self, kind: AlertKind, what: str, before: int | None, after: int | None, **more: Any
     ) -> Alert:
-        commits, marks = self.archive.timeline.commits, self.archive.digest.marks(self.spot)
+        """An alert for this cell between two places, with what else changed there."""
+        commits, marks = self.timeline.commits, self.index.provenance_changes(self.key)
         first, last = (None if place is None else commits[place] for place in (before, after))
         between = range(before + 1, after + 1) if before is not None and after else range(0)
         changes = tuple(text for place in marks if place in between for text in marks[place])
-        return Alert(kind, *self.spot, what, first, last, changes=changes, **more)
+        return Alert(kind, *self.key, what, first, last, changes=changes, **more)

@@ -23,6 +23,8 @@ _SURE = math.log(1000)
 
 @dataclass(frozen=True)
 class Step:
+    """A lasting change of a series from one level to another."""
+
     before: int
     after: int
     """The places of the last commit surely at the old level and the first surely at the new."""
@@ -32,25 +34,29 @@ class Step:
 
     @property
     def ratio(self) -> float:
+        """The new level divided by the old."""
         return self.new / self.old
 
 
 @dataclass(frozen=True)
 class Steps:
+    """The steps of one series, up and down."""
+
     rises: list[Step]
-    """Those that have not been made good since."""
+    """Those that no later fall has undone."""
     falls: list[Step]
 
 
 def find_steps(points: Points, threshold: float) -> Steps:
+    """The steps that are larger than both the threshold and the series' noise."""
     points = Points(*(column[points.values > 0] for column in astuple(points)))
     values = points.values.astype(float)
     if len(values) < 2:
         return Steps([], [])
     found = _steps(points, _segment_ends(values), threshold)
-    if len(found.rises) == 1 and (creep := found.rises[0]).gradual:
+    if len(found.rises) == 1 and (gradual := found.rises[0]).gradual:
         # asv also misses a single step that is only a few times the noise.
-        edge = _best_split(values, creep.old, creep.new)
+        edge = _best_split(values, gradual.old, gradual.new)
         single = _steps(points, sorted({0, edge, len(values)}), threshold)
         if single.rises and not single.rises[-1].gradual:
             return single
@@ -84,8 +90,8 @@ def _steps(points: Points, ends: list[int], threshold: float) -> Steps:
         if later[2] < earlier[2]
     ]
     found = list(filter(None, rises))
-    creep = _creep(points, noise, threshold, math.prod(one.ratio for one in found))
-    return Steps([*found, *filter(None, [creep])], list(filter(None, falls)))
+    gradual = _gradual_rise(points, noise, threshold, math.prod(one.ratio for one in found))
+    return Steps([*found, *filter(None, [gradual])], list(filter(None, falls)))
 
 
 def _doubtful(evidence: Array) -> int:
@@ -95,7 +101,7 @@ def _doubtful(evidence: Array) -> int:
 
 
 def may_have_risen(points: Points, threshold: float) -> bool:
-    """A quick look that spares most series the search: does any last stretch top an earlier one?"""
+    """Whether any last stretch tops an earlier one. It spares most series `find_steps`."""
     logs = np.log(points.values[points.values > 0].astype(float))
     if len(logs) < _ENOUGH_FOR_SCATTER:
         return True
@@ -108,8 +114,8 @@ def may_have_risen(points: Points, threshold: float) -> bool:
     return False
 
 
-def _creep(points: Points, noise: float, threshold: float, explained: float) -> Step | None:
-    """From the best stretch to the last. asv takes many small steps for correlated noise."""
+def _gradual_rise(points: Points, noise: float, threshold: float, explained: float) -> Step | None:
+    """The rise from the best stretch to the last. asv takes small steps for correlated noise."""
     width = min(_WIDEST_STRETCH, len(points.values) // 4)
     if width < 2:
         return None
@@ -123,7 +129,7 @@ def _creep(points: Points, noise: float, threshold: float, explained: float) -> 
 
 
 def _level(values: Array, start: int, end: int) -> tuple[int, int, float, float, float]:
-    """A stretch in asv's terms."""
+    """A stretch as asv describes one: start, end, median, minimum and mean deviation."""
     part = values[start:end]
     typical = float(np.median(part))
     return start, end, typical, float(part.min()), float(np.abs(part - typical).mean())
@@ -147,7 +153,7 @@ def _segment_ends(values: Array) -> list[int]:
 
 
 def _best_split(values: Array, old: float, new: float) -> int:
-    """How many of them lie at the old level."""
+    """How many of the values lie at the old level."""
     return 1 + int(np.cumsum(np.abs(values - old) - np.abs(values - new)).argmin())
 
 

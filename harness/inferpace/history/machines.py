@@ -1,8 +1,8 @@
-"""Machines side by side."""
+"""The tables that set machines side by side."""
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from inferpace import units
@@ -27,73 +27,64 @@ class MachineFigure:
 
     value: float | None
     remark: str
-    """Why there is no value, or what makes it no plain one."""
+    """Why there is no value, or the warnings that must stand beside it."""
     work: str
     """Two values may be divided only if this is equal. Empty if the result is wrong."""
 
     def shown(self, metric: Metric) -> str:
+        """The value with its unit and its remark, as a table shows it."""
         if self.value is None:
             return self.remark
-        per_second = metric.column and metric.column.as_rate
-        size = (
-            f"{units.rate(self.value)}/s" if per_second else units.amount(metric.unit, self.value)
-        )
+        if metric.column and metric.column.as_rate:
+            size = f"{units.rate(self.value)}/s"
+        else:
+            size = units.amount(metric.unit, self.value)
         return f"{size} ({self.remark})" if self.remark else size
 
     def speed_up_over(self, reference: "MachineFigure | None") -> float | None:
+        """The reference's value divided by this one, if both did the same work."""
         if self.value and self.work and reference and reference.work == self.work:
             return reference.value and reference.value / self.value
         return None
 
 
 MachineTable = dict[Cell, dict[str, MachineFigure]]
-"""For each cell, by machine."""
+"""The figures of one metric, by cell and then by machine."""
 
 
-def standing(line: Record, metric: Metric, verdict: Status) -> MachineFigure:
-    status = [] if verdict is Status.OK else [verdict]
-    work = [
-        line.model_sha256,
-        line.shapes,
-        line.options,
-        line.effective.version,
-        line.run.arguments,
-    ]
-    remark = ", ".join([*status, *line.labels, *["quick"] * line.run.quick])
-    return MachineFigure(
-        line.value(metric),
-        remark,
-        "" if status else hashlib.sha256(repr(work).encode()).hexdigest()[:8],
-    )
+def _figure(record: Record, metric: Metric, status: Status) -> MachineFigure:
+    value, run = record.value(metric), record.run
+    labels = [*record.labels, "quick"] if run.quick else record.labels
+    if status is not Status.OK:
+        return MachineFigure(value, ", ".join([status, *labels]), "")
+    version = record.effective.version
+    work = repr([record.model_sha256, record.shapes, record.options, version, run.arguments])
+    return MachineFigure(value, ", ".join(labels), hashlib.sha256(work.encode()).hexdigest()[:8])
 
 
-def standings_of(lines: Iterable[Record], metric: Metric) -> MachineTable:
+def machine_table(records: Iterable[Record], metric: Metric) -> MachineTable:
+    """One metric of these records, by cell and machine."""
     found: MachineTable = defaultdict(dict)
-    for line in lines:
-        found[line.cell][line.machine] = standing(line, metric, line.status)
+    for record in records:
+        found[record.cell][record.machine] = _figure(record, metric, record.status)
     return found
 
 
-def standings_in(archive: History, metric: Metric) -> MachineTable:
-    """The latest figure from the records, or where there are none, from asv's files."""
-    digest = archive.digest
+def latest_machine_table(history: History, metric: Metric) -> MachineTable:
+    """Each machine's latest figures: from its records or, without any, from asv's files."""
+    index = history.index
     found: MachineTable = defaultdict(dict)
-    for (machine, cell), latest in digest.latest.items():
-        line = digest.figures[machine, cell].get(metric.name, latest) if latest.ran else latest
-        told = line if line.tells_if_right else digest.told[machine, cell]
-        found[cell][machine] = standing(line, metric, told.status)
-    for series in archive.series:
+    for (machine, cell), latest in index.latest.items():
+        record = index.by_metric[machine, cell].get(metric.name, latest) if latest.ran else latest
+        judged = record if record.tells_if_right else index.judged[machine, cell]
+        found[cell][machine] = _figure(record, metric, judged.status)
+    for series in history.series:
         points, broken = series.metrics.get(metric.name), series.metrics.get(BROKEN.name)
         if points and series.machine not in found[series.cell]:
             place = int(points.places[-1])
-            commit, wrong = archive.timeline.commits[place], broken and broken.at(place)
+            commit, value = history.timeline.commits[place], float(points.values[-1])
+            wrong = broken and broken.at(place)
             remark = "broken" if wrong else f"{series.driver} at {commit.short}"
             work = "" if wrong else f"{series.driver} {commit.hash}"
-            found[series.cell][series.machine] = MachineFigure(
-                float(points.values[-1]), remark, work
-            )
+            found[series.cell][series.machine] = MachineFigure(value, remark, work)
     return {cell: row for cell, row in found.items() if row}
-
-
-def machines_of(tables: Sequence[MachineTable]) -> list[str]:
-    return sorted({machine for table in tables for row in table.values() for machine in row})

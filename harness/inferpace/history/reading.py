@@ -17,17 +17,20 @@ from inferpace.system.git import Repository
 
 @dataclass(frozen=True)
 class History:
+    """All that a project's results folder holds: asv's series and the records."""
+
     project: Project
     title: str
     timeline: Timeline
     files: list[ResultFile]
     series: list[Series]
-    digest: RecordIndex
+    index: RecordIndex
     damaged: dict[str, str]
     """What is wrong with each file that was left out, wholly or in part."""
 
     @classmethod
     def read(cls, project: Project) -> Self:
+        """Read the project's results. A damaged file is noted, and raises nothing."""
         root, damaged = project.root, {}
 
         def on_damage(path: Path, why: str) -> None:
@@ -39,7 +42,7 @@ class History:
             title, folder = conf.project, Path(conf.results_dir)
         files = read_result_files(folder, on_damage)
         timeline = Timeline(Repository.around(root), {file.commit: file.date for file in files})
-        digest = RecordIndex(timeline)
+        index = RecordIndex(timeline)
         for record in read_records(project.results, on_damage):
-            digest.add(record)
-        return cls(project, title, timeline, files, gather_series(files, timeline), digest, damaged)
+            index.add(record)
+        return cls(project, title, timeline, files, gather_series(files, timeline), index, damaged)

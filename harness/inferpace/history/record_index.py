@@ -1,4 +1,4 @@
-"""What a report needs of the records, taken in one pass that keeps few of their lines."""
+"""What a report needs of the records, taken in one pass that keeps few of them."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -15,20 +15,22 @@ from inferpace.results.records import Record
 from inferpace.system.hardware import Hardware
 
 SeriesKey = tuple[str, Cell]
-"""A cell on a machine."""
+"""A machine's name and a cell."""
 
 _BETWEEN_COMMITS = ("continuous", "bisect")
 
 
 @dataclass(frozen=True)
 class Provenance:
+    """The versions and hashes behind a result. A change in one may explain a step."""
+
     runtime: str | None
     model: str | None
     baseline: str | None
     inferpace: str | None
 
     def changes_to(self, later: "Provenance") -> Iterator[str]:
-        """What is unknown at either end has not changed."""
+        """A phrase for each field that differs. What is unknown at either end has not changed."""
         for name, old in vars(self).items():
             if old and (new := getattr(later, name)) and old != new:
                 yield f"{name} {old} → {new}"
@@ -38,7 +40,7 @@ _provenance = cache(Provenance)
 
 
 class RecordIndex:
-    """Give it the lines in the order in which they were written."""
+    """The latest records of each cell, model and machine, and the comparisons of commits."""
 
     def __init__(self, timeline: Timeline) -> None:
         self._timeline = timeline
@@ -48,79 +50,80 @@ class RecordIndex:
         self.settings: dict[tuple[str, str], list[Record]] = {}
         """The same for the latest run that tried other settings."""
         self.latest: dict[SeriesKey, Record] = {}
-        self.told: dict[SeriesKey, Record] = {}
-        """The latest line that says whether the cell is right."""
-        self.figures: dict[SeriesKey, dict[str, Record]] = defaultdict(dict)
-        """By metric, the latest line that has it."""
-        self.committed: dict[SeriesKey, Record] = {}
-        """The line of the newest commit."""
-        self.duels: dict[SeriesKey, list[Record]] = defaultdict(list)
+        self.judged: dict[SeriesKey, Record] = {}
+        """The latest record that says whether the cell is right."""
+        self.by_metric: dict[SeriesKey, dict[str, Record]] = defaultdict(dict)
+        """By metric name, the latest record that has that metric."""
+        self.at_newest_commit: dict[SeriesKey, Record] = {}
+        """The record of the newest commit, of those that say whether the cell is right."""
+        self.commit_comparisons: dict[SeriesKey, list[Record]] = defaultdict(list)
         """The comparisons of two commits, without their figures."""
-        self.comparisons: dict[str, list[Record]] = {}
+        self.latest_comparison: dict[str, list[Record]] = {}
         """By machine, the latest comparison."""
         self._provenances: dict[SeriesKey, dict[int, Provenance]] = defaultdict(dict)
 
-    def add(self, line: Record) -> None:
-        if line.run.hardware:
-            self.hardware[line.machine] = line.run.hardware
-        spot = line.machine, line.cell
-        if line.sides:
-            self._add_compared(spot, line)
-        elif line.setting:
-            self._join(self.settings, line)
+    def add(self, record: Record) -> None:
+        """Take in one record. They must come in the order in which they were written."""
+        if record.run.hardware:
+            self.hardware[record.machine] = record.run.hardware
+        key = record.machine, record.cell
+        if record.sides:
+            self._add_compared(key, record)
+        elif record.setting:
+            self._add_to_run(self.settings, record)
         else:
-            self._add_measured(spot, line)
+            self._add_measured(key, record)
 
-    def marks(self, spot: SeriesKey) -> dict[int, list[str]]:
-        """By place, what was other than at the commit measured before."""
-        neighbours = pairwise(sorted(self._provenances.get(spot, {}).items()))
+    def provenance_changes(self, key: SeriesKey) -> dict[int, list[str]]:
+        """By place in the timeline, what differed from the commit measured before."""
+        neighbours = pairwise(sorted(self._provenances.get(key, {}).items()))
         found = {place: list(old.changes_to(new)) for (_, old), (place, new) in neighbours}
         return {place: changes for place, changes in found.items() if changes}
 
-    def _add_measured(self, spot: SeriesKey, line: Record) -> None:
-        place = self._timeline.places.get(line.commit or "")
+    def _add_measured(self, key: SeriesKey, record: Record) -> None:
+        place = self._timeline.places.get(record.commit or "")
         if place is not None:
-            baseline = line.baseline and line.baseline.outputs_sha256[:8]
-            model = line.model_sha256 and line.model_sha256[:8]
-            runtime, harness = line.effective.version, line.run.inferpace
-            self._provenances[spot][place] = _provenance(runtime, model, baseline, harness)
-            held = self.committed.get(spot)
+            baseline = record.baseline and record.baseline.outputs_sha256[:8]
+            model = record.model_sha256 and record.model_sha256[:8]
+            runtime, harness = record.effective.version, record.run.inferpace
+            self._provenances[key][place] = _provenance(runtime, model, baseline, harness)
+            held = self.at_newest_commit.get(key)
             newest = not held or self._timeline.places[str(held.commit)] <= place
-            if newest and line.tells_if_right:
-                self.committed[spot] = line
-        elif line.run.command == "history":
+            if newest and record.tells_if_right:
+                self.at_newest_commit[key] = record
+        elif record.run.command == "history":
             return
-        self._join(self.runs, line)
-        age = self._age(line)
-        if not (held := self.latest.get(spot)) or self._age(held) <= age:
-            self.latest[spot] = line
-            self.figures[spot] |= dict.fromkeys(line.metrics, line)
-        told = self.told.get(spot)
-        if (line.tells_if_right or not (told and told.ran)) and (
-            not told or self._age(told) <= age
-        ):
-            self.told[spot] = line
+        self._add_to_run(self.runs, record)
+        recency = self._recency(record)
+        if not (held := self.latest.get(key)) or self._recency(held) <= recency:
+            self.latest[key] = record
+            self.by_metric[key] |= dict.fromkeys(record.metrics, record)
+        judged = self.judged.get(key)
+        may_replace = record.tells_if_right or not (judged and judged.ran)
+        if not judged or (may_replace and self._recency(judged) <= recency):
+            self.judged[key] = record
 
-    def _add_compared(self, spot: SeriesKey, line: Record) -> None:
-        line = structs.replace(line.without_timings(), base=None)
-        held = self.comparisons.get(line.machine)
-        if held and (held[0].run.id, held[0].sides) == (line.run.id, line.sides):
-            held.append(line)
-        elif line.run.command != "bisect":
-            self.comparisons[line.machine] = [line]
-        if line.run.command in _BETWEEN_COMMITS:
-            self.duels[spot].append(structs.replace(line, metrics={}, shapes=None))
+    def _add_compared(self, key: SeriesKey, record: Record) -> None:
+        record = structs.replace(record.without_timings(), base=None)
+        held = self.latest_comparison.get(record.machine)
+        if held and (held[0].run.id, held[0].sides) == (record.run.id, record.sides):
+            held.append(record)
+        elif record.run.command != "bisect":
+            self.latest_comparison[record.machine] = [record]
+        if record.run.command in _BETWEEN_COMMITS:
+            self.commit_comparisons[key].append(structs.replace(record, metrics={}, shapes=None))
 
-    def _join(self, runs: dict[tuple[str, str], list[Record]], line: Record) -> None:
-        held = runs.get(key := (line.machine, line.model))
-        if held and held[0].run.id == line.run.id and self._age(held[0]) == self._age(line):
-            held.append(line)
-        elif not held or self._age(held[0]) <= self._age(line):
-            runs[key] = [line]
+    def _add_to_run(self, runs: dict[tuple[str, str], list[Record]], record: Record) -> None:
+        key = record.machine, record.model
+        held, recency = runs.get(key), self._recency(record)
+        if held and held[0].run.id == record.run.id and self._recency(held[0]) == recency:
+            held.append(record)
+        elif not held or self._recency(held[0]) <= recency:
+            runs[key] = [record]
 
-    def _age(self, line: Record) -> tuple[datetime, int]:
-        """`history` measures today what was true at the time of its commit."""
-        if line.run.command != "history":
-            return line.run.started, 0
-        place = self._timeline.places.get(str(line.commit), 0)
+    def _recency(self, record: Record) -> tuple[datetime, int]:
+        """A sort key, oldest first. What `history` measures counts as of its commit's date."""
+        if record.run.command != "history":
+            return record.run.started, 0
+        place = self._timeline.places.get(str(record.commit), 0)
         return self._timeline.reached[place], place - len(self._timeline.commits)

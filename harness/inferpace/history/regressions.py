@@ -1,12 +1,12 @@
-"""Where a cell got slower or larger: the history's steps, set against what taking turns found."""
+"""Alerts for a cell that got slower or larger: the history's steps, checked by comparisons."""
 
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from inferpace import units
-from inferpace.history.alerts import Alert, Kind
-from inferpace.history.cell_history import CellHistory, Duel
+from inferpace.history.alerts import Alert, AlertKind
+from inferpace.history.cell_history import CellHistory, CommitComparison
 from inferpace.history.change_points import Step, find_steps, may_have_risen
 from inferpace.history.timeline import Commit
 from inferpace.metrics import METRICS, Metric
@@ -15,58 +15,63 @@ from inferpace.suite.thresholds import threshold_for
 from inferpace.verdicts import Change, Verdict
 
 
-def find_regressions(dossier: CellHistory) -> list[Alert]:
-    """One for all the metrics whose steps overlap, as sure as the surest."""
-    places = dossier.archive.timeline.places
+def find_regressions(history: CellHistory) -> list[Alert]:
+    """The cell's regressions. Metrics whose steps overlap share an alert, of the surest kind."""
+    places = history.timeline.places
 
     def place(commit: Commit | None) -> float:
         return places[commit.hash] if commit else math.inf
 
-    def belongs(concern: Alert, other: Alert) -> bool:
-        alike = (concern.arguments, concern.gradual) == (other.arguments, other.gradual)
-        if not (alike and place(concern.before) < place(other.after)):
+    def belongs(alert: Alert, other: Alert) -> bool:
+        alike = (alert.arguments, alert.gradual) == (other.arguments, other.gradual)
+        if not (alike and place(alert.before) < place(other.after)):
             return False
-        return concern.metrics != other.metrics or concern.where == other.where
+        return alert.metrics != other.metrics or alert.where == other.where
 
-    found = [c for m in METRICS.values() if m.gate for c in _Inquiry(dossier, m).concerns()]
+    gated = [metric for metric in METRICS.values() if metric.gate]
+    found = [alert for metric in gated for alert in _MetricHistory(history, metric).alerts()]
     groups: list[list[Alert]] = []
-    for concern in sorted(found, key=lambda one: place(one.before)):
-        if group := next((g for g in groups if all(belongs(concern, o) for o in g)), None):
-            group.append(concern)
+    for alert in sorted(found, key=lambda one: place(one.before)):
+        for group in groups:
+            if all(belongs(alert, other) for other in group):
+                group.append(alert)
+                break
         else:
-            groups.append([concern])
-    return [_joined(group, place) for group in groups]
+            groups.append([alert])
+    return [_merged(group, place) for group in groups]
 
 
-def _joined(group: list[Alert], place: Callable[[Commit | None], float]) -> Alert:
-    kind = min((concern.kind for concern in group), key=list(Kind).index)
-    alike = list({concern.metrics: concern for concern in group if concern.kind is kind}.values())
-    alike.sort(key=lambda concern: list(METRICS).index(concern.metrics[0]))
+def _merged(group: list[Alert], place: Callable[[Commit | None], float]) -> Alert:
+    kind = min((alert.kind for alert in group), key=list(AlertKind).index)
+    alike = list({alert.metrics: alert for alert in group if alert.kind is kind}.values())
+    alike.sort(key=lambda alert: list(METRICS).index(alert.metrics[0]))
     return replace(
-        max(alike, key=lambda concern: concern.ratio),
-        what="; ".join(concern.what for concern in alike),
-        before=min((concern.before for concern in alike), key=place),
-        after=max((concern.after for concern in alike), key=place),
-        metrics=tuple(concern.metrics[0] for concern in alike),
-        changes=tuple(dict.fromkeys(text for concern in alike for text in concern.changes)),
+        max(alike, key=lambda alert: alert.ratio),
+        what="; ".join(alert.what for alert in alike),
+        before=min((alert.before for alert in alike), key=place),
+        after=max((alert.after for alert in alike), key=place),
+        metrics=tuple(alert.metrics[0] for alert in alike),
+        changes=tuple(dict.fromkeys(text for alert in alike for text in alert.changes)),
     )
 
 
 @dataclass
-class _Inquiry:
-    dossier: CellHistory
+class _MetricHistory:
+    """The steps and comparisons of one metric of one cell."""
+
+    history: CellHistory
     metric: Metric
 
     def __post_init__(self) -> None:
-        self._duels = self.dossier.duels(self._decides)
+        self._comparisons = self.history.comparisons(self._decides)
         self._falls: list[Step] = []
-        self._cited: list[Duel] = []
+        self._cited: list[CommitComparison] = []
 
-    def concerns(self) -> Iterator[Alert]:
-        for series in self.dossier.series:
+    def alerts(self) -> Iterator[Alert]:
+        for series in self.history.series:
             if (points := series.metrics.get(self.metric.name)) and points.values[-1] > 0:
                 threshold = self._threshold(float(points.values[-1]))
-                if not (self._duels or may_have_risen(points, threshold)):
+                if not (self._comparisons or may_have_risen(points, threshold)):
                     continue
                 steps = find_steps(points, threshold)
                 self._falls = max(self._falls, steps.falls, key=len)
@@ -74,80 +79,81 @@ class _Inquiry:
                     judged = self._judged(step, threshold)
                     yield replace(judged, source=series.source, gradual=step.gradual)
         # Taking turns finds changes that are too small to show in the history.
-        for duel in self._duels:
-            change = self._change(duel)
-            if change.verdict is Verdict.WORSE and duel not in self._cited:
-                left = change.ratio * self._made_good(duel)
+        for comparison in self._comparisons:
+            change = self._change(comparison)
+            if change.verdict is Verdict.WORSE and comparison not in self._cited:
+                left = change.ratio * self._recovery(comparison)
                 # Of a large change, the measurements' own errors may leave a little.
                 if left > max(1 + change.threshold / 2, change.ratio**0.05):
-                    since = f", since down to {units.percent(left)}" * (left < change.ratio)
-                    what, options = self._by_turns(duel) + since, duel.line.run.arguments
-                    found = self._concern(Kind.CONFIRMED, what, duel.base, duel.head, left)
-                    yield replace(found, arguments=options)
+                    what = self._by_turns(comparison)
+                    if left < change.ratio:
+                        what += f", since down to {units.percent(left)}"
+                    ends = comparison.base, comparison.head
+                    found = self._alert(AlertKind.CONFIRMED, what, *ends, left)
+                    yield replace(found, arguments=comparison.record.run.arguments)
 
     def _judged(self, step: Step, threshold: float) -> Alert:
         levels = " → ".join(units.amount(self.metric.unit, size) for size in (step.old, step.new))
-        size = f"{units.percent(step.ratio)}{' gradually' * step.gradual} ({levels})"
+        size = f"{units.percent(step.ratio)}{' gradually' if step.gradual else ''} ({levels})"
         ends = step.before, step.after
-        for duel in reversed(self._duels):
-            change, turns = self._change(duel), self._by_turns(duel)
-            if duel.head is None or duel.line.run.arguments:
+        for comparison in reversed(self._comparisons):
+            change, turns = self._change(comparison), self._by_turns(comparison)
+            base, head, spans = comparison.base, comparison.head, comparison.spans
+            if head is None or comparison.record.run.arguments:
                 continue
-            alone = duel.spans(*ends) and not any(
-                duel.spans(s.before, s.after) for s in self._falls
-            )
-            if alone and (change.high or math.inf) <= 1 + threshold:
-                return self._concern(Kind.CLEARED, f"{size}, but {turns}", *ends, 1)
+            has_fall = any(spans(fall.before, fall.after) for fall in self._falls)
+            if spans(*ends) and not has_fall and (change.high or math.inf) <= 1 + threshold:
+                return self._alert(AlertKind.CLEARED, f"{size}, but {turns}", *ends, 1)
             # A far smaller change is another one.
             if change.verdict is Verdict.WORSE and change.ratio**2 >= step.ratio:
-                if step.before <= duel.base and duel.head <= step.after:
-                    self._cited.append(duel)
+                if step.before <= base and head <= step.after:
+                    self._cited.append(comparison)
                     what = f"{turns}, and {size} in the history"
-                    return self._concern(Kind.CONFIRMED, what, duel.base, duel.head, change.ratio)
-                if duel.spans(*ends):
-                    self._cited.append(duel)
-                    commits = self.dossier.archive.timeline.commits
-                    wider = f"from {commits[duel.base].short} to {commits[duel.head].short}"
-                    return self._concern(
-                        Kind.CONFIRMED, f"{size}, within {turns} {wider}", *ends, step.ratio
-                    )
-        return self._concern(Kind.SUSPECTED, size, *ends, step.ratio)
+                    return self._alert(AlertKind.CONFIRMED, what, base, head, change.ratio)
+                if spans(*ends):
+                    self._cited.append(comparison)
+                    commits = self.history.timeline.commits
+                    wider = f"from {commits[base].short} to {commits[head].short}"
+                    what = f"{size}, within {turns} {wider}"
+                    return self._alert(AlertKind.CONFIRMED, what, *ends, step.ratio)
+        return self._alert(AlertKind.SUSPECTED, size, *ends, step.ratio)
 
-    def _made_good(self, duel: Duel) -> float:
-        """The ratio of what came after it, by comparisons or by the history."""
-        if duel.head is None:
+    def _recovery(self, comparison: CommitComparison) -> float:
+        """The ratio of the improvements since, by later comparisons or by the history."""
+        if comparison.head is None:
             return 1
-        by_turns, reached = 1.0, duel.head
-        for later in sorted(self._duels, key=lambda one: one.head or 0):
+        by_turns, reached = 1.0, comparison.head
+        arguments = comparison.record.run.arguments
+        for later in sorted(self._comparisons, key=lambda one: one.head or 0):
             change = self._change(later)
-            if later.line.run.arguments != duel.line.run.arguments or (later.head or 0) <= reached:
+            if later.record.run.arguments != arguments or (later.head or 0) <= reached:
                 continue
-            if later.base <= duel.base and change.verdict is not Verdict.WORSE:
+            if later.base <= comparison.base and change.verdict is not Verdict.WORSE:
                 return 0
             if later.base >= reached and change.verdict is Verdict.BETTER:
                 by_turns, reached = by_turns * change.ratio, later.head or 0
-        return min(by_turns, math.prod(s.ratio for s in self._falls if s.after > duel.head))
+        falls = (fall.ratio for fall in self._falls if fall.after > comparison.head)
+        return min(by_turns, math.prod(falls))
 
-    def _decides(self, line: Record) -> bool:
-        change = line.changes.get(self.metric.name)
+    def _decides(self, record: Record) -> bool:
+        change = record.changes.get(self.metric.name)
         return bool(change and change.verdict is not Verdict.UNSURE)
 
-    def _change(self, duel: Duel) -> Change:
-        return duel.line.changes[self.metric.name]
+    def _change(self, comparison: CommitComparison) -> Change:
+        return comparison.record.changes[self.metric.name]
 
-    def _by_turns(self, duel: Duel) -> str:
-        change = self._change(duel)
+    def _by_turns(self, comparison: CommitComparison) -> str:
+        change = self._change(comparison)
         return f"{units.percent(change.ratio)}{units.interval(change.low, change.high)} in turns"
 
     def _threshold(self, value: float) -> float:
-        suite, model = self.dossier.archive.project.suite, self.dossier.spot[1].model
+        suite, model = self.history.suite, self.history.key[1].model
         own = suite.models[model].threshold if model in suite.models else {}
         return threshold_for(self.metric, value, [own, suite.threshold])
 
-    def _concern(
-        self, kind: Kind, what: str, before: int, after: int | None, ratio: float
+    def _alert(
+        self, kind: AlertKind, what: str, before: int, after: int | None, ratio: float
     ) -> Alert:
         name = self.metric.name
-        return self.dossier.concern(
-            kind, f"{name} {what}", before, after, ratio=ratio, metrics=(name,)
-        )
+        what = f"{name} {what}"
+        return self.history.alert(kind, what, before, after, ratio=ratio, metrics=(name,))

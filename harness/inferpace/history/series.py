@@ -14,7 +14,7 @@ from inferpace.tensors import Array
 
 @dataclass(frozen=True)
 class Points:
-    """One metric, at the commits where it has a value."""
+    """One metric's values, at the places in the timeline where it has any."""
 
     places: Array
     values: Array
@@ -23,6 +23,7 @@ class Points:
     """The ends of asv's 99% interval. For drift, `high` is the tolerance. NaN where unknown."""
 
     def at(self, place: int) -> float | None:
+        """The value at a place in the timeline, if there is one."""
         found = self.values[self.places == place]
         return float(found[0]) if found.size else None
 
@@ -38,14 +39,17 @@ class Series:
 
     @property
     def source(self) -> str:
+        """The machine's name, with the driver's unless that is inferpace."""
         return self.machine if self.driver == "inferpace" else f"{self.machine} ({self.driver})"
 
     @property
     def last(self) -> int:
+        """The place of the newest commit that has any value."""
         return max(int(points.places[-1]) for points in self.metrics.values())
 
 
 def gather_series(files: Iterable[ResultFile], timeline: Timeline) -> list[Series]:
+    """The series in asv's result files. Commits outside the timeline are left out."""
     sources = defaultdict(list)
     for file in files:
         if file.commit in timeline.places:

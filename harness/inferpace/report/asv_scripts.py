@@ -39,25 +39,23 @@ _PACKAGES = {
     ),
 }
 _REMOTE_TAG = re.compile(r' *<(script|link)\b[^>]*"https://[^>]*>(</script>)?\n')
-_PATIENCE = 60
+_TIMEOUT = 60
 
 
 class ScriptsUnavailable(Exception):
-    pass
+    """The scripts could not be fetched. The message says why."""
 
 
 def fetch_scripts() -> dict[str, Path]:
-    """Each package's archive. npm gets those not yet cached, from the user's own registry."""
+    """The path of each package's tarball. npm gets uncached ones from the user's registry."""
     folder = cache_folder() / "scripts"
     archives = {name: folder / f"{digest}.tgz" for name, (digest, _) in _PACKAGES.items()}
     missing = [n for n, path in archives.items() if not path.is_file() or sha256(path) != path.stem]
     if missing:
         with tempfile.TemporaryDirectory() as scratch:
-            command = ["npm", "pack", "--ignore-scripts", "--fetch-retries=0", *missing]
+            npm = ["npm", "pack", "--ignore-scripts", "--fetch-retries=0", *missing]
             try:
-                subprocess.run(
-                    command, cwd=scratch, capture_output=True, timeout=_PATIENCE, check=True
-                )
+                subprocess.run(npm, cwd=scratch, capture_output=True, timeout=_TIMEOUT, check=True)
             except FileNotFoundError:
                 raise ScriptsUnavailable("npm, which fetches them, is not installed") from None
             except subprocess.SubprocessError:
@@ -72,7 +70,7 @@ def fetch_scripts() -> dict[str, Path]:
 
 
 def with_local_scripts(page: str, archives: dict[str, Path], site: Path) -> str:
-    """Unpack them into the site, and return its page with these in place of the remote ones."""
+    """Unpack the scripts into the site, and return its page with links to these copies."""
     tags = []
     for name, (_, files) in _PACKAGES.items():
         with tarfile.open(archives[name]) as archive:

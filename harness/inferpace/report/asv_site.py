@@ -15,7 +15,7 @@ from pydantic_core import to_json
 
 from inferpace.errors import InputError
 from inferpace.history.reading import History
-from inferpace.metrics import BROKEN, Metric, MetricGroup
+from inferpace.metrics import BROKEN, MetricGroup
 from inferpace.report.asv_scripts import with_local_scripts
 from inferpace.report.html import STATIC
 from inferpace.results.asv_reader import ResultFile, metric_of, read_content
@@ -29,21 +29,21 @@ _BULKY_COLUMNS = ("samples", "profile")
 _BACK = '<li><a href="../index.html">← inferpace report</a></li>\n'
 
 
-def obstacle(archive: History) -> str | None:
+def obstacle(history: History) -> str | None:
     """Why there is nothing for asv to publish, if so."""
-    if not archive.series:
+    if not history.series:
         return "no run has entered the history yet"
-    if not (repository := Repository.around(archive.project.root)) or not repository.head():
+    if not (repository := Repository.around(history.project.root)) or not repository.head():
         return "it needs the git repository"
-    return AsvFiles.absent(archive.project.root)
+    return AsvFiles.absent(history.project.root)
 
 
-def publish(archive: History, scripts: dict[str, Path] | None, site: Path) -> None:
-    """Raises InputError if asv fails."""
-    root, repository = archive.project.root, Repository.required(archive.project.root)
+def publish(history: History, scripts: dict[str, Path] | None, site: Path) -> None:
+    """Have asv write its site into the folder `site`. Raises InputError if asv fails."""
+    root, repository = history.project.root, Repository.required(history.project.root)
     conf = asv_config(root)
     known = {commit for commit, _, _ in repository.log()}
-    files = [file for file in archive.files if file.commit in known]
+    files = [file for file in history.files if file.commit in known]
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         benchmarks = _benchmarks(files, Path(conf.results_dir, "benchmarks.json"))
@@ -57,7 +57,7 @@ def publish(archive: History, scripts: dict[str, Path] | None, site: Path) -> No
             "dvcs": "git",
             "branches": ["HEAD"],
             "html_dir": str(site),
-            **_regression_rules(archive, list(benchmarks), conf),
+            **_regression_rules(history, list(benchmarks), conf),
         }
         (scratch / "asv.conf.json").write_text(json.dumps(settings), encoding="utf-8")
         command = [sys.executable, "-m", "asv", "publish", "--no-pull"]
@@ -74,9 +74,10 @@ def publish(archive: History, scripts: dict[str, Path] | None, site: Path) -> No
 
 
 def _benchmarks(files: list[ResultFile], listing: Path) -> dict[str, dict[str, Any]]:
-    """With every cell that was ever measured. asv's list has today's alone."""
+    """asv's list of benchmarks, with every cell ever measured. Its own has today's alone."""
     try:
-        listed = {n: b for n, b in json.loads(listing.read_bytes()).items() if isinstance(b, dict)}
+        entries = json.loads(listing.read_bytes()).items()
+        listed = {name: entry for name, entry in entries if isinstance(entry, dict)}
     except (OSError, ValueError, AttributeError):
         listed = {}  # Ours follow from the results; only a user's own are lost.
     axes: dict[str, list[dict[str, None]]] = defaultdict(lambda: [{}, {}, {}])
@@ -97,9 +98,8 @@ def _entry(name: str, axes: list[dict[str, None]]) -> dict[str, Any]:
         "pretty_name": metric.title,
         "code": metric.title,
         "type": "track",
-        "unit": "unit"
-        if metric.group is MetricGroup.DRIFT
-        else metric.unit,  # asv's word for none.
+        # "unit" is asv's word for none.
+        "unit": "unit" if metric.group is MetricGroup.DRIFT else metric.unit,
         "version": str(metric.version),
         "param_names": ["model", "backend", "device"],
         "params": [list(axis) for axis in axes],
@@ -124,23 +124,20 @@ def _stage(files: list[ResultFile], benchmarks: dict[str, Any], results: Path) -
         (folder / f"{number}.json").write_bytes(to_json(content))
 
 
-def _regression_rules(archive: History, names: list[str], conf: Any) -> dict[str, object]:
+def _regression_rules(history: History, names: list[str], conf: Any) -> dict[str, object]:
     thresholds, ignored = dict(conf.regressions_thresholds), dict(conf.regressions_first_commits)
     for name in names:
         pattern, metric = re.escape(f"{name}("), metric_of(name)
         if metric and metric.gate:
-            thresholds[pattern] = max(_LEAST_THRESHOLD, _threshold(archive, metric))
+            ours = threshold_for(metric, float("inf"), [history.project.suite.threshold])
+            thresholds[pattern] = max(_LEAST_THRESHOLD, ours)
         elif metric and metric.group is MetricGroup.DRIFT and metric is not BROKEN:
             ignored[pattern] = None  # An error may double and still be rounding. `broken` tells.
     return {"regressions_thresholds": thresholds, "regressions_first_commits": ignored}
 
 
-def _threshold(archive: History, metric: Metric) -> float:
-    return threshold_for(metric, float("inf"), [archive.project.suite.threshold])
-
-
 def _escape_markup(index: Path) -> None:
-    """asv's pages take these texts for HTML."""
+    """Escape the texts of `index.json` that asv's pages take for HTML."""
     content = json.loads(index.read_bytes())
     for details in content["machines"].values():
         escaped = {html.escape(key): html.escape(str(value)) for key, value in details.items()}
@@ -152,7 +149,7 @@ def _escape_markup(index: Path) -> None:
 
 
 def _open_from_disk(site: Path) -> None:
-    """A page on disk may not fetch data, but it may load scripts."""
+    """Copy each data file as a script: a page on disk may load scripts, but not fetch data."""
     shutil.copyfile(STATIC / "from-disk.js", site / "from-disk.js")
     for path in list(site.rglob("*.json")):
         script = b"document.currentScript.deliver(%s);" % path.read_bytes()

@@ -15,26 +15,22 @@ STATIC = Path(__file__).with_name("static")
 
 
 def render(template: str, **values: object) -> str:
+    """The HTML of a template, filled with these values."""
     return _templates().get_template(template).render(values)
 
 
 def to_html(comparison: ComparisonResult) -> str:
-    """One page that needs no other file, and no script."""
+    """A comparison as one page that needs no other file, and no script."""
     style = (STATIC / "report.css").read_text(encoding="utf-8")
     return render("comparison.html", comparison=comparison, style=style)
 
 
 def _ruler(change: Change) -> dict[str, float]:
-    """Positions from 0 to 100 on a logarithmic scale that has no change in its middle."""
-    ends = [change.low or change.ratio, change.high or change.ratio]
-    reach = max(3 * math.log1p(change.threshold), *(abs(math.log(end)) for end in ends))
-    sizes = {
-        "ratio": change.ratio,
-        "low": ends[0],
-        "high": ends[1],
-        "better": 1 / (1 + change.threshold),
-        "worse": 1 + change.threshold,
-    }
+    """Where to draw a change: from 0 to 100 on a logarithmic scale, with no change at 50."""
+    low, high = change.low or change.ratio, change.high or change.ratio
+    reach = max(3 * math.log1p(change.threshold), abs(math.log(low)), abs(math.log(high)))
+    worse = 1 + change.threshold
+    sizes = {"ratio": change.ratio, "low": low, "high": high, "better": 1 / worse, "worse": worse}
     return {name: round(50 + 47 * math.log(size) / reach, 1) for name, size in sizes.items()}
 
 
@@ -47,11 +43,6 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.globals |= {
-        "units": units,
-        "metrics": metrics.METRICS,
-        "table": table,
-        "ruler": _ruler,
-    }
+    templates.globals.update(units=units, metrics=metrics.METRICS, table=table, ruler=_ruler)
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     return templates

@@ -9,7 +9,7 @@ _NOT_JUDGED = (Finding.NOT_RUN, Finding.REMOVED, Finding.KNOWN)
 
 
 def to_junit(comparison: ComparisonResult) -> str:
-    """What fails the gate is a failure, and what leaves it without an answer is an error."""
+    """The XML, with a failure for what fails the gate and an error for what has no answer."""
     root = Element("testsuites")
     suite = SubElement(root, "testsuite", name=printable(f"{comparison.base} → {comparison.head}"))
     for cell in comparison.cells:

@@ -33,16 +33,17 @@ def to_markdown(comparison: ComparisonResult) -> str:
     return "\n".join(lines).rstrip() + "\n"
 
 
-def concerns_as_markdown(concerns: Sequence[Alert], damaged: Mapping[str, str]) -> str:
+def alerts_as_markdown(alerts: Sequence[Alert], damaged: Mapping[str, str]) -> str:
+    """A list of the alerts, each with its command, and of the damaged files."""
     lines = ["### inferpace: needs attention", ""]
-    for concern in concerns:
-        where = ", ".join([concern.where, *concern.changes])
-        subject = f"{concern.cell} on {concern.source or concern.machine}"
-        lines.append(f"- **{concern.kind}**: {_text(f'{subject}: {concern.what} ({where})')}")
+    for alert in alerts:
+        where = ", ".join([alert.where, *alert.changes])
+        subject = f"{alert.cell} on {alert.source or alert.machine}"
+        lines.append(f"- **{alert.kind}**: {_text(f'{subject}: {alert.what} ({where})')}")
         # An indented block has no end mark that a name could hold.
-        lines += ["", f"      {printable(concern.command)}", ""]
+        lines += ["", f"      {printable(alert.command)}", ""]
     lines += [f"- **damaged**: {_text(f'{path}: {why}')}" for path, why in damaged.items()]
-    return "\n".join(lines if concerns or damaged else [ALL_WELL]).rstrip() + "\n"
+    return "\n".join(lines if alerts or damaged else [ALL_WELL]).rstrip() + "\n"
 
 
 def _row(cells: Iterable[str]) -> str:
@@ -50,6 +51,6 @@ def _row(cells: Iterable[str]) -> str:
 
 
 def _text(words: str) -> str:
-    """Names and reasons come from users and runtimes, and must not become markup."""
+    """Text with its markup escaped, since names and reasons come from users and runtimes."""
     escaped = re.sub(r"[\\`*_\[\]|#~$!]", r"\\\g<0>", " ".join(words.split()))
     return escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")

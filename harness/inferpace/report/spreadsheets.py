@@ -14,9 +14,10 @@ from inferpace.metrics import METRICS
 _CELL = ["model", "backend", "device", "machine"]
 
 
-def write_spreadsheets(archive: History, folder: Path) -> None:
-    _write(folder / "latest.csv", _latest(archive))
-    _write(folder / "history.csv", _history(archive))
+def write_spreadsheets(history: History, folder: Path) -> None:
+    """Write `latest.csv` and `history.csv` into the folder."""
+    _write(folder / "latest.csv", _latest(history))
+    _write(folder / "history.csv", _history(history))
 
 
 def _write(path: Path, rows: Iterable[Sequence[object]]) -> None:
@@ -25,25 +26,25 @@ def _write(path: Path, rows: Iterable[Sequence[object]]) -> None:
         csv.writer(stream).writerows(rows)
 
 
-def _latest(archive: History) -> Iterator[list[object]]:
+def _latest(history: History) -> Iterator[list[object]]:
     about = ["started", "commit", "setting", "status", "reason", "version", "precision", "labels"]
     yield [*_CELL, *about, *METRICS]
-    settings = (line for lines in archive.digest.settings.values() for line in lines)
-    for line in [*archive.digest.latest.values(), *settings]:
-        ran = line.effective
-        words = [*astuple(line.cell), line.machine, line.run.started.isoformat(), line.commit]
-        words += [line.setting, line.status, line.reason, ran.version, ran.precision]
-        yield [*map(_text, [*words, ", ".join(line.labels)]), *map(line.value, METRICS.values())]
+    settings = (record for records in history.index.settings.values() for record in records)
+    for record in [*history.index.latest.values(), *settings]:
+        words = [*astuple(record.cell), record.machine, record.run.started.isoformat()]
+        words += [record.commit, record.setting, record.status, record.reason]
+        words += [record.effective.version, record.effective.precision, ", ".join(record.labels)]
+        yield [*map(_text, words), *map(record.value, METRICS.values())]
 
 
-def _history(archive: History) -> Iterator[Sequence[object]]:
-    names = [name for name in METRICS if any(name in one.metrics for one in archive.series)]
+def _history(history: History) -> Iterator[Sequence[object]]:
+    names = [name for name in METRICS if any(name in one.metrics for one in history.series)]
     commits = [
         (commit.hash, datetime.fromtimestamp(commit.date, UTC).isoformat())
-        for commit in archive.timeline.commits
+        for commit in history.timeline.commits
     ]
     yield [*_CELL, "driver", "commit", "date", *names]
-    for series in archive.series:
+    for series in history.series:
         start = [_text(word) for word in (*astuple(series.cell), series.machine, series.driver)]
         places = np.unique(np.concatenate([points.places for points in series.metrics.values()]))
         table = np.full((len(places), len(names)), np.nan)
@@ -56,6 +57,6 @@ def _history(archive: History) -> Iterator[Sequence[object]]:
 
 
 def _text(word: object) -> str:
-    """A spreadsheet would run what starts like a formula."""
+    """A value as text, escaped where a spreadsheet would run it as a formula."""
     text = "" if word is None else str(word)
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

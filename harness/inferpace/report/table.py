@@ -24,7 +24,7 @@ class Entry(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Table:
+class MetricTable:
     """A column for each metric that has anything to show, and a row for each cell."""
 
     metrics: list[Metric]
@@ -32,24 +32,25 @@ class Table:
     rows: list[list[Entry]]
 
 
-def figure_table(cells: Sequence[CellResult], *, wide: bool) -> Table:
+def figure_table(cells: Sequence[CellResult], *, wide: bool) -> MetricTable:
     """The cells' own figures. Only a wide table has every column and every interval."""
     shown = [metric for metric in COLUMNS if any(metric.name in cell.metrics for cell in cells)]
     minor = [metric for metric in shown if COLUMNS[metric].is_minor]
     while minor and not wide and len(shown) > _NARROW_COLUMNS:
         shown.remove(minor.pop())
     headings = []
-    for column in map(COLUMNS.__getitem__, shown):
+    for metric in shown:
+        column = COLUMNS[metric]
         heading = (wide and column.wide_heading) or column.heading
         headings.append(f"{heading}/s" if column.as_rate else heading)
     rows = [
         [entry(cell, metric, with_spread=wide or COLUMNS[metric].with_spread) for metric in shown]
         for cell in cells
     ]
-    return Table(shown, headings, rows)
+    return MetricTable(shown, headings, rows)
 
 
-def change_table(cells: Sequence[CellComparison]) -> Table:
+def change_table(cells: Sequence[CellComparison]) -> MetricTable:
     """The change of each metric that is judged, and the head's own drift."""
     changed = [metric for metric in COLUMNS if any(metric.name in cell.changes for cell in cells)]
     errors = [
@@ -62,7 +63,8 @@ def change_table(cells: Sequence[CellComparison]) -> Table:
         + [entry(cell, metric) for metric in errors]
         for cell in cells
     ]
-    return Table(changed + errors, [COLUMNS[m].heading for m in changed + errors], rows)
+    shown = changed + errors
+    return MetricTable(shown, [COLUMNS[metric].heading for metric in shown], rows)
 
 
 def entry(cell: CellResult, metric: Metric, *, with_spread: bool = True) -> Entry:

@@ -43,8 +43,9 @@ def _show_cells(comparison: ComparisonResult) -> None:
         grid.add_row(Text(model, "bold"))
         for cell, row in group:
             place = f"  {cell.backend} {device_with_labels(cell, cell.base)}"
-            style = "red" if cell.failed else "yellow" if cell.is_undecided else "green"
-            grid.add_row(place, *(entry.text for entry in row), Text(cell.summary, style))
+            style = "yellow" if cell.is_undecided else "green"
+            verdict = Text(cell.summary, "red" if cell.failed else style)
+            grid.add_row(place, *(entry.text for entry in row), verdict)
     say(f"{comparison.base} → {comparison.head}", "bold")
     for note in comparison.notes:
         say(f"Note: {note}.")

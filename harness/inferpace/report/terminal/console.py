@@ -17,14 +17,14 @@ WIDTH = 100
 
 
 def console(*, stderr: bool = False) -> Console:
-    """Without markup: names and reasons are other people's text."""
+    """A console that reads no markup, since names and reasons are other people's text."""
     made = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
     made.width = min(made.width, WIDTH) if made.is_terminal else WIDTH
     return made
 
 
 def table(left: Iterable[str], right: Iterable[str] = (), last: Iterable[str] = ()) -> Table:
-    """Columns of words, of numbers and of words again. Only words may be folded."""
+    """An empty table with columns of words, numbers and words again. Only `left` may fold."""
     columns = [Column(title, overflow="fold") for title in left]
     columns += [Column(title, justify="right", no_wrap=True) for title in right]
     columns += [Column(title, no_wrap=True) for title in last]
@@ -34,19 +34,19 @@ def table(left: Iterable[str], right: Iterable[str] = (), last: Iterable[str] = 
 
 
 def say(text: str, style: str = "") -> None:
-    """One line, left for the terminal to wrap so that it can be copied and searched whole."""
+    """Print text, left for the terminal to wrap so that it can be copied and searched whole."""
     lines = map(printable, text.split("\n"))  # A host's or a runtime's words must not steer it.
     console().print(Text("\n".join(lines), style), soft_wrap=True)
 
 
 def say_remarks(remarks: Iterable[tuple[Cell, str]], cells: Sequence[Cell]) -> None:
-    """A line for each, or one for a model if it holds for all of that model's cells."""
+    """Print each cell's remarks. One that all of a model's cells share is printed once."""
     alike: dict[tuple[str, str], list[Cell]] = {}
     for cell, remark in remarks:
         alike.setdefault((cell.model, remark), []).append(cell)
-    for (model, remark), concerned in alike.items():
-        whole = len(concerned) == sum(cell.model == model for cell in cells) > 1
-        for subject in [model] if whole else concerned:
+    for (model, remark), affected in alike.items():
+        whole = len(affected) == sum(cell.model == model for cell in cells) > 1
+        for subject in [model] if whole else affected:
             say(f"{subject}: {remark}")
 
 
@@ -57,7 +57,7 @@ def say_unanswered(reasons: Iterable[str]) -> None:
 
 
 class _Bar(Progress):
-    """Drawn only between measurements: a drawing thread would take a core from them."""
+    """A progress bar, drawn only between measurements: a drawing thread would take a core."""
 
     def __init__(self, bar: bars.Progress) -> None:
         self._bar = bar

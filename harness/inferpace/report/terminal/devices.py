@@ -1,9 +1,7 @@
 """The table of `inferpace devices`."""
 
-from rich.table import Table
-
 from inferpace.report.terminal.console import console, say, table
-from inferpace.results.maintenance import BackendDevices, DevicesResult
+from inferpace.results.maintenance import DevicesResult
 
 
 def show_devices(survey: DevicesResult) -> None:
@@ -18,17 +16,13 @@ def show_devices(survey: DevicesResult) -> None:
     console().print(grid)
     print()
     if any(found.missing for found in survey.backends):
-        console().print(_missing(survey.backends))
+        grid = table(["backend", "cannot run on", ""])
+        for found in survey.backends:
+            for kind, need in found.missing.items():
+                grid.add_row(found.backend, kind, need)
+        console().print(grid)
         print()
     for disturbance in survey.disturbances:
         say(f"May disturb a measurement: {disturbance}.", "yellow")
     if not survey.disturbances:
         say("No load, governor, quota or battery was found that would disturb a measurement.")
-
-
-def _missing(backends: list[BackendDevices]) -> Table:
-    grid = table(["backend", "cannot run on", ""])
-    for found in backends:
-        for kind, need in found.missing.items():
-            grid.add_row(found.backend, kind, need)
-    return grid

@@ -71,9 +71,8 @@ def _show_ranking(ranking: Ranking) -> None:
         grid.add_row(layer.name, layer.op, size(layer.own), size(layer.at_outputs))
     grid.add_row("the whole model", "", "", size(ranking.whole), style="bold")
     console().print("", grid)
-    say(
-        "Each layer alone, fed FP32 values. An error is a share of the right value's length.", "dim"
-    )
+    legend = "Each layer alone, fed FP32 values. An error is a share of the right value's length."
+    say(legend, "dim")
     if left := sum(layer.at_outputs is None for layer in ranking.layers):
         say(f"The suite's `budget` ran out with {left} layers not followed to the outputs.", "dim")
     if ranking.skipped:

@@ -17,7 +17,7 @@ def show_history(result: HistoryResult) -> None:
     console().print(grid)
     print()
     for visit in result.visits:
-        remarks = [f"{c.cell}: {c.status}: {c.reason}" for c in visit.cells if c.reason]
+        remarks = [f"{one.cell}: {one.status}: {one.reason}" for one in visit.cells if one.reason]
         for remark in remarks + visit.unanswered:
             say(f"{visit.commit[:8]}: {remark}")
     say("`inferpace report` draws the history.", "dim")

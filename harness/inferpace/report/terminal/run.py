@@ -11,7 +11,7 @@ from inferpace.errors import Status
 from inferpace.metrics import COLUMNS
 from inferpace.report.table import figure_table
 from inferpace.report.terminal.console import console, say, say_remarks, say_unanswered, table
-from inferpace.report.terminal.settings import show_recommendations, show_settings
+from inferpace.report.terminal.settings import rank_mark, show_recommendations, show_settings
 from inferpace.results.cell import CellResult
 from inferpace.results.run import RunResult
 
@@ -36,7 +36,7 @@ def show_run(run: RunResult) -> None:
 
 
 def history_of(commit: str | None, kept_out: str | None) -> str:
-    """Which commit's history a run entered, or why none."""
+    """A phrase that says which commit's history a run entered, or why it entered none."""
     return f"in the history of {commit[:8]}" if commit else f"no history: {kept_out}"
 
 
@@ -64,7 +64,7 @@ def _show_figures(cells: list[CellResult]) -> None:
 
 
 def _place(cell: CellResult) -> Text | Table:
-    mark = "*" if cell.fastest else "~" if cell.tied else " "
+    mark = rank_mark(best=cell.fastest, tied=cell.tied)
     place = f"{cell.backend} {cell.device}"
     if not cell.labels:
         return Text(f"{mark} {place}")
@@ -74,7 +74,7 @@ def _place(cell: CellResult) -> Text | Table:
 
 
 def _own_clock(cell: CellResult) -> str | None:
-    """A remark where benchmark_app would tell a latency that is plainly lower."""
+    """A remark on the runtime's own latency, which benchmark_app tells, if plainly lower."""
     whole, own = cell.value(metrics.LATENCY), cell.value(metrics.LATENCY_RUNTIME)
     if whole and own and own < 0.97 * whole:
         return f"the runtime's own clock, without handing arrays in and out: {units.duration(own)}"
@@ -82,7 +82,9 @@ def _own_clock(cell: CellResult) -> str | None:
 
 
 def _styled(status: Status) -> Text:
-    return Text(status, "green" if status is Status.OK else "red" if status.is_fault else "yellow")
+    if status is Status.OK:
+        return Text(status, "green")
+    return Text(status, "red" if status.is_fault else "yellow")
 
 
 def _what_ran(run: RunResult) -> str:

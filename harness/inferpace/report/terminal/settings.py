@@ -19,7 +19,7 @@ def show_settings(settings: Sequence[CellResult]) -> None:
     for model, group in groupby(settings, key=lambda cell: cell.model):
         grid.add_row(Text(model, "bold"))
         for cell in group:
-            mark = "*" if cell.recommended else "~" if cell.tied else " "
+            mark = rank_mark(best=bool(cell.recommended), tied=cell.tied)
             figures = _latency(cell), rate_per_item(cell)
             grid.add_row(f"{mark} {_place(cell)}", str(cell.setting), *figures, cell.status)
     console().print(grid)
@@ -42,6 +42,13 @@ def show_recommendations(settings: Sequence[CellResult]) -> None:
                 say(f"  not shown to be faster than {'; '.join(tied)}", "dim")
             for note in best.notes:
                 say(f"  note: {note}", "dim")
+
+
+def rank_mark(*, best: bool, tied: bool) -> str:
+    """The character before a row: `*` for the best, and `~` for one that is tied with it."""
+    if best:
+        return "*"
+    return "~" if tied else " "
 
 
 def _place(cell: CellResult) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from rich.text import Text
 
 from inferpace import metrics
-from inferpace.history.machines import COMPARED, standings_of
+from inferpace.history.machines import COMPARED, machine_table
 from inferpace.report.terminal.console import console, say, say_unanswered, table
 from inferpace.report.terminal.run import history_of
 from inferpace.report.terminal.settings import show_recommendations
@@ -52,11 +52,12 @@ def _show_machines(records: Sequence[Record]) -> None:
     if not records:
         return
     names = list(dict.fromkeys(record.machine for record in records))
-    timed = [m for m in COMPARED if any(m.name in record.metrics for record in records)][:2]
+    measured = {name for record in records for name in record.metrics}
+    timed = [metric for metric in COMPARED if metric.name in measured][:2]
     has_speed_ups = bool(timed) and len(names) > 1
     for metric in timed or [metrics.DRIFT_MAX_ABS]:
         grid = table([metric.name, *names])
-        for cell, row in standings_of(records, metric).items():
+        for cell, row in machine_table(records, metric).items():
             texts = {name: figure.shown(metric) for name, figure in row.items()}
             for name, figure in row.items():
                 if has_speed_ups and (ratio := figure.speed_up_over(row.get(names[0]))):
