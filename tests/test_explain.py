@@ -93,13 +93,13 @@ def test_the_search_ends_at_exactly_the_nodes_that_are_needed(needed):
     assert found == tuple(sorted(needed))
 
 
-def test_the_search_needs_few_cuts_for_one_node_in_a_thousand():
-    cuts = []
+def test_the_search_needs_few_subgraphs_for_one_node_in_a_thousand():
+    tried = []
     found = smallest(
-        tuple(range(1000)), lambda cut: cuts.append(cut) or 617 in cut, lambda n: range(n + 1)
+        tuple(range(1000)), lambda part: tried.append(part) or 617 in part, lambda n: range(n + 1)
     )
     assert found == (617,)
-    assert len(cuts) < 25
+    assert len(tried) < 25
 
 
 def test_a_fault_of_fusion_is_cut_out_of_a_branching_graph(work):
@@ -109,9 +109,9 @@ def test_a_fault_of_fusion_is_cut_out_of_a_branching_graph(work):
     assert found.exit_code is ExitCode.FAULT
     assert {"fault3", "fault6"} <= set(culprit["nodes"]) <= {f"fault{n}" for n in range(9)}
     assert {"ReduceMean", "Div"} <= set(culprit["ops"])
-    cut = onnx.load(work.root / "bug/model.onnx")
-    onnx.checker.check_model(cut, full_check=True)
-    assert "eps" in {tensor.name for tensor in cut.graph.initializer}
+    subgraph = onnx.load(work.root / "bug/model.onnx")
+    onnx.checker.check_model(subgraph, full_check=True)
+    assert "eps" in {tensor.name for tensor in subgraph.graph.initializer}
     assert found.reproducer.reproduces
 
     case = work.json("bug/case.json")
@@ -199,11 +199,11 @@ def test_the_sample_that_drifts_is_the_one_examined(work):
     assert (culprit.nodes, culprit.sample) == (("shrink",), 1)
 
 
-def test_rounding_beyond_a_tight_tolerance_is_blamed_on_no_cut(work):
+def test_rounding_beyond_a_tight_tolerance_is_blamed_on_no_subgraph(work):
     work.single(stack(*matrices()), keys="tolerance = [{ max_abs = 1e-12 }]")
     found = explain("m", reproducer=work.root / "bug")
     assert found.exit_code is ExitCode.FAULT
-    assert "cuts does" in culprit_of(found).account
+    assert "subgraphs does" in culprit_of(found).account
     assert not (work.root / "bug").exists()
 
 

@@ -14,7 +14,7 @@ from inferpace.drift.findings import Drift
 from inferpace.drift.padding import without_padding
 from inferpace.errors import CellFailure
 from inferpace.explain.divergence import first_difference
-from inferpace.explain.isolating import MOST_CUTS, Evidence, Isolation
+from inferpace.explain.isolating import MOST_TRIES, Evidence, Isolation
 from inferpace.explain.network import Network
 from inferpace.explain.ranking import Ranking, rank_layers
 from inferpace.explain.subgraph_runner import SubgraphRunner
@@ -26,6 +26,8 @@ from inferpace.tensors import Tensors, read_series
 
 
 class Cause(StrEnum):
+    """What is to blame for a wrong output."""
+
     RUNTIME = "runtime"
     FILE = "file"
     PRECISION = "precision"
@@ -34,6 +36,8 @@ class Cause(StrEnum):
 
 @dataclass(frozen=True)
 class Culprit:
+    """The cause of a fault, the nodes at which it starts, and an account for the user."""
+
     cause: Cause
     account: str
     nodes: tuple[str, ...] = ()
@@ -53,7 +57,7 @@ class ModelWithSamples:
 
 @dataclass
 class Diagnosis:
-    """Its methods raise CellFailure if the reference runtime cannot trace the model."""
+    """The search for a fault's cause. Raises CellFailure if the model cannot be traced."""
 
     model: ModelWithSamples
     original: ModelWithSamples | None
@@ -70,17 +74,17 @@ class Diagnosis:
 
     @cached_property
     def ranking(self) -> Ranking | None:
-        """None unless the model runs at reduced precision, and there is an FP32 one to go by."""
+        """The layers by their error, if precision is reduced and there is an FP32 model."""
         exact = (self.original or self.model).graph
         reduced = Precision.coarsest(self.computed_in, self.model.graph.precision)
-        has_yardstick = exact.precision is Precision.F32 and format_of(exact.path) is ONNX
-        if self.failure or reduced is Precision.F32 or not has_yardstick:
+        has_fp32_model = exact.precision is Precision.F32 and format_of(exact.path) is ONNX
+        if self.failure or reduced is Precision.F32 or not has_fp32_model:
             return None
-        return rank_layers(
-            self._original_trace, self._trace, self.runtime, self.budget, self.on_step
-        )
+        traces = self._original_trace, self._trace
+        return rank_layers(*traces, self.runtime, self.budget, self.on_step)
 
     def culprit(self) -> Culprit:
+        """Find the cause of the fault, on the sample that is most wrong."""
         index, recurs = self._sample
         if not recurs:
             return Culprit(
@@ -90,44 +94,41 @@ class Diagnosis:
             )
         trace = self._trace
         expected = _nth(self.accuracy_check.baseline.outputs, index)
-        if (
-            drift := self._judge(expected, trace.outputs, trace.feed)
-        ).mismatches and not self.failure:
+        drift = self._judge(expected, trace.outputs, trace.feed)
+        if drift.mismatches and not self.failure:
             return replace(self._in_the_file(drift), sample=index)
         return replace(self._in_the_runtime(), sample=index)
 
     def _in_the_runtime(self) -> Culprit:
-        trace = self._trace
+        trace, arithmetic = self._trace, self.model.graph.arithmetic
         isolation = Isolation(
             trace,
             self.runtime,
-            Precision.coarsest(self.computed_in, self.model.graph.arithmetic),
+            Precision.coarsest(self.computed_in, arithmetic),
             lambda outputs: self._judge(trace.outputs, outputs, trace.feed),
             self.failure,
             self.on_step,
         )
         evidence = isolation.evidence()
-        nodes = evidence.cut.nodes if evidence else trace.network.nodes
+        nodes = evidence.subgraph.nodes if evidence else trace.network.nodes
         names, ops = tuple(node.name for node in nodes), tuple(node.op for node in nodes)
         if not evidence:
             return self._in_the_rounding() or Culprit(
                 Cause.UNKNOWN,
-                f"The whole model shows it, but none of {len(isolation.tried)} cuts does. It may "
-                "be rounding beyond a tight tolerance, or need open shapes, or come and go.",
+                f"The whole model shows it, but none of {len(isolation.tried)} subgraphs does. It "
+                "may be rounding beyond a tight tolerance, or need dynamic shapes, or come and go.",
                 names,
                 ops,
             )
         total = len(trace.network.nodes)
         if len(nodes) == total > 1:
-            extent = f"No smaller cut shows it than all {total} nodes together"
+            extent = f"No smaller subgraph shows it than all {total} nodes together"
         else:
             extent = f"It shows with {len(nodes)} of {total} nodes, fed the reference's values"
         account = f"{extent}: {evidence.symptom}."
         if isolation.exhausted:
-            account += f" The search stopped after {MOST_CUTS} cuts, so fewer nodes may do."
-        device_rounds = (
-            self.model.graph.arithmetic is Precision.F32 and self.computed_in is not Precision.F32
-        )
+            account += f" The search stopped after {MOST_TRIES} subgraphs, so fewer nodes may do."
+        device_rounds = arithmetic is Precision.F32 and self.computed_in is not Precision.F32
         if device_rounds and not isolation.shows_in_fp32(evidence):
             account += f" It shows in {self.computed_in}, but not in FP32."
             return Culprit(Cause.PRECISION, account, names, ops, evidence=evidence)
@@ -180,12 +181,12 @@ class Diagnosis:
                     return index, True
             return 0, False
         with suppress(CellFailure):
-            gravities = list(self._gravities())
-            worst = max(gravities)
-            return gravities.index(worst), worst[0]
+            severities = list(self._severities())
+            worst = max(severities)
+            return severities.index(worst), worst[0]
         return 0, False
 
-    def _gravities(self) -> Iterator[tuple[bool, bool, float]]:
+    def _severities(self) -> Iterator[tuple[bool, bool, float]]:
         samples, baseline = self.model.samples, read_series(self.accuracy_check.baseline.outputs)
         for one in zip(baseline, self.runtime.run_whole(samples), samples, strict=True):
             drift = self._judge(*one)
@@ -204,10 +205,10 @@ class Diagnosis:
     def _original_trace(self) -> Trace:
         return self._traced(self.original) if self.original else self._trace
 
-    def _traced(self, specimen: ModelWithSamples) -> Trace:
-        feed = _nth(specimen.samples.path, self._sample[0])
-        fixed = (self.original or specimen).samples.fixed
-        return Trace(Network(specimen.graph.path), feed, self.reference, fixed)
+    def _traced(self, model: ModelWithSamples) -> Trace:
+        feed = _nth(model.samples.path, self._sample[0])
+        fixed = (self.original or model).samples.fixed
+        return Trace(Network(model.graph.path), feed, self.reference, fixed)
 
 
 def _nth(series: Path, index: int) -> Tensors:

@@ -1,4 +1,4 @@
-"""Where two model files part ways, both run by the reference runtime."""
+"""The first node at which two model files differ, both run by the reference runtime."""
 
 from collections import defaultdict
 from collections.abc import Collection
@@ -11,7 +11,7 @@ from inferpace.explain.network import Node
 from inferpace.explain.trace import Trace
 from inferpace.tensors import Array
 
-_GLANCE = 16
+_FIRST_CHECKED = 16
 
 
 def first_difference(base: Trace, head: Trace, wrong_outputs: Collection[str]) -> Node | None:
@@ -19,9 +19,10 @@ def first_difference(base: Trace, head: Trace, wrong_outputs: Collection[str]) -
 
     Values are matched by content, since a new export renames them, and may split or merge nodes.
     """
-    tolerances = base.tolerances(base.network.exposed(), base.feed, _inner(base), Precision.F32)
+    inner = _inner(base)
+    tolerances = base.tolerances(base.network.with_all_outputs(), base.feed, inner, Precision.F32)
     alike = defaultdict(list)
-    for name, array in _inner(base).items():
+    for name, array in inner.items():
         alike[array.shape].append((array, tolerances[name]))
     shared = {
         name
@@ -29,7 +30,7 @@ def first_difference(base: Trace, head: Trace, wrong_outputs: Collection[str]) -
         if any(_agree(twin, array, tolerance) for twin, tolerance in alike[array.shape])
     }
     network = head.network
-    suspects = network.ancestry(wrong_outputs, (shared | network.constants) - set(wrong_outputs))
+    suspects = network.ancestors(wrong_outputs, (shared | network.constants) - set(wrong_outputs))
     return suspects[0] if suspects else None
 
 
@@ -38,8 +39,8 @@ def _inner(trace: Trace) -> dict[str, Array]:
 
 
 def _agree(ours: Array, theirs: Array, tolerance: Tolerance) -> bool:
-    # A glance at a few elements turns nearly all strangers away.
-    step = max(1, ours.size // _GLANCE)
+    # A few elements are enough to rule out nearly every unrelated value.
+    step = max(1, ours.size // _FIRST_CHECKED)
     return all(
         np.allclose(a, b, rtol=0, atol=tolerance.max_abs or 0, equal_nan=True)
         for a, b in ((ours.flat[::step], theirs.flat[::step]), (ours, theirs))

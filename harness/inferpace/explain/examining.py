@@ -30,7 +30,7 @@ def ready_to_examine(plan: PlannedCell, side: Side) -> PlannedCell:
     if plan.accuracy_check or not side.resolved.options.is_judged or original.format is not ONNX:
         return plan
     # The reference runtime refuses a file in which nodes share a name, but not a renamed copy.
-    if (network := Network(original.graph.path)).has_namesakes:
+    if (network := Network(original.graph.path)).has_duplicate_names:
         folder = side.models.new_folder()
         copy = onnx_format.inspect(onnx_format.save(network.model, folder))
         with suppress(CellFailure):
@@ -52,11 +52,11 @@ def examined(
         return _unplaced(found, why)
     if check.undefined():
         return _unplaced(found, "The baseline itself holds NaN, so no runtime can be judged by it.")
-    model, original = side.models.get(name), side.models.get(side.suite.original_of(name)).main
+    original = side.models.get(side.suite.original_of(name)).main
     is_replaced = check.baseline.pinned and check.baseline.manifest.model_sha256 != original.sha256
-    file = next(one for one in model.files if one.sha256 == plan.model_sha256)
+    file = next(one for one in side.models.get(name).files if one.sha256 == plan.model_sha256)
     if file.format is not ONNX:
-        why = f"Cutting needs the model as ONNX, and this one is {file.format.title}."
+        why = f"Extracting subgraphs needs the model as ONNX, and this one is {file.format.title}."
         change = " The model file has changed since it was pinned." if is_replaced else ""
         return _unplaced(found, why + change)
     if plan.unreadable:

@@ -17,18 +17,18 @@ from inferpace.explain.subgraph_runner import SubgraphRunner
 from inferpace.explain.trace import Trace, tightest_tolerances
 from inferpace.tensors import Tensors
 
-MOST_CUTS = 150
-_SAME_COMPLAINT = 0.7
+MOST_TRIES = 150
+_SAME_MESSAGE = 0.7
 """The share of words that two messages must have in common. Made-up names differ."""
-_FELT = 1 / 8
-"""The share of the model's tolerance that a cut's error must use. Correct runs use a tenth."""
+_LEAST_SHARE = 1 / 8
+"""The share of the model's tolerance that an error must use. Correct runs use a tenth."""
 
 
 @dataclass(frozen=True)
 class Evidence:
-    """A cut, and what the runtime does wrong with it."""
+    """A subgraph, and what the runtime does wrong with it."""
 
-    cut: Subgraph
+    subgraph: Subgraph
     status: Status
     symptom: str
     tolerances: dict[str, Tolerance]
@@ -36,6 +36,8 @@ class Evidence:
 
 @dataclass
 class Isolation:
+    """A search for the smallest subgraph with which a runtime shows a model's fault."""
+
     trace: Trace
     runtime: SubgraphRunner
     precision: Precision
@@ -43,74 +45,75 @@ class Isolation:
     """How the model's outputs stand against the trace's, by the model's own tolerances."""
     failure: CellFailure | None
     """How the whole model fails, if it gives no outputs."""
-    on_cut: Callable[[str], object]
+    on_step: Callable[[str], object]
     tried: dict[tuple[Node, ...], bool] = field(default_factory=dict)
 
     def evidence(self) -> Evidence | None:
-        """None if no cut shows the fault, or the smallest does not do so twice."""
+        """The smallest subgraph that shows the fault, if one does so twice."""
         network = self.trace.network
-        nodes = smallest(tuple(network.nodes), self._shows, lambda n: network.ancestry(n.writes))
+        nodes = smallest(tuple(network.nodes), self._shows, lambda n: network.ancestors(n.writes))
         if not nodes:
             return None
         self.runtime.runner.stop()  # What earlier runs left in the process must play no part.
         return self._examine(nodes)
 
     def shows_in_fp32(self, evidence: Evidence) -> bool:
+        """Whether the same nodes are wrong when the same hardware computes in FP32."""
         with self.runtime.in_fp32() as runtime:
             exact = replace(self, runtime=runtime, precision=Precision.F32)
-            return exact._examine(evidence.cut.nodes) is not None
+            return exact._examine(evidence.subgraph.nodes) is not None
 
     @property
     def exhausted(self) -> bool:
-        return len(self.tried) >= MOST_CUTS
+        """Whether the search has tried as many subgraphs as it may."""
+        return len(self.tried) >= MOST_TRIES
 
     def _shows(self, nodes: tuple[Node, ...]) -> bool:
         if nodes not in self.tried and not self.exhausted:
-            self.on_cut(f"cut {len(self.tried) + 1}, of {len(nodes)} nodes")
+            self.on_step(f"subgraph {len(self.tried) + 1}, of {len(nodes)} nodes")
             self.tried[nodes] = self._examine(nodes) is not None
         return self.tried.get(nodes, False)
 
     def _examine(self, nodes: tuple[Node, ...]) -> Evidence | None:
-        cut = self.trace.network.cut(nodes, self.trace.values)
-        if not cut.expected:
+        subgraph = self.trace.network.subgraph(nodes, self.trace.values)
+        if not subgraph.expected:
             return None
         try:
-            actual = self.runtime.run(cut.model, cut.feed)
+            actual = self.runtime.run(subgraph.model, subgraph.feed)
         except CellFailure as failure:
-            if not self._is_the_models(failure):
+            if not self._is_same_failure(failure):
                 return None
-            return Evidence(cut, failure.status, failure.reason, self._tolerances(cut) or {})
-        pair = _without_reference_nans(cut.expected, actual)
-        drift = judge([pair], tightest_tolerances(cut.expected, self.precision), self.precision)
+            return Evidence(subgraph, failure.status, failure.reason, self._tolerances(subgraph))
+        pair = _without_reference_nans(subgraph.expected, actual)
+        tightest = tightest_tolerances(subgraph.expected, self.precision)
+        drift = judge([pair], tightest, self.precision)
         misshapen = any(mismatch.fault is Fault.SHAPE for mismatch in drift.mismatches)
         # A wrong shape may be why a later node fails. Wrong values are another matter.
         if not drift.mismatches or (self.failure and not misshapen):
             return None
-        if not (tolerances := self._tolerances(cut)):
+        if not (tolerances := self._tolerances(subgraph)):
             return None
         mismatches = judge([pair], tolerances, self.precision).mismatches
-        if not mismatches or not (
-            misshapen or self._is_felt(actual, {f.output for f in mismatches})
-        ):
+        wrong = {mismatch.output for mismatch in mismatches}
+        if not wrong or not (misshapen or self._reaches_outputs(actual, wrong)):
             return None
-        return Evidence(
-            cut, Status.DRIFTED, f"'{mismatches[0].output}' {mismatches[0].words}", tolerances
-        )
+        symptom = f"'{mismatches[0].output}' {mismatches[0].words}"
+        return Evidence(subgraph, Status.DRIFTED, symptom, tolerances)
 
-    def _is_the_models(self, failure: CellFailure) -> bool:
-        """A runtime may refuse a cut, or die of it, for reasons that the cutting brought about."""
+    def _is_same_failure(self, failure: CellFailure) -> bool:
+        """Whether a subgraph fails as the whole model does, and not for being extracted."""
         if not self.failure or failure.status is not self.failure.status:
             return False
         words = SequenceMatcher(None, failure.reason.split(), self.failure.reason.split())
-        return failure.status.is_fault or words.ratio() > _SAME_COMPLAINT
+        return failure.status.is_fault or words.ratio() > _SAME_MESSAGE
 
-    def _tolerances(self, cut: Subgraph) -> dict[str, Tolerance] | None:
+    def _tolerances(self, part: Subgraph) -> dict[str, Tolerance]:
         try:
-            return self.trace.tolerances(cut.model, cut.feed, cut.expected, self.precision)
+            return self.trace.tolerances(part.model, part.feed, part.expected, self.precision)
         except CellFailure:
-            return None
+            return {}
 
-    def _is_felt(self, actual: Tensors, wrong: set[str]) -> bool:
+    def _reaches_outputs(self, actual: Tensors, wrong: set[str]) -> bool:
         """Whether the error reaches the model's outputs. If not, it is not the one looked for."""
         if not wrong <= actual.keys():
             return not wrong.isdisjoint(self.trace.outputs)
@@ -120,11 +123,11 @@ class Isolation:
         except CellFailure:
             return True  # So wrong, an index out of range perhaps, that the rest cannot run.
         drift = self.judge_outputs(outputs)
-        return bool(drift.mismatches) or max(drift.used.values(), default=0) > _FELT
+        return bool(drift.mismatches) or max(drift.used.values(), default=0) > _LEAST_SHARE
 
 
 def _without_reference_nans(expected: Tensors, actual: Tensors) -> tuple[Tensors, Tensors]:
-    """Inside a model, NaN may be right: a later Where can leave it out."""
+    """Both with zeros where the reference has NaN. A later Where may leave such a NaN out."""
     expected, actual = dict(expected), dict(actual)
     for name, array in expected.items():
         if name in actual and (holes := np.isnan(array)).any():

@@ -1,4 +1,4 @@
-"""An ONNX model as nodes and the values between them, from which any part can be cut."""
+"""An ONNX model as nodes and the values between them, from which subgraphs are extracted."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Container, Iterable, Iterator, Sequence
@@ -18,15 +18,18 @@ _FIRST_IR_WITH_PLAIN_WEIGHTS = 4
 
 @dataclass(frozen=True, eq=False)
 class Node:
+    """An ONNX node, with the names of the values that it reads and writes."""
+
     name: str
-    """Its ONNX name or, without one, its output's. A name that several have is followed by that."""
+    """Its ONNX name or, without one, its output's. The output's is added to a shared name."""
     reads: tuple[str, ...]
-    """With the outer values that the body of an If, Loop or Scan uses."""
+    """Its inputs, with the outer values that the body of an If, Loop or Scan uses."""
     writes: tuple[str, ...]
     proto: onnx.NodeProto
 
     @property
     def op(self) -> str:
+        """Its operator type, such as `Conv`."""
         return self.proto.op_type
 
 
@@ -41,6 +44,8 @@ class Subgraph:
 
 
 class Network:
+    """The graph of an ONNX file, with its weights loaded and its nodes uniquely named."""
+
     def __init__(self, path: Path) -> None:
         self.model = model = onnx.load(path, format="protobuf", load_external_data=False)
         self._opaque = _opaque_values(model)
@@ -48,7 +53,7 @@ class Network:
         graph = model.graph
         self.outputs = [port.name for port in graph.output]
         every = list(_named(graph.node))
-        self.has_namesakes = any(node.proto.name not in ("", node.name) for node in every)
+        self.has_duplicate_names = any(node.proto.name not in ("", node.name) for node in every)
         for node in every:
             node.proto.name = node.name  # ONNX Runtime refuses two nodes of one name.
         self._writer = {value: node for node in every for value in node.writes}
@@ -57,7 +62,7 @@ class Network:
         self._literals = {node.writes[0]: node for node in every if node.op == "Constant"}
         self._stored = {*self._dense, *self._sparse, *self._literals}
         self.nodes = self._in_order(every)
-        """Those that an output depends on, each after those that feed it. Literals are left out."""
+        """The nodes that an output depends on, in topological order, without the literals."""
         self._place = {node: place for place, node in enumerate(self.nodes)}
         self.readers: dict[str, list[Node]] = defaultdict(list)
         self.constants = set(self._stored)
@@ -68,7 +73,7 @@ class Network:
             if node.op in _FIXED_BY_SHAPES or self.constants.issuperset(node.reads):
                 self.constants.update(node.writes)
 
-    def ancestry(self, values: Iterable[str], known: Container[str] = ()) -> list[Node]:
+    def ancestors(self, values: Iterable[str], known: Container[str] = ()) -> list[Node]:
         """The nodes that it takes to compute these values from the known ones."""
         found: set[Node] = set()
         wanted = list(values)
@@ -79,7 +84,7 @@ class Network:
                 wanted += [value for value in node.reads if value not in known]
         return sorted(found, key=self._place.__getitem__)
 
-    def descent(self, values: Collection[str]) -> list[Node]:
+    def descendants(self, values: Collection[str]) -> list[Node]:
         """The nodes that these values reach, but for those that compute them."""
         reached, found = set(values), []
         for node in self.nodes:
@@ -88,7 +93,7 @@ class Network:
                 found.append(node)
         return found
 
-    def exposed(self) -> onnx.ModelProto:
+    def with_all_outputs(self) -> onnx.ModelProto:
         """The model with every value as an output. Only fit for a runtime that fuses nothing."""
         model = onnx.ModelProto()
         model.CopyFrom(self.model)
@@ -101,14 +106,17 @@ class Network:
         )
         return model
 
-    def cut(self, nodes: Sequence[Node], values: Tensors, outputs: Sequence[str] = ()) -> Subgraph:
-        """The outputs default to what the rest of the model reads, as one more would undo fusions.
+    def subgraph(
+        self, nodes: Sequence[Node], values: Tensors, outputs: Sequence[str] = ()
+    ) -> Subgraph:
+        """These nodes as a model of their own, fed from `values`.
 
+        The outputs default to what the rest of the model reads, as one more would undo fusions.
         Constants stay constants, for the same reason. What no array can hold, such as a sequence,
-        is computed within the cut.
+        is computed within the subgraph.
         """
         unfed = [value for node in nodes for value in node.reads if value not in values]
-        members = {*nodes, *self.ancestry(unfed, values)}
+        members = {*nodes, *self.ancestors(unfed, values)}
         ordered = sorted(members, key=self._place.__getitem__)
         written = dict.fromkeys(value for node in ordered for value in node.writes)
         read = dict.fromkeys(v for node in ordered for v in node.reads if v not in written)
@@ -131,15 +139,15 @@ class Network:
         graph = model.graph
         graph.name = "cut"
         graph.node.extend(node.proto for node in (*literals, *ordered))
-        graph.input.extend(_ports(feed))
-        graph.output.extend(_ports(expected))
+        graph.input.extend(_value_infos(feed))
+        graph.output.extend(_value_infos(expected))
         graph.initializer.extend(self._dense[value] for value in read if value in self._dense)
         graph.initializer.extend(numpy_helper.from_array(values[value], value) for value in folded)
         graph.sparse_initializer.extend(self._sparse[v] for v in read if v in self._sparse)
         return Subgraph(tuple(ordered), model, feed, expected)
 
     def _in_order(self, every: Sequence[Node]) -> list[Node]:
-        """The file's own order, which runtimes do not insist on being topological."""
+        """The live nodes in the file's order, made topological: runtimes do not insist on it."""
         placed: dict[Node, None] = {}
         pending = [(node, False) for node in reversed(every)]
         entered = set()
@@ -182,7 +190,7 @@ def _reads(node: onnx.NodeProto) -> Iterator[str]:
 
 
 def _opaque_values(model: onnx.ModelProto) -> set[str]:
-    """Those that cannot leave a runtime as an array."""
+    """The names of the values that cannot leave a runtime as an array."""
     try:
         ports = shape_inference.infer_shapes(model).graph.value_info
     except shape_inference.InferenceError:
@@ -194,7 +202,7 @@ def _opaque_values(model: onnx.ModelProto) -> set[str]:
     }
 
 
-def _ports(arrays: Tensors) -> Iterator[onnx.ValueInfoProto]:
+def _value_infos(arrays: Tensors) -> Iterator[onnx.ValueInfoProto]:
     for name, array in arrays.items():
         element = helper.np_dtype_to_tensor_dtype(array.dtype)
         yield helper.make_tensor_value_info(name, element, array.shape)

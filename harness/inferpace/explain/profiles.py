@@ -10,7 +10,7 @@ from inferpace.backends.types import Layer
 from inferpace.verdicts import Change, Verdict, judge_change
 
 Profile = Sequence[Layer]
-Readings = Sequence[Mapping[Hashable, Layer]]
+LayerTimes = Sequence[Mapping[Hashable, Layer]]
 """For each process, its layers or its operator types."""
 
 THRESHOLD = 0.2
@@ -24,6 +24,8 @@ _FEWEST_TICKS = 3
 
 @dataclass(frozen=True)
 class Cost:
+    """The median time of one layer or operator type, and its share of the model's."""
+
     name: str
     op: str
     kernel: str | None
@@ -33,7 +35,7 @@ class Cost:
 
 @dataclass(frozen=True)
 class Breakdown:
-    """The costliest first."""
+    """A model's time by layer and by operator type, the costliest first."""
 
     layers: tuple[Cost, ...]
     ops: tuple[Cost, ...]
@@ -41,6 +43,8 @@ class Breakdown:
 
 @dataclass(frozen=True)
 class Shift:
+    """The time of one layer or operator type on two sides, and the verdict on its change."""
+
     name: str
     op: str
     base: float | None
@@ -50,23 +54,25 @@ class Shift:
 
     @property
     def added(self) -> float:
+        """The seconds that the head takes more than the base."""
         return (self.head or 0) - (self.base or 0)
 
     @property
     def is_open(self) -> bool:
-        """It looks changed, but that may be noise so far."""
-        change = self.change
-        unsure = change and change.verdict is Verdict.UNSURE
-        return bool(change and unsure and (change.looks_worse or change.looks_better))
+        """Whether it looks changed, though that may still be noise."""
+        if not self.change or self.change.verdict is not Verdict.UNSURE:
+            return False
+        return self.change.looks_worse or self.change.looks_better
 
     @property
     def is_real(self) -> bool:
+        """Whether it surely changed, or exists on one side only."""
         return not self.change or self.change.verdict in (Verdict.WORSE, Verdict.BETTER)
 
 
 @dataclass(frozen=True)
 class Shifts:
-    """What changed, or may have, the largest first."""
+    """The layers and operator types whose time changed, or may have, the largest first."""
 
     layers: tuple[Shift, ...]
     ops: tuple[Shift, ...]
@@ -74,33 +80,32 @@ class Shifts:
 
     @property
     def are_settled(self) -> bool:
+        """Whether no change that it lists may still be noise."""
         return not any(shift.is_open for shift in (*self.layers, *self.ops))
 
 
 def breakdown(profiles: Sequence[Profile]) -> Breakdown:
+    """Where a model's time goes, from one profile for each process."""
     return Breakdown(_costs(_by_layer(profiles)), _costs(_by_op(profiles)))
 
 
 def shifts(base: Sequence[Profile], head: Sequence[Profile]) -> Shifts:
-    """The two sides' processes must have taken turns, pair by pair."""
+    """What changed in time between two sides, whose processes took turns pair by pair."""
     pairs = len(base)
-    groups = [
-        (both[:pairs], both[pairs:]) for both in (_by_layer([*base, *head]), _by_op([*base, *head]))
-    ]
+    every = [*base, *head]
+    groups = [(both[:pairs], both[pairs:]) for both in (_by_layer(every), _by_op(every))]
     keys = [_heavy(before) | _heavy(after) for before, after in groups]
     tests = sum(map(len, keys))
-    layers, ops = (
-        sorted((_shift(key, *group, tests) for key in heavy), key=lambda s: (-abs(s.added), s.name))
-        for group, heavy in zip(groups, keys, strict=True)
-    )
-    return Shifts(
-        tuple(shift for shift in layers if shift.is_real or shift.is_open),
-        tuple(shift for shift in ops if shift.is_real or shift.is_open),
-        pairs,
-    )
+    found = []
+    for group, heavy in zip(groups, keys, strict=True):
+        judged = [_shift(key, *group, tests) for key in heavy]
+        judged.sort(key=lambda shift: (-abs(shift.added), shift.name))
+        found.append(tuple(shift for shift in judged if shift.is_real or shift.is_open))
+    layers, ops = found
+    return Shifts(layers, ops, pairs)
 
 
-def _shift(key: Hashable, base: Readings, head: Readings, tests: int) -> Shift:
+def _shift(key: Hashable, base: LayerTimes, head: LayerTimes, tests: int) -> Shift:
     before, after = _typical(base).get(key), _typical(head).get(key)
     change = None
     if before and after:
@@ -116,8 +121,11 @@ def _shift(key: Hashable, base: Readings, head: Readings, tests: int) -> Shift:
     return Shift(named.name, named.op, was, now, change)
 
 
-def _by_layer(profiles: Sequence[Profile]) -> Readings:
-    """Names that a runtime makes up change between compiles, so those layers go by their order."""
+def _by_layer(profiles: Sequence[Profile]) -> LayerTimes:
+    """Each process's layers, under keys that match between processes.
+
+    Names that a runtime makes up change between compiles, so those layers go by their order.
+    """
     uses = [Counter(layer.name for layer in profile) for profile in profiles]
     lasting = {name for name in uses[0] if all(use[name] == 1 for use in uses)}
     counts = [Counter(x.op for x in profile if x.name not in lasting) for profile in profiles]
@@ -134,7 +142,7 @@ def _by_layer(profiles: Sequence[Profile]) -> Readings:
     return readings
 
 
-def _by_op(profiles: Sequence[Profile]) -> Readings:
+def _by_op(profiles: Sequence[Profile]) -> LayerTimes:
     readings: list[Mapping[Hashable, Layer]] = []
     for profile in profiles:
         totals = defaultdict[str, float](float)
@@ -145,11 +153,11 @@ def _by_op(profiles: Sequence[Profile]) -> Readings:
 
 
 def _seconds(reading: Mapping[Hashable, Layer], key: Hashable) -> float:
-    """A layer that reads zero, or that OpenVINO leaves out, took less than a tick."""
+    """A layer's time. One that reads zero, or that OpenVINO leaves out, took under a tick."""
     return (reading[key].seconds if key in reading else 0) or _TICK / 2
 
 
-def _typical(readings: Readings) -> dict[Hashable, Layer]:
+def _typical(readings: LayerTimes) -> dict[Hashable, Layer]:
     every = {key: layer for reading in readings for key, layer in reading.items()}
     return {
         key: replace(layer, seconds=median(one[key].seconds for one in readings if key in one))
@@ -157,8 +165,8 @@ def _typical(readings: Readings) -> dict[Hashable, Layer]:
     }
 
 
-def _heavy(readings: Readings) -> set[Hashable]:
-    """What is there in every process, and takes long enough to matter."""
+def _heavy(readings: LayerTimes) -> set[Hashable]:
+    """The keys that are in every process, and take long enough to matter."""
     typical = _typical(readings)
     least = _SMALLEST_SHARE * sum(layer.seconds for layer in typical.values())
     return {
@@ -168,7 +176,7 @@ def _heavy(readings: Readings) -> set[Hashable]:
     }
 
 
-def _costs(readings: Readings) -> tuple[Cost, ...]:
+def _costs(readings: LayerTimes) -> tuple[Cost, ...]:
     layers = sorted(_typical(readings).values(), key=lambda layer: -layer.seconds)
     total = sum(layer.seconds for layer in layers) or 1
     return tuple(Cost(x.name, x.op, x.kernel, x.seconds, x.seconds / total) for x in layers)

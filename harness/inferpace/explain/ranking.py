@@ -27,18 +27,21 @@ _BOOKKEEPING = ("Quantize", "Dequantize", "DynamicQuantize", *KEEPING_VALUES)
 
 @dataclass(frozen=True)
 class AddedError:
-    """Errors are lengths, as a share of the right value's. Infinite: NaN, or another shape."""
+    """The error that one layer adds, in its own result and at the model's outputs."""
 
     name: str
     op: str
     nodes: tuple[str, ...]
     own: float
+    """Errors are lengths, as a share of the right value's. Infinite: NaN, or another shape."""
     at_outputs: float | None = None
     """None if the time ran out first."""
 
 
 @dataclass(frozen=True)
 class Ranking:
+    """A model's layers by the error that each adds. Its fields are JSON keys."""
+
     layers: tuple[AddedError, ...]
     """The worst first. Those that add no more than FP32 would are left out."""
     whole: float
@@ -54,33 +57,37 @@ def rank_layers(
     budget: float,
     on_layer: Callable[[str], object],
 ) -> Ranking:
-    """`reduced` is a quantised or 16-bit file's trace, or `exact` if only the device rounds."""
+    """Measure each layer's error, and follow it to the outputs while `budget` seconds last.
+
+    `reduced` is a quantised or 16-bit file's trace, or `exact` if only the device rounds.
+    """
     rounded, skipped = [], []
-    for cut, original in _layers(exact, reduced):
-        main = _main_node(cut)
+    for subgraph, original in _layers(exact, reduced):
+        main = _main_node(subgraph)
         on_layer(main.name)
         try:
-            results = runtime.run(cut.model, cut.feed)
+            results = runtime.run(subgraph.model, subgraph.feed)
         except CellFailure:
             results = {}
         if not results:
             skipped.append(main.name)
         for result in results.values():
             if (own := _distance(exact.values[original], result)) > _FP32_ROUNDING:
-                names = tuple(node.name for node in cut.nodes)
+                names = tuple(node.name for node in subgraph.nodes)
                 rounded.append((AddedError(main.name, main.op, names, own), {original: result}))
     # Each of these runs most of the model, so the likeliest go first.
-    deadline, layers = monotonic() + budget, []
+    deadline = monotonic() + budget
+    layers = []
     for layer, results in sorted(rounded, key=lambda both: -both[0].own):
         on_layer(layer.name)
-        felt = _carried(exact, layer, results) if monotonic() < deadline else None
-        layers.append(replace(layer, at_outputs=felt))
+        error = _error_at_outputs(exact, layer, results) if monotonic() < deadline else None
+        layers.append(replace(layer, at_outputs=error))
     layers.sort(key=lambda layer: layer.at_outputs or 0, reverse=True)
     (whole,) = runtime.run_whole([reduced.feed])
     return Ranking(tuple(layers), _output_error(exact, whole), tuple(skipped))
 
 
-def _carried(exact: Trace, layer: AddedError, results: Tensors) -> float:
+def _error_at_outputs(exact: Trace, layer: AddedError, results: Tensors) -> float:
     with suppress(CellFailure):
         if layer.own < math.inf:
             return _output_error(exact, exact.outputs_given(results))
@@ -97,23 +104,22 @@ def _layers(exact: Trace, reduced: Trace) -> Iterator[tuple[Subgraph, str]]:
         }
     known = shared.keys() | network.constants
     for name, original in shared.items():
-        nodes = network.ancestry([name], known)
+        nodes = network.ancestors([name], known)
         moves_only = all(node.op in KEEPING_VALUES - {"Cast"} for node in nodes)
         if values[name].dtype.kind == "f" and not moves_only:
-            yield network.cut(nodes, values, [name]), original
+            yield network.subgraph(nodes, values, [name]), original
 
 
 def _shared_values(exact: Trace, reduced: Trace) -> dict[str, str]:
-    """From a name in the reduced file to that of the same value in FP32."""
+    """A map from each value's name in the reduced file to its name in the FP32 one."""
     shared: dict[str, str] = {}
     for name, array in reduced.values.items():
         twin = exact.values.get(name)
         if twin is None or twin.shape != array.shape or name in reduced.network.constants:
             continue
         if (twin.dtype.kind == "f") == (array.dtype.kind == "f"):
-            rounded = (
-                [] if reduced is exact or name in reduced.feed else _requantised(reduced, name)
-            )
+            as_it_is = reduced is exact or name in reduced.feed
+            rounded = [] if as_it_is else _requantised(reduced, name)
             shared |= dict.fromkeys(rounded or [name], name)
     return shared
 
@@ -127,10 +133,10 @@ def _requantised(trace: Trace, name: str) -> list[str]:
     return [node.writes[0] for node in after if node.op == "DequantizeLinear"]
 
 
-def _main_node(cut: Subgraph) -> Node:
-    """The one after which a layer is named: a product if it has one, or else its last real work."""
+def _main_node(subgraph: Subgraph) -> Node:
+    """The node that names a layer: a product if it has one, or else its last real work."""
     return max(
-        reversed(cut.nodes),
+        reversed(subgraph.nodes),
         key=lambda node: (
             any(word in node.op for word in ("Conv", "MatMul", "Gemm")),
             not node.op.startswith(_BOOKKEEPING),

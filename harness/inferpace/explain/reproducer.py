@@ -21,12 +21,15 @@ _START_UP_SECONDS = 60
 
 @dataclass(frozen=True)
 class Reproducer:
+    """A reproducer that was written. Its fields are JSON keys."""
+
     folder: Path
     reproduces: bool
     """Whether its script showed the fault when it was run under the same interpreter."""
 
 
 def require_vacant(folder: Path) -> None:
+    """Raise InputError unless the folder is new or empty, and can be written."""
     require_writable(folder / SCRIPT)
     if folder.is_dir() and any(folder.iterdir()):
         raise InputError(f"{folder} is not empty. Give --reproducer a new or empty folder.")
@@ -38,15 +41,16 @@ def write_reproducer(folder: Path, evidence: Evidence, run: CellRun) -> Reproduc
     assert plan
     require_vacant(folder)
     folder.mkdir(parents=True, exist_ok=True)
-    cut, config, backend = evidence.cut, plan.config, plan.cell.backend
-    onnx_format.save(cut.model, folder)
-    write_arrays(folder / "inputs.npz", cut.feed)
-    write_arrays(folder / "expected.npz", cut.expected)
+    subgraph = evidence.subgraph
+    config, backend = plan.config, plan.cell.backend
+    onnx_format.save(subgraph.model, folder)
+    write_arrays(folder / "inputs.npz", subgraph.feed)
+    write_arrays(folder / "expected.npz", subgraph.expected)
     device = Device.parse(config.device)
     case = {
         "seen_with": f"{backend} {run.version}",
         "symptom": evidence.symptom,
-        "nodes": [node.name for node in cut.nodes],
+        "nodes": [node.name for node in subgraph.nodes],
         "backend": backend,
         "device": device.kind,
         "index": device.index,
@@ -68,7 +72,7 @@ def write_reproducer(folder: Path, evidence: Evidence, run: CellRun) -> Reproduc
 
 
 def has_script(backend: str) -> bool:
-    """Whether a reproducer can be written for a backend. For one of another runtime it cannot."""
+    """Whether there is a reproducer script for a backend, or for its runtime."""
     return _template(_script_of(backend)).is_file()
 
 

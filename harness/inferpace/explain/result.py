@@ -62,7 +62,8 @@ class ExplainResult(CommandResult):
     @property
     def faulty(self) -> list[SideExplanation]:
         """The sides with a fault: the heads first, but those with known nodes before all others."""
-        sides = [c.head for c in self.explained] + [c.base for c in self.explained if c.base]
+        sides = [cell.head for cell in self.explained]
+        sides += [cell.base for cell in self.explained if cell.base]
         faulty = [side for side in sides if side.status.is_fault]
         return sorted(faulty, key=lambda side: not (side.culprit and side.culprit.nodes))
 
@@ -102,5 +103,5 @@ def _keys(side: SideExplanation) -> dict[str, object]:
 
 
 def _finite(items: list[tuple[str, Any]]) -> dict[str, Any]:
-    """JSON has no infinity."""
+    """A dictionary with "inf" in place of infinity, which JSON lacks."""
     return {key: "inf" if value == math.inf else value for key, value in items}

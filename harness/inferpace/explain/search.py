@@ -14,16 +14,16 @@ _MOST_WINDOWS = 40
 def smallest(
     nodes: tuple[T, ...],
     shows: Callable[[tuple[T, ...]], bool],
-    ancestry: Callable[[T], Collection[T]],
+    ancestors: Callable[[T], Collection[T]],
 ) -> tuple[T, ...] | None:
     """A few of `nodes`, which are in topological order, that show the fault. None if none do."""
-    found = _shrunk(nodes, shows, ancestry) if shows(nodes) else None
+    found = _shrunk(nodes, shows, ancestors) if shows(nodes) else None
     if found and len(found) <= _WINDOW:
         return found
     # Sensitive nodes after a fault can drown it in their noise, which misleads a bisection.
     for window in _windows(found or nodes):
         if shows(window):
-            return _shrunk(window, shows, ancestry)
+            return _shrunk(window, shows, ancestors)
     return found
 
 
@@ -38,7 +38,7 @@ def _windows(nodes: tuple[T, ...]) -> Iterator[tuple[T, ...]]:
 def _shrunk(
     nodes: tuple[T, ...],
     shows: Callable[[tuple[T, ...]], bool],
-    ancestry: Callable[[T], Collection[T]],
+    ancestors: Callable[[T], Collection[T]],
 ) -> tuple[T, ...]:
     """Some of `nodes` that show the fault, and no longer do without any one of them.
 
@@ -48,7 +48,7 @@ def _shrunk(
     last = len(nodes) - 1
     end = bisect_left(range(last), True, key=lambda end: shows(nodes[: end + 1]))
     nodes = nodes[: end + 1]
-    feeding = set(ancestry(nodes[-1]))
+    feeding = set(ancestors(nodes[-1]))
     if shows(branch := tuple(node for node in nodes if node in feeding)):
         nodes = branch
     last = len(nodes) - 1

@@ -22,15 +22,15 @@ def profile(runs: Sequence[CellRun], budget: float, progress: Progress) -> Shift
     def steps(turns: Turns) -> None:
         turns.there_and_back(WorkerSession.profile_turn)
 
-    deadline, found = monotonic() + budget, None
+    deadline = monotonic() + budget
     with tempfile.TemporaryDirectory() as cache:
         for done in range(1, _MOST_PAIRS + 1):
             progress.detail(f"process {done}")
             take_turns(runs, steps, (), Path(cache))
             is_pair = len(runs) == 2 and not any(run.failure for run in runs)
             found = shifts(*map(profiles_of, runs)) if is_pair else None
-            is_enough = done >= FEWEST_PAIRS and found.are_settled if found else done >= _PROCESSES
-            if is_enough or monotonic() > deadline:
+            enough = (done >= FEWEST_PAIRS and found.are_settled) if found else done >= _PROCESSES
+            if enough or monotonic() > deadline:
                 break
     return found
 
