@@ -150,7 +150,7 @@ def test_a_crash_is_cut_out_and_reproduced_on_an_old_release(work, old_python):
     found = explain("m.onnx", backend=None, head=[old_python], reproducer=work.root / "bug")
     (account,) = found.explained
     assert (account.base.status, account.head.status) == (Status.OK, Status.CRASHED)
-    assert found.to_json()["culprit"] == {"nodes": ("sums",), "ops": ("ConvInteger",)}
+    assert found.to_json()["culprit"] == {"nodes": ["sums"], "ops": ["ConvInteger"]}
     assert script(work.root / "bug", old_python).returncode == 1
     assert script(work.root / "bug").returncode == 0
 
@@ -266,7 +266,7 @@ def test_of_two_backends_the_wrong_one_is_blamed(work):
     found = explain("m.onnx", backend=None, base=["openvino"], head=["onnxruntime"])
     (account,) = found.explained
     assert (account.base.status, account.head.status) == (Status.DRIFTED, Status.OK)
-    assert found.to_json()["culprit"]["ops"] == ("Resize",)
+    assert found.to_json()["culprit"]["ops"] == ["Resize"]
 
 
 def test_ir_is_timed_but_not_cut(work):
@@ -290,7 +290,7 @@ def test_the_node_that_a_runtime_rejects_is_named(work):
     work.write("m.onnx", buried(graphs.model(nodes, {"x": [5, 5]}, {"y": [5, 5]})))
     answer = explain("m.onnx").to_json()
     assert answer["culprit"] is None
-    assert answer["cells"][0]["rejected"]["ops"] == ("Det",)
+    assert answer["cells"][0]["rejected"]["ops"] == ["Det"]
 
 
 def test_wrong_calls_are_refused_before_any_work(work):

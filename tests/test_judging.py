@@ -10,7 +10,7 @@ import graphs
 from inferpace.cells import Precision
 from inferpace.drift.findings import Fault
 from inferpace.drift.judging import judge
-from inferpace.drift.noise import OutputNoise, perturbed
+from inferpace.drift.noise import Jumps, OutputNoise, perturbed
 from inferpace.drift.padding import without_padding
 from inferpace.drift.tolerance import Tolerance, overridden, tolerance_for, weakness
 from inferpace.models.onnx_format import rewrite_weights
@@ -101,3 +101,9 @@ def test_only_a_conventional_mask_hides_padding(mask, left):
     outputs = {"y": np.array([[[1.0], [9.0]]])}
     ((expected, _),) = without_padding([(outputs, outputs)], [{mask: np.array([[1, 0]])}])
     assert expected["y"].ravel().tolist() == [1, left]
+
+
+def test_larger_jumps_make_a_wider_tolerance():
+    small, large = (Tolerance(max_abs=1e-3, jumps=Jumps(0.01, size)) for size in (1, 50))
+    assert small.is_within(large) and large.is_within(small, slack=100)
+    assert not large.is_within(small, slack=10)

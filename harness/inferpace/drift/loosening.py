@@ -76,7 +76,7 @@ def _wider(old: Mapping[str, Tolerance], new: Mapping[str, Tolerance], slack: fl
     return {
         name
         for name, tolerance in old.items()
-        if name not in new or not new[name].is_within(tolerance.times(slack))
+        if name not in new or not new[name].is_within(tolerance, slack)
     }
 
 

@@ -39,14 +39,17 @@ class Tolerance:
         jumps = self.jumps and replace(self.jumps, share=factor * self.jumps.share)
         return replace(self, **wider, jumps=jumps)
 
-    def is_within(self, other: "Tolerance") -> bool:
-        """Whether this tolerance is at least as strict: it fails all that the other fails."""
+    def is_within(self, other: "Tolerance", slack: float = 1) -> bool:
+        """Whether this tolerance fails all that the other would at `slack` times its width."""
+        other = other.times(slack)
         if other.random:
             return True
         if self.random or (self.nan and not other.nan):
             return False
-        if self.jumps and not (other.jumps and self.jumps.share <= other.jumps.share):
-            return False
+        if self.jumps:
+            most = other.jumps
+            if not most or self.jumps.share > most.share or self.jumps.size > slack * most.size:
+                return False
         own = self.bounds()
         return all(own.get(name, math.inf) <= bound for name, bound in other.bounds().items())
 
