@@ -197,7 +197,7 @@ def test_the_openvino_plug_in_is_handed_the_device_asked_for(monkeypatch):
     monkeypatch.setattr(gpu, "_handles", lambda: handles)
     assert [adapter.hardware for adapter in gpu.adapters()] == ["OpenVINO_GPU", "OpenVINO_GPU.1"]
     second = Device.parse("OpenVINO_GPU.1")
-    assert gpu.plugged_into(second) is handles[2]
+    assert gpu.plugin_device(second) is handles[2]
     config = json.loads(gpu.chain(second, providers.Load(2))[gpu.name]["load_config"])
     assert config["GPU"]["INFERENCE_PRECISION_HINT"] == "f32"
 
@@ -217,13 +217,13 @@ def webgpu_beside_software(monkeypatch):
 
 
 def test_webgpu_prefers_a_discrete_card_and_hides_the_software(webgpu_beside_software):
-    webgpu_beside_software._count = lambda: 2
+    webgpu_beside_software._adapter_count = lambda: 2
     found = [(a.hardware, a.product, a.software) for a in webgpu_beside_software.adapters()]
     assert found == [("WebGPU", "H", False), ("WebGPU.1", "Xe", False)]
 
 
 def test_webgpu_names_no_adapter_if_it_passed_one_over(webgpu_beside_software):
-    webgpu_beside_software._count = lambda: 1
+    webgpu_beside_software._adapter_count = lambda: 1
     with pytest.raises(CellFailure, match="accepts 1 of"):
         webgpu_beside_software.adapters()
 

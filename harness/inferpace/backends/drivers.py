@@ -13,21 +13,26 @@ _CUDA_CAPABILITY_MAJOR = 75
 
 @dataclass(frozen=True)
 class VulkanDevice:
+    """An adapter as Vulkan lists it."""
+
     name: str
     type: int
 
     @property
     def software(self) -> bool:
+        """Whether it is a driver that computes on the CPU."""
         return self.type == _SOFTWARE
 
     @property
     def rank(self) -> int:
-        """Its place when WebGPU is asked for high performance."""
+        """Its place in WebGPU's order of preference for high performance."""
         return {_DISCRETE: 0, _INTEGRATED: 1, _SOFTWARE: 2}.get(self.type, 3)
 
 
 @dataclass(frozen=True)
 class CudaDevice:
+    """An NVIDIA GPU as CUDA lists it."""
+
     name: str
     generation: int
     """The major number of its compute capability."""
@@ -59,7 +64,7 @@ class _InstanceCreateInfo(ctypes.Structure):
 
 
 def vulkan_devices() -> list[VulkanDevice]:
-    """Empty without a loader or a driver. The instance stays: it holds no device."""
+    """The adapters that Vulkan lists; none without a loader or a driver."""
     try:
         vulkan = ctypes.CDLL("libvulkan.so.1")
     except OSError:
@@ -67,6 +72,7 @@ def vulkan_devices() -> list[VulkanDevice]:
     application = _ApplicationInfo(type=0, api_version=_VULKAN_1_1)
     request = _InstanceCreateInfo(type=1, application=ctypes.pointer(application))
     instance, count = ctypes.c_void_p(), ctypes.c_uint32()
+    # The instance is never destroyed: it holds no device.
     if vulkan.vkCreateInstance(ctypes.byref(request), None, ctypes.byref(instance)):
         return []
     vulkan.vkEnumeratePhysicalDevices(instance, ctypes.byref(count), None)
@@ -83,7 +89,7 @@ def vulkan_devices() -> list[VulkanDevice]:
 
 
 def cuda_devices() -> list[CudaDevice]:
-    """In CUDA's own order. Empty without NVIDIA's driver."""
+    """The GPUs in CUDA's own order; none without NVIDIA's driver."""
     try:
         cuda = ctypes.CDLL("libcuda.so.1")
     except OSError:

@@ -23,4 +23,5 @@ def gist(error: Exception) -> str:
 
 
 def is_out_of_memory(error: Exception) -> bool:
+    """Whether an error says that an allocation failed."""
     return isinstance(error, MemoryError) or bool(_NO_MEMORY.search(str(error)))

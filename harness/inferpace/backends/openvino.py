@@ -1,4 +1,4 @@
-"""OpenVINO, for ONNX and IR files."""
+"""The OpenVINO backend, for ONNX and IR files."""
 
 from collections.abc import Collection, Sequence
 from functools import partial
@@ -6,7 +6,7 @@ from itertools import pairwise
 from pathlib import Path
 from statistics import median
 from time import perf_counter, perf_counter_ns
-from typing import Any, ClassVar
+from typing import Any
 
 import openvino as ov
 from openvino import frontend
@@ -39,7 +39,9 @@ _PROFILED_STRETCHES = 3
 
 
 class OpenVino(Backend):
-    errors: ClassVar[tuple[type[Exception], ...]] = (
+    """Runs a model with OpenVINO on a CPU, or on Intel's GPU or NPU."""
+
+    errors = (
         RuntimeError,
         frontend.GeneralFailure,
         frontend.InitializationFailure,
@@ -56,9 +58,9 @@ class OpenVino(Backend):
     def devices() -> Inventory:
         return _inventory(ov.Core())
 
-    def __init__(self, job: BackendConfig) -> None:
-        self._job = job
-        self._device = device = Device.parse(job.device)
+    def __init__(self, config: BackendConfig) -> None:
+        self.config = config
+        self._device = device = Device.parse(config.device)
         self._core = ov.Core()
         self._adapter = _inventory(self._core).find(device, "OpenVINO")
         self._target = self._adapter.hardware
@@ -67,11 +69,11 @@ class OpenVino(Backend):
                 f"this {self._target} has no FP32; ask for {' or '.join(self._adapter.names())}"
             )
         self._known = list(self._core.get_property(self._target, "SUPPORTED_PROPERTIES"))
-        self._options = {key.upper(): value for key, value in job.options.items()}
+        self._options = {key.upper(): value for key, value in config.options.items()}
         self._check_options()
 
     def read(self) -> bool:
-        self._model = self._core.read_model(self._job.model)
+        self._model = self._core.read_model(self.config.model)
         return True
 
     def reshape(self) -> bool:
@@ -79,17 +81,17 @@ class OpenVino(Backend):
         return self._reshaped
 
     def compile(self) -> None:
-        self._compiled = self._core.compile_model(self._model, self._target, self._config())
+        self._compiled = self._core.compile_model(self._model, self._target, self._properties())
         self._request = self._compiled.create_infer_request()
         del self._model
 
     def bind(self, feed: Tensors) -> Call:
         # Like the other runtimes, read the inputs in place and hand back copies of the outputs.
-        return partial(self._request.infer, _keyed(self._compiled, feed), share_inputs=True)
+        return partial(self._request.infer, _by_port(self._compiled, feed), share_inputs=True)
 
     def infer(self, feed: Tensors) -> Tensors:
         self.bind(feed)()
-        return _outputs(self._compiled, self._request, self._job)
+        return _outputs(self._compiled, self._request, self.config)
 
     def own_time(self) -> float | None:
         return float(self._request.latency) / 1e3
@@ -110,11 +112,11 @@ class OpenVino(Backend):
             self.version(),
             device,
             precision,
-            _number(self._compiled, "INFERENCE_NUM_THREADS"),
+            _int_property(self._compiled, "INFERENCE_NUM_THREADS"),
             emulated=precision not in self._adapter.precisions,
             adapter=None if on_cpu else self._adapter.product,
             cpu_share=None if on_cpu else self._cpu_share(),
-            settings=self._settings(self._config()),
+            settings={"device": self._target} | self._properties(),
         )
 
     def kernels(self) -> list[str] | None:
@@ -128,16 +130,17 @@ class OpenVino(Backend):
         ]
 
     def profile(self, feed: Tensors, seconds: float) -> list[Layer] | None:
-        config = self._config() | {"PERF_COUNT": "YES"}
-        compiled = self._core.compile_model(self._read(self._core), self._target, config)
+        properties = self._properties() | {"PERF_COUNT": "YES"}
+        compiled = self._core.compile_model(self._read(self._core), self._target, properties)
         request = compiled.create_infer_request()
-        call = partial(request.infer, _keyed(compiled, feed), share_inputs=True)
+        call = partial(request.infer, _by_port(compiled, feed), share_inputs=True)
         # The counters are means over all calls so far, in whole microseconds. Doubling the number
         # of calls between two readings gives the mean of the new ones with little rounding.
         means: list[dict[str, float]] = []
         calls, deadline = 0, perf_counter() + seconds / 2
         while len(means) <= _PROFILED_STRETCHES or perf_counter() < deadline:
-            for _ in range(more := max(1, calls)):
+            more = max(1, calls)
+            for _ in range(more):
                 call()
             calls += more
             ran = [node for node in request.profiling_info if node.status.name == "EXECUTED"]
@@ -153,10 +156,10 @@ class OpenVino(Backend):
 
     def cached_compile(self, folder: Path) -> Call | None:
         def compile_with(core: Any) -> Any:
-            # Given a path, OpenVINO skips the reading too, but then it cannot fix open shapes.
-            model = self._read(core) if self._reshaped else self._job.model
-            config = self._config() | {"CACHE_DIR": str(folder)}
-            compiled = core.compile_model(model, self._target, config)
+            # Given a path, OpenVINO skips the reading too, but cannot fix dynamic shapes.
+            model = self._read(core) if self._reshaped else self.config.model
+            properties = self._properties() | {"CACHE_DIR": str(folder)}
+            compiled = core.compile_model(model, self._target, properties)
             request = compiled.create_infer_request()
             return request if compiled.get_property("LOADED_FROM_CACHE") else None
 
@@ -166,21 +169,19 @@ class OpenVino(Backend):
 
     def pipeline(self) -> Pipeline:
         del self._request, self._compiled
-        requests, tuning = self._job.requests, {"PERFORMANCE_HINT": "THROUGHPUT"}
+        requests = self.config.requests
+        tuning = {"PERFORMANCE_HINT": "THROUGHPUT"}
         if self._device.is_cpu:
-            tuning["NUM_STREAMS"] = str(min(requests, self._job.threads))
+            tuning["NUM_STREAMS"] = str(min(requests, self.config.threads))
         else:
             tuning["PERFORMANCE_HINT_NUM_REQUESTS"] = str(requests)
-        config = self._config(**tuning)
+        properties = self._properties(**tuning)
         if self._device.kind == "GPU":
             # Or it would gather the requests into batches, and wait a second for each last one.
-            config = {"ALLOW_AUTO_BATCHING": "NO"} | config
-        self._compiled = self._core.compile_model(self._read(self._core), self._target, config)
+            properties = {"ALLOW_AUTO_BATCHING": "NO"} | properties
+        self._compiled = self._core.compile_model(self._read(self._core), self._target, properties)
         self.effective()
-        return _Queue(self._compiled, self._job, self._settings(config))
-
-    def _settings(self, config: dict[str, str]) -> Settings:
-        return {"device": self._target} | config
+        return _Queue(self._compiled, self.config, {"device": self._target} | properties)
 
     def _cpu_share(self) -> float | None:
         if not (kernels := self.kernels()):
@@ -196,28 +197,31 @@ class OpenVino(Backend):
         return core
 
     def _read(self, core: Any) -> Any:
-        model = core.read_model(self._job.model)
+        model = core.read_model(self.config.model)
         self._fix_shapes(model)
         return model
 
     def _fix_shapes(self, model: Any) -> bool:
-        open_ports = {
+        dynamic = {
             index: ov.PartialShape(shape)
-            for index, shape in _keyed(model, self._job.shapes).items()
+            for index, shape in _by_port(model, self.config.shapes).items()
             if model.input(index).get_partial_shape().is_dynamic
         }
-        if open_ports:
-            model.reshape(open_ports)
-        return bool(open_ports)
+        if dynamic:
+            model.reshape(dynamic)
+        return bool(dynamic)
 
-    def _config(self, **tuning: str) -> dict[str, str]:
-        config = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": str(self._job.threads)}
+    def _properties(self, **tuning: str) -> dict[str, str]:
+        properties = {
+            "PERFORMANCE_HINT": "LATENCY",
+            "INFERENCE_NUM_THREADS": str(self.config.threads),
+        }
         if self._device.precision:
             # Left alone, OpenVINO picks bf16 or f16 wherever the hardware has them, and even
             # under f32 it quantises the activations that meet 8-bit weights.
-            config["INFERENCE_PRECISION_HINT"] = self._device.precision.value
-            config["DYNAMIC_QUANTIZATION_GROUP_SIZE"] = "0"
-        ours = {key: value for key, value in (config | tuning).items() if key in self._known}
+            properties["INFERENCE_PRECISION_HINT"] = self._device.precision.value
+            properties["DYNAMIC_QUANTIZATION_GROUP_SIZE"] = "0"
+        ours = {key: value for key, value in (properties | tuning).items() if key in self._known}
         return ours | {key: _as_text(value) for key, value in self._options.items()}
 
     def _check_options(self) -> None:
@@ -250,56 +254,59 @@ class OpenVino(Backend):
 
 
 class _Queue:
-    def __init__(self, compiled: Any, job: BackendConfig, settings: Settings) -> None:
-        self._compiled = compiled
-        self._job = job
-        self._queue = ov.AsyncInferQueue(compiled, job.requests)
+    """A pipeline on OpenVINO's AsyncInferQueue."""
+
+    def __init__(self, compiled: Any, config: BackendConfig, settings: Settings) -> None:
+        self._compiled, self._config = compiled, config
+        self._queue = ov.AsyncInferQueue(compiled, config.requests)
         self.concurrency = Concurrency(
             "AsyncInferQueue",
             requests=len(self._queue),
-            threads=_number(compiled, "INFERENCE_NUM_THREADS"),
-            streams=_number(compiled, "NUM_STREAMS"),
+            threads=_int_property(compiled, "INFERENCE_NUM_THREADS"),
+            streams=_int_property(compiled, "NUM_STREAMS"),
             settings=settings,
         )
 
     def saturate(self, feed: Tensors, seconds: float, waves: int) -> list[Span]:
-        """Without a Python callback, which cost a model of 0.3 ms a seventh of its throughput."""
-        queue, inputs = self._queue, _keyed(self._compiled, feed)
+        # No Python callback: one cost a model of 0.3 ms a seventh of its throughput.
+        queue, inputs = self._queue, _by_port(self._compiled, feed)
         spans: list[Span] = []
-        flying: dict[int, int] = {}
+        in_flight: dict[int, int] = {}
         deadline = perf_counter_ns() + seconds * 1e9
-        owed = waves * len(queue)
-        while owed > 0 or perf_counter_ns() < deadline:
+        remaining = waves * len(queue)
+        while remaining > 0 or perf_counter_ns() < deadline:
             free, now = queue.get_idle_request_id(), perf_counter_ns()
-            if start := flying.pop(free, None):
+            if start := in_flight.pop(free, None):
                 spans.append((start, now))
             # A request goes on reading the arrays that it was given.
             queue.start_async(None if start else inputs, share_inputs=True)
-            flying[free], owed = now, owed - 1
-        for number, start in flying.items():
+            in_flight[free] = now
+            remaining -= 1
+        for number, start in in_flight.items():
             queue[number].wait()
             spans.append((start, perf_counter_ns()))
         queue.wait_all()
         return spans
 
     def infer_all(self, feeds: Sequence[Tensors]) -> list[Tensors]:
-        queue, results = self._queue, dict[int, Tensors]()
-        flying: dict[int, int] = {}
+        queue = self._queue
+        results: dict[int, Tensors] = {}
+        in_flight: dict[int, int] = {}
         for index, feed in enumerate(feeds):
-            if (free := queue.get_idle_request_id()) in flying:
-                results[flying[free]] = _outputs(self._compiled, queue[free], self._job)
-            queue.start_async(_keyed(self._compiled, feed), share_inputs=True)
-            flying[free] = index
+            if (free := queue.get_idle_request_id()) in in_flight:
+                results[in_flight[free]] = _outputs(self._compiled, queue[free], self._config)
+            queue.start_async(_by_port(self._compiled, feed), share_inputs=True)
+            in_flight[free] = index
         queue.wait_all()
-        for number, index in flying.items():
-            results[index] = _outputs(self._compiled, queue[number], self._job)
+        for number, index in in_flight.items():
+            results[index] = _outputs(self._compiled, queue[number], self._config)
         return [results[index] for index in range(len(feeds))]
 
 
 def _inventory(core: Any) -> Inventory:
     def adapter(name: str) -> Adapter:
         native = core.get_property(name, "OPTIMIZATION_CAPABILITIES")
-        precisions = tuple(p for p, capability in _CAPABILITIES.items() if capability in native)
+        precisions = tuple(precision for precision, key in _CAPABILITIES.items() if key in native)
         return Adapter(name, str(core.get_property(name, "FULL_DEVICE_NAME")).strip(), precisions)
 
     adapters = [adapter(name) for name in core.available_devices]
@@ -308,8 +315,11 @@ def _inventory(core: Any) -> Inventory:
 
 
 def _positions(ports: Sequence[Any], names: Collection[str]) -> dict[str, int]:
-    """Which port each name means. Unused inputs have none, IR ports may have no name, and an
-    input that reaches an output through a Dropout alone takes that output's name."""
+    """The index of the port that each name means.
+
+    Unused inputs have no port, IR ports may have no name, and an input that reaches an output
+    through a Dropout alone takes that output's name.
+    """
     named = {name: index for index, port in enumerate(ports) for name in port.get_names()}
     return {
         name: named.get(name, place)
@@ -318,12 +328,12 @@ def _positions(ports: Sequence[Any], names: Collection[str]) -> dict[str, int]:
     }
 
 
-def _keyed(model: Any, by_name: dict[str, Any]) -> dict[int, Any]:
+def _by_port(model: Any, by_name: dict[str, Any]) -> dict[int, Any]:
     return {index: by_name[name] for name, index in _positions(model.inputs, by_name).items()}
 
 
-def _outputs(compiled: Any, request: Any, job: BackendConfig) -> Tensors:
-    positions = _positions(compiled.outputs, job.outputs)
+def _outputs(compiled: Any, request: Any, config: BackendConfig) -> Tensors:
+    positions = _positions(compiled.outputs, config.outputs)
     return {name: request.get_output_tensor(index).data.copy() for name, index in positions.items()}
 
 
@@ -331,7 +341,7 @@ def _numbered(device: str) -> str:
     return device if "." in device else f"{device}.0"
 
 
-def _number(compiled: Any, key: str) -> int | None:
+def _int_property(compiled: Any, key: str) -> int | None:
     if key not in compiled.get_property("SUPPORTED_PROPERTIES"):
         return None
     return int(compiled.get_property(key))

@@ -27,7 +27,7 @@ class BackendSpec:
     """All that is known of a backend without importing its runtime."""
 
     name: str
-    """As `--backend` takes it, in lower case."""
+    """Its name as `--backend` takes it, in lower case."""
     title: str
     implementation: str
     """Its subclass of `Backend`, as MODULE:CLASS. Only a worker imports it."""
@@ -56,7 +56,7 @@ _BUILT_IN = [
     )
 ]
 DEFAULT_BACKENDS = ("openvino", "onnxruntime", "opencv")
-"""Those that run when none is named. Installing a plug-in does not add to them."""
+"""The backends that run when none is named. Installing a plug-in does not add to them."""
 
 
 @cache

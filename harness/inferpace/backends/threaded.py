@@ -15,21 +15,25 @@ T = TypeVar("T")
 
 
 class Lane(Protocol):
-    def bind(self, feed: Tensors) -> Call: ...
+    """What one thread calls to run the model: a backend, or one instance of the model."""
 
-    def infer(self, feed: Tensors) -> Tensors: ...
+    def bind(self, feed: Tensors) -> Call:
+        """The call that is timed; see `Backend.bind`."""
+
+    def infer(self, feed: Tensors) -> Tensors:
+        """The outputs for these inputs; see `Backend.infer`."""
 
 
-def pool_threads(job: BackendConfig) -> int:
+def pool_threads(config: BackendConfig) -> int:
     """The thread count to give the runtime so that it and its callers fill the machine.
 
     Each caller computes too, and a runtime set to N threads keeps N - 1 helpers for all of them.
     """
-    return max(1, job.threads - job.requests + 1)
+    return max(1, config.threads - config.requests + 1)
 
 
 class ThreadedPipeline:
-    """One thread for each lane, which no other thread touches meanwhile."""
+    """A pipeline with one thread for each lane, which no other thread touches meanwhile."""
 
     def __init__(
         self, lanes: Sequence[Lane], method: str, pool: int | None, settings: Settings
@@ -40,11 +44,13 @@ class ThreadedPipeline:
         self.concurrency = Concurrency(method, len(lanes), threads, settings=settings)
 
     def saturate(self, feed: Tensors, seconds: float, waves: int) -> list[Span]:
+        """Keep every lane busy for so long and for at least `waves` calls; return their spans."""
         unfinished = set(range(len(self._lanes)))
 
         def keep_busy(number: int, lane: Lane) -> list[int]:
             try:
-                stamps = stamp_calls(call := lane.bind(feed), seconds, waves)
+                call = lane.bind(feed)
+                stamps = stamp_calls(call, seconds, waves)
             finally:
                 unfinished.remove(number)
             while unfinished:  # Or the slowest lane would have the machine to itself.
@@ -55,6 +61,7 @@ class ThreadedPipeline:
         return [span for stamps in self._together(keep_busy) for span in pairwise(stamps)]
 
     def infer_all(self, feeds: Sequence[Tensors]) -> list[Tensors]:
+        """The outputs for inputs that are shared among the lanes, in the order of the inputs."""
         width = len(self._lanes)
         results = self._together(lambda n, lane: [lane.infer(feed) for feed in feeds[n::width]])
         return [results[index % width][index // width] for index in range(len(feeds))]

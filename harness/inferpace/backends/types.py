@@ -1,4 +1,4 @@
-"""What a backend is told, and what it tells about a run."""
+"""The configuration that a backend is given, and the types in which it reports a run."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -56,11 +56,12 @@ class Effective:
 
     @property
     def labels(self) -> list[str]:
-        """What must stand beside the figures, lest they be taken for the device's own."""
-        labels = ["software"] * self.software + ["emulated"] * self.emulated
+        """The warnings to show beside figures that might be mistaken for the device's own."""
+        flags = {"software": self.software, "emulated": self.emulated}
+        labels = [label for label, is_set in flags.items() if is_set]
         if self.cpu_share:
             percent = min(99, max(1, round(100 * self.cpu_share)))
-            labels.append(f"{'≥' * self.hidden_fallback}{percent}% on CPU")
+            labels.append(f"≥{percent}% on CPU" if self.hidden_fallback else f"{percent}% on CPU")
         elif self.hidden_fallback and not self.software:
             labels.append("CPU share unknown")
         return labels
@@ -82,7 +83,7 @@ class Layer:
     """A node as the runtime executes it, after its fusions, timed by the runtime's profiler."""
 
     name: str
-    """The ONNX node's, where the runtime keeps that."""
+    """The name of the ONNX node, where the runtime keeps that."""
     op: str
     seconds: float
     """The median per call, after warm-up."""

@@ -16,7 +16,7 @@ Event = dict[str, Any]
 
 
 class ProfilerTrace:
-    """The main graph's nodes in the order in which they ran, but for the first `warm_up` calls."""
+    """The times of the main graph's nodes in a profile, without the first `warm_up` calls."""
 
     def __init__(self, path: Path, warm_up: int) -> None:
         events = sorted(json.loads(path.read_bytes()), key=lambda event: event["ts"])
@@ -29,23 +29,20 @@ class ProfilerTrace:
                 self._micros[event["name"]][call] += event["dur"]
 
     def layers(self) -> list[Layer]:
+        """Each node with its median time per call, in the order in which they ran."""
         return [
-            Layer(
-                name.removesuffix(_NODE),
-                node["op_name"],
-                median(self._micros[name]) / 1e6,
-            )
+            Layer(name.removesuffix(_NODE), node["op_name"], median(self._micros[name]) / 1e6)
             for name, node in self._nodes.items()
         ]
 
     def placement(self) -> Counter[str]:
-        """How many nodes each provider ran. Copies to and from a device are no work of its own."""
-        nodes = self._nodes.values()
-        return Counter(n["provider"] for n in nodes if not n["op_name"].startswith("Memcpy"))
+        """How many nodes each provider ran. Copies to and from a device do not count."""
+        work = (node for node in self._nodes.values() if not node["op_name"].startswith("Memcpy"))
+        return Counter(node["provider"] for node in work)
 
 
 def _outermost(events: list[Event]) -> list[Event]:
-    """The time of an If or a Loop includes that of the nodes in its body."""
+    """The events that lie in no If, Loop or Scan. The time of those includes their bodies'."""
     kept = []
     ends: dict[int, int] = defaultdict(int)
     for event in events:

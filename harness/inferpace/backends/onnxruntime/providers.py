@@ -24,30 +24,22 @@ from inferpace.errors import CellFailure, unavailable
 
 ERRORS: tuple[type[Exception], ...] = (
     RuntimeError,
-    *(e for e in vars(native).values() if isinstance(e, type) and issubclass(e, Exception)),
+    *(cls for cls in vars(native).values() if isinstance(cls, type) and issubclass(cls, Exception)),
 )
 SMALL_MODEL = get_example("sigmoid.onnx")
-HARDWARE_OPTIONS = (
-    "device_id",
-    "device_type",
-    "adapterIndex",
-    "powerPreference",
-    "dawnBackendType",
-)
-"""The providers' options that choose the hardware."""
 _AMPERE = 8
 
 
 @dataclass(frozen=True)
 class Load:
-    """How much a session is to do at once."""
+    """The threads of a session, and the requests that it is to have in flight."""
 
     threads: int
     requests: int = 1
 
 
 class Provider:
-    """As it stands, the CPU's."""
+    """An execution provider. This base class is the CPU's; the others override what differs."""
 
     name: ClassVar[str] = CPU_PROVIDER
     plugin: ClassVar[str | None] = None
@@ -62,14 +54,15 @@ class Provider:
         self.kind = kind
 
     def adapters(self) -> list[Adapter]:
-        """Raises CellFailure with what to install, rather than return none."""
+        """The hardware that it can use. Raises CellFailure with what to install if it has none."""
         return [Adapter("CPU")]
 
     def chain(self, device: Device, load: Load) -> dict[str, dict[str, str]]:
-        """Itself and any provider that takes what it leaves, each with its options."""
+        """The options of this provider, then of any that takes the nodes which it leaves."""
         return {self.name: {}}
 
     def environment(self, device: Device) -> dict[str, str]:
+        """The environment variables that must be set before a session starts."""
         return {}
 
     def hides_fallback(self) -> bool:
@@ -82,8 +75,8 @@ class Provider:
             return f"{self.plugin}=={metadata.version(self.plugin)}"
         return None
 
-    def plugged_into(self, device: Device) -> Any:
-        """ONNX Runtime's handle on the device, which only a plug-in needs."""
+    def plugin_device(self, device: Device) -> Any:
+        """ONNX Runtime's handle on the device if the provider is a plug-in, else None."""
         return self._handles()[0] if self.release() else None
 
     def _handles(self) -> list[Any]:
@@ -97,6 +90,8 @@ class Provider:
 
 
 class Cuda(Provider):
+    """The provider for NVIDIA's GPUs, on CUDA and cuDNN."""
+
     name = "CUDAExecutionProvider"
 
     def adapters(self) -> list[Adapter]:
@@ -119,12 +114,15 @@ class Cuda(Provider):
 
 
 class TensorRt(Cuda):
+    """The TensorRT provider, which leaves to CUDA's the nodes that it cannot run."""
+
     name = "TensorrtExecutionProvider"
     _SWITCHES: ClassVar = {Precision.F16: "trt_fp16_enable", Precision.BF16: "trt_bf16_enable"}
 
     def chain(self, device: Device, load: Load) -> dict[str, dict[str, str]]:
-        lower = {switch: "True" for p, switch in self._SWITCHES.items() if p is device.precision}
-        own = {"device_id": str(device.index or 0)} | lower
+        own = {"device_id": str(device.index or 0)}
+        if device.precision in self._SWITCHES:
+            own[self._SWITCHES[device.precision]] = "True"
         return {self.name: own} | super().chain(device, load)
 
     def environment(self, device: Device) -> dict[str, str]:
@@ -132,10 +130,13 @@ class TensorRt(Cuda):
         return {"NVIDIA_TF32_OVERRIDE": "0"} if device.precision else {}
 
     def _precisions(self, generation: int) -> tuple[Precision, ...]:
-        return (Precision.F32, Precision.F16, *([Precision.BF16] if generation >= _AMPERE else []))
+        always = (Precision.F32, Precision.F16)
+        return (*always, Precision.BF16) if generation >= _AMPERE else always
 
 
 class CoreMl(Provider):
+    """The provider for Apple's Core ML."""
+
     name = "CoreMLExecutionProvider"
 
     def adapters(self) -> list[Adapter]:
@@ -157,6 +158,8 @@ class CoreMl(Provider):
 
 
 class DirectMl(Provider):
+    """The provider for GPUs under Windows."""
+
     name = "DmlExecutionProvider"
     concurrent = False
     session_options: ClassVar[dict[str, bool]] = {"enable_mem_pattern": False}
@@ -178,7 +181,10 @@ class DirectMl(Provider):
 
 
 class WebGpu(Provider):
-    """It never tells which adapter it took, so Vulkan is asked, and the two lists must agree."""
+    """The WebGPU plug-in.
+
+    It never tells which adapter it took, so Vulkan is asked, and the two lists must agree.
+    """
 
     name = "WebGpuExecutionProvider"
     plugin = "onnxruntime-ep-webgpu"
@@ -190,7 +196,7 @@ class WebGpu(Provider):
             raise unavailable(f"add {self.plugin} to runtimes.txt")
         os.environ.update(self.environment(Device(self.kind)))
         if sys.platform == "darwin":
-            return [Adapter(numbered(self.kind, index)) for index in range(self._count())]
+            return [Adapter(numbered(self.kind, n)) for n in range(self._adapter_count())]
         found = vulkan_devices()
         if not found:
             raise unavailable("it needs the Vulkan loader, libvulkan.so.1, and a Vulkan driver")
@@ -199,9 +205,10 @@ class WebGpu(Provider):
             hidden = [os.environ.get("VK_LOADER_DRIVERS_DISABLE"), "*lvp*", "*swiftshader*"]
             os.environ["VK_LOADER_DRIVERS_DISABLE"] = ",".join(filter(None, hidden))
             found = vulkan_devices()
-        if (count := self._count()) != len(found):
+        if (count := self._adapter_count()) != len(found):
+            names = ", ".join(each.name for each in found)
             raise unavailable(
-                f"it accepts {count} of Vulkan's adapters ({', '.join(d.name for d in found)}); "
+                f"it accepts {count} of Vulkan's adapters ({names}); "
                 "update the driver, or name the manifest of a good one in VK_DRIVER_FILES"
             )
         return [
@@ -217,10 +224,10 @@ class WebGpu(Provider):
         # Without it, a GPU that is not under /sys/class/drm, as in containers, is not found either.
         return {"ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER": "1"}
 
-    def _count(self) -> int:
-        """It tells how many adapters it has only when asked for one beyond them."""
-        settings, beyond = ort.SessionOptions(), Device(self.kind, index=1000)
-        options = self.chain(beyond, Load(threads=1))[self.name]
+    def _adapter_count(self) -> int:
+        """The number of its adapters, which it tells only when asked for one beyond them."""
+        settings = ort.SessionOptions()
+        options = self.chain(Device(self.kind, index=1000), Load(threads=1))[self.name]
         settings.add_provider_for_devices(self._handles()[:1], options)
         try:
             ort.InferenceSession(SMALL_MODEL, settings, enable_fallback=0)
@@ -231,7 +238,7 @@ class WebGpu(Provider):
 
 
 class OpenVinoProvider(Provider):
-    """The plug-in, or the provider that onnxruntime-openvino has built in."""
+    """The OpenVINO provider: the plug-in, or the one that onnxruntime-openvino has built in."""
 
     name = "OpenVINOExecutionProvider"
     plugin = "onnxruntime-ep-openvino"
@@ -258,15 +265,15 @@ class OpenVinoProvider(Provider):
         raise unavailable(f"it needs an Intel {self._target} and its driver")
 
     def chain(self, device: Device, load: Load) -> dict[str, dict[str, str]]:
-        config = {"PERFORMANCE_HINT": "LATENCY" if load.requests == 1 else "THROUGHPUT"}
+        properties = {"PERFORMANCE_HINT": "LATENCY" if load.requests == 1 else "THROUGHPUT"}
         if self._target == "CPU":
-            config["INFERENCE_NUM_THREADS"] = str(load.threads)
-            config["NUM_STREAMS"] = str(min(load.requests, load.threads))
+            properties["INFERENCE_NUM_THREADS"] = str(load.threads)
+            properties["NUM_STREAMS"] = str(min(load.requests, load.threads))
         if device.precision:
-            config["INFERENCE_PRECISION_HINT"] = device.precision.value
+            properties["INFERENCE_PRECISION_HINT"] = device.precision.value
             if self._target != "NPU":
-                config["DYNAMIC_QUANTIZATION_GROUP_SIZE"] = "0"
-        options = {"load_config": json.dumps({self._target: config})}
+                properties["DYNAMIC_QUANTIZATION_GROUP_SIZE"] = "0"
+        options = {"load_config": json.dumps({self._target: properties})}
         if not self.release():
             options["device_type"] = self._target_of(device)
         return {self.name: options}
@@ -274,17 +281,17 @@ class OpenVinoProvider(Provider):
     def hides_fallback(self) -> bool:
         return self._target != "CPU"
 
-    def plugged_into(self, device: Device) -> Any:
+    def plugin_device(self, device: Device) -> Any:
         if not self.release():
             return None
         target = self._target_of(device)
-        return next(h for h in self._handles() if h.ep_metadata.get("ov_device") == target)
+        return next(one for one in self._handles() if one.ep_metadata.get("ov_device") == target)
 
     def _target_of(self, device: Device) -> str:
         return self._targets()[numbered(self.kind, device.index or 0)]
 
     def _targets(self) -> dict[str, str]:
-        """OpenVINO's name for each of ours."""
+        """OpenVINO's name for each of this provider's devices, by our name."""
         if self.release():
             names = [handle.ep_metadata.get("ov_device", "") for handle in self._handles()]
         else:
@@ -311,6 +318,7 @@ PROVIDERS = {
 
 
 def inventory(kinds: Iterable[str]) -> Inventory:
+    """The adapters of these kinds of provider, and what each that has none needs."""
     adapters, missing = [], {}
     for kind in kinds:
         try:

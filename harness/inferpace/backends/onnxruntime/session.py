@@ -1,4 +1,4 @@
-"""ONNX Runtime."""
+"""The ONNX Runtime backend."""
 
 import os
 import tempfile
@@ -15,14 +15,7 @@ from inferpace.backends.base import Backend
 from inferpace.backends.inventory import Inventory
 from inferpace.backends.messages import gist
 from inferpace.backends.onnxruntime.profiler import CPU_PROVIDER, ProfilerTrace
-from inferpace.backends.onnxruntime.providers import (
-    ERRORS,
-    HARDWARE_OPTIONS,
-    PROVIDERS,
-    SMALL_MODEL,
-    Load,
-    inventory,
-)
+from inferpace.backends.onnxruntime.providers import ERRORS, PROVIDERS, SMALL_MODEL, Load, inventory
 from inferpace.backends.threaded import ThreadedPipeline, pool_threads
 from inferpace.backends.types import (
     BackendConfig,
@@ -38,13 +31,17 @@ from inferpace.errors import InputError, suggest, unavailable
 from inferpace.tensors import Tensors
 
 _PROVIDER_OPTION = "provider."
+_CHOOSERS = ("device_id", "device_type", "adapterIndex", "powerPreference", "dawnBackendType")
+"""The providers' options that choose the hardware."""
 _WARM_UP_CALLS = 2
 _PROFILED_CALLS = range(3, 50)
-"""Each adds about a kilobyte per node to the trace."""
+"""Each call adds about a kilobyte per node to the trace."""
 _TELLS_PLACEMENT = hasattr(ort.InferenceSession, "get_provider_graph_assignment_info")
 
 
 class OnnxRuntime(Backend):
+    """Runs a model in an ONNX Runtime session, on the provider that the device names."""
+
     errors = ERRORS
 
     @staticmethod
@@ -55,41 +52,42 @@ class OnnxRuntime(Backend):
     def devices() -> Inventory:
         return inventory(PROVIDERS)
 
-    def __init__(self, job: BackendConfig) -> None:
-        self._job = job
-        self._device = device = Device.parse(job.device)
+    def __init__(self, config: BackendConfig) -> None:
+        self.config = config
+        self._device = device = Device.parse(config.device)
         # Other providers stay asleep: they would load their drivers into this process.
         kinds = [device.kind] if device.kind in PROVIDERS else PROVIDERS
         self._adapter = inventory(kinds).find(device, "ONNX Runtime")
         self._provider = PROVIDERS[device.kind]
+        self._is_cpu_provider = self._provider.name == CPU_PROVIDER
         if device.precision not in (None, *self._adapter.precisions):
             raise unavailable(
                 f"ONNX Runtime has no {device.precision} mode on {device.hardware}; ask for "
                 f"{' or '.join(self._adapter.names())}, or list a converted model as a variant"
             )
-        for key in job.options:
-            if self._provider.name != CPU_PROVIDER and key.rpartition(".")[2] in HARDWARE_OPTIONS:
+        for key in config.options:
+            if not self._is_cpu_provider and key.rpartition(".")[2] in _CHOOSERS:
                 raise InputError(
                     f"ONNX Runtime's {key} could put one device's figures under another's name. "
                     f"Remove it, and name the device, as in {device.kind}.1."
                 )
         os.environ.update(self._provider.environment(device))
-        self._load = Load(job.threads)
-        self._prepared = self._session_options()
+        self._load = Load(config.threads)
+        self._options = self._session_options()
 
     def compile(self) -> None:
         try:
-            self._session = self._open(self._job.model, self._prepared)
+            self._session = self._open(self.config.model, self._options)
         except self.errors:
             self._require_start()
             raise
 
     def bind(self, feed: Tensors) -> Call:
         self._feed = feed
-        return partial(self._session.run, list(self._job.outputs), feed)
+        return partial(self._session.run, list(self.config.outputs), feed)
 
     def infer(self, feed: Tensors) -> Tensors:
-        names = list(self._job.outputs)
+        names = list(self.config.outputs)
         return dict(zip(names, self._session.run(names, feed), strict=True))
 
     def effective(self) -> Effective:
@@ -101,7 +99,7 @@ class OnnxRuntime(Backend):
             threads=self._pool(),
             adapter=self._adapter.product,
             software=self._adapter.software,
-            cpu_share=None if self._provider.name == CPU_PROVIDER else self._cpu_share(),
+            cpu_share=None if self._is_cpu_provider else self._cpu_share(),
             hidden_fallback=self._provider.hides_fallback(),
             settings=self._settings(),
         )
@@ -111,10 +109,10 @@ class OnnxRuntime(Backend):
 
     def profile(self, feed: Tensors, seconds: float) -> list[Layer] | None:
         # Other providers' nodes take only the time of joining a queue, or are the whole graph.
-        return self._trace(feed, seconds).layers() if self._provider.name == CPU_PROVIDER else None
+        return self._trace(feed, seconds).layers() if self._is_cpu_provider else None
 
     def cached_compile(self, folder: Path) -> Call | None:
-        if self._provider.name != CPU_PROVIDER:
+        if not self._is_cpu_provider:
             return None
         optimised, whole = folder / "optimised.onnx", folder / "whole"
         if not whole.exists():
@@ -123,7 +121,7 @@ class OnnxRuntime(Backend):
             saving.add_session_config_entry(
                 "session.optimized_model_external_initializers_file_name", "optimised.data"
             )
-            self._open(self._job.model, saving)
+            self._open(self.config.model, saving)
             whole.touch()
         loading = self._session_options()
         loading.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -134,17 +132,17 @@ class OnnxRuntime(Backend):
             return ThreadedPipeline([self], "one request at a time", self._pool(), self._settings())
         # `run_async` would leave one thread idle, and refuses to work with a single one.
         del self._session
-        self._load = Load(self._job.threads, self._job.requests)
-        self._session = self._open(self._job.model, self._session_options())
-        lanes = [self] * self._job.requests
+        self._load = Load(self.config.threads, self.config.requests)
+        self._session = self._open(self.config.model, self._session_options())
+        lanes = [self] * self.config.requests
         return ThreadedPipeline(
             lanes, "threads calling one session", self._pool(), self._settings()
         )
 
     def _require_start(self) -> None:
-        """A provider that fails on any model has not rejected this one."""
+        """Refuse the device if its provider fails on every model, and not just on this one."""
         try:
-            if self._provider.name != CPU_PROVIDER:
+            if not self._is_cpu_provider:
                 self._open(SMALL_MODEL, self._session_options())
         except self.errors as error:
             raise unavailable(f"{self._provider.name} did not start: {gist(error)}") from None
@@ -173,14 +171,15 @@ class OnnxRuntime(Backend):
             return self._trace_in_new_session(feed, seconds)
         del self._session  # An accelerator may have no room for two.
         trace = self._trace_in_new_session(feed, seconds)
-        self._session = self._open(self._job.model, self._session_options())
+        self._session = self._open(self.config.model, self._session_options())
         return trace
 
     def _trace_in_new_session(self, feed: Tensors, seconds: float) -> ProfilerTrace:
         options = self._session_options()
         with tempfile.TemporaryDirectory() as folder:
-            options.enable_profiling, options.profile_file_prefix = True, f"{folder}/profile"
-            session = self._open(self._job.model, options)
+            options.enable_profiling = True
+            options.profile_file_prefix = f"{folder}/profile"
+            session = self._open(self.config.model, options)
             deadline = perf_counter() + seconds
             for done in range(-_WARM_UP_CALLS, _PROFILED_CALLS.stop):
                 if done >= _PROFILED_CALLS.start and perf_counter() > deadline:
@@ -202,24 +201,25 @@ class OnnxRuntime(Backend):
 
     @cached_property
     def _plugin(self) -> Any:
-        return self._provider.plugged_into(self._device)
+        return self._provider.plugin_device(self._device)
 
     def _chain(self) -> dict[str, dict[str, str]]:
         chain = self._provider.chain(self._device, self._load)
-        for key, value in self._job.options.items():
+        for key, value in self.config.options.items():
             if key.startswith(_PROVIDER_OPTION):
                 chain[self._provider.name][key.removeprefix(_PROVIDER_OPTION)] = _as_text(value)
         return chain
 
     def _session_values(self) -> dict[str, Option]:
-        threads = pool_threads(replace(self._job, requests=self._load.requests))
-        given = {k: v for k, v in self._job.options.items() if not k.startswith(_PROVIDER_OPTION)}
+        threads = pool_threads(replace(self.config, requests=self._load.requests))
+        options = self.config.options
+        given = {key: options[key] for key in options if not key.startswith(_PROVIDER_OPTION)}
         return {"intra_op_num_threads": threads, **self._provider.session_options, **given}
 
     def _session_options(self) -> Any:
         options = ort.SessionOptions()
         options.log_severity_level = 3
-        if self._provider.name != CPU_PROVIDER:
+        if not self._is_cpu_provider:
             options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
         for key, value in self._session_values().items():
             if "." in key:
@@ -231,7 +231,7 @@ class OnnxRuntime(Backend):
         return options
 
     def _settings(self) -> Settings:
-        """Spelled as the suite's options are, where it has a spelling."""
+        """What the session was told, spelled as the suite's options are where they can be."""
         chain, provider = self._chain(), self._provider
         settings = {"providers": ", ".join(chain)}
         if release := provider.release():
@@ -240,7 +240,8 @@ class OnnxRuntime(Backend):
         for name, options in chain.items():
             prefix = _PROVIDER_OPTION if name == provider.name else f"{name}."
             settings |= {prefix + key: value for key, value in options.items()}
-        return settings | {f"env.{k}": v for k, v in provider.environment(self._device).items()}
+        variables = provider.environment(self._device)
+        return settings | {f"env.{key}": value for key, value in variables.items()}
 
 
 def _as_text(value: Option) -> str:

@@ -38,6 +38,8 @@ _FEWEST_PROFILED = 3
 
 
 class OpenCv(Backend):
+    """Runs a model with OpenCV's DNN module on the CPU, OpenCL or CUDA."""
+
     errors: ClassVar[tuple[type[Exception], ...]] = (cv2.error,)
 
     @staticmethod
@@ -54,9 +56,9 @@ class OpenCv(Backend):
         missing = {kind: need for kind, need in _NEEDS.items() if not found[kind]}
         return Inventory([cpu, *found["OpenCL"], *found["CUDA"]], missing)
 
-    def __init__(self, job: BackendConfig) -> None:
-        self._job = job
-        self._device = device = Device.parse(job.device)
+    def __init__(self, config: BackendConfig) -> None:
+        self.config = config
+        self._device = device = Device.parse(config.device)
         if device.index and device.kind in _CHOOSERS:
             raise unavailable(
                 f"OpenCV uses one {device.kind} device; choose it with {_CHOOSERS[device.kind]}"
@@ -70,15 +72,15 @@ class OpenCv(Backend):
             raise unavailable(
                 f"OpenCV has no {self._name} here, only {', '.join(self._adapter.names())}"
             )
-        _check_options(job)
-        cv2.setNumThreads(job.threads)
+        _check_options(config)
+        cv2.setNumThreads(config.threads)
 
     def read(self) -> bool:
         self._net = self._new_net()
         return True
 
     def compile(self) -> None:
-        """OpenCV compiles during its first call."""
+        """Do nothing: OpenCV compiles during its first call."""
 
     def bind(self, feed: Tensors) -> Call:
         return self._net.bind(feed)
@@ -87,13 +89,9 @@ class OpenCv(Backend):
         return self._net.infer(feed)
 
     def effective(self) -> Effective:
-        plain = Effective(
-            self.version(),
-            self._device.kind,
-            precision=None,
-            threads=cv2.getNumThreads(),
-            settings=self._settings(self._job.threads),
-        )
+        threads = cv2.getNumThreads()
+        settings = self._settings(self.config.threads)
+        plain = Effective(self.version(), self._device.kind, None, threads, settings=settings)
         if self._device.is_cpu:
             return plain
         # OpenCV only logs a warning when it ignores a target, and has no getter for the one in use.
@@ -101,11 +99,12 @@ class OpenCv(Backend):
         asked, full = (places.count(_TARGETS[name][2]) for name in (self._name, self._device.kind))
         if not (asked or full):
             raise unavailable(f"OpenCV does not show that any layer ran on {self._name}")
-        halved = self._device.precision is Precision.F16
+        wants_f16 = self._device.precision is Precision.F16
+        used = Precision.F16 if asked else Precision.F32
         return replace(
             plain,
-            precision=Precision.F16 if halved and asked else Precision.F32 if halved else None,
-            emulated=halved and not asked,
+            precision=used if wants_f16 else None,
+            emulated=wants_f16 and not asked,
             adapter=self._adapter.product,
             software=self._adapter.software,
             cpu_share=1 - (asked or full) / len(places),
@@ -119,31 +118,32 @@ class OpenCv(Backend):
 
     def pipeline(self) -> Pipeline:
         del self._net
-        cv2.setNumThreads(threads := pool_threads(self._job))
+        threads = pool_threads(self.config)
+        cv2.setNumThreads(threads)
         # A Net that threads share gives wrong results without any error.
-        nets = [self._new_net() for _ in range(self._job.requests)]
+        nets = [self._new_net() for _ in range(self.config.requests)]
         return ThreadedPipeline(
             nets, "one Net per thread", cv2.getNumThreads(), self._settings(threads)
         )
 
     def _new_net(self) -> "Net":
         engine = [engines()[name]] if (name := self._engine()) else []
-        return self._configured(cv2.dnn.readNetFromONNX(self._job.model, *engine))
+        return self._configured(cv2.dnn.readNetFromONNX(self.config.model, *engine))
 
     def _configured(self, native: Any) -> "Net":
         for method, value in self._net_calls().items():
             getattr(native, method)(getattr(cv2.dnn, value) if isinstance(value, str) else value)
-        return Net(native, self._job.outputs)
+        return Net(native, self.config.outputs)
 
     def _engine(self) -> str | None:
-        if "engine" in self._job.options:
-            return str(self._job.options["engine"])
+        if "engine" in self.config.options:
+            return str(self.config.options["engine"])
         return "classic" if "classic" in engines() and not self._device.is_cpu else None
 
     def _net_calls(self) -> dict[str, str | bool]:
         """The methods to call on a Net, each with a switch or the name of a constant."""
         backend, target, _ = _TARGETS[self._name]
-        options = self._job.options
+        options = self.config.options
         return {
             "setPreferableBackend": f"DNN_BACKEND_{backend}",
             "setPreferableTarget": f"DNN_TARGET_{target}",
@@ -166,10 +166,13 @@ class OpenCv(Backend):
 
 
 class Net:
+    """One `cv2.dnn.Net`, with named inputs and outputs. Threads must not share it."""
+
     def __init__(self, native: Any, ranks: dict[str, int | None]) -> None:
         self._net, self._ranks = native, ranks
 
     def bind(self, feed: Tensors) -> Call:
+        """The call that sets these inputs and runs the model."""
         blobs = [(as_blob(array), name) for name, array in feed.items()]
         # Without names, 4.x returns the outputs in alphabetical order.
         net, names = self._net, list(self._ranks)
@@ -182,18 +185,21 @@ class Net:
         return call
 
     def infer(self, feed: Tensors) -> Tensors:
+        """The outputs for these inputs, by name."""
         return self.named(self.bind(feed)())
 
     def start(self, feed: Tensors) -> Any:
-        """A future of the only output."""
+        """Start an inference, and return a future of the model's only output."""
         for name, array in feed.items():
             self._net.setInput(as_blob(array), name)
         return self._net.forwardAsync(*self._ranks)
 
     def named(self, results: Any) -> Tensors:
+        """The results of a call, by output name."""
         return named_outputs(self._ranks, results)
 
     def profile(self, feed: Tensors, seconds: float) -> list[Layer] | None:
+        """The median time of each layer, or None if OpenCV gives no usable times."""
         net, call = self._net, self.bind(feed)
         if hasattr(net, "setProfilingMode"):  # The newer engine counts only when told to.
             net.setProfilingMode(cv2.dnn.DNN_PROFILE_DETAILED)
@@ -217,16 +223,17 @@ class Net:
         ] or None
 
     def placements(self) -> list[str]:
-        """Where each layer ran, with those that were fused as one."""
+        """Where each layer ran, such as OCV/CPU. Layers that were fused count as one."""
         return re.findall(r"(?:OCV|CUDA|OpenVINO)/[A-Z0-9_]+(?=\\n)", self._net.dump())
 
 
 def as_blob(array: Array) -> Array:
-    """Up to 4.10, a plain 3-D array is taken for an image with channels."""
+    """An input for OpenCV. Up to 4.10, a plain 3-D array is taken for an image with channels."""
     return cv2.Mat(array, wrap_channels=False) if array.ndim == 3 else array
 
 
 def named_outputs(ranks: dict[str, int | None], results: Sequence[Any]) -> Tensors:
+    """Copies of a call's results, by output name and in the ranks that the graph declares."""
     return {
         name: _with_rank(array.copy(), rank)
         for (name, rank), array in zip(ranks.items(), results, strict=True)
@@ -243,33 +250,30 @@ def _with_rank(array: Array, rank: int | None) -> Array:
     return array
 
 
-def _lists(name: str) -> bool:
+def _is_available(name: str) -> bool:
     backend, target, _ = _TARGETS[name]
-    return _constant("TARGET", target) in cv2.dnn.getAvailableTargets(_constant("BACKEND", backend))
+    available = cv2.dnn.getAvailableTargets(getattr(cv2.dnn, f"DNN_BACKEND_{backend}"))
+    return getattr(cv2.dnn, f"DNN_TARGET_{target}") in available
 
 
 def _opencl() -> list[Adapter]:
-    if not _lists("OpenCL"):
+    if not _is_available("OpenCL"):
         return []
     device = cv2.ocl.Device.getDefault()
-    halves = [Precision.F16] if device.isExtensionSupported("cl_khr_fp16") else []
+    f16 = [Precision.F16] if device.isExtensionSupported("cl_khr_fp16") else []
     software = device.type() == cv2.ocl.DEVICE_TYPE_CPU
-    return [Adapter("OpenCL", device.name().strip(), (Precision.F32, *halves), software)]
+    return [Adapter("OpenCL", device.name().strip(), (Precision.F32, *f16), software)]
 
 
 def _cuda() -> list[Adapter]:
-    if not _lists("CUDA"):
+    if not _is_available("CUDA"):
         return []
-    halves = [Precision.F16] if _lists("CUDA-f16") else []
-    return [Adapter("CUDA", card.name, (Precision.F32, *halves)) for card in cuda_devices()[:1]]
-
-
-def _constant(kind: str, name: str) -> int:
-    return int(getattr(cv2.dnn, f"DNN_{kind}_{name}"))
+    f16 = [Precision.F16] if _is_available("CUDA-f16") else []
+    return [Adapter("CUDA", card.name, (Precision.F32, *f16)) for card in cuda_devices()[:1]]
 
 
 def engines() -> dict[str, int]:
-    """By name, since both the names and their numbers differ between releases."""
+    """This release's DNN engines by name. Both names and numbers differ between releases."""
     return {
         name.removeprefix("ENGINE_").lower(): value
         for name, value in vars(cv2.dnn).items()
@@ -277,15 +281,14 @@ def engines() -> dict[str, int]:
     }
 
 
-def _check_options(job: BackendConfig) -> None:
-    for key, value in job.options.items():
+def _check_options(config: BackendConfig) -> None:
+    for key, value in config.options.items():
         if key == "engine":
             if value not in engines():
                 fix = suggest(str(value), engines()) if engines() else "Remove the option."
                 raise InputError(f"OpenCV {cv2.__version__} has no engine '{value}'. {fix}")
         elif key not in _SWITCHES:
-            raise InputError(
-                f"OpenCV has no option '{key}'. {suggest(key, [*_SWITCHES, 'engine'])}"
-            )
+            fix = suggest(key, [*_SWITCHES, "engine"])
+            raise InputError(f"OpenCV has no option '{key}'. {fix}")
         elif not isinstance(value, bool):
             raise InputError(f"OpenCV's option '{key}' must be true or false, not {value!r}.")

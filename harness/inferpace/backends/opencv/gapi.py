@@ -8,10 +8,10 @@ from typing import Any
 import cv2
 
 from inferpace.backends.inventory import Inventory
-from inferpace.backends.opencv.dnn import OpenCv, as_blob, named_outputs
+from inferpace.backends.opencv.dnn import as_blob, named_outputs
 from inferpace.backends.opencv.openvino import WHICH_BUILD, OpenCvOpenVino
 from inferpace.backends.threaded import ThreadedPipeline
-from inferpace.backends.types import BackendConfig, Call, Effective, Layer, Pipeline
+from inferpace.backends.types import BackendConfig, Call, Effective, Pipeline
 from inferpace.cells import Device
 from inferpace.errors import CellFailure, unavailable
 from inferpace.tensors import Tensors
@@ -19,7 +19,9 @@ from inferpace.tensors import Tensors
 _cv: Any = cv2  # Its type stubs are those of a build without G-API.
 
 
-class OpenCvGapi(OpenCv):
+class OpenCvGapi(OpenCvOpenVino):
+    """Runs a model as a G-API graph of one OpenVINO inference, on the CPU in FP32."""
+
     errors = (cv2.error, RuntimeError)
 
     @staticmethod
@@ -30,14 +32,14 @@ class OpenCvGapi(OpenCv):
                 return OpenCvOpenVino.devices()
         raise unavailable(f"this OpenCV was built without G-API inference; {WHICH_BUILD}")
 
-    def __init__(self, job: BackendConfig) -> None:
+    def __init__(self, config: BackendConfig) -> None:
         (cpu,) = self.devices().adapters
-        if Device.parse(job.device) != cpu.device:
+        if Device.parse(config.device) != cpu.device:
             raise unavailable("inferpace runs G-API on the CPU in FP32 only")
-        self._job = job
+        self.config = config
 
     def read(self) -> bool:
-        self._graph = _Graph(self._job, self._job.threads)
+        self._graph = _Graph(self.config, self.config.threads)
         return False
 
     def bind(self, feed: Tensors) -> Call:
@@ -48,49 +50,45 @@ class OpenCvGapi(OpenCv):
 
     def effective(self) -> Effective:
         return Effective(
-            self.version(), "CPU", precision=None, threads=None, settings=self._graph.config
+            self.version(), "CPU", precision=None, threads=None, settings=self._graph.properties
         )
-
-    def profile(self, feed: Tensors, seconds: float) -> list[Layer] | None:
-        return None
 
     def pipeline(self) -> Pipeline:
         del self._graph
-        threads = max(1, self._job.threads // self._job.requests)
-        graphs = [_Graph(self._job, threads) for _ in range(self._job.requests)]
-        return ThreadedPipeline(graphs, "one GComputation per thread", None, graphs[0].config)
+        threads = max(1, self.config.threads // self.config.requests)
+        graphs = [_Graph(self.config, threads) for _ in range(self.config.requests)]
+        return ThreadedPipeline(graphs, "one GComputation per thread", None, graphs[0].properties)
 
 
 class _Graph:
-    """It reads and compiles the model during its first call."""
+    """One G-API computation, which reads and compiles the model during its first call."""
 
-    def __init__(self, job: BackendConfig, threads: int) -> None:
-        self._job = job
-        sources, inputs = {name: _cv.GMat() for name in job.shapes}, _cv.GInferInputs()
+    def __init__(self, config: BackendConfig, threads: int) -> None:
+        self.config = config
+        sources = {name: _cv.GMat() for name in config.shapes}
+        inputs = _cv.GInferInputs()
         for name, source in sources.items():
             inputs.setInput(name, source)
         outputs = _cv.gapi.infer("model", inputs)
         self._computation = _cv.GComputation(
-            _cv.GIn(*sources.values()), _cv.GOut(*map(outputs.at, job.outputs))
+            _cv.GIn(*sources.values()), _cv.GOut(*map(outputs.at, config.outputs))
         )
-        weights = Path(job.model).with_suffix(".bin")
-        params = _cv.gapi.ov.params(
-            "model", job.model, str(weights) if weights.exists() else "", "CPU"
-        )
-        self.config = {
+        weights = Path(config.model).with_suffix(".bin")
+        weights_file = str(weights) if weights.exists() else ""
+        params = _cv.gapi.ov.params("model", config.model, weights_file, "CPU")
+        self.properties = {
             "INFERENCE_PRECISION_HINT": "f32",
             "INFERENCE_NUM_THREADS": str(threads),
             "ENABLE_CPU_PINNING": "NO",  # Or every graph would pin its thread to the first core.
-        } | {key: str(value) for key, value in job.options.items()}
-        params.cfgPluginConfig(self.config)
+        } | {key: str(value) for key, value in config.options.items()}
+        params.cfgPluginConfig(self.properties)
         self._arguments = _cv.gapi.compile_args(_cv.gapi.networks(params))
 
     def bind(self, feed: Tensors) -> Call:
-        blobs = _cv.gin(*(as_blob(feed[name]) for name in self._job.shapes))
+        blobs = _cv.gin(*(as_blob(feed[name]) for name in self.config.shapes))
         return partial(self._computation.apply, blobs, args=self._arguments)
 
     def infer(self, feed: Tensors) -> Tensors:
         results = self.bind(feed)()
-        return named_outputs(
-            self._job.outputs, results if isinstance(results, tuple) else [results]
-        )
+        outputs = results if isinstance(results, tuple) else [results]
+        return named_outputs(self.config.outputs, outputs)

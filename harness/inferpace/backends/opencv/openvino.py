@@ -3,6 +3,7 @@
 import os
 from collections import deque
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from time import perf_counter_ns
 from typing import Any
@@ -12,15 +13,7 @@ import cv2
 from inferpace.backends.inventory import Adapter, Inventory
 from inferpace.backends.opencv.dnn import Net, OpenCv, engines
 from inferpace.backends.threaded import ThreadedPipeline
-from inferpace.backends.types import (
-    BackendConfig,
-    Concurrency,
-    Effective,
-    Layer,
-    Pipeline,
-    Settings,
-    Span,
-)
+from inferpace.backends.types import BackendConfig, Concurrency, Effective, Layer, Pipeline, Span
 from inferpace.cells import Device
 from inferpace.errors import InputError, unavailable
 from inferpace.tensors import Tensors
@@ -29,22 +22,23 @@ WHICH_BUILD = "conda-forge's opencv has it, so give that environment's python to
 
 
 class OpenCvOpenVino(OpenCv):
+    """Runs a model through OpenCV's OpenVINO backend, on the CPU in FP32."""
+
     @staticmethod
     def devices() -> Inventory:
-        if cv2.dnn.DNN_TARGET_CPU not in cv2.dnn.getAvailableTargets(
-            cv2.dnn.DNN_BACKEND_INFERENCE_ENGINE
-        ):
+        targets = cv2.dnn.getAvailableTargets(cv2.dnn.DNN_BACKEND_INFERENCE_ENGINE)
+        if cv2.dnn.DNN_TARGET_CPU not in targets:
             raise unavailable(f"this OpenCV was built without OpenVINO; {WHICH_BUILD}")
         return Inventory([Adapter("CPU")])
 
-    def __init__(self, job: BackendConfig) -> None:
+    def __init__(self, config: BackendConfig) -> None:
         os.environ.update(self._environment())
         (cpu,) = self.devices().adapters
-        if Device.parse(job.device) != cpu.device:
+        if Device.parse(config.device) != cpu.device:
             raise unavailable("inferpace runs OpenCV's OpenVINO backend on the CPU in FP32 only")
-        if job.options:
+        if config.options:
             raise InputError("opencv-openvino has no options. Remove them from the suite.")
-        self._job = job
+        self.config = config
 
     def effective(self) -> Effective:
         if {place.partition("/")[0] for place in self._net.placements()} != {"OpenVINO"}:
@@ -58,19 +52,19 @@ class OpenCvOpenVino(OpenCv):
 
     def pipeline(self) -> Pipeline:
         del self._net  # On a Net that has run `forward`, a future never completes.
-        if len(self._job.outputs) == 1:
-            return _Futures(self._new_net(), self._job, self._settings())
+        requests = self.config.requests
+        if len(self.config.outputs) == 1:
+            concurrency = Concurrency("forwardAsync", requests, settings=self._settings())
+            return _Futures(self._new_net(), concurrency)
         # forwardAsync returns one output only.
-        nets = [self._new_net() for _ in range(self._job.requests)]
+        nets = [self._new_net() for _ in range(requests)]
         return ThreadedPipeline(nets, "one Net per thread", None, self._settings())
 
     def _new_net(self) -> Net:
-        path = Path(self._job.model)
-        if path.suffix.lower() == ".xml":
-            native = cv2.dnn.readNetFromModelOptimizer(str(path), str(path.with_suffix(".bin")))
-        else:
-            classic = [engines()[name]] if (name := self._engine()) else []
-            native = cv2.dnn.readNetFromONNX(str(path), *classic)
+        path = Path(self.config.model)
+        if path.suffix.lower() != ".xml":
+            return super()._new_net()
+        native = cv2.dnn.readNetFromModelOptimizer(str(path), str(path.with_suffix(".bin")))
         return self._configured(native)
 
     def _engine(self) -> str | None:
@@ -89,29 +83,31 @@ class OpenCvOpenVino(OpenCv):
         return {"ONEDNN_MAX_CPU_ISA": "AVX512_CORE_VNNI"}
 
 
+@dataclass
 class _Futures:
-    def __init__(self, net: Net, job: BackendConfig, settings: Settings) -> None:
-        self._net, self._requests = net, job.requests
-        self.concurrency = Concurrency("forwardAsync", job.requests, None, settings=settings)
+    """A pipeline that keeps several `forwardAsync` calls of one Net in flight."""
+
+    net: Net
+    concurrency: Concurrency
 
     def saturate(self, feed: Tensors, seconds: float, waves: int) -> list[Span]:
-        flying: deque[tuple[int, Any]] = deque()
+        in_flight: deque[tuple[int, Any]] = deque()
         spans: list[Span] = []
 
-        def land() -> None:
-            start, future = flying.popleft()
+        def finish_oldest() -> None:
+            start, future = in_flight.popleft()
             future.get()
             spans.append((start, perf_counter_ns()))
 
         deadline = perf_counter_ns() + seconds * 1e9
-        while len(spans) < waves * self._requests or perf_counter_ns() < deadline:
-            flying.append((perf_counter_ns(), self._net.start(feed)))
-            if len(flying) == self._requests:
-                land()
-        while flying:
-            land()
+        while len(spans) < waves * self.concurrency.requests or perf_counter_ns() < deadline:
+            in_flight.append((perf_counter_ns(), self.net.start(feed)))
+            if len(in_flight) == self.concurrency.requests:
+                finish_oldest()
+        while in_flight:
+            finish_oldest()
         return spans
 
     def infer_all(self, feeds: Sequence[Tensors]) -> list[Tensors]:
-        futures = [self._net.start(feed) for feed in feeds]
-        return [self._net.named([future.get()]) for future in futures]
+        futures = [self.net.start(feed) for feed in feeds]
+        return [self.net.named([future.get()]) for future in futures]
