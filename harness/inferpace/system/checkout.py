@@ -14,18 +14,19 @@ _NEARBY_FILES = 2000
 
 
 class Checkout:
-    """Files are written as `git checkout` would write them, so with Git LFS's real contents."""
+    """A commit's files, written on demand as `git checkout` would, so with Git LFS's contents."""
 
     def __init__(self, repository: Repository, commit: str, home: Path) -> None:
         self.working_tree = repository.top
         self.folder = home.resolve() / "tree"
         self._indexes: list[_Index] = []
         self._submodules: dict[Path, str] = {}
-        """The commits of those that have not been opened yet."""
+        """The commit of each submodule that has not been opened yet."""
         self._open(self.folder, commit)
 
     @property
     def is_complete(self) -> bool:
+        """Whether every file of the commit has been written."""
         return not (self._submodules or any(index.unwritten for index in self._indexes))
 
     def locate(self, path: Path) -> Path:
@@ -42,9 +43,8 @@ class Checkout:
         for folder in (target for target in targets if not target.is_file()):
             links = [self._followed(path) for path in folder.glob("*") if path.is_symlink()]
             for index in self._indexes:
-                index.write_if_possible(
-                    [*index.unwritten_in(folder), *index.unwritten_among(links)]
-                )
+                names = [*index.unwritten_in(folder), *index.unwritten_among(links)]
+                index.write_if_possible(names)
 
     def take_nearby(self, folders: Collection[Path]) -> None:
         """Write what code in these folders is likely to read: every module, and small folders."""
@@ -64,6 +64,7 @@ class Checkout:
             index.write_if_possible(list(index.unwritten))
 
     def _counterpart(self, path: Path) -> Path:
+        """The path in the copy that stands for this one, or itself if it is outside."""
         # `../zoo` is beside the repository, not beside the copy. And a way that leads back into
         # the repository means the commit's file, not today's.
         if path.is_relative_to(self.folder):
@@ -149,14 +150,17 @@ class _Index:
         return [name for name in self.unwritten if (name.rpartition("/")[0] or ".") == place]
 
     def filters(self, names: list[str]) -> dict[str, str]:
-        """For the files that come through a filter such as Git LFS, its name."""
+        """The name of the filter, such as Git LFS, for each of the files that has one."""
         answer = self._git("check-attr", "--cached", "--stdin", "-z", "filter", names=names)
         words = answer.split("\0")
         found = zip(words[0::3], words[2::3], strict=False)
         return {name: driver for name, driver in found if driver not in ("unspecified", "unset")}
 
     def smallest_folders_first(self, names: list[str], homes: Collection[Path]) -> list[str]:
-        """A file counts with the outermost folder around it that holds none of `homes`."""
+        """The files, sorted by how many there are in their folder.
+
+        A file counts with the outermost folder around it that holds none of `homes`.
+        """
         around_homes = {place for home in homes for place in (home, *home.parents)}
         by_folder = defaultdict(list)
         for name in names:
@@ -180,7 +184,7 @@ class _Index:
                 self.unwritten.pop(name, None)
 
     def write_if_possible(self, names: list[str]) -> None:
-        """For files that may be unrelated: one that cannot be fetched is left as its pointer."""
+        """Write files that may be unrelated. One that cannot be fetched stays a pointer."""
         options = []
         for driver in set(self.filters(names).values()) if names else ():
             options += ["-c", f"filter.{driver}.required=false"]
@@ -204,5 +208,5 @@ def _relink(link: Path, target: Path) -> None:
 
 
 def _real(path: Path) -> Path:
-    """Unlike `Path.resolve`, this does not raise on a loop of links."""
+    """The path with its links resolved. Unlike `Path.resolve`, this does not raise on a loop."""
     return Path(os.path.realpath(path))

@@ -26,7 +26,7 @@ from inferpace.system.files import cache_folder, sha256
 from inferpace.system.requirements import RequirementLine, runtime_in
 
 _PILLOW = f"pillow=={metadata.version('pillow')}"
-"""Ours, so that preprocessing takes the same time on both sides of a comparison."""
+"""Our own release, so that preprocessing takes the same time on both sides of a comparison."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,7 @@ class Interpreter:
 
 
 def interpreter_for(lines: list[RequirementLine], announce: Callable[[str], object]) -> Interpreter:
+    """An interpreter that meets the requirements: ours, or that of a cached environment."""
     if all(map(is_installed, lines)):
         return Interpreter()
 
@@ -56,24 +57,24 @@ def interpreter_for(lines: list[RequirementLine], announce: Callable[[str], obje
         uv("pip", "sync", "--python", python, lock)
 
     ours = [sys.implementation.cache_tag, sysconfig.get_platform()]
-    folder = _kept(_key(lines, ours), "bin/python", build)
+    folder = _cached_folder(_key(lines, ours), "bin/python", build)
     return Interpreter(str(folder / "bin" / "python"), isolated=True)
 
 
 def packages_folder(lines: Sequence[RequirementLine], platform: Sequence[str], macos: str) -> Path:
-    """With `lock.txt` and `packages/`, for the Python and platform in these options of uv."""
-
-    uv = partial(_run, lines, **{"MACOSX_DEPLOYMENT_TARGET": macos} if macos else {})
+    """A folder with `lock.txt` and `packages/`, for the platform that these options of uv name."""
+    variables = {"MACOSX_DEPLOYMENT_TARGET": macos} if macos else {}
+    uv = partial(_run, lines, **variables)
 
     def build(folder: Path) -> None:
         folder.mkdir()
         target = ["--python", sys.executable, *platform]
-        # Where a release is left open, uv keeps to these if they fit.
+        # Where a release is not pinned, uv keeps to these if they fit.
         ours = "\n".join(f"{dist.name}=={dist.version}" for dist in metadata.distributions())
         lock = _resolve(uv, lines, folder, target, preferred=ours)
         uv("pip", "sync", *target, "--target", folder / "packages", lock)
 
-    return _kept(_key(lines, [*platform, macos]), "packages", build)
+    return _cached_folder(_key(lines, [*platform, macos]), "packages", build)
 
 
 def releases_between(
@@ -116,6 +117,7 @@ def _uv(
 
 
 def is_installed(line: RequirementLine) -> bool:
+    """Whether the running interpreter already meets a requirement."""
     wanted = line.requirement
     if wanted is None or wanted.url or wanted.extras:
         return False
@@ -133,7 +135,7 @@ def _key(lines: Sequence[RequirementLine], platform: Sequence[str]) -> str:
     return hashlib.sha256("\n".join(identity).encode()).hexdigest()[:16]
 
 
-def _kept(key: str, proof: str, build: Callable[[Path], None]) -> Path:
+def _cached_folder(key: str, proof: str, build: Callable[[Path], None]) -> Path:
     """The folder that `build` makes, once. `proof` is a path in it that may go missing."""
     folder = cache_folder() / "environments" / key
     folder.parent.mkdir(parents=True, exist_ok=True)
@@ -189,5 +191,5 @@ def _needs_numpy1(lock: Path) -> bool:
 
 
 def _named(lines: Sequence[RequirementLine]) -> str:
-    """The runtimes and their plug-ins. uv names any other package that is at fault."""
+    """The lines of runtimes and plug-ins, for a message. uv names any other package at fault."""
     return ", ".join(dict.fromkeys(line.text for line in lines if line.about))

@@ -47,7 +47,7 @@ def sha256(*paths: Path) -> str:
 
 
 def read_text(path: Path) -> str:
-    """A file that a person wrote."""
+    """The text of a file that a person wrote. Raises InputError unless it is UTF-8."""
     try:
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
@@ -55,7 +55,7 @@ def read_text(path: Path) -> str:
 
 
 def require_content(path: Path) -> None:
-    """Refuse a file that only stands in for the real one."""
+    """Refuse a file that is missing, or is only a Git LFS pointer."""
     if not path.is_file():
         raise InputError(f"{path} does not exist. Check the path, or restore the file.")
     with path.open("rb") as stream:
@@ -64,7 +64,7 @@ def require_content(path: Path) -> None:
 
 
 def require_writable(path: Path) -> None:
-    """Refuse now what would otherwise fail after all the measuring."""
+    """Refuse a file that cannot be written, now rather than after all the measuring."""
     nearest = next(place for place in (path, *path.absolute().parents) if place.exists())
     if nearest.is_dir() == (nearest == path) or not os.access(nearest, os.W_OK):
         raise InputError(f"Cannot write the file {path}. Choose another place.")
@@ -110,5 +110,6 @@ def append_whole(path: Path, content: bytes) -> None:
 
 
 def write_text(path: Path, text: str) -> None:
+    """Replace a file's text in one step, so that no reader sees half of it."""
     with replacing(path) as draft:
         draft.write_text(text, encoding="utf-8")

@@ -14,11 +14,13 @@ from inferpace.errors import InputError
 
 @dataclass(frozen=True)
 class Repository:
+    """A git repository, known by the top folder of its working tree."""
+
     top: Path
 
     @classmethod
     def around(cls, folder: Path) -> Self | None:
-        """None if there is none. For one that git cannot open, raises git's cause and fix."""
+        """The repository that holds a folder, or None. Raises if git cannot open it."""
         try:
             return cls(Path(run_git(folder, "rev-parse", "--show-toplevel").rstrip("\n")))
         except InputError:
@@ -29,18 +31,21 @@ class Repository:
 
     @classmethod
     def required(cls, folder: Path) -> Self:
+        """The repository that holds a folder. Raises InputError if there is none."""
         if repository := cls.around(folder):
             return repository
         raise InputError(f"{folder} is in no git repository. Run `git init` first.")
 
     def head(self) -> str | None:
-        """None before the first commit."""
+        """The hash of HEAD, or None before the first commit."""
         return run_git(self.top, "rev-list", "-1", "--ignore-missing", "HEAD", "--").strip() or None
 
     def is_shallow(self) -> bool:
+        """Whether the clone lacks the older history."""
         return run_git(self.top, "rev-parse", "--is-shallow-repository").strip() == "true"
 
     def resolve(self, revision: str) -> str:
+        """The hash of a revision's commit. Raises InputError if git does not know it."""
         if commit := self._object(f"{revision}^{{commit}}"):
             return commit
         if self.is_shallow():
@@ -59,25 +64,17 @@ class Repository:
 
     def log(self) -> list[tuple[str, int, str]]:
         """Hash, date and subject of the first-parent commits that lead to HEAD, oldest first."""
-        listed = run_git(
-            self.top,
-            *(
-                "log",
-                "--first-parent",
-                "--reverse",
-                "--no-show-signature",
-                "--ignore-missing",
-                "-z",
-            ),
-            *("--format=%H %at %s", "HEAD", "--"),
-        )
+        options = ("--first-parent", "--reverse", "--no-show-signature", "--ignore-missing", "-z")
+        listed = run_git(self.top, "log", *options, "--format=%H %at %s", "HEAD", "--")
         entries = (entry.split(" ", 2) for entry in listed.split("\0") if entry)
         return [(commit, int(date), subject) for commit, date, subject in entries]
 
     def has_commit(self, commit: str) -> bool:
+        """Whether this clone has the commit."""
         return self._object(f"{commit}^{{commit}}") is not None
 
     def is_ancestor(self, older: str, newer: str) -> bool:
+        """Whether `older` is `newer` or one of its ancestors."""
         return self._answer("merge-base", "--is-ancestor", older, newer) is not None
 
     def merge_base(self, commit: str) -> str | None:
@@ -87,9 +84,11 @@ class Repository:
         return self._answer("merge-base", commit, *tips) if tips else None
 
     def has_file(self, commit: str, path: Path) -> bool:
+        """Whether a commit has this path, which is relative to the top folder."""
         return self._object(f"{commit}:{path.as_posix()}") is not None
 
     def ignores(self, path: Path) -> bool:
+        """Whether git ignores this file."""
         # Unlike `check-ignore`, this does not fail on a path in a submodule or behind a link.
         listing = ("ls-files", "--others", "--ignored", "--exclude-standard")
         return bool(run_git(self.top, *listing, "--", f":(literal){path}"))
@@ -101,23 +100,22 @@ class Repository:
         return sorted(path for name in names.split("\0") if (path := self.top / name).is_file())
 
     def subject(self, commit: str) -> str:
+        """The first line of a commit's message."""
         return self._field(commit, "%s")
 
     def date(self, commit: str) -> int:
-        """The author's date, in seconds."""
+        """A commit's author date, in seconds since the epoch."""
         return int(self._field(commit, "%at"))
 
     def uncommitted(self, used: Iterable[Path], *, but: Path) -> list[str]:
-        """Tracked files that changed, prose and `but` aside, and used files that git lacks."""
+        """The changed tracked files, except Markdown and `but`, and the untracked `used` ones."""
         pathspecs = [".", ":(exclude)*.md"]
         if self.top in but.parents:
             pathspecs.append(f":(exclude,literal){but}")
         changed = run_git(self.top, "diff", "--name-only", "-z", "HEAD", "--", *pathspecs)
         tracked = set(run_git(self.top, "ls-files", "-z", "--recurse-submodules").split("\0"))
-        inside = [
-            p.relative_to(self.top) for p in used if p.is_relative_to(self.top) and p.is_file()
-        ]
-        untracked = {path.as_posix() for path in inside} - tracked
+        inside = (path for path in used if path.is_relative_to(self.top) and path.is_file())
+        untracked = {path.relative_to(self.top).as_posix() for path in inside} - tracked
         return sorted({*filter(None, changed.split("\0")), *untracked})
 
     def prefetch(self, objects: list[str]) -> None:
@@ -134,16 +132,14 @@ class Repository:
                 )
 
     def _field(self, commit: str, placeholder: str) -> str:
-        shown = run_git(
-            self.top, "show", "-s", "--no-show-signature", f"--format={placeholder}", commit
-        )
-        return shown.strip()
+        options = ("-s", "--no-show-signature", f"--format={placeholder}")
+        return run_git(self.top, "show", *options, commit).strip()
 
     def _object(self, name: str) -> str | None:
         return self._answer("rev-parse", "--quiet", "--verify", "--end-of-options", name)
 
     def _answer(self, *arguments: str) -> str | None:
-        """None if git says no, which it does with exit code 1. Any other failure is raised."""
+        """Git's output, or None if it says no by exit code 1. Any other failure is raised."""
         try:
             return run_git(self.top, *arguments).strip()
         except GitFailure as failure:
@@ -153,14 +149,15 @@ class Repository:
 
 
 class GitFailure(InputError):
-    """Git's own words, which name the cause and often the fix."""
+    """A git command failed. The message is git's own, which names the cause and often the fix."""
 
-    def __init__(self, folder: Path, words: str, code: int | None = None) -> None:
-        super().__init__(f"git failed in {folder}: {words}")
+    def __init__(self, folder: Path, message: str, code: int | None = None) -> None:
+        super().__init__(f"git failed in {folder}: {message}")
         self.code = code
 
 
 def run_git(folder: Path, *arguments: str, stdin: str = "", **variables: str) -> str:
+    """Run git in a folder with these environment variables; return its output or raise."""
     try:
         done = subprocess.run(
             ["git", "--no-optional-locks", *arguments],

@@ -13,12 +13,14 @@ import psutil
 from inferpace.system import machine
 
 _VECTOR_FEATURE = re.compile("avx|amx|fma$|f16c|asimd|sve|i8mm|bf16")
-"""The other flags come and go with kernels and microcode."""
+"""The CPU flags that count. The others come and go with kernels and microcode."""
 _ACCELERATOR_CLASSES = ("0x03", "0x12")
 
 
 @dataclass(frozen=True)
 class Hardware:
+    """The CPU, memory and accelerators of a machine."""
+
     cpu: str
     arch: str
     features: tuple[str, ...]
@@ -30,6 +32,7 @@ class Hardware:
 
     @classmethod
     def here(cls) -> Self:
+        """The hardware of this machine."""
         cards = (
             ":".join((slot / key).read_text().strip()[2:] for key in ("vendor", "device"))
             for slot in Path("/sys/bus/pci/devices").glob("*")
@@ -47,6 +50,7 @@ class Hardware:
 
     @property
     def fingerprint(self) -> str:
+        """A short hash that tells machines of different hardware apart."""
         # How much memory is left to count differs a little from boot to boot.
         rounded = replace(self, memory=math.ceil(math.log2(max(self.memory, 1))))
         return hashlib.sha256(repr(astuple(rounded)).encode()).hexdigest()[:6]

@@ -12,7 +12,7 @@ from inferpace.errors import InputError
 from inferpace.units import megabytes
 
 COPIES = 4
-"""A worker holds a sample at least so often: to time it, in the runtime, and twice in flight."""
+"""The fewest copies of a sample in a worker: one to time, the runtime's, and two in flight."""
 _BEYOND_ANY_MACHINE = 10**21
 
 
@@ -23,6 +23,7 @@ def memory_limit(root: Path = Path("/")) -> int:
 
 
 def require_memory(size: int, what: str, fix: str) -> None:
+    """Raise InputError, naming `what` and the `fix`, if so many bytes exceed the memory limit."""
     if size > memory_limit():
         raise InputError(
             f"{what} needs {_amount(size)} of memory, and the limit here is "
@@ -31,6 +32,7 @@ def require_memory(size: int, what: str, fix: str) -> None:
 
 
 def require_disk(size: int, folder: Path, what: str, fix: str) -> None:
+    """Raise InputError, naming `what` and the `fix`, if so many bytes do not fit in a folder."""
     if size > (free := shutil.disk_usage(folder).free):
         raise InputError(
             f"{what} needs {_amount(size)} of temporary files, and {megabytes(free)} are free. "
@@ -43,7 +45,7 @@ def _amount(size: int) -> str:
 
 
 def _cgroup_limits(root: Path) -> Iterator[int]:
-    """Those of this process's group and of all above it, in both versions of cgroups."""
+    """The memory limits of this process's cgroup and of all above it, in cgroups v1 and v2."""
     listing = root / "proc/self/cgroup"
     for line in listing.read_text().splitlines() if listing.exists() else ():
         _, controller, path = line.split(":", 2)

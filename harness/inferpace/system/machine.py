@@ -22,7 +22,7 @@ _BUSY_PERCENT = 15
 
 
 def describe(name: str | None = None) -> dict[str, str]:
-    """Unless named, the machine as asv knows it, so that both drivers use one name."""
+    """The machine's name and hardware as asv knows them, so that both drivers use one name."""
     from asv.machine import Machine, MachineCollection
     from asv.util import UserError
 
@@ -35,6 +35,7 @@ def describe(name: str | None = None) -> dict[str, str]:
 
 
 def cpu_name() -> str:
+    """The CPU's product name, or else its architecture."""
     from asv.util import get_cpu_info
 
     return str(get_cpu_info() or platform.machine())
@@ -42,14 +43,14 @@ def cpu_name() -> str:
 
 @cache
 def cpu_features() -> frozenset[str]:
-    """As Linux names them. Empty elsewhere."""
+    """The CPU's feature flags as Linux names them. Empty on other systems."""
     info = Path("/proc/cpuinfo")
     listed = info.exists() and re.search(r"^(?:flags|Features)\s*:(.*)", info.read_text(), re.M)
     return frozenset(listed[1].split() if listed else ())
 
 
 def usable_cores() -> int:
-    """Physical cores, or fewer if this process is confined to fewer."""
+    """The number of physical cores, or fewer if this process is confined to fewer."""
     limits = [psutil.cpu_count(logical=False) or os.cpu_count() or 1]
     if hasattr(os, "sched_getaffinity"):
         limits.append(len(os.sched_getaffinity(0)))

@@ -31,7 +31,7 @@ class RequirementLine:
 
     @classmethod
     def parse(cls, text: str, folder: Path, locate: Locate = Path) -> Self:
-        """A path counts from `folder`."""
+        """The line that a text means. A path in it is relative to `folder`."""
         if (links := _LINKS.fullmatch(text)) and "://" not in links[1]:
             return cls(f"--find-links {locate(folder / links[1]).resolve().as_uri()}")
         if text.startswith(("-c", "--constraint", "-e", "--editable")):
@@ -53,6 +53,7 @@ class RequirementLine:
 
     @property
     def package(self) -> str | None:
+        """The normalised name of the distribution that it installs, if any."""
         return canonicalize_name(self.requirement.name) if self.requirement else None
 
     @property
@@ -87,6 +88,7 @@ def host_of(package: str) -> str | None:
 def read_requirements(
     path: Path, locate: Locate = Path, including: tuple[Path, ...] = ()
 ) -> list[RequirementLine]:
+    """The lines of a requirements file and those that it includes, as far as they apply here."""
     require_content(path)
     if path.resolve() in including:
         raise InputError(f"{path} includes itself. Remove that -r line.")
