@@ -8,7 +8,7 @@ _STATUS = Path("/proc/self/status")
 
 
 class PeakMemory:
-    """How far the process has grown, at its largest, since this was made."""
+    """A gauge of how far the process has grown, at its largest, since the gauge was made."""
 
     def __init__(self) -> None:
         with suppress(OSError):
@@ -16,7 +16,7 @@ class PeakMemory:
         self._resident, self._peak = _bytes("VmRSS"), _bytes("VmHWM")
 
     def added(self) -> int | None:
-        """None where the system keeps no peak, or an earlier peak hides this one."""
+        """The growth in bytes. None if the system keeps no peak, or an earlier peak hides it."""
         peak = _bytes("VmHWM")
         if peak is None or self._resident is None or self._resident < peak == self._peak:
             return None

@@ -18,6 +18,8 @@ Region = Sequence[int]
 
 @dataclass(frozen=True)
 class Preprocessing:
+    """The steps that turn an image into an input: the suite's `preprocess`, filled in."""
+
     size: Sequence[int] | None
     """Width and height. None keeps the image's own."""
     fit: str
@@ -32,7 +34,7 @@ class Preprocessing:
     dtype: str
 
     def apply(self, decoded: Array, region: Region | None = None) -> Array:
-        """An RGB or grey image as a batch of one."""
+        """The input tensor, a batch of one, for an RGB or grey image or a region of it."""
         if region:
             left, top, width, height = region
             decoded = decoded[top : top + height, left : left + width]
@@ -52,9 +54,8 @@ class Preprocessing:
         return values.astype(self.dtype, copy=False)[np.newaxis]
 
     def describe(self) -> str:
-        size = (
-            "its own size" if self.size is None else f"{self.fit} to {self.size[0]}×{self.size[1]}"
-        )
+        """The steps in one line, for people."""
+        size = f"{self.fit} to {self.size[0]}×{self.size[1]}" if self.size else "its own size"
         values = "0 to 255" if self.scale == 1 else f"0 to {255 * self.scale:g}"
         return f"{size}, {self.colour.upper()}, {values}, {self.layout.upper()}, {self.dtype}"
 
@@ -74,7 +75,6 @@ class Preprocessing:
         step = max(image.width / width, image.height / height)
         inner = max(1, round(image.width / step)), max(1, round(image.height / step))
         canvas = Image.new(image.mode, (width, height), (self.fill,) * len(image.mode))
-        canvas.paste(
-            image.resize(inner, resampling), ((width - inner[0]) // 2, (height - inner[1]) // 2)
-        )
+        corner = (width - inner[0]) // 2, (height - inner[1]) // 2
+        canvas.paste(image.resize(inner, resampling), corner)
         return canvas

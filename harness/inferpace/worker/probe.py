@@ -46,8 +46,10 @@ class Probe:
 
         It must come before all the methods that follow.
         """
-        self._inputs, self._feed = inputs, next(read_series(inputs))
-        self._workload, self._unit = WORKLOADS[config.workload], None
+        self._inputs = inputs
+        self._feed = next(read_series(inputs))
+        self._workload = WORKLOADS[config.workload]
+        self._unit = None
         self._backend = backend = self._class(config)
         values: dict[str, int | float] = {}
         memory = PeakMemory()
@@ -91,7 +93,7 @@ class Probe:
     def time_calls(self, seconds: float, at_least: int) -> list[int]:
         """The nanoseconds of each of a run of calls, with the first left out as warm-up."""
         call = self._unit or self._backend.bind(self._feed)
-        with _no_collection():
+        with _without_gc():
             call()
             stamps = stamp_calls(call, seconds, at_least)
         return [end - start for start, end in pairwise(stamps)]
@@ -114,7 +116,8 @@ class Probe:
 
     def time_cached_compile(self, folder: Path) -> float | None:
         """The seconds of a compile from the runtime's cache, if it has one."""
-        (cache := folder / "compiled").mkdir(exist_ok=True)
+        cache = folder / "compiled"
+        cache.mkdir(exist_ok=True)
         try:
             compile_cached = self._backend.cached_compile(cache)
             if compile_cached is None:
@@ -133,7 +136,7 @@ class Probe:
 
     def time_pipeline(self, seconds: float) -> tuple[float, float]:
         """The seconds per inference and the median latency, with all requests in flight."""
-        with _no_collection():
+        with _without_gc():
             spans = self._pipeline.saturate(self._feed, seconds, WAVES)
         return steady_state(spans, self._pipeline.concurrency.requests)
 
@@ -162,7 +165,7 @@ def _numeric(results: Tensors) -> Tensors:
 
 
 @contextmanager
-def _no_collection() -> Iterator[None]:
+def _without_gc() -> Iterator[None]:
     gc.disable()
     try:
         yield

@@ -26,22 +26,27 @@ class ImageInput(Protocol):
     """An input that is fed with images."""
 
     @property
-    def name(self) -> str: ...
+    def name(self) -> str:
+        """The name of the model's input."""
 
     @property
-    def preprocessing(self) -> "Preprocessing": ...
+    def preprocessing(self) -> "Preprocessing":
+        """The steps from an image to this input."""
 
-    def items(self) -> Iterator[tuple[Array, "Region | None"]]: ...
+    def items(self) -> Iterator[tuple[Array, "Region | None"]]:
+        """Each decoded image, with the region of it to use, if any."""
 
 
 class Inputs(Protocol):
     """What a model's samples were made from."""
 
     @property
-    def shapes(self) -> dict[str, list[int]]: ...
+    def shapes(self) -> dict[str, list[int]]:
+        """The shape of each input, by name."""
 
     @property
-    def images(self) -> Sequence[ImageInput]: ...
+    def images(self) -> Sequence[ImageInput]:
+        """The inputs that are fed with images."""
 
 
 class Workload(ABC):

@@ -26,7 +26,8 @@ class EndToEnd(Workload):
     def stage(self, inputs: Inputs, folder: Path) -> None:
         if not inputs.images:
             raise NotApplicable("images as inputs")
-        steps, images = {}, Tensors()
+        steps = {}
+        images: Tensors = {}
         for feed in inputs.images:
             batch = inputs.shapes[feed.name][0]
             items = list(islice(cycle(islice(feed.items(), batch)), batch))
