@@ -25,9 +25,9 @@ MARK = "inferpace: "
 """Sets our lines apart from whatever a login script prints."""
 ACTIVITIES_VARIABLE = "INFERPACE_ACTIVITIES"
 """Names the file in which a command lists its activities, instead of printing them."""
-BEAT_SECONDS = 0.5
+HEARTBEAT_SECONDS = 0.5
 ORDERLY_EXITS = (0, 1, 3)
-"""Those of a command that measured all that it could."""
+"""The exit codes of a command that measured all that it could."""
 _PR_SET_PDEATHSIG = 1
 _GRACE_SECONDS = 5
 _CHUNK = 2**20
@@ -51,30 +51,32 @@ class Tail:
                         yield line
 
 
-def tails_of(job: Path) -> dict[str, Tail]:
+def tails_of(folder: Path) -> dict[str, Tail]:
     """What a command adds to its records, to its list of activities and to its output."""
     patterns = {"record": "results/records/*.jsonl", "activity": _ACTIVITIES, "output": _OUTPUT}
-    return {kind: Tail(job, pattern) for kind, pattern in patterns.items()}
+    return {kind: Tail(folder, pattern) for kind, pattern in patterns.items()}
 
 
-def lay_out(job: Path, suite: str, mounts: Mapping[str, Path]) -> None:
-    (job / "inferpace.toml").write_text(suite, encoding="utf-8")
+def lay_out(folder: Path, suite: str, mounts: Mapping[str, Path]) -> None:
+    """Make a project in a folder: write the suite, and link each mount to its tree."""
+    (folder / "inferpace.toml").write_text(suite, encoding="utf-8")
     for name, tree in mounts.items():
-        (job / name).parent.mkdir(parents=True, exist_ok=True)
-        (job / name).symlink_to(tree)
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).symlink_to(tree)
 
 
 @contextmanager
 def supervised(
-    command: Sequence[str], job: Path, variables: Mapping[str, str]
+    command: Sequence[str], folder: Path, variables: Mapping[str, str]
 ) -> Iterator["subprocess.Popen[bytes]"]:
-    """The command, which does not outlive the block or, on Linux, this process."""
+    """Start a command that does not outlive the block or, on Linux, this process."""
     libc = ctypes.CDLL(None)
-    ours = {"PYTHONUNBUFFERED": "1", "PYTHONUTF8": "1", ACTIVITIES_VARIABLE: str(job / _ACTIVITIES)}
-    with (job / _OUTPUT).open("ab") as log:
+    activities = str(folder / _ACTIVITIES)
+    ours = {"PYTHONUNBUFFERED": "1", "PYTHONUTF8": "1", ACTIVITIES_VARIABLE: activities}
+    with (folder / _OUTPUT).open("ab") as log:
         process = subprocess.Popen(
             command,
-            cwd=job,
+            cwd=folder,
             env={**os.environ, **ours, **variables},
             stdin=subprocess.DEVNULL,
             stdout=log,
@@ -94,8 +96,9 @@ def supervised(
 
 
 class _Agent:
-    def __init__(self, patience: int) -> None:
-        self._patience, self._spoke = patience, 0.0
+    def __init__(self, timeout: int) -> None:
+        self._timeout = timeout
+        self._last_said = 0.0
         home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
         self._cache = Path(os.environ.get("INFERPACE_CACHE") or Path(home, "inferpace"), "trees")
 
@@ -104,28 +107,31 @@ class _Agent:
         plan = self._listen()
         self._cache.mkdir(parents=True, exist_ok=True)
         keys = dict.fromkeys([*plan["mounts"].values(), *plan["environments"].values()])
-        self._say(missing=(missing := [key for key in keys if not (self._cache / key).exists()]))
+        missing = [key for key in keys if not (self._cache / key).exists()]
+        self._say(missing=missing)
         for key in missing:
-            self._take_in(key)
+            self._receive_tree(key)
         with tempfile.TemporaryDirectory(prefix="inferpace-job-") as name:
-            job = Path(name)
-            lay_out(job, plan["suite"], {n: self._cache / key for n, key in plan["mounts"].items()})
-            for folder, key in plan["environments"].items():
-                self._make_environment(job / folder, key)
-            self._say(exit=self._run([str(job / plan["python"]), *plan["arguments"]], job))
+            folder = Path(name)
+            mounts = {place: self._cache / key for place, key in plan["mounts"].items()}
+            lay_out(folder, plan["suite"], mounts)
+            for place, key in plan["environments"].items():
+                self._make_environment(folder / place, key)
+            self._say(exit=self._run([str(folder / plan["python"]), *plan["arguments"]], folder))
 
     def fail(self, error: Exception) -> None:
         with suppress(OSError):
             self._say(error=str(error))
 
-    def _take_in(self, key: str) -> None:
+    def _receive_tree(self, key: str) -> None:
         with tempfile.TemporaryDirectory(dir=self._cache, prefix=".writing-") as scratch:
             tree = Path(scratch, "tree")
             while header := self._listen():
-                (path := tree / header["name"]).parent.mkdir(parents=True, exist_ok=True)
+                path = tree / header["name"]
+                path.parent.mkdir(parents=True, exist_ok=True)
                 with path.open("wb") as stream:
                     for start in range(0, header["size"], _CHUNK):
-                        signal.alarm(self._patience)
+                        signal.alarm(self._timeout)
                         stream.write(sys.stdin.buffer.read(min(_CHUNK, header["size"] - start)))
                         self._say()
             if not (self._cache / key).exists():  # Hosts may share a home.
@@ -137,10 +143,10 @@ class _Agent:
         shutil.rmtree(packages)
         Path(packages).symlink_to(self._cache / key)
 
-    def _run(self, command: list[str], job: Path) -> int:
-        tails = tails_of(job)
-        variables = {"PYTHONPATH": str(job / "harness"), "PYTHONDONTWRITEBYTECODE": ""}
-        with supervised(command, job, variables) as process:
+    def _run(self, command: list[str], folder: Path) -> int:
+        tails = tails_of(folder)
+        variables = {"PYTHONPATH": str(folder / "harness"), "PYTHONDONTWRITEBYTECODE": ""}
+        with supervised(command, folder, variables) as process:
             while True:
                 code = process.poll()
                 for kind, tail in tails.items():
@@ -157,14 +163,14 @@ class _Agent:
         return json.loads(line)
 
     def _next_line(self) -> bytes:
-        signal.alarm(self._patience)
+        signal.alarm(self._timeout)
         return sys.stdin.buffer.readline() or sys.exit(1)
 
     def _say(self, **message: object) -> None:
-        """With nothing to say, it is a sign of life."""
-        if message or time.monotonic() > self._spoke + BEAT_SECONDS / 2:
+        """Send a message. An empty one is a heartbeat."""
+        if message or time.monotonic() > self._last_said + HEARTBEAT_SECONDS / 2:
             print(f"\n{MARK}{json.dumps(message)}", flush=True)
-            self._spoke = time.monotonic()
+            self._last_said = time.monotonic()
 
 
 def _platform() -> dict[str, str]:
@@ -177,10 +183,11 @@ def _platform() -> dict[str, str]:
     }
 
 
-def main(patience: int) -> None:
+def main(timeout: int) -> None:
+    """Serve one job, and give up if the other side is silent for `timeout` seconds."""
     for number in (signal.SIGALRM, signal.SIGHUP, signal.SIGTERM):
         signal.signal(number, lambda *_: sys.exit(1))
-    agent = _Agent(patience)
+    agent = _Agent(timeout)
     try:
         agent.serve()
     except OSError as error:

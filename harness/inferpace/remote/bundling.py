@@ -68,7 +68,7 @@ def _as_written(table: BaseModel, keys: set[str] | None = None) -> dict[str, Any
 
 
 def _model_files(file: ModelFile) -> Tree:
-    """The model goes under a name of our own, since a suite's paths have variables expanded."""
+    """A model's files, under a name of our own since a suite's paths have variables expanded."""
     main, *weights = file.graph.files
     if suffix := file.format.weights_suffix:
         files = {f"model{suffix}": path for path in weights}
@@ -86,7 +86,7 @@ def _samples(samples: Samples, folder: Path) -> Tree:
 
 
 def _pin(model: PreparedModel, name: str, project: Project) -> dict[str, Tree]:
-    """A baseline that was made on the fly becomes a pin too."""
+    """The mount of a model's baseline as a pin, even if the baseline was made on the fly."""
     if not model.accuracy_check:
         return {}
     samples = replace(model.main.samples, reproducible=True)
@@ -96,7 +96,7 @@ def _pin(model: PreparedModel, name: str, project: Project) -> dict[str, Tree]:
 
 
 def _decoder(script: Script, place: str) -> tuple[Tree, dict[str, Any]]:
-    """With the modules beside it, and the files that the suite hands it."""
+    """A decoder's tree and table, with the modules beside it and the files that it is handed."""
     files = {path.name: path for path in script.path.parent.glob("*.py")}
     given = {key: f"files/{n}{path.suffix}" for n, (key, path) in enumerate(script.files.items())}
     table = {

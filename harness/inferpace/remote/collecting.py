@@ -15,8 +15,8 @@ from inferpace.system.hardware import Hardware
 from inferpace.system.serialising import UNREADABLE, loads
 from inferpace.units import printable
 
-_LONGEST_REMARK = 400
-_DESCRIBING = ("os", "arch", "cpu", "num_cpu", "ram")
+_LONGEST_TEXT = 400
+_MACHINE_KEYS = ("os", "arch", "cpu", "num_cpu", "ram")
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class SweepContext:
     """What holds for all the machines of one sweep."""
 
     models: list[str]
-    """Those that could be sent."""
+    """The models that could be sent."""
     backends: list[str]
     is_varied: Callable[[CellResult], bool]
     """Whether a cell with this result is measured at other settings too."""
@@ -35,23 +35,23 @@ class SweepContext:
 
 
 class Collector:
-    """Listens to one host, or to the nodes with one feature."""
+    """Receives and stores the records of one host, or of the nodes with one feature."""
 
     def __init__(
         self, target: str, context: SweepContext, earlier: list[Record], progress: Progress
     ) -> None:
-        """`earlier` is what an unfinished attempt has kept of this target."""
+        """Start from `earlier`, the records that an unfinished attempt has of this target."""
         self.target, self._context, self._progress = target, context, progress
         self.cells: list[CellResult] = [*earlier]
         self._failures: list[str] = []
-        self._last_words = ""
+        self._last_output = ""
         self._arriving: dict[tuple[str, str, bool], list[Record]] = defaultdict(list)
         self._writers: dict[Hardware | None, RecordWriter] = {}
 
     @property
     def missing(self) -> list[str]:
         """The models whose results have not all come."""
-        have = set(map(_kind, self.cells))
+        have = set(map(_group, self.cells))
         varied = {cell.model for cell in self.cells if self._context.is_varied(cell)}
         return [
             model
@@ -64,23 +64,23 @@ class Collector:
         """What went wrong, and what was not measured because of it."""
         if not (missing := self.missing):
             return self._failures
-        words = f" ({self._last_words})" if self._last_words else ""
+        output = f" ({self._last_output})" if self._last_output else ""
         why = "; ".join(self._failures) or "the command ended early"
-        return [f"{why}{words}; not measured: {', '.join(missing)}"]
+        return [f"{why}{output}; not measured: {', '.join(missing)}"]
 
     def announce(self, activity: str) -> None:
         """Pass on what the machine is doing, with how far it has come."""
         whole = len(self._context.models)
-        self._progress.announce(f"{self.target}: {_tamed(activity)}")
+        self._progress.announce(f"{self.target}: {_sanitised(activity)}")
         self._progress.detail(f"{whole - len(self.missing)} of {whole} models done")
 
-    def overhear(self, text: str) -> None:
+    def note_output(self, text: str) -> None:
         """Remember the last line that was printed."""
-        self._last_words = _tamed(text) or self._last_words
+        self._last_output = _sanitised(text) or self._last_output
 
     def fail(self, why: str) -> None:
         """Note that the machine cannot go on."""
-        self._failures.append(_tamed(why))
+        self._failures.append(_sanitised(why))
         self.announce(why)
 
     def receive(self, text: bytes) -> None:
@@ -92,11 +92,11 @@ class Collector:
         was_asked_for = record.model in self._context.models and not record.sides
         if not (was_asked_for and record.backend in self._context.backends):
             raise Lost(f"it sent a record of {record.cell}, which was not asked for")
-        key = record.run.id, *_kind(record)
+        key = record.run.id, *_group(record)
         self._arriving[key].append(record)
         if len(self._arriving[key]) >= record.together:
             whole = self._arriving.pop(key)
-            if _kind(record) not in map(_kind, self.cells):
+            if _group(record) not in map(_group, self.cells):
                 self._keep(whole)
 
     def _keep(self, records: list[Record]) -> None:
@@ -113,18 +113,19 @@ class Collector:
         self.announce(f"Finished {cells[0].model}")
 
     def _writer_for(self, run: RunInfo) -> RecordWriter:
-        """Nodes with one feature need not be of one kind."""
+        """The record writer for a run's hardware. Nodes with one feature may differ in that."""
         if run.hardware not in self._writers:
-            described = {key: run.machine.get(key, "") for key in _DESCRIBING}
+            described = {key: run.machine.get(key, "") for key in _MACHINE_KEYS}
             identity = Identity(described | {"machine": self.target}, run.hardware)
             machine = identity.within(self._context.results)
             self._writers[run.hardware] = self._context.new_record(machine, self.target)
         return self._writers[run.hardware]
 
 
-def _kind(cell: CellResult) -> tuple[str, bool]:
+def _group(cell: CellResult) -> tuple[str, bool]:
+    """The key of the cells that arrive together: their model, and whether they are swept."""
     return cell.model, cell.setting is not None
 
 
-def _tamed(text: str) -> str:
-    return printable(text).strip()[:_LONGEST_REMARK]
+def _sanitised(text: str) -> str:
+    return printable(text).strip()[:_LONGEST_TEXT]

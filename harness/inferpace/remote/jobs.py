@@ -1,4 +1,4 @@
-"""What a fleet is told to do, and how it answers."""
+"""The jobs and files that remote machines are given, and the listener that they answer to."""
 
 import hashlib
 import json
@@ -19,28 +19,33 @@ class Tree:
 
     key: str
     files: Mapping[str, Path]
-    """By their paths within the tree."""
+    """The local files, by their paths within the tree."""
 
     @classmethod
     def of(cls, files: Mapping[str, Path]) -> Self:
+        """A tree whose key is a hash of the files' names and contents."""
         listing = json.dumps(sorted((name, sha256(path)) for name, path in files.items()))
         return cls(hashlib.sha256(listing.encode()).hexdigest()[:32], files)
 
     def cached_in(self, cache: Path) -> Path:
-        if not (folder := cache / self.key).exists():
+        """The tree's folder in a cache, copied there now if need be."""
+        folder = cache / self.key
+        if not folder.exists():
             with drafts_in(cache) as drafts:
-                (tree := drafts / "tree").mkdir()
+                tree = drafts / "tree"
+                tree.mkdir()
                 for name, path in self.files.items():
-                    (copy := tree / name).parent.mkdir(parents=True, exist_ok=True)
-                    shutil.copyfile(path, copy)
+                    (tree / name).parent.mkdir(parents=True, exist_ok=True)
+                    shutil.copyfile(path, tree / name)
                 if not folder.exists():
                     tree.rename(folder)
         return folder
 
 
 def files_under(folder: Path) -> dict[str, Path]:
-    found = (p for p in folder.rglob("*") if p.is_file() and "__pycache__" not in p.parts)
-    return {path.relative_to(folder).as_posix(): path for path in found}
+    """All the files in a folder except bytecode, by their paths within it."""
+    found = (path for path in folder.rglob("*") if "__pycache__" not in path.parts)
+    return {path.relative_to(folder).as_posix(): path for path in found if path.is_file()}
 
 
 @dataclass(frozen=True)
@@ -49,33 +54,38 @@ class Bundle:
 
     suite: dict[str, Any]
     mounts: dict[str, Tree]
-    """By the folder that each one is."""
+    """The trees of files, by their folders in the project."""
 
     @property
     def identity(self) -> object:
+        """Plain data that changes whenever the suite or any file does."""
         return [self.suite, {name: tree.key for name, tree in self.mounts.items()}]
 
     def suite_text(self, interpreters: Mapping[str, str]) -> str:
+        """The suite as TOML, with these interpreters for the backends."""
         return tomli_w.dumps(self.suite | {"interpreters": dict(interpreters)})
 
 
 class Listener(Protocol):
-    """For one host, or one kind of node."""
+    """Receives what comes from one host, or from the nodes with one feature."""
 
     def announce(self, activity: str) -> None:
-        """The machine, or the command on it, has begun a new activity."""
+        """Take the name of an activity that the machine, or the command on it, has begun."""
 
-    def overhear(self, text: str) -> None:
-        """A line that the command or the login printed. The last may say why it failed."""
+    def note_output(self, text: str) -> None:
+        """Take a line that the command or the login printed. The last may say why it failed."""
 
     def receive(self, text: bytes) -> None:
-        """A line of a record. Raises Lost if it is none."""
+        """Take a line of a record. Raises Lost if it is none."""
 
-    def fail(self, why: str) -> None: ...
+    def fail(self, why: str) -> None:
+        """Take the reason why the machine cannot go on."""
 
 
 @dataclass(frozen=True)
 class RemoteJob:
+    """The command that one host, or the nodes with one feature, are to run on some models."""
+
     name: str
     options: Sequence[str]
     """The command and its options."""
@@ -83,6 +93,7 @@ class RemoteJob:
     listener: Listener
 
     def arguments(self, models: Sequence[str]) -> list[str]:
+        """The arguments with which Python runs the command on these models."""
         return ["-m", "inferpace", *self.options, f"--machine={self.name}", "--", *models]
 
 

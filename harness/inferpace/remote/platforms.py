@@ -21,6 +21,8 @@ _GLIBCS_OF_UV = [17, 28, *range(31, 41)]
 
 
 class Platform(Struct, frozen=True):
+    """A host's Python release, system and architecture, as its agent reports them."""
+
     python: Annotated[str, Meta(pattern=r"^3\.\d\d\Z")]
     system: Literal["linux", "darwin"]
     arch: Annotated[str, Meta(pattern=r"^\w{1,16}\Z")]
@@ -29,6 +31,7 @@ class Platform(Struct, frozen=True):
 
     @property
     def options(self) -> list[str]:
+        """The options that make uv choose wheels for this platform."""
         arch = self.arch.replace("arm64", "aarch64")
         if self.system == "darwin":
             target = "apple-darwin"
@@ -49,7 +52,7 @@ def harness_requirements(plugins: Sequence[metadata.Distribution]) -> list[Requi
 
 
 def harness_tree(plugins: Sequence[metadata.Distribution]) -> Tree:
-    """This very inferpace and these plug-ins, however they were installed."""
+    """The source of this very inferpace and these plug-ins, however they were installed."""
     files: dict[str, Path] = {}
     for package in _SENT_AS_SOURCE:
         own = _files_of(package).items()
@@ -72,6 +75,7 @@ def _files_of(module: str) -> dict[str, Path]:
 
 
 def packages_for(lines: Sequence[RequirementLine], platform: Platform) -> Tree:
+    """The packages that meet the requirements on a platform, installed here to be sent."""
     folder = packages_folder(lines, platform.options, platform.macos)
     key = hashlib.sha256((folder.name + (folder / "lock.txt").read_text()).encode()).hexdigest()
     return Tree(key[:32], files_under(folder / "packages"))

@@ -16,12 +16,13 @@ import submitit
 
 from inferpace.errors import InputError, suggest
 from inferpace.remote.agent import ORDERLY_EXITS, Tail, lay_out, supervised, tails_of
-from inferpace.remote.jobs import Bundle, Lost, RemoteJob
+from inferpace.remote.jobs import Bundle, Listener, Lost, RemoteJob
 
 _POLL_SECONDS = 1.0
 _ORPHANED_SECONDS = 300
 """Longer than a network file system keeps a stale time."""
-_PATIENCE_WITH_THE_CONTROLLER = 10
+_CONTROLLER_TIMEOUTS = 10
+"""How long Slurm's controller may be silent, as a multiple of the timeout."""
 _LIVE = ("PENDING", "CONFIGURING", "RUNNING", "COMPLETING", "SUSPENDED", "REQUEUED", "RESIZING")
 _OUT_OF_SERVICE = ("down", "drain", "fail", "inval")
 _COPIES = "copies"
@@ -29,9 +30,10 @@ _COPIES = "copies"
 
 
 @dataclass
-class _Job:
+class _SlurmJob:
     id: str
-    order: RemoteJob
+    feature: str
+    listener: Listener
     folder: Path
     tails: dict[str, Tail]
     state: str = ""
@@ -40,82 +42,88 @@ class _Job:
 
 @dataclass(frozen=True)
 class Slurm:
+    """Runs each job on the nodes that have its feature, with a node to each Slurm job."""
+
     workspace: Path
     """A folder that the nodes see too."""
     interpreters: Mapping[str, str]
-    patience: float
+    timeout: float
 
     @property
     def runtimes(self) -> object:
+        """Plain data that says which interpreters the nodes use."""
         return self.interpreters
 
-    def carry_out(self, bundle: Bundle, orders: Sequence[RemoteJob]) -> None:
-        mounts = {n: tree.cached_in(self.workspace / "trees") for n, tree in bundle.mounts.items()}
+    def carry_out(self, bundle: Bundle, jobs: Sequence[RemoteJob]) -> None:
+        """Share each job's models among its nodes, and relay the results until all have ended."""
+        cache = self.workspace / "trees"
+        mounts = {name: tree.cached_in(cache) for name, tree in bundle.mounts.items()}
         self.workspace.mkdir(parents=True, exist_ok=True)
-        jobs: list[_Job] = []
+        active: list[_SlurmJob] = []
         with tempfile.TemporaryDirectory(dir=self.workspace, ignore_cleanup_errors=True) as scratch:
             try:
-                for order in orders:
-                    width = min(len(order.models), max(1, _working_nodes().get(order.name, 0)))
+                for job in jobs:
+                    width = min(len(job.models), max(1, _working_nodes().get(job.name, 0)))
                     for share in range(width):
                         folder = Path(tempfile.mkdtemp(dir=scratch))
                         lay_out(folder, bundle.suite_text(self.interpreters), mounts)
-                        jobs += _submit(order, order.models[share::width], folder)
-                while jobs:
+                        active += _submit(job, job.models[share::width], folder)
+                while active:
                     time.sleep(_POLL_SECONDS)
-                    jobs = self._look_after(jobs)
+                    active = self._poll(active)
             finally:
-                _cancel(jobs)
+                _cancel(active)
 
-    def _look_after(self, jobs: list[_Job]) -> list[_Job]:
-        """Those that go on. submitit's own states need accounting, which a cluster may lack."""
+    def _poll(self, jobs: list[_SlurmJob]) -> list[_SlurmJob]:
+        """The jobs that go on. submitit's own states need accounting, which a cluster may lack."""
         try:
             listed = _ask("squeue", "--me", "--all", "--noheader", "--states=all", "--format=%i %T")
-            states, nodes = dict(line.split() for line in listed), _working_nodes()
+            states = dict(line.split() for line in listed)
+            nodes = _working_nodes()
         except InputError as error:  # The jobs go on while their controller restarts.
             states = {job.id: job.state or "PENDING" for job in jobs}
             nodes = None
-            jobs[0].order.listener.overhear(str(error))
-        going_on = []
+            jobs[0].listener.note_output(str(error))
+        alive = []
         for job in jobs:
             try:
-                if self._goes_on(job, states.get(job.id, "GONE"), nodes):
-                    going_on.append(job)
+                if self._is_alive(job, states.get(job.id, "GONE"), nodes):
+                    alive.append(job)
             except Lost as error:
-                job.order.listener.fail(f"job {job.id}: {error}")
+                job.listener.fail(f"job {job.id}: {error}")
                 _cancel([job])
-        return going_on
+        return alive
 
-    def _goes_on(self, job: _Job, state: str, nodes: Mapping[str, int] | None) -> bool:
-        """`nodes` is None while Slurm cannot be asked."""
-        listener = job.order.listener
+    def _is_alive(self, job: _SlurmJob, state: str, nodes: Mapping[str, int] | None) -> bool:
+        """Relay a job's news, and say if it goes on. `nodes` is None while Slurm is silent."""
         (job.folder / "wanted").touch()
         if state != job.state:
             job.state = state
-            listener.announce(f"Job {job.id} is {state.lower()}")
+            job.listener.announce(f"Job {job.id} is {state.lower()}")
         for line in job.tails["record"]:
-            listener.receive(line)
+            job.listener.receive(line)
         for line in job.tails["activity"]:
-            listener.announce(line.decode(errors="replace"))
+            job.listener.announce(line.decode(errors="replace"))
         for line in job.tails["output"]:
-            listener.overhear(line.decode(errors="replace"))
-        if nodes and nodes.get(job.order.name):
+            job.listener.note_output(line.decode(errors="replace"))
+        if nodes and nodes.get(job.feature):
             job.stranded_since = time.monotonic()
         if state in _LIVE:
-            waited = (time.monotonic() - job.stranded_since) / self.patience
-            if nodes is None and waited > _PATIENCE_WITH_THE_CONTROLLER:
+            waited = (time.monotonic() - job.stranded_since) / self.timeout
+            if nodes is None and waited > _CONTROLLER_TIMEOUTS:
                 raise Lost("Slurm does not answer")
             if nodes is not None and waited > 1:
                 raise Lost("Slurm shows none of its nodes in service")
             return True
         if len(_copies(job.folder)) > 1:
-            listener.fail(f"job {job.id} ran more than once; each cell was kept once")
+            job.listener.fail(f"job {job.id} ran more than once; each cell was kept once")
         if state not in ("COMPLETED", "GONE"):
             raise Lost(f"it ended as {state.lower()}")
         return False
 
 
 def require_features(names: Sequence[str]) -> None:
+    """Raise InputError unless Slurm is here and some node has each of these features."""
     if not shutil.which("sbatch"):
         raise InputError("There is no sbatch here. Run this on a login node of the cluster.")
     known = _working_nodes()
@@ -125,9 +133,10 @@ def require_features(names: Sequence[str]) -> None:
 
 
 def run_job(arguments: list[str], folder: Path) -> None:
-    """On the node. It stops once a newer copy has started, or the sweep is gone."""
+    """Run the command on a node, until it ends, a newer copy starts or the sweep is gone."""
+    token = secrets.token_hex(8)
     with (folder / _COPIES).open("a") as stream:
-        print(token := secrets.token_hex(8), file=stream)
+        print(token, file=stream)
     touched, heard = 0.0, time.monotonic()
     with supervised([sys.executable, *arguments], folder, {}) as process, suppress(OSError):
         while process.poll() is None and _copies(folder)[-1] == token:
@@ -140,12 +149,12 @@ def run_job(arguments: list[str], folder: Path) -> None:
     os._exit(process.returncode not in ORDERLY_EXITS)
 
 
-def _submit(order: RemoteJob, models: Sequence[str], folder: Path) -> list[_Job]:
+def _submit(job: RemoteJob, models: Sequence[str], folder: Path) -> list[_SlurmJob]:
     (folder / "wanted").touch()
     executor = submitit.SlurmExecutor(folder / "submitit", max_num_timeout=0)
     executor.update_parameters(
         job_name="inferpace",
-        constraint=order.name,
+        constraint=job.name,
         exclusive=True,
         mem="0",
         time=None,
@@ -154,14 +163,14 @@ def _submit(order: RemoteJob, models: Sequence[str], folder: Path) -> list[_Job]
         use_srun=False,
     )
     try:
-        submitted = executor.submit(run_job, order.arguments(models), folder)
+        submitted = executor.submit(run_job, job.arguments(models), folder)
     except submitit.core.utils.FailedJobError as error:
-        order.listener.fail(" ".join(str(error).split()))
+        job.listener.fail(" ".join(str(error).split()))
         return []
-    return [_Job(submitted.job_id, order, folder, tails_of(folder))]
+    return [_SlurmJob(submitted.job_id, job.name, job.listener, folder, tails_of(folder))]
 
 
-def _cancel(jobs: Sequence[_Job]) -> None:
+def _cancel(jobs: Sequence[_SlurmJob]) -> None:
     for job in jobs:
         (job.folder / "wanted").unlink(missing_ok=True)
     if jobs:
@@ -176,9 +185,8 @@ def _copies(folder: Path) -> list[str]:
 
 def _working_nodes() -> dict[str, int]:
     """For every feature, how many of its nodes are in service."""
-    nodes = {
-        line.split("|")[0]: line.split("|")[1:] for line in _ask("sinfo", "-aNh", "-o%N|%f|%T")
-    }
+    rows = (line.split("|") for line in _ask("sinfo", "-aNh", "-o%N|%f|%T"))
+    nodes = {name: details for name, *details in rows}
     counts: dict[str, int] = {}
     for features, state in nodes.values():
         # A draining node still finishes its jobs, and a star marks one that does not answer.
@@ -190,9 +198,8 @@ def _working_nodes() -> dict[str, int]:
 
 def _ask(*command: str) -> list[str]:
     # A profile's own filters would hide our jobs.
-    env = {
-        k: v for k, v in os.environ.items() if not k.startswith(("SQUEUE_", "SINFO_", "SCANCEL_"))
-    }
+    filters = ("SQUEUE_", "SINFO_", "SCANCEL_")
+    env = {name: value for name, value in os.environ.items() if not name.startswith(filters)}
     done = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
     if done.returncode:
         raise InputError(f"{command[0]} failed: {done.stderr.strip()}")

@@ -1,4 +1,4 @@
-"""Hosts that are reached over SSH, all at once."""
+"""Running jobs on hosts that are reached over SSH, all at once."""
 
 import asyncio
 import json
@@ -26,9 +26,9 @@ HARNESS = "inferpace"
 
 _ADDRESS = re.compile(r"(?:(?P<username>.+)@)?(?P<host>[^:]+|\[.+\])(?::(?P<port>\d{1,5}))?")
 _PYTHONS = ["python3", *(f"python3.{minor}" for minor in range(14, 10, -1)), "python"]
-_LAUNCH = """size=$1 patience=$2; shift 2;
+_LAUNCH = """size=$1 timeout=$2; shift 2;
 for python; do "$python" -c "import sys; sys.exit(sys.version_info < (3, 11))" 2>/dev/null &&
-exec "$python" -I -c "import sys; exec(sys.stdin.buffer.read($size))" "$patience"; done;
+exec "$python" -I -c "import sys; exec(sys.stdin.buffer.read($size))" "$timeout"; done;
 echo "there is no Python 3.11 or newer; name one with --remote-python" >&2"""
 _LONGEST_MESSAGE = 64 * 2**20
 _CHUNK = 2**20
@@ -46,53 +46,57 @@ class _Message(msgspec.Struct):
 
 @dataclass(frozen=True)
 class Ssh:
+    """Runs each job on its host, sending the harness, packages and files that it lacks."""
+
     environments: Mapping[str, Sequence[RequirementLine]]
     """The requirements of the harness, and of each runtime that needs others."""
     harness: Tree
     config: Path | None
     python: str | None
-    patience: float
+    timeout: float
 
     @property
     def runtimes(self) -> object:
+        """Plain data that says which packages the hosts get."""
         return {name: [line.text for line in lines] for name, lines in self.environments.items()}
 
-    def carry_out(self, bundle: Bundle, orders: Sequence[RemoteJob]) -> None:
+    def carry_out(self, bundle: Bundle, jobs: Sequence[RemoteJob]) -> None:
+        """Run all the jobs at once. Results and failures go to their listeners."""
+
         async def together() -> None:
-            await asyncio.gather(*(self._visit(bundle, order) for order in orders))
+            await asyncio.gather(*(self._run_on_host(bundle, job) for job in jobs))
 
         asyncio.run(together())
 
-    async def _visit(self, bundle: Bundle, order: RemoteJob) -> None:
+    async def _run_on_host(self, bundle: Bundle, job: RemoteJob) -> None:
         source = Path(agent.__file__).read_bytes()
         pythons = [self.python] if self.python else _PYTHONS
-        words = [len(source), math.ceil(self.patience), *pythons]
+        words = [len(source), math.ceil(self.timeout), *pythons]
         launch = ["sh", "-c", _LAUNCH.replace("\n", " "), "sh", *map(str, words)]
         try:
-            connection = await self._connect(order.name)
+            connection = await self._connect(job.name)
             try:
                 process: asyncssh.SSHClientProcess[bytes] = await connection.create_process(
                     shlex.join(launch), encoding=None, stderr=asyncssh.STDOUT, request_pty=False
                 )
                 process.stdin.write(source)
-                await _Conversation(self, process, bundle, order).hold()
+                await _AgentSession(self, process, bundle, job).run()
             finally:
                 connection.abort()  # To close it politely, a frozen host would have to answer.
         except asyncssh.HostKeyNotVerifiable:
-            order.listener.fail(
+            job.listener.fail(
                 "its host key is unknown or has changed; connect once with ssh, and check the key"
             )
         except TimeoutError:
-            order.listener.fail(f"it gave no answer for {self.patience:g} s")
+            job.listener.fail(f"it gave no answer for {self.timeout:g} s")
         except (asyncssh.Error, OSError, OverflowError, ValueError, InputError, Lost) as error:
-            order.listener.fail(str(error) or type(error).__name__)
+            job.listener.fail(str(error) or type(error).__name__)
 
     async def _connect(self, name: str) -> asyncssh.SSHClientConnection:
         address = _ADDRESS.fullmatch(name)
-        options: dict[str, Any] = (
-            {k: v for k, v in address.groupdict().items() if v} if address else {}
-        )
-        options |= {"host": options.get("host", name).strip("[]")}
+        parts = address.groupdict() if address else {}
+        options: dict[str, Any] = {key: part for key, part in parts.items() if part}
+        options["host"] = options.get("host", name).strip("[]")
         if "port" in options:
             options["port"] = int(options["port"])
         if self.config:
@@ -100,27 +104,27 @@ class Ssh:
         resolved = asyncssh.SSHClientConnectionOptions(**options)
         if resolved.known_hosts is None:  # To asyncssh this means that any key will do.
             raise Lost("the SSH configuration names no file of known host keys; add one")
-        return await asyncssh.connect(**options, connect_timeout=self.patience)
+        return await asyncssh.connect(**options, connect_timeout=self.timeout)
 
 
-class _Conversation:
-    """With the agent on one host."""
+class _AgentSession:
+    """The exchange of messages with the agent on one host."""
 
     def __init__(
-        self, ssh: Ssh, process: asyncssh.SSHClientProcess[bytes], bundle: Bundle, order: RemoteJob
+        self, ssh: Ssh, process: asyncssh.SSHClientProcess[bytes], bundle: Bundle, job: RemoteJob
     ) -> None:
-        self._ssh, self._process, self._bundle, self._order = ssh, process, bundle, order
-        self._listener = order.listener
+        self._ssh, self._process, self._bundle, self._job = ssh, process, bundle, job
+        self._listener = job.listener
         self._answers: asyncio.Queue[_Message] = asyncio.Queue()
         self._writing = asyncio.Lock()
         self._pending = bytearray()
 
-    async def hold(self) -> None:
+    async def run(self) -> None:
         listening = asyncio.create_task(self._listen())
         tasks = [listening, asyncio.create_task(self._send()), asyncio.create_task(self._beat())]
         try:
             for task in asyncio.as_completed(tasks):
-                # If the line is dead, the listener will hear why.
+                # If the connection is dead, `_listen` will find out why.
                 with suppress(BrokenPipeError):
                     await task
                 if listening.done():
@@ -133,7 +137,7 @@ class _Conversation:
     async def _listen(self) -> None:
         while line := await self._next_line():
             if not line.startswith(agent.MARK.encode()):
-                self._listener.overhear(line.decode(errors="replace"))
+                self._listener.note_output(line.decode(errors="replace"))
                 continue
             try:
                 message = loads(line[len(agent.MARK) :], _Message)
@@ -150,14 +154,14 @@ class _Conversation:
             elif message.activity:
                 self._listener.announce(message.activity)
             elif message.output:
-                self._listener.overhear(message.output)
+                self._listener.note_output(message.output)
             elif message.hello or message.missing is not None:
                 self._answers.put_nowait(message)
         raise Lost("the session ended early")
 
     async def _next_line(self) -> bytes:
         while (end := self._pending.find(b"\n")) < 0:
-            chunk = await asyncio.wait_for(self._process.stdout.read(_CHUNK), self._ssh.patience)
+            chunk = await asyncio.wait_for(self._process.stdout.read(_CHUNK), self._ssh.timeout)
             if not chunk:
                 return b""
             self._pending += chunk
@@ -169,16 +173,15 @@ class _Conversation:
 
     async def _beat(self) -> None:
         while True:
-            await asyncio.sleep(agent.BEAT_SECONDS)
+            await asyncio.sleep(agent.HEARTBEAT_SECONDS)
             async with self._writing:
                 self._process.stdin.write(b"\n")
 
     async def _send(self) -> None:
         if not (platform := (await self._answers.get()).hello):
             raise Lost("it did not say what it is")
-        self._listener.announce(
-            f"Gathering packages for Python {platform.python} on {platform.arch}"
-        )
+        target = f"Python {platform.python} on {platform.arch}"
+        self._listener.announce(f"Gathering packages for {target}")
         environments = {
             f"environments/{name}": await asyncio.to_thread(packages_for, lines, platform)
             for name, lines in self._ssh.environments.items()
@@ -191,7 +194,7 @@ class _Conversation:
                 "suite": self._bundle.suite_text(pythons),
                 "mounts": {name: tree.key for name, tree in mounts.items()},
                 "environments": {name: tree.key for name, tree in environments.items()},
-                "arguments": self._order.arguments(self._order.models),
+                "arguments": self._job.arguments(self._job.models),
             }
         )
         trees = {tree.key: (name, tree) for name, tree in (mounts | environments).items()}
