@@ -18,6 +18,7 @@ class Precision(StrEnum):
 
     @classmethod
     def coarsest(cls, *precisions: "Precision") -> "Precision":
+        """The least precise of these formats, or FP32 if none is given."""
         return max(precisions, key=list(cls).index, default=cls.F32)
 
 
@@ -33,6 +34,8 @@ _ON_THE_CPU = ("CPU", "OpenVINO")
 
 @dataclass(frozen=True)
 class Device:
+    """The hardware and precision that a cell runs on, such as GPU.1-f16."""
+
     kind: str
     index: int | None = None
     precision: Precision | None = Precision.F32
@@ -40,26 +43,32 @@ class Device:
 
     @classmethod
     def parse(cls, text: str) -> Self:
+        """The device that a name means, in any letter case. Raises InputError for a bad name."""
         match = _DEVICE.fullmatch(text.strip())
         if not match:
             raise InputError(
                 f"'{text}' is not a device. Write a name such as CPU or GPU.1, followed by "
                 "-f16, -bf16 or -auto if it should not compute in FP32."
             )
-        kind, index, suffix = match[1].upper(), match[2], (match[3] or "f32").lower()
+        kind = _SPELLINGS.get(match[1].upper(), match[1].upper())
+        suffix = (match[3] or "f32").lower()
         precision = None if suffix == "auto" else Precision(suffix.replace("fp", "f"))
-        kind, number = _SPELLINGS.get(kind, kind), None if index is None else int(index)
-        return cls(kind, (number or None) if kind in _ON_THE_CPU else number, precision)
+        number = None if match[2] is None else int(match[2])
+        is_first_cpu = kind in _ON_THE_CPU and number == 0
+        return cls(kind, None if is_first_cpu else number, precision)
 
     @property
     def hardware(self) -> str:
+        """Its name without the precision, such as GPU.1."""
         return self.kind if self.index is None else f"{self.kind}.{self.index}"
 
     @property
     def is_cpu(self) -> bool:
+        """Whether it computes on this machine's CPU."""
         return self.hardware in _ON_THE_CPU
 
     def is_same_hardware(self, other: "Device") -> bool:
+        """Whether the two differ in precision at most. GPU and GPU.0 are the same."""
         return (self.kind, self.index or 0) == (other.kind, other.index or 0)
 
     def __str__(self) -> str:
@@ -70,6 +79,8 @@ class Device:
 
 @dataclass(frozen=True)
 class Cell:
+    """The unit of measurement: one model on one backend and one device, each by name."""
+
     model: str
     backend: str
     device: str
@@ -80,7 +91,7 @@ class Cell:
 
 @dataclass(frozen=True)
 class Setting:
-    """A way to run a cell other than the suite's."""
+    """The threads, requests and batch at which a cell runs instead of the suite's."""
 
     threads: int
     requests: int = 1
@@ -88,6 +99,7 @@ class Setting:
     """How many of the model's own inputs go into one request."""
 
     def __str__(self) -> str:
-        batch = f", batch {self.batch}" * (self.batch > 1)
-        flight = f", {self.requests} in flight" * (self.requests > 1)
-        return f"{self.threads} thread{'s' * (self.threads > 1)}{batch}{flight}"
+        threads = f"{self.threads} threads" if self.threads > 1 else f"{self.threads} thread"
+        batch = f", batch {self.batch}" if self.batch > 1 else ""
+        in_flight = f", {self.requests} in flight" if self.requests > 1 else ""
+        return threads + batch + in_flight

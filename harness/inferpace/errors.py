@@ -7,6 +7,8 @@ from enum import IntEnum, StrEnum
 
 
 class ExitCode(IntEnum):
+    """The exit code of a command."""
+
     OK = 0
     FAULT = 1
     MISTAKE = 2
@@ -22,6 +24,8 @@ class ExitCode(IntEnum):
 
 
 class Status(StrEnum):
+    """How the measurement of a cell ended."""
+
     OK = "ok"
     DRIFTED = "drifted"
     KNOWN = "known"
@@ -33,6 +37,7 @@ class Status(StrEnum):
 
     @property
     def is_fault(self) -> bool:
+        """Whether the status makes the command fail."""
         return self in (Status.DRIFTED, Status.CRASHED, Status.TIMEOUT)
 
 
@@ -58,7 +63,7 @@ class UnverifiedFile(CellFailure):
 
 @contextmanager
 def about(model: str) -> Iterator[None]:
-    """Say which model a mistake is in."""
+    """Put the model's name before the message of any InputError in the block."""
     try:
         yield
     except InputError as error:
@@ -66,10 +71,12 @@ def about(model: str) -> Iterator[None]:
 
 
 def unavailable(reason: str) -> CellFailure:
+    """The failure of a cell that this machine cannot run as asked."""
     return CellFailure(Status.UNAVAILABLE, reason)
 
 
 def unsupported(reason: str) -> CellFailure:
+    """The failure of a cell whose model the runtime or inferpace cannot handle."""
     return CellFailure(Status.UNSUPPORTED, reason)
 
 

@@ -20,11 +20,13 @@ _COVERAGE = 0.9
 
 @dataclass(frozen=True)
 class Estimate:
+    """A figure, with its 90% interval if there are samples enough for one."""
+
     value: float
     low: float | None = None
     high: float | None = None
     samples: tuple[float, ...] = ()
-    """One for each process."""
+    """One value for each process."""
 
 
 def estimate(samples: Sequence[float]) -> Estimate:
@@ -38,6 +40,7 @@ def estimate(samples: Sequence[float]) -> Estimate:
 
 
 def tails(calls: Sequence[float]) -> dict[str, Estimate]:
+    """The latency percentiles for which there are calls enough, by metric name."""
     return {
         metric.name: Estimate(float(np.percentile(calls, percent)))
         for metric, (percent, fewest) in _TAILS.items()

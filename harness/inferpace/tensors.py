@@ -21,12 +21,13 @@ BLOCK = 2**13
 
 
 def blocks(array: Array) -> Iterator[Array]:
-    """The elements in order, as flat views if the array is contiguous."""
+    """An array's elements in runs of BLOCK, as flat views if the array is contiguous."""
     flat = array.reshape(-1)
     return (flat[start : start + BLOCK] for start in range(0, flat.size, BLOCK))
 
 
 def write_series(path: Path, series: Iterable[Tensors], *, compress: bool = False) -> None:
+    """Write sets of named arrays to a series file."""
     with zipfile.ZipFile(path, "w") as archive:
         count = 0
         for tensors in series:
@@ -48,6 +49,7 @@ def write_arrays(path: Path, arrays: Tensors) -> None:
 
 
 def read_series(path: Path) -> Iterator[Tensors]:
+    """The sets of named arrays in a series file, one at a time."""
     with np.load(path, allow_pickle=False) as archive:
         names = defaultdict(list)
         for member in archive.files:
@@ -58,11 +60,12 @@ def read_series(path: Path) -> Iterator[Tensors]:
 
 
 def series_length(path: Path) -> int:
+    """The number of sets in a series file."""
     with zipfile.ZipFile(path) as archive:
         return int(archive.comment)
 
 
 def endless_series(path: Path) -> Iterator[Tensors]:
-    """Unlike `itertools.cycle`, this keeps nothing in memory."""
+    """A file's sets over and over. Unlike `itertools.cycle`, this keeps nothing in memory."""
     while True:
         yield from read_series(path)

@@ -23,6 +23,8 @@ _STAKES = {0.98: 0.4, 0.8: 0.25, 0.6: 0.2, 0.35: 0.15}
 
 
 class Verdict(StrEnum):
+    """The answer of a comparison: how the head stands to the base in one metric."""
+
     WORSE = "worse"
     BETTER = "better"
     SAME = "same"
@@ -42,15 +44,20 @@ class Change:
 
     @property
     def looks_better(self) -> bool:
+        """Whether the ratio fell by more than the threshold, whatever the verdict."""
         return self.ratio < 1 / (1 + self.threshold)
 
     @property
     def looks_worse(self) -> bool:
+        """Whether the ratio rose by more than the threshold, whatever the verdict."""
         return self.ratio > 1 + self.threshold
 
 
 def judge_change(log_ratios: Sequence[float], threshold: float, tests: int) -> Change:
-    """`tests` is the number of verdicts in the whole report, which share FALSE_ALARMS."""
+    """The change that log ratios show, with its verdict.
+
+    `tests` is the number of verdicts in the whole report, which share FALSE_ALARMS.
+    """
     typical = estimate(log_ratios)
     low, high = typical.low, typical.high
     limit, line = math.log1p(threshold), math.log1p(threshold / 2)
@@ -77,7 +84,7 @@ def judge_change(log_ratios: Sequence[float], threshold: float, tests: int) -> C
 
 
 def _wealth(wins: int, bets: int) -> float:
-    """Its logarithm, starting from a wealth of 1."""
+    """The logarithm of the gambler's wealth after these bets, starting from a wealth of 1."""
     parts = [
         math.log(weight) + wins * math.log1p(stake) + (bets - wins) * math.log1p(-stake)
         for stake, weight in _STAKES.items()
