@@ -1,3 +1,5 @@
+"""`python -m inferpace`."""
+
 from inferpace.cli.app import main
 
 main()
