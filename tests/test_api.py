@@ -2,6 +2,7 @@
 
 import json
 import re
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -36,6 +37,17 @@ def test_a_run_returns_what_the_command_writes_and_prints_nothing(model, capfd):
     assert written["cells"][0]["metrics"]["latency"]["value"] == fast
     with pytest.raises(AttributeError, match="immutable"):
         result.cells[0].status = "drifted"
+
+
+def test_temporary_files_that_the_caller_makes_during_a_call_survive_it(model):
+    made = []
+
+    class Logging(inferpace.Progress):
+        def announce(self, activity):
+            made.append(Path(tempfile.mkdtemp()))
+
+    assert inferpace.run(model, inputs=X, progress=Logging(), **ONE).exit_code == 0
+    assert made and all(folder.is_dir() for folder in made)
 
 
 def test_it_prints_the_table_when_asked(model, capsys):

@@ -23,7 +23,6 @@ class Gate:
     share: float
     floor: float = 0
     decisive: bool = False
-    """Whether a comparison goes on until this metric's verdict is known."""
 
 
 _SPEED = Gate(0.03, decisive=True)
@@ -68,6 +67,11 @@ class Metric:
     def is_timed(self) -> bool:
         """Whether it is a time."""
         return self.unit == "seconds"
+
+    @property
+    def is_decisive(self) -> bool:
+        """Whether a comparison goes on until its verdict is known."""
+        return self.gate is not None and self.gate.decisive
 
 
 _compile = partial(Metric, unit="seconds", group=MetricGroup.COMPILE)

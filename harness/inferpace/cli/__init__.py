@@ -1,1 +1,1 @@
-"""The command line: it parses, calls one workflow, and prints."""
+"""The command line: it parses, calls one command, and prints."""

@@ -187,7 +187,7 @@ def _symptom(failed: list[CellComparison]) -> _Symptom:
 
     def weight(worse: tuple[CellComparison, Metric]) -> tuple[bool, float]:
         cell, metric = worse
-        return bool(metric.gate and metric.gate.decisive), cell.changes[metric.name].ratio
+        return metric.is_decisive, cell.changes[metric.name].ratio
 
     worse = [(c, METRICS[name]) for c in failed for name in c.metrics_that_are(Verdict.WORSE)]
     return _Symptom(*max(worse, key=weight))

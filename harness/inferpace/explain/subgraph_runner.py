@@ -1,6 +1,5 @@
 """Running parts of a model on one backend."""
 
-import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -13,6 +12,7 @@ from inferpace.cells import Device
 from inferpace.models import onnx_format
 from inferpace.models.graph import Rewrite
 from inferpace.runner.untimed import UntimedRunner
+from inferpace.system.scratch import temporary_folder
 from inferpace.tensors import Tensors, read_series, write_series
 
 
@@ -34,10 +34,10 @@ class SubgraphRunner:
         """The outputs of a model for one sample. `rewrite` is applied to its weights."""
         shapes = {name: list(array.shape) for name, array in feed.items()}
         ranks = {port.name: onnx_format.port_rank(port) for port in model.graph.output}
-        with tempfile.TemporaryDirectory() as first, tempfile.TemporaryDirectory() as second:
-            path = _saved(model, Path(first))
+        with temporary_folder() as first, temporary_folder() as second:
+            path = _saved(model, first)
             if rewrite:
-                path = onnx_format.rewrite_weights(path, rewrite, Path(second))
+                path = onnx_format.rewrite_weights(path, rewrite, second)
             config = replace(self.config, model=str(path), shapes=shapes, outputs=ranks)
             (outputs,) = self._outputs(config, [feed])
         return outputs
@@ -47,8 +47,8 @@ class SubgraphRunner:
         return self._outputs(self.config, feeds)
 
     def _outputs(self, config: BackendConfig, feeds: Iterable[Tensors]) -> Iterator[Tensors]:
-        with tempfile.TemporaryDirectory() as folder:
-            inputs, outputs = Path(folder, "inputs.npz"), Path(folder, "outputs.npz")
+        with temporary_folder() as folder:
+            inputs, outputs = folder / "inputs.npz", folder / "outputs.npz"
             write_series(inputs, feeds)
             # A part of a model may well have no layer that uses the device or the precision.
             self.runner.run(config, inputs, outputs, verify_device=False)

@@ -1,8 +1,6 @@
 """Profiling one cell, or two that take turns, in several fresh processes."""
 
-import tempfile
 from collections.abc import Sequence
-from pathlib import Path
 from time import monotonic
 
 from inferpace.explain.profiles import Profile, Shifts, shifts
@@ -10,6 +8,7 @@ from inferpace.progress import Progress
 from inferpace.runner.cell_run import CellRun
 from inferpace.runner.session import WorkerSession
 from inferpace.runner.turns import Turns, take_turns
+from inferpace.system.scratch import temporary_folder
 from inferpace.verdicts import FEWEST_PAIRS
 
 _PROCESSES = 3
@@ -23,10 +22,10 @@ def profile(runs: Sequence[CellRun], budget: float, progress: Progress) -> Shift
         turns.there_and_back(WorkerSession.profile_turn)
 
     deadline = monotonic() + budget
-    with tempfile.TemporaryDirectory() as cache:
+    with temporary_folder() as cache:
         for done in range(1, _MOST_PAIRS + 1):
             progress.detail(f"process {done}")
-            take_turns(runs, steps, (), Path(cache))
+            take_turns(runs, steps, (), cache)
             is_pair = len(runs) == 2 and not any(run.failure for run in runs)
             found = shifts(*map(profiles_of, runs)) if is_pair else None
             enough = (done >= FEWEST_PAIRS and found.are_settled) if found else done >= _PROCESSES

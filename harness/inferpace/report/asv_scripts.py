@@ -4,10 +4,10 @@ import re
 import shutil
 import subprocess
 import tarfile
-import tempfile
 from pathlib import Path
 
 from inferpace.system.files import cache_folder, replacing, sha256
+from inferpace.system.scratch import temporary_folder
 
 _FLOT = [f"jquery.flot{part}.js" for part in ("", ".time", ".selection", ".categories")]
 # For each npm package: the SHA-256 of its archive, and the files that are needed.
@@ -52,7 +52,7 @@ def fetch_scripts() -> dict[str, Path]:
     archives = {name: folder / f"{digest}.tgz" for name, (digest, _) in _PACKAGES.items()}
     missing = [n for n, path in archives.items() if not path.is_file() or sha256(path) != path.stem]
     if missing:
-        with tempfile.TemporaryDirectory() as scratch:
+        with temporary_folder() as scratch:
             npm = ["npm", "pack", "--ignore-scripts", "--fetch-retries=0", *missing]
             try:
                 subprocess.run(npm, cwd=scratch, capture_output=True, timeout=_TIMEOUT, check=True)
@@ -60,7 +60,7 @@ def fetch_scripts() -> dict[str, Path]:
                 raise ScriptsUnavailable("npm, which fetches them, is not installed") from None
             except subprocess.SubprocessError:
                 raise ScriptsUnavailable("npm could not fetch them") from None
-            fetched = {sha256(path): path for path in Path(scratch).glob("*.tgz")}
+            fetched = {sha256(path): path for path in scratch.glob("*.tgz")}
             for name in missing:
                 if archives[name].stem not in fetched:
                     raise ScriptsUnavailable(f"npm's {name} does not have the expected hash")

@@ -6,7 +6,6 @@ import re
 import shutil
 import subprocess
 import sys
-import tempfile
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
@@ -22,6 +21,7 @@ from inferpace.results.asv_reader import ResultFile, metric_of, read_content
 from inferpace.results.asv_writer import AsvFiles, asv_config
 from inferpace.suite.thresholds import threshold_for
 from inferpace.system.git import Repository
+from inferpace.system.scratch import temporary_folder
 
 _LEAST_THRESHOLD = 0.05
 """asv sees no smaller change through the noise between runs."""
@@ -44,8 +44,7 @@ def publish(history: History, scripts: dict[str, Path] | None, site: Path) -> No
     conf = asv_config(root)
     known = {commit for commit, _, _ in repository.log()}
     files = [file for file in history.files if file.commit in known]
-    with tempfile.TemporaryDirectory() as name:
-        scratch = Path(name)
+    with temporary_folder() as scratch:
         benchmarks = _benchmarks(files, Path(conf.results_dir, "benchmarks.json"))
         _stage(files, benchmarks, scratch / "results")
         settings = {

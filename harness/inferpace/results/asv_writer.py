@@ -6,7 +6,6 @@ import os
 import subprocess
 import sys
 import sysconfig
-import tempfile
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import astuple
 from itertools import product
@@ -26,6 +25,7 @@ from inferpace.metrics import BROKEN, METRICS, Metric, MetricGroup
 from inferpace.results.asv_values import FAILED, SKIPPED, asv_value
 from inferpace.results.cell import CellResult
 from inferpace.system.files import results_folder, write_text
+from inferpace.system.scratch import temporary_folder
 
 ASV_CONFIG = "asv.conf.json"
 _NOT_MACHINE = ("driver", "python")
@@ -87,9 +87,9 @@ class AsvFiles:
         _write_json(self._folder / "benchmarks.json", listed, Benchmarks.api_version)
         _write_json(self._folder / name / "machine.json", machine, Machine.api_version)
         file = get_filename(name, results.commit_hash, results.env_name)
-        with tempfile.TemporaryDirectory() as draft:
+        with temporary_folder() as draft:
             results.save(draft)  # asv writes in place, which an interruption would leave truncated.
-            write_text(self._folder / file, Path(draft, file).read_text(encoding="utf-8"))
+            write_text(self._folder / file, (draft / file).read_text(encoding="utf-8"))
 
     def _tracking(self, wanted: Collection[Metric]) -> list[tuple[dict[str, Any], Metric]]:
         """The benchmarks of these metrics. The user may have others."""
@@ -164,8 +164,8 @@ def _add(
 
 def _discover(folder: Path) -> list[dict[str, Any]]:
     """Ask asv itself, so that names, versions and parameters are those of the classes."""
-    with tempfile.TemporaryDirectory() as scratch:
-        listing = Path(scratch, "benchmarks.json")
+    with temporary_folder() as scratch:
+        listing = scratch / "benchmarks.json"
         command = [sys.executable, "-B", BENCHMARK_RUN_SCRIPT, "discover", folder, listing]
         # asv takes PYTHONPATH off the path, though inferpace or a plug-in may have come from there.
         path = os.environ.get("PYTHONPATH")

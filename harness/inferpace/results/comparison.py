@@ -86,8 +86,7 @@ class CellComparison(CellResult, frozen=True, gc=False, kw_only=True):
 
 def is_open(metric: str, change: Change) -> bool:
     """Whether the gate needs a verdict that it lacks. Compile and memory only if they look bad."""
-    gate = METRICS[metric].gate
-    return change.verdict is Verdict.UNSURE and bool((gate and gate.decisive) or change.looks_worse)
+    return change.verdict is Verdict.UNSURE and (METRICS[metric].is_decisive or change.looks_worse)
 
 
 @dataclass(frozen=True)

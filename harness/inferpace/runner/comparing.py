@@ -1,6 +1,5 @@
 """Measuring one cell on two sides, one pair of processes after another, until a verdict."""
 
-import tempfile
 from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
@@ -20,6 +19,7 @@ from inferpace.runner.plans import CommonInputs, ComparisonPlan
 from inferpace.runner.rounds import Pace, play_round
 from inferpace.runner.summarising import Measurement, summarise
 from inferpace.suite.thresholds import threshold_for
+from inferpace.system.scratch import temporary_folder
 from inferpace.verdicts import FEWEST_PAIRS, Change, Verdict, judge_change
 
 _CAREFUL = Pace(warm_up=0.04, window=0.04, turns=0.5, loaded_turns=0.5)
@@ -43,8 +43,8 @@ def compare_cell(
     plan: ComparisonPlan, wanted: Collection[Metric], tests: int, progress: Progress, machine: str
 ) -> Compared:
     """Compare the two sides of a cell. `tests` is the number of verdicts in the whole report."""
-    with tempfile.TemporaryDirectory() as cache:
-        comparison = _Comparison(plan, Path(cache))
+    with temporary_folder() as cache:
+        comparison = _Comparison(plan, cache)
         return comparison.conclusion(comparison.measure(wanted, tests, progress), machine)
 
 
@@ -138,7 +138,7 @@ class _Comparison:
 
 def _pace(wanted: Collection[Metric], changes: dict[str, Change]) -> Pace:
     """A plain change needs as many pairs as a slight one, but far fewer turns in each."""
-    decisive = [metric.name for metric in wanted if metric.gate and metric.gate.decisive]
+    decisive = [metric.name for metric in wanted if metric.is_decisive]
     ratios = [changes[name].ratio for name in decisive if name in changes]
     is_plain = ratios and all(max(ratio, 1 / ratio) > _PLAIN_CHANGE for ratio in ratios)
     return _BRISK if is_plain else _CAREFUL

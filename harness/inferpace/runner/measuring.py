@@ -1,8 +1,6 @@
 """Measuring the cells of one model side by side, for their absolute figures."""
 
-import tempfile
 from collections.abc import Collection, Sequence
-from pathlib import Path
 
 from inferpace.errors import about
 from inferpace.metrics import Metric, MetricGroup
@@ -11,6 +9,7 @@ from inferpace.runner.cell_run import CellRun
 from inferpace.runner.plans import PlannedCell
 from inferpace.runner.rounds import Pace, play_round
 from inferpace.runner.summarising import Measurement, summarise
+from inferpace.system.scratch import temporary_folder
 
 _ROUNDS = 5
 _PACE = Pace(warm_up=0.05, window=0.12, turns=0.08)
@@ -33,8 +32,8 @@ def measure(
     is_timed = any(metric.group is not MetricGroup.DRIFT for metric in wanted)
     rounds = _ROUNDS if is_timed and not quick else 1
     progress.announce(f"Measuring {model}" + (f" at {len(runs)} settings" if has_settings else ""))
-    with about(model), tempfile.TemporaryDirectory() as cache:
+    with about(model), temporary_folder() as cache:
         for _ in range(rounds):
-            play_round(runs, wanted, _QUICK_PACE if quick else _PACE, Path(cache))
+            play_round(runs, wanted, _QUICK_PACE if quick else _PACE, cache)
             progress.advance(0 if has_settings else 1 / rounds)
     return [summarise(run, machine) for run in runs]

@@ -33,7 +33,7 @@ def threshold_for(metric: Metric, base_value: float, layers: Iterable[Thresholds
     for layer in layers:
         if metric.group in layer:
             return max(layer[metric.group], least)
-        if GENERAL in layer and metric.gate.decisive:
+        if GENERAL in layer and metric.is_decisive:
             return max(layer[GENERAL], least)
         least = max(least, layer.get(GENERAL, 0))
     return max(metric.gate.share, least)
