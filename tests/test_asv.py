@@ -139,7 +139,7 @@ def test_a_crash_in_one_round_is_not_forgotten_in_the_next(tracked, monkeypatch)
     hit = repr(str(tracked.root / "hit"))
     trap = f"""
         import os, sys
-        if "child.py" in " ".join(sys.orig_argv) and not os.path.exists({hit}):
+        if "worker/main.py" in " ".join(sys.orig_argv) and not os.path.exists({hit}):
             open({hit}, "w").close()
             os.abort()
     """

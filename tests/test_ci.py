@@ -141,7 +141,7 @@ def test_a_suite_in_a_subfolder_is_completed_where_it_lies(work, monkeypatch):
 def test_the_lock_does_not_follow_the_temporary_folder(work, monkeypatch):
     monkeypatch.delenv(machine.LOCK_VARIABLE)
     monkeypatch.setenv("TMPDIR", str(work.root))
-    spy = "from inferpace import machine as m; m._opened_for_all = lambda path: exit(str(path))\n"
+    spy = "from inferpace.system import machine as m; m._opened_for_all = lambda p: exit(str(p))\n"
     command = [sys.executable, "-c", spy + "with m.exclusively(print): pass"]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert done.stderr.strip() == "/tmp/inferpace.lock"
@@ -150,7 +150,7 @@ def test_the_lock_does_not_follow_the_temporary_folder(work, monkeypatch):
 @pytest.mark.skipif(os.geteuid() != 0, reason="acting as two users needs root")
 def test_one_user_waits_for_the_lock_that_another_made(monkeypatch):
     holding = (
-        "import os, sys; from inferpace import machine; os.umask(0o77); os.setuid({})\n"
+        "import os, sys; from inferpace.system import machine; os.umask(0o77); os.setuid({})\n"
         "with machine.exclusively(print): print('holds'); sys.stdin.readline()"
     )
 

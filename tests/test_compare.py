@@ -15,6 +15,7 @@ import graphs
 from conftest import BIN
 from inferpace.errors import ExitCode, InputError, Status
 from inferpace.plan.runtimes import Runtimes
+from inferpace.progress import Progress
 from inferpace.report.html import to_html
 from inferpace.report.junit import to_junit
 from inferpace.report.markdown import to_markdown
@@ -66,7 +67,7 @@ def test_a_conversion_to_ir_is_compared_on_the_backends_that_read_both(work):
         result = work.compare(*files)
         (pair,) = result.cells
         assert (result.exit_code, pair.cell.backend) == (ExitCode.OK, "openvino")
-        assert pair.notes == ("left out, since they cannot read OpenVINO IR: onnxruntime, opencv",)
+        assert pair.gist.endswith("since they cannot read OpenVINO IR: onnxruntime, opencv")
     assert work.compare("m.onnx", "other.xml").exit_code is ExitCode.FAULT
     with pytest.raises(InputError, match="Give --backend openvino"):
         work.compare("m.onnx", "m.xml", backends=ORT)
@@ -140,10 +141,10 @@ def test_a_file_is_measured_as_the_suites_model_is(work):
 
 
 def test_an_environment_is_locked_and_made_once(old_python):
-    announced = []
-    again = (
-        Runtimes().replaced_by(["onnxruntime==1.18.0"]).interpreter("onnxruntime", announced.append)
-    )
+    announced, progress = [], Progress()
+    progress.announce = announced.append
+    runtimes = Runtimes(progress=progress).replaced_by(["onnxruntime==1.18.0"])
+    again = runtimes.interpreter("onnxruntime")
     assert (again.path, announced) == (old_python, [])
     assert "numpy==1." in (Path(old_python).parents[1] / "lock.txt").read_text()
 
