@@ -148,6 +148,7 @@ def follow(monkeypatch, script_of=lambda plan: Script()):
 
     monkeypatch.setattr(Worker, "_start", pretend_to_start)
     monkeypatch.setattr(Worker, "_exchange", exchange)
+    monkeypatch.setattr(Worker, "_printed", lambda _: "")
     monkeypatch.setattr(Worker, "__exit__", lambda *_: None)
     monkeypatch.setattr(WorkerSession, "start", start_with_its_script)
     monkeypatch.setattr(session, "check_outputs", checked)

@@ -26,6 +26,7 @@ from inferpace.runner.process import Worker
 from inferpace.system.environments import Interpreter
 from inferpace.system.machine import cpu_name
 from inferpace.system.requirements import RequirementLine, lines_for
+from inferpace.system.serialising import to_plain
 from inferpace.tensors import write_series
 from inferpace.worker.probe import Probe
 
@@ -260,7 +261,7 @@ def test_webgpu_runs_a_whole_graph(work, lavapipe, release):
     assert found.software == ["WebGPU"] and "llvmpipe" in found.devices["WebGPU"]
     work.single(graphs.residual(2), top="requests = 3")
     outcome = measured(work, "onnxruntime", "webgpu", *side, only=None)
-    effective = outcome.to_json("here")["effective"]
+    effective = to_plain(outcome.effective)
     assert outcome.is_right and {"latency", "throughput_async", "memory"} <= outcome.metrics.keys()
     assert (effective["cpu_share"], effective["labels"]) == (0, ["software"])
     assert effective["adapter"] == found.devices["WebGPU"]

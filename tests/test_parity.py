@@ -53,7 +53,7 @@ def test_conda_forges_backends_run_ir_rightly(work, make):
     outcomes = work.run("m.xml", backends=SPECIAL, runtimes=[CONDA], only=None, quick=True).cells
     assert [outcome.reason for outcome in outcomes] == [None, None]
     assert all(o.is_right and o.metrics["throughput_async"].value > 0 for o in outcomes)
-    single = len(outcomes[0].trial.entry.config.outputs) == 1
+    single = len(outcomes[0].drift.tolerance_used) == 1
     assert (outcomes[0].effective.concurrency.method == "forwardAsync") is single
 
 

@@ -96,6 +96,7 @@ def compare(
     thresholds: Names = None,
     budget: float | None = None,
     bounds: Names = None,
+    renames: Names = None,
     machine: str | None = None,
     verbose: bool = False,
     progress: Progress | None = None,
@@ -104,7 +105,7 @@ def compare(
 
     `base` and `head` are two models. They are the command's `--base` and `--head` instead if they
     name backends or releases, or if `models` says which models to run under both. The other
-    keywords are those of `run`, and the command's `--threshold`, `--budget` and `--bound`.
+    keywords are those of `run`, and `--threshold`, `--budget`, `--bound` and `--rename`.
 
     A head that is worse raises nothing: see each cell's `failed`, and the result's `exit_code`.
     Raises InputError for a mistake in the call, the suite or the inputs.
@@ -127,6 +128,7 @@ def compare(
             thresholds=thresholds,
             budget=budget,
             bounds=bounds,
+            renames=renames,
             machine=machine,
         )
         return _carry_out(

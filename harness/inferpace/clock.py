@@ -1,4 +1,4 @@
-"""The one timed loop."""
+"""The timed loops."""
 
 from collections.abc import Callable
 from time import perf_counter_ns
@@ -18,3 +18,17 @@ def stamp_calls(call: Callable[[], object], seconds: float, at_least: int) -> li
         now = clock()
         stamps.append(now)
     return stamps
+
+
+def time_apart(
+    call: Callable[[], object], between: Callable[[], object], seconds: float, at_least: int
+) -> list[int]:
+    """The nanoseconds of each of a run of calls, with `between` before each and off the clock."""
+    deadline = perf_counter_ns() + int(seconds * 1e9)
+    times: list[int] = []
+    while perf_counter_ns() < deadline or len(times) < at_least:
+        between()
+        start = perf_counter_ns()
+        call()
+        times.append(perf_counter_ns() - start)
+    return times

@@ -42,7 +42,8 @@ class Lineup:
     def beside(self, name: str, file: Path) -> Callable[[str], CellPlan]:
         """For each backend, another file on the model's inputs, with a baseline of its own."""
         model, graph = self.side.models.get(name), onnx_format.inspect(file)
-        baseline = compute_baseline(graph, model.main.samples, self.side.models.new_folder(), 120)
+        folder = self.side.models.new_folder()
+        baseline = compute_baseline(graph, model.main.samples, folder, 120, Progress())
         files, check = (replace(model.main, graph=graph),), AccuracyCheck(baseline, Precision.F32)
         other = replace(model, files=files, accuracy_check=check)
         return lambda backend: self.plan(name, backend, other)

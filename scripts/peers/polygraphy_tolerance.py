@@ -15,7 +15,7 @@ from polygraphy.logger import G_LOGGER
 from inferpace import metrics
 from inferpace.backends.registry import DEFAULT_BACKENDS
 from inferpace.drift.judging import Pairs
-from inferpace.models.onnx_format import rewrite_weights
+from inferpace.models.onnx_rewriting import rewrite_weights
 from inferpace.runner.plans import CellPlan
 from inferpace.runner.untimed import UntimedRunner
 from inferpace.tensors import Array

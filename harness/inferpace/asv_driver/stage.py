@@ -56,7 +56,7 @@ class Stage:
         """Look each of the axes' models up by name in the commit's own suite, and plan it."""
         models = [model for model in axes.models if model in project.suite.models]
         options = Options(backends=tuple(axes.backends), devices=tuple(axes.devices))
-        side = make_side(resolve(project, options, models), folder, progress, judged=False)
+        side = make_side(resolve(project, options, models), folder, progress, needs_pins=True)
         stage = cls(folder, axes)
         for model in models:
             try:

@@ -23,6 +23,8 @@ class Backend(ABC):
 
     errors: ClassVar[tuple[type[Exception], ...]] = (RuntimeError,)
     """What the runtime raises when it rejects a model. Any other exception counts as a crash."""
+    is_stateful = False
+    """Whether the compiled model keeps state from one call to the next, which `reset` clears."""
 
     @staticmethod
     @abstractmethod
@@ -63,6 +65,9 @@ class Backend(ABC):
     @abstractmethod
     def infer(self, feed: Tensors) -> Tensors:
         """The outputs for these inputs, by name, in arrays that no later call overwrites."""
+
+    def reset(self) -> None:  # noqa: B027 - most models have no state
+        """Bring a stateful model back to the state in which it was compiled."""
 
     def own_time(self) -> float | None:
         """The seconds of the last call by the runtime's own clock, if it keeps one."""

@@ -1,4 +1,4 @@
-"""Reading what a runtime says when it fails."""
+"""Reading what a runtime says when it fails, or doubts its own results."""
 
 import re
 
@@ -6,6 +6,8 @@ _REASON_LENGTH = 300
 _NO_MEMORY = re.compile(
     r"bad.alloc|failed to allocate|out.?of.?(?:device.)?memory|insufficient memory", re.I
 )
+_ADMISSION = re.compile(r"incorrect|not correct|inaccurate|wrong (result|output|value)", re.I)
+_LOG_PREFIX_OR_COLOUR = re.compile(r"^.*?\[ ?W(ARN)?[:\]].*?\] |\x1b\[[\d;]*m")
 
 
 def gist(error: Exception) -> str:
@@ -25,3 +27,9 @@ def gist(error: Exception) -> str:
 def is_out_of_memory(error: Exception) -> bool:
     """Whether an error says that an allocation failed."""
     return isinstance(error, MemoryError) or bool(_NO_MEMORY.search(str(error)))
+
+
+def admissions(log: str) -> list[str]:
+    """The lines of a runtime's log which say that a result is wrong, each once."""
+    lines = filter(_ADMISSION.search, log.splitlines())
+    return list(dict.fromkeys(_LOG_PREFIX_OR_COLOUR.sub("", line).strip() for line in lines))

@@ -36,6 +36,7 @@ _NO_WORK = ("Input", "Output", "Const", "Result")
 _CPU_KERNEL = "cpu_impl"
 """In the names of the kernels that the GPU plug-in runs on the host."""
 _PROFILED_STRETCHES = 3
+_UNLISTED_OPTION = "LP_TRANSFORMS_MODE"
 
 
 class OpenVino(Backend):
@@ -83,15 +84,20 @@ class OpenVino(Backend):
     def compile(self) -> None:
         self._compiled = self._core.compile_model(self._model, self._target, self._properties())
         self._request = self._compiled.create_infer_request()
+        self.is_stateful = bool(self._model.get_sinks())
         del self._model
 
     def bind(self, feed: Tensors) -> Call:
         # Like the other runtimes, read the inputs in place and hand back copies of the outputs.
-        return partial(self._request.infer, _by_port(self._compiled, feed), share_inputs=True)
+        return partial(self._request.infer, by_port(self._compiled, feed), share_inputs=True)
 
     def infer(self, feed: Tensors) -> Tensors:
         self.bind(feed)()
         return _outputs(self._compiled, self._request, self.config)
+
+    def reset(self) -> None:
+        if self.is_stateful:
+            self._request.reset_state()
 
     def own_time(self) -> float | None:
         return float(self._request.latency) / 1e3
@@ -133,7 +139,7 @@ class OpenVino(Backend):
         properties = self._properties() | {"PERF_COUNT": "YES"}
         compiled = self._core.compile_model(self._read(self._core), self._target, properties)
         request = compiled.create_infer_request()
-        call = partial(request.infer, _by_port(compiled, feed), share_inputs=True)
+        call = partial(request.infer, by_port(compiled, feed), share_inputs=True)
         # The counters are means over all calls so far, in whole microseconds. Doubling the number
         # of calls between two readings gives the mean of the new ones with little rounding.
         means: list[dict[str, float]] = []
@@ -141,6 +147,8 @@ class OpenVino(Backend):
         while len(means) <= _PROFILED_STRETCHES or perf_counter() < deadline:
             more = max(1, calls)
             for _ in range(more):
+                if self.is_stateful:
+                    request.reset_state()
                 call()
             calls += more
             ran = [node for node in request.profiling_info if node.status.name == "EXECUTED"]
@@ -181,7 +189,8 @@ class OpenVino(Backend):
             properties = {"ALLOW_AUTO_BATCHING": "NO"} | properties
         self._compiled = self._core.compile_model(self._read(self._core), self._target, properties)
         self.effective()
-        return _Queue(self._compiled, self.config, {"device": self._target} | properties)
+        settings = {"device": self._target} | properties
+        return _Queue(self._compiled, self.config, settings, is_stateful=self.is_stateful)
 
     def _cpu_share(self) -> float | None:
         if not (kernels := self.kernels()):
@@ -204,7 +213,7 @@ class OpenVino(Backend):
     def _fix_shapes(self, model: Any) -> bool:
         dynamic = {
             index: ov.PartialShape(shape)
-            for index, shape in _by_port(model, self.config.shapes).items()
+            for index, shape in by_port(model, self.config.shapes).items()
             if model.input(index).get_partial_shape().is_dynamic
         }
         if dynamic:
@@ -231,7 +240,7 @@ class OpenVino(Backend):
                     "OpenVINO's CACHE_DIR would turn the cold compile into a cached one. "
                     "Remove it: `compile_cached` is measured anyway."
                 )
-            if key not in self._known:
+            if key not in (*self._known, _UNLISTED_OPTION):
                 raise InputError(
                     f"OpenVINO's {self._target} has no option '{key}'. {suggest(key, self._known)}"
                 )
@@ -256,8 +265,10 @@ class OpenVino(Backend):
 class _Queue:
     """A pipeline on OpenVINO's AsyncInferQueue."""
 
-    def __init__(self, compiled: Any, config: BackendConfig, settings: Settings) -> None:
-        self._compiled, self._config = compiled, config
+    def __init__(
+        self, compiled: Any, config: BackendConfig, settings: Settings, *, is_stateful: bool
+    ) -> None:
+        self._compiled, self._config, self._is_stateful = compiled, config, is_stateful
         self._queue = ov.AsyncInferQueue(compiled, config.requests)
         self.concurrency = Concurrency(
             "AsyncInferQueue",
@@ -269,7 +280,7 @@ class _Queue:
 
     def saturate(self, feed: Tensors, seconds: float, waves: int) -> list[Span]:
         # No Python callback: one cost a model of 0.3 ms a seventh of its throughput.
-        queue, inputs = self._queue, _by_port(self._compiled, feed)
+        queue, inputs = self._queue, by_port(self._compiled, feed)
         spans: list[Span] = []
         in_flight: dict[int, int] = {}
         deadline = perf_counter_ns() + seconds * 1e9
@@ -278,6 +289,9 @@ class _Queue:
             free, now = queue.get_idle_request_id(), perf_counter_ns()
             if start := in_flight.pop(free, None):
                 spans.append((start, now))
+            if self._is_stateful:
+                queue[free].reset_state()
+                now = perf_counter_ns()
             # A request goes on reading the arrays that it was given.
             queue.start_async(None if start else inputs, share_inputs=True)
             in_flight[free] = now
@@ -295,7 +309,9 @@ class _Queue:
         for index, feed in enumerate(feeds):
             if (free := queue.get_idle_request_id()) in in_flight:
                 results[in_flight[free]] = _outputs(self._compiled, queue[free], self._config)
-            queue.start_async(_by_port(self._compiled, feed), share_inputs=True)
+            if self._is_stateful:
+                queue[free].reset_state()
+            queue.start_async(by_port(self._compiled, feed), share_inputs=True)
             in_flight[free] = index
         queue.wait_all()
         for number, index in in_flight.items():
@@ -314,7 +330,7 @@ def _inventory(core: Any) -> Inventory:
     return Inventory(adapters, {kind: need for kind, need in _NEEDS.items() if kind not in kinds})
 
 
-def _positions(ports: Sequence[Any], names: Collection[str]) -> dict[str, int]:
+def port_positions(ports: Sequence[Any], names: Collection[str]) -> dict[str, int]:
     """The index of the port that each name means.
 
     Unused inputs have no port, IR ports may have no name, and an input that reaches an output
@@ -328,12 +344,13 @@ def _positions(ports: Sequence[Any], names: Collection[str]) -> dict[str, int]:
     }
 
 
-def _by_port(model: Any, by_name: dict[str, Any]) -> dict[int, Any]:
-    return {index: by_name[name] for name, index in _positions(model.inputs, by_name).items()}
+def by_port(model: Any, by_name: dict[str, Any]) -> dict[int, Any]:
+    """The same values by the index of their input."""
+    return {index: by_name[name] for name, index in port_positions(model.inputs, by_name).items()}
 
 
 def _outputs(compiled: Any, request: Any, config: BackendConfig) -> Tensors:
-    positions = _positions(compiled.outputs, config.outputs)
+    positions = port_positions(compiled.outputs, config.outputs)
     return {name: request.get_output_tensor(index).data.copy() for name, index in positions.items()}
 
 

@@ -55,6 +55,14 @@ _BUILT_IN = [
         ("opencv-gapi", "G-API", "opencv.gapi:OpenCvGapi", _OPENCV, ("onnx", "ir")),
     )
 ]
+LAYER_BY_LAYER = BackendSpec(
+    "openvino-layer-by-layer",
+    "OpenVINO's reference kernels",
+    "inferpace.audit.ir_layers:LayerByLayer",
+    _OPENVINO,
+    ("ir",),
+)
+"""It audits the baselines of IR files, and is not for users to name."""
 DEFAULT_BACKENDS = ("openvino", "onnxruntime", "opencv")
 """The backends that run when none is named. Installing a plug-in does not add to them."""
 

@@ -100,6 +100,7 @@ def compare(
     backends: options.Backends = None,
     devices: options.Devices = None,
     shape: options.Shape = None,
+    renames: options.Renames = None,
     inputs: options.Inputs = None,
     runtimes: options.With = None,
     threads: options.Threads = None,
@@ -126,6 +127,7 @@ def compare(
         backends=backends,
         devices=devices,
         shape=shape,
+        renames=renames,
         inputs=inputs,
         threads=threads,
         timeout=timeout,
@@ -269,6 +271,7 @@ def explain(
     backends: options.Backends = None,
     devices: options.Devices = None,
     shape: options.Shape = None,
+    renames: options.Renames = None,
     inputs: options.Inputs = None,
     runtimes: options.With = None,
     threads: options.Threads = None,
@@ -294,6 +297,7 @@ def explain(
         backends=backends,
         devices=devices,
         shape=shape,
+        renames=renames,
         inputs=inputs,
         runtimes=runtimes,
         threads=threads,
@@ -314,7 +318,7 @@ def init(
     shape: options.Shape = None,
     inputs: options.Inputs = None,
 ) -> None:
-    """Make this git repository ready, overwriting nothing."""
+    """Make this git repository ready, or add models to its suite."""
     from inferpace.cli.output import perform
     from inferpace.commands.init import init
     from inferpace.plan.options import parse_options

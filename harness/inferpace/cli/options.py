@@ -35,8 +35,16 @@ Shape = Annotated[
     Option("--shape", metavar="SHAPES", help="'[1,3,224,224]' or 'x[1,3,224,224],mask[1,32]'."),
 ]
 Inputs = Annotated[
-    Path | None,
-    Option("--inputs", metavar="PATH", help="An image, .npy or .npz file, or a folder."),
+    str | None,
+    Option(
+        "--inputs",
+        metavar="PATH",
+        help="An image, a .npy, .npz or .pb file, a folder, or values: 'rate=16000,size=[48,64]'.",
+    ),
+]
+Renames = Annotated[
+    list[str] | None,
+    Option("--rename", metavar="HEAD=BASE", help="Pair an input or output that has two names."),
 ]
 Threads = Annotated[
     int | None, Option("--threads", metavar="N", min=1, help="Default: the usable cores.")

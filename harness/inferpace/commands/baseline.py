@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 
-from inferpace.drift.baseline import Baseline, compare_baselines
+from inferpace.drift.accuracy_check import AccuracyCheck
+from inferpace.drift.baseline import Baseline
+from inferpace.drift.evidence import weigh
 from inferpace.drift.judging import explain_nan
 from inferpace.drift.pins import Pin
 from inferpace.errors import CellFailure, InputError, about
@@ -31,7 +33,7 @@ def pin(project: Project, names: Sequence[str], progress: Progress) -> BaselineR
                 with about(name):
                     graph, samples = models.read(name)
                     folder, timeout = models.new_folder(), project.suite.timeout
-                    baseline = compute_baseline(graph, samples, folder, timeout)
+                    baseline = compute_baseline(graph, samples, folder, timeout, progress)
                     accuracy_check = models.accuracy_check(name, baseline)
                     if undefined := accuracy_check.undefined():
                         raise InputError(f"It cannot be pinned: {explain_nan(min(undefined))}.")
@@ -39,12 +41,14 @@ def pin(project: Project, names: Sequence[str], progress: Progress) -> BaselineR
                 reports[name] = PinReport(name, PinState.UNAVAILABLE, [failure.reason])
             else:
                 computed[name] = baseline, samples
+                evidence = weigh(accuracy_check, samples.path)
                 details = [
                     _described(baseline),
                     *doubts(graph, baseline),
-                    *accuracy_check.notes(),
+                    *evidence.unchecked,
+                    *evidence.notes,
                     *samples.notes,
-                    *_move(Pin(project, name), baseline),
+                    *_move(Pin(project, name), baseline, samples),
                 ]
                 reports[name] = PinReport(name, PinState.PINNED, details)
             progress.advance()
@@ -66,8 +70,7 @@ def _status(models: PreparedModels, name: str) -> PinReport:
     try:
         if not (baseline := stored.read()):
             return PinReport(name, PinState.MISSING, [f"run {stored.command}"])
-        graph, samples = models.read(name)
-        stored.pinned_samples(baseline, samples)
+        graph, _ = models.read(name, baseline)
     except InputError as error:
         return PinReport(name, PinState.INVALID, [str(error)])
     except CellFailure as failure:
@@ -85,13 +88,17 @@ def _originals(project: Project, names: Sequence[str]) -> list[str]:
 
 def _described(baseline: Baseline) -> str:
     manifest = baseline.manifest
-    return f"{manifest.samples} samples, by {manifest.runtime} on {manifest.cpu}"
+    audit = manifest.audit or "of an earlier release, and so not audited; pin it anew"
+    return f"{manifest.samples} samples, by {manifest.runtime} on {manifest.cpu}, {audit}"
 
 
-def _move(stored: Pin, new: Baseline) -> list[str]:
+def _move(stored: Pin, new: Baseline, samples: Samples) -> list[str]:
     """How far the new baseline is from the one that it replaces."""
     try:
         old = stored.read()
     except InputError:
         return ["replaces a damaged pin"]
-    return [f"the new pin {compare_baselines(old, new)}"] if old else []
+    if not old:
+        return []
+    check = AccuracyCheck(old, old.manifest.precision)
+    return [f"the new pin {check.distance_to(new, samples.path)}"]

@@ -85,7 +85,7 @@ class _Filler:
 
     def _measure(self, visit: CommitVisit, options: Options) -> None:
         progress = self._progress
-        with self._commits.side(visit.commit, options, progress, judged=False) as side:
+        with self._commits.side(visit.commit, options, progress, needs_pins=True) as side:
             names = side.resolved.models
             models = [[plan_cell(side, cell) for cell in self._today.cells(n)] for n in names]
             if options.is_judged and (unpinned := side.models.first_unpinned(names)):

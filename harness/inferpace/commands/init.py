@@ -1,8 +1,7 @@
-"""`inferpace init`: make a git repository ready, overwriting nothing."""
+"""`inferpace init`: make a git repository ready, or add models to its suite. It removes nothing."""
 
 import json
 import os
-from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -15,68 +14,103 @@ from inferpace.plan.options import Options
 from inferpace.plan.runtimes import RUNTIMES_FILE, installed_runtimes
 from inferpace.progress import Progress
 from inferpace.results.asv_writer import ASV_CONFIG, AsvFiles
-from inferpace.results.maintenance import InitResult
+from inferpace.results.maintenance import InitResult, PinReport, PinState
+from inferpace.suite import drafting
 from inferpace.suite.project import SUITE_FILE, Project
-from inferpace.system.files import write_text
+from inferpace.system.files import read_text, write_text
 from inferpace.system.git import Repository
 
 _TEMPLATE = Path(__file__).parents[1] / "template"
-_SUITE_HEAD = """\
-# What inferpace measures. After changing a model or its inputs: inferpace baseline pin NAME
-format = 1
-backends = {backends}
-devices = {devices}
-"""
-_EXAMPLE = """
-# [models.classifier]
-# path = "models/classifier.onnx"
-# shape = "[1,3,224,224]"   # if the model has dynamic sizes
-# data = "samples.npz"      # real inputs prove more than random ones
-"""
 
 
 def init(options: Options, progress: Progress) -> InitResult:
-    """Write the files that a repository lacks, and pin the models that have no pin."""
+    """Write the files that a repository lacks, add models, and pin those that have no pin."""
     repository = Repository.required(Path.cwd())
     project = Project.find()
     # A monorepo's suite is completed where it lies. A new one goes to the top.
     root = project.root if project.suite_file else repository.top
-    result, files = InitResult([], root), {}
+    result, backends = InitResult([], root), options.backends or DEFAULT_BACKENDS
+    models = [Path(os.path.abspath(typed)) for typed in options.models]  # noqa: PTH100
     if project.suite_file:
-        result.kept.append(SUITE_FILE)
-        if options.models:
-            result.advice.append(f"Add the models to {SUITE_FILE} yourself; it was not changed.")
+        before = start = read_text(project.suite_file)
     else:
-        models = [Path(os.path.abspath(typed)) for typed in options.models]  # noqa: PTH100
-        models = models or _found(repository, options.backends or DEFAULT_BACKENDS)
-        files[SUITE_FILE] = _suite(root, models, options)
-        project = Project.parse(files[SUITE_FILE], root / SUITE_FILE)
-        result.advice += [
-            f"Git does not hold {path}, so commits cannot be compared on it. Commit it, or "
-            "give it a `url` in the suite."
-            for path in models + ([options.inputs.absolute()] if options.inputs else [])
-            if path.is_relative_to(root) and repository.ignores(path)
-        ]
-    files = {RUNTIMES_FILE: _runtimes(project.suite.backends), **files}
-    files |= _asv_files(root, repository.top, project.suite.results)
-    results = project.results
+        before, start = "", drafting.head(root, backends, options.devices or ["CPU"])
+        models = models or _found(repository, backends)
     # Pinning comes first: it is what finds a mistake, and then nothing has been written.
     originals = project.suite.pinnable(project.suite.models)
     if unpinned := [name for name in originals if not Pin(project, name).exists()]:
         result.pins = pin(project, unpinned, progress).pins
-    for name, text in files.items():
+    text = start + _added(_tables(project, root, models, options), start, result, progress)
+    if not (before or models):
+        text += drafting.EXAMPLE
+    project = Project.parse(text, root / SUITE_FILE)
+    if text != before:
+        _append(root / SUITE_FILE, text.removeprefix(before))
+    (result.kept if text == before else result.written).append(SUITE_FILE)
+    files = {RUNTIMES_FILE: _runtimes(project.suite.backends)}
+    for name, content in (files | _asv_files(root, repository.top, project.suite.results)).items():
         if os.path.lexists(root / name):
             result.kept.append(name)
         else:
-            write_text(root / name, text)
+            write_text(root / name, content)
             result.written.append(name)
-    if _ignore(root / ".gitignore", results):
+    if _ignore(root / ".gitignore", project.results):
         result.written.append(".gitignore")
+    result.advice += [
+        f"Git does not hold {path}, so commits cannot be compared on it. Commit it, or "
+        "give it a `url` in the suite."
+        for path in models + ([options.inputs.absolute()] if options.inputs else [])
+        if path.is_relative_to(root) and repository.ignores(path)
+    ]
     if not project.suite.models:
         result.advice.append(f"List your models in {SUITE_FILE}; then `inferpace baseline pin`.")
     if why := AsvFiles.absent(root):
         result.advice.append(f"There will be no asv history, as {why}. The rest works without.")
     return result
+
+
+def _tables(project: Project, root: Path, models: list[Path], options: Options) -> dict[str, str]:
+    """By name, a table for each of these files that the suite does not have yet."""
+    for path in models:
+        if not path.is_file():
+            raise InputError(f"There is no file {path}. Check the path to the .onnx or .xml file.")
+    listed = {os.path.normpath(one.path) for one in project.suite.models.values() if one.path}
+    paths = dict.fromkeys(drafting.written(path, root) for path in models)
+    names = drafting.names_for([path for path in paths if path not in listed], project.suite.models)
+    data = options.inputs and drafting.written(options.inputs.absolute(), root)
+    keys = {"shape": options.shape, "data": data}
+    return {
+        name: drafting.table(name, {"path": path} | keys, options.constants)
+        for name, path in names.items()
+    }
+
+
+def _added(tables: dict[str, str], start: str, result: InitResult, progress: Progress) -> str:
+    """Pin the models of these tables, and return their text. One that fails becomes a comment."""
+    text, mistakes = "", []
+    for name, table in tables.items():
+        project = Project.parse(start + table, result.root / SUITE_FILE)
+        try:
+            (report,) = pin(project, [name], progress).pins
+        except InputError as mistake:
+            mistakes.append(mistake)
+            report = PinReport(name, PinState.LEFT_OUT, [str(mistake).removeprefix(f"{name}: ")])
+            table = drafting.left_out(table, report.details[0])
+        result.pins.append(report)
+        text += table
+    if len(mistakes) == len(tables) == 1:
+        raise mistakes[0]
+    if mistakes:
+        result.advice.append(
+            f"The models that were left out are comments in {SUITE_FILE}. Complete them there, or "
+            "run `inferpace init FILE` with the options that each needs."
+        )
+    return text
+
+
+def _append(path: Path, text: str) -> None:
+    with path.open("a", encoding="utf-8") as stream:
+        stream.write(text)
 
 
 def _found(repository: Repository, backends: Iterable[str]) -> list[Path]:
@@ -89,32 +123,6 @@ def _found(repository: Repository, backends: Iterable[str]) -> list[Path]:
         return not suffix or path.with_suffix(suffix).is_file()
 
     return list(filter(has_its_weights, repository.files(*patterns)))
-
-
-def _suite(root: Path, models: list[Path], options: Options) -> str:
-    def quoted(value: object) -> str:
-        return json.dumps(value, ensure_ascii=False)
-
-    def written(path: Path) -> str:
-        return Path(os.path.relpath(path, root)).as_posix()
-
-    text = _SUITE_HEAD.format(
-        backends=quoted(list(options.backends or DEFAULT_BACKENDS)),
-        devices=quoted(list(options.devices or ["CPU"])),
-    )
-    if {path.name for path in root.glob("results/*")} - {"records"}:
-        text += 'results = "inferpace_results"  # results/ was taken\n'
-    stems = Counter(path.stem for path in set(models))
-    for path in dict.fromkeys(models):
-        if not path.is_file():
-            raise InputError(f"There is no file {path}. Check the path to the .onnx or .xml file.")
-        name = path.stem if stems[path.stem] == 1 else written(path).replace("/", "-")
-        text += f"\n[models.{quoted(name.lstrip('.-'))}]\npath = {quoted(written(path))}\n"
-        if options.shape:
-            text += f"shape = {quoted(options.shape)}\n"
-        if options.inputs:
-            text += f"data = {quoted(written(options.inputs.absolute()))}\n"
-    return text if models else text + _EXAMPLE
 
 
 def _runtimes(backends: Iterable[str]) -> str:
@@ -149,6 +157,5 @@ def _ignore(path: Path, results: Path) -> bool:
         rules.append(f"/{results.relative_to(path.parent)}/")
     missing = [rule for rule in rules if rule.encode() not in present.split()]
     if missing:
-        with path.open("a", encoding="utf-8") as stream:
-            stream.write(("\n" if present else "") + "\n".join(["# inferpace", *missing]) + "\n")
+        _append(path, ("\n" if present else "") + "\n".join(["# inferpace", *missing]) + "\n")
     return bool(missing)

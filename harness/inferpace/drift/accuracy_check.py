@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import repeat
 from pathlib import Path
 from typing import Self
 
@@ -13,12 +14,22 @@ from inferpace.drift.decoders import DECODERS, from_function
 from inferpace.drift.detection import Detections
 from inferpace.drift.findings import TASK, Drift
 from inferpace.drift.judging import Pairs, TaskErrors, judge, nan_outputs
+from inferpace.drift.noise import OutputNoise
+from inferpace.drift.ordering import reordered
 from inferpace.drift.padding import without_padding
-from inferpace.drift.tolerance import Tolerance, overridden, task_tolerance, tolerance_for, weakness
+from inferpace.drift.tolerance import (
+    FORMATS,
+    Tolerance,
+    for_another_quantisation,
+    overridden,
+    task_tolerance,
+    tolerance_for,
+)
 from inferpace.errors import InputError, suggest
+from inferpace.metrics import DRIFT_MAX_ABS
 from inferpace.models.functions import Script
 from inferpace.suite.checks import Task, ToleranceRule
-from inferpace.tensors import endless_series, read_series
+from inferpace.tensors import Tensors, endless_series, read_series
 
 _INT8_NEAR_TIE = 0.25
 _FP32_SCORE_FLOOR = 1e-4
@@ -33,6 +44,8 @@ class AccuracyCheck:
     rules: tuple[ToleranceRule, ...] = ()
     task: Task | None = None
     decoder: Script | None = None
+    is_own: bool = False
+    """The baseline is a quantised file's own, from which a run should differ by rounding alone."""
 
     def __post_init__(self) -> None:
         self.require_outputs(rule.output for rule in self.rules if rule.output != TASK)
@@ -54,22 +67,42 @@ class AccuracyCheck:
     def tolerances(self) -> dict[str, Tolerance]:
         """The tolerance of each output and of the task, after the suite's rules."""
         outputs, task = self.baseline.manifest.outputs, self.task
-        found = {name: tolerance_for(output, self.precision) for name, output in outputs.items()}
+        by_slice = self.baseline.slices()
+        found = {n: tolerance_for(outputs[n], self.precision, by_slice.get(n)) for n in outputs}
+        if self.precision is Precision.INT8 and not self.is_own:
+            found = {name: for_another_quantisation(one) for name, one in found.items()}
         if task and task.kind == "embedding":
             default = task_tolerance(task.kind, self.precision)
             cosine = overridden(default, TASK, self.precision, self.rules).cosine
             found[self._main_output()] = replace(found[self._main_output()], cosine=cosine)
-        elif task and not self._task_is_random(task):
+        elif task:
             found[TASK] = task_tolerance(task.kind, self.precision)
-        return {name: overridden(t, name, self.precision, self.rules) for name, t in found.items()}
+        found = {name: overridden(t, name, self.precision, self.rules) for name, t in found.items()}
+        for name, output in outputs.items():
+            if _is_disputed(output, found[name]):
+                found[name] = Tolerance(skipped=True)
+        if task and any(found[n].skipped for n in ([task.output] if task.output else outputs)):
+            found.pop(TASK, None)
+        return found
 
     def pairs(self, results: Path, inputs: Path, reference: Path | None = None) -> Pairs:
         """The expected and actual outputs for `results`: one or more passes over the samples."""
         expected = endless_series(reference or self.baseline.outputs)
-        pairs = ((next(expected), actual) for actual in read_series(results))
+        keys = endless_series(self.baseline.keys) if self.baseline.keys else repeat({})
+        pairs = (
+            (wanted, self.reordered(wanted, actual, ties))
+            for actual, wanted, ties in zip(read_series(results), expected, keys, strict=False)
+        )
         if self.precision is Precision.F32:
             return pairs
         return without_padding(pairs, endless_series(inputs))
+
+    def reordered(self, expected: Tensors, actual: Tensors, keys: Tensors | None = None) -> Tensors:
+        """The actual outputs with their selected rows in the order of the expected ones."""
+        is_requantised = self.precision is Precision.INT8 and not self.is_own
+        # Each of two keys may move as far as its tolerance.
+        reach = 2 * FORMATS[Precision.BF16 if is_requantised else self.precision].reach
+        return reordered(expected, actual, self.baseline.manifest.orderings, keys or {}, reach)
 
     def judge(
         self, pairs: Pairs, tolerances: dict[str, Tolerance] | None = None, slot: int | None = None
@@ -101,27 +134,21 @@ class AccuracyCheck:
         tolerances, baseline = self.tolerances(), read_series(self.baseline.outputs)
         return {name for sample in baseline for name in nan_outputs(sample, tolerances)}
 
-    def notes(self) -> list[str]:
-        """Warnings about outputs for which agreeing with the baseline proves little."""
-        weak: dict[str, list[str]] = {}
-        outputs, unordered = self.baseline.manifest.outputs, self.unordered()
-        for name, output in outputs.items():
-            if not (name in unordered or output.random) and (why := weakness(output)):
-                weak.setdefault(why, []).append(f"'{name}'")
-        reasons = [f"of {', '.join(names)} {why}" for why, names in weak.items()]
-        with self._task_errors(self.tolerances().get(TASK)) as task:
-            if task and (why := task.weakness(read_series(self.baseline.outputs))):
-                reasons.append(why)
-        notes = [f"the baseline {why}, which proves little; give other inputs" for why in reasons]
-        if random := [f"'{name}'" for name, output in outputs.items() if output.random]:
-            if self.task and self._task_is_random(self.task):
-                random.append("the task")
-            notes.insert(0, f"not judged, as not repeatable: {', '.join(random)} (random operator)")
-        return notes
+    def distance_to(self, other: Baseline, inputs: Path) -> str:
+        """How far another baseline is from this one, as the end of a sentence about the other."""
+        if self.baseline.manifest.inputs_sha256 != other.manifest.inputs_sha256:
+            return "is for other inputs"
+        plain = AccuracyCheck(self.baseline, self.baseline.manifest.precision)
+        drift = plain.judge(plain.pairs(other.outputs, inputs))
+        if figure := drift.figures.get(DRIFT_MAX_ABS.name):
+            side = "beyond" if drift.fault else "within"
+            return f"moved by {figure.value:.2g}, {side} the old pin's tolerance"
+        return f"differs in that {drift.symptom}" if drift.fault else "is as random as the old one"
 
-    def _task_is_random(self, task: Task) -> bool:
-        outputs = self.baseline.manifest.outputs
-        return any(outputs[name].random for name in ([task.output] if task.output else outputs))
+    def weakness_of_task(self) -> str | None:
+        """The reason why agreeing with the baseline on its task proves little, if there is one."""
+        with self._task_errors(self.tolerances().get(TASK)) as task:
+            return task.weakness(read_series(self.baseline.outputs)) if task else None
 
     @contextmanager
     def _task_errors(
@@ -149,3 +176,10 @@ class AccuracyCheck:
                 f"Say which output the task is about: `task.output`, one of {outputs}."
             )
         return outputs[0]
+
+
+def _is_disputed(output: OutputNoise, tolerance: Tolerance) -> bool:
+    """Whether the doubt about an output's baseline is more than its tolerance covers."""
+    if tolerance.max_abs is not None:
+        return output.dispute > tolerance.quiet_max_abs
+    return output.dispute > (tolerance.cosine or 0) * output.scale

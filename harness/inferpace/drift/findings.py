@@ -1,6 +1,5 @@
 """What judging a cell's outputs found."""
 
-import json
 import math
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
@@ -10,6 +9,8 @@ from inferpace.cells import Precision
 
 TASK = "(task)"
 """The name under which a task's errors stand beside the outputs'."""
+_NEAR_MISS = 4
+"""An error up to so many times its bound may be rounding after all."""
 
 
 class Fault(StrEnum):
@@ -54,7 +55,8 @@ class Mismatch:
         """The mismatch as the end of a sentence that starts with the output's name."""
         if self.fault is Fault.VALUES:
             detail = f" ({self.detail})" if self.detail else ""
-            return f"has {self.aspect} {self.size:.2g}, beyond {self.bound:.2g}{detail}"
+            aspect = self.aspect.replace("_error", " error")
+            return f"has {aspect} {self.size:.2g}, beyond {self.bound:.2g}{detail}"
         return self.detail or self.aspect
 
     @property
@@ -79,6 +81,8 @@ class Drift:
     notes: tuple[str, ...] = ()
     conclusive: bool = True
     """False if the baseline can show a result to be wrong, but not to be right."""
+    fails_own_check: bool = False
+    """The runtime computes a quantised file wrongly, whatever that file's distance from another."""
 
     @property
     def is_malformed(self) -> bool:
@@ -98,6 +102,9 @@ class Drift:
             self,
             mismatches=self.mismatches + other.mismatches,
             figures=larger(self.figures, other.figures),
+            used={
+                n: max(self.used.get(n, 0), other.used.get(n, 0)) for n in self.used | other.used
+            },
             unchecked=self.unchecked + other.unchecked,
             notes=self.notes + other.notes,
         )
@@ -118,21 +125,17 @@ class Drift:
         return f"'{worst.output}' {worst.words}{more}"
 
     @property
-    def reason(self) -> str | None:
-        """The symptom and, for wrong values, the tolerance with which they would pass."""
-        if self.fault is not Fault.VALUES:
-            return self.symptom
-        output = self.mismatches[0].output
-        # Raised by enough to stay above the error when rounded to two digits.
-        bounds = [
-            f"{one.aspect} = {one.size * 1.06:.2g}"
-            for one in self.mismatches
-            if (one.output, one.fault) == (output, Fault.VALUES)
-        ]
-        return (
-            f'{self.symptom}; it would pass with tolerance = {{ precision = "{self.precision}", '
-            f"output = {json.dumps(output, ensure_ascii=False)}, {', '.join(bounds)} }}"
-        )
+    def near_miss(self) -> str | None:
+        """If only bounds on elements were missed, and narrowly, the rule with which it passes."""
+        for mismatch in self.mismatches:
+            is_of_rounding = mismatch.fault is Fault.VALUES and mismatch.aspect == "max_abs"
+            if not (is_of_rounding and mismatch.bound):
+                return None
+        most = max(self.used.values(), default=0)
+        if not 1 < most <= _NEAR_MISS:
+            return None
+        # With room for the other backends, which round differently.
+        return f'{{ precision = "{self.precision}", factor = {math.ceil(1.25 * most)} }}'
 
 
 def larger(ours: dict[str, ErrorFigure], theirs: dict[str, ErrorFigure]) -> dict[str, ErrorFigure]:

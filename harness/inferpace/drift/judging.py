@@ -2,13 +2,14 @@
 
 import math
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Protocol
 
 import numpy as np
 
 from inferpace import metrics
 from inferpace.cells import Precision
+from inferpace.drift import slices
 from inferpace.drift.findings import TASK, Drift, ErrorFigure, Fault, Mismatch, larger
 from inferpace.drift.gathering import Errors
 from inferpace.drift.tolerance import Tolerance
@@ -17,10 +18,8 @@ from inferpace.tensors import Array, Tensors, blocks
 Pairs = Iterable[tuple[Tensors, Tensors]]
 """The expected and the actual outputs of each sample."""
 
-_ALL_RANDOM = (
-    "every output is random, so drift cannot be judged; feed the random values as an input, "
-    "or leave drift out of --only"
-)
+_FEWEST_FOR_A_DIRECTION = 32
+_OF_A_DIRECTION = ("cosine", "length", "relative_error")
 
 
 class TaskErrors(Protocol):
@@ -59,37 +58,34 @@ def judge(
             tolerance = tolerances[name]
             if mismatch := _malformed(name, expected[name], actual, tolerance):
                 malformed[name] = mismatch
-            elif not tolerance.random:
-                step = _or(tolerance.max_abs, math.inf)
-                errors.setdefault(name, Errors(step)).add(expected[name], actual[name])
+            elif not tolerance.skipped:
+                errors.setdefault(name, Errors(tolerance)).add(expected[name], actual[name])
         undefined |= nan_outputs(expected, tolerances)
         if task and not (malformed or undefined):
             try:
                 task.add(expected, actual)
             except (ValueError, LookupError) as error:
                 malformed[TASK] = Mismatch(TASK, Fault.SHAPE, f"cannot read the outputs: {error}")
-    mismatches, used = [], {}
+    mismatches, used = list(malformed.values()), {}
+    unchecked = [explain_nan(name) for name in sorted(undefined)]
     for name, tolerance in tolerances.items():
-        if name in malformed:
-            mismatches.append(malformed[name])
-        elif found := task if name == TASK else errors.get(name):
-            checks = _checks(found, tolerance)
-            detail = getattr(found, "detail", "")
-            mismatches += [
-                Mismatch(name, Fault.VALUES, aspect, size, bound, detail)
-                for aspect, size, bound in checks
-                if size > bound
-            ]
-            ratios = (size / bound for _, size, bound in checks if bound)
-            used[name] = min(max(ratios, default=0.0), sys.float_info.max)
+        found = task if name == TASK else errors.get(name)
+        if name in malformed or not found:
+            continue
+        checks = list(_checks(name, found, tolerance))
+        failed = [check for check, _ in checks if check.size > check.bound]
+        used[name] = min(max((ratio for _, ratio in checks), default=0.0), sys.float_info.max)
+        if precision is Precision.INT8 and _are_too_few(found, failed):
+            unchecked.append(
+                f"'{name}' {failed[0].words}, but so few values cannot tell a fault from "
+                "quantisation; give more samples"
+            )
+        else:
+            mismatches += failed
     mismatches.sort(key=lambda mismatch: mismatch.severity, reverse=True)
     figures = larger(
-        _figures(errors, tolerances) if errors else {},
-        task.figures(tolerances[TASK]) if task else {},
+        _figures(errors) if errors else {}, task.figures(tolerances[TASK]) if task else {}
     )
-    unchecked = [explain_nan(name) for name in sorted(undefined)]
-    if tolerances and all(tolerance.random for tolerance in tolerances.values()):
-        unchecked.append(_ALL_RANDOM)
     figures = {} if malformed else figures
     return Drift(
         precision, tuple(mismatches), figures, used, tuple(unchecked), conclusive=not unchecked
@@ -101,7 +97,7 @@ def nan_outputs(baseline: Tensors, tolerances: Mapping[str, Tolerance]) -> set[s
     return {
         name
         for name in tolerances.keys() & baseline.keys()
-        if not (tolerances[name].nan or tolerances[name].random)
+        if not (tolerances[name].nan or tolerances[name].skipped)
         and any(np.isnan(part).any() for part in blocks(baseline[name]))
     }
 
@@ -114,14 +110,45 @@ def explain_nan(output: str) -> str:
     )
 
 
-def _checks(found: Errors | TaskErrors, tolerance: Tolerance) -> list[tuple[str, float, float]]:
-    """The name, size and bound of each error that is gated."""
-    sizes = {key: getattr(found, key) for key in tolerance.bounds() if hasattr(found, key)}
-    if isinstance(found, Errors) and (allowed := tolerance.jumps):
-        are_few = found.jumps <= allowed.share * found.count
-        if are_few and found.max_abs <= allowed.size:
-            sizes["max_abs"] = found.max_abs_without_jumps
-    return [(key, size, getattr(tolerance, key)) for key, size in sizes.items()]
+def _checks(
+    name: str, found: Errors | TaskErrors, tolerance: Tolerance
+) -> Iterator[tuple[Mismatch, float]]:
+    """Each error that is gated, as the mismatch that it would be, and its ratio to its bound."""
+    for aspect, bound in tolerance.bounds().items():
+        detail: str = getattr(found, "detail", "")
+        if not isinstance(found, Errors):
+            size = getattr(found, aspect, None)
+        elif aspect == "max_abs":
+            yield _check_of_elements(name, found)
+            continue
+        elif aspect == "relative_error":
+            noise = tolerance.noise.slices if tolerance.noise else {}
+            size, place = found.by_slice.worst(bound, noise)
+            detail = place and f"in {place}"
+        else:
+            size = getattr(found.items if aspect in _OF_A_DIRECTION else found, aspect, None)
+        if size is not None:
+            ratio = size / bound if bound else 0.0
+            yield Mismatch(name, Fault.VALUES, aspect, size, bound, detail), ratio
+
+
+def _check_of_elements(name: str, errors: Errors) -> tuple[Mismatch, float]:
+    jumps = errors.tolerance.jumps
+    are_few = jumps and errors.beyond <= jumps.share * errors.count
+    if not errors.beyond or (jumps and are_few and errors.largest_beyond <= jumps.size):
+        return Mismatch(name, Fault.VALUES, "max_abs"), errors.used_within
+    detail = f"{errors.beyond} of {errors.count} elements"
+    if place := slices.describe(errors.places_beyond):
+        detail += f", in {place}"
+    sizes = errors.largest_beyond, errors.bound_at_largest_beyond
+    return Mismatch(name, Fault.VALUES, "max_abs", *sizes, detail), errors.used
+
+
+def _are_too_few(found: Errors | TaskErrors, failed: list[Mismatch]) -> bool:
+    """Whether the mismatches may be chance: at a near tie, two logits can point anywhere."""
+    if not (isinstance(found, Errors) and failed and found.count < _FEWEST_FOR_A_DIRECTION):
+        return False
+    return all(mismatch.aspect in _OF_A_DIRECTION for mismatch in failed)
 
 
 def _malformed(
@@ -130,7 +157,7 @@ def _malformed(
     if name not in outputs:
         return Mismatch(name, Fault.MISSING, "is missing from the outputs")
     actual = outputs[name]
-    if tolerance.random and actual.ndim == expected.ndim:
+    if tolerance.skipped and actual.ndim == expected.ndim:
         return None
     if actual.shape != expected.shape:
         shapes = f"{list(actual.shape)} instead of {list(expected.shape)}"
@@ -149,30 +176,22 @@ def _malformed(
     return None
 
 
-def _figures(
-    errors: Mapping[str, Errors], tolerances: Mapping[str, Tolerance]
-) -> dict[str, ErrorFigure]:
+def _figures(errors: Mapping[str, Errors]) -> dict[str, ErrorFigure]:
     figures = {}
-    if labels := {name: found for name, found in errors.items() if found.discrete}:
+    if labels := [found for found in errors.values() if found.discrete]:
         figures[metrics.DRIFT_DISAGREEMENT.name] = ErrorFigure(
-            max(found.disagreement for found in labels.values()),
-            max(_or(tolerances[name].disagreement, 1.0) for name in labels),
+            max(found.disagreement for found in labels),
+            max(_or(found.tolerance.disagreement, 1.0) for found in labels),
         )
-    numbers = {name: found for name, found in errors.items() if not found.discrete} or errors
-    # Where a figure has no bound of its own, the bound on another limits it all the same.
-    allowed = {name: _largest_allowed(tolerances[name], found) for name, found in numbers.items()}
-    allowed_cosine = max(
-        _or(tolerances[name].cosine, min(math.sqrt(2), allowed[name] / found.smallest_rms) ** 2)
-        for name, found in numbers.items()
-    )
-    largest = max(found.max_abs for found in numbers.values())
-    cosine = max(found.cosine for found in numbers.values())
-    count = sum(found.count for found in numbers.values())
-    mean = sum(found.total_abs for found in numbers.values()) / (count or 1)
+    numbers = [found for found in errors.values() if not found.discrete] or labels
+    allowed = max(map(_largest_allowed, numbers))
+    largest = max(found.max_abs for found in numbers)
+    cosine = max(found.items.cosine for found in numbers)
+    mean = sum(found.total_abs for found in numbers) / (sum(found.count for found in numbers) or 1)
     return figures | {
-        metrics.DRIFT_MAX_ABS.name: ErrorFigure(largest, max(allowed.values())),
-        metrics.DRIFT_MEAN_ABS.name: ErrorFigure(min(mean, largest), max(allowed.values())),
-        metrics.DRIFT_COSINE.name: ErrorFigure(cosine, allowed_cosine),
+        metrics.DRIFT_MAX_ABS.name: ErrorFigure(largest, allowed),
+        metrics.DRIFT_MEAN_ABS.name: ErrorFigure(min(mean, largest), allowed),
+        metrics.DRIFT_COSINE.name: ErrorFigure(cosine, max(map(_cosine_allowed, numbers))),
     }
 
 
@@ -180,7 +199,16 @@ def _or(bound: float | None, otherwise: float) -> float:
     return otherwise if bound is None else bound
 
 
-def _largest_allowed(tolerance: Tolerance, errors: Errors) -> float:
+def _largest_allowed(errors: Errors) -> float:
     """The largest error that the tolerance allows in an element."""
+    tolerance = errors.tolerance
+    if tolerance.max_abs is None:
+        return errors.items.longest
     jump = tolerance.jumps.size if tolerance.jumps else 0
-    return max(_or(tolerance.max_abs, errors.longest), jump)
+    return min(max(tolerance.max_abs, errors.bound_at_max_abs, jump), sys.float_info.max)
+
+
+def _cosine_allowed(errors: Errors) -> float:
+    """Where the cosine has no bound of its own, that on the elements limits it all the same."""
+    implied = min(math.sqrt(2), _largest_allowed(errors) / errors.items.smallest_rms) ** 2
+    return _or(errors.tolerance.cosine, implied)

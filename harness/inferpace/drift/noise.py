@@ -1,19 +1,18 @@
 """How far a model's outputs move under rounding alone."""
 
 import math
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 import numpy as np
 
-from inferpace.tensors import Array, Tensors, blocks
+from inferpace.drift import slices
+from inferpace.drift.slices import Slices
+from inferpace.drift.values import Values, fill_size, is_discrete, ulp, values_of
+from inferpace.tensors import Array, Tensors
 
-PERTURBATION_ULPS = 2
-PERTURBATIONS = 3
-_FEWEST_TO_SATURATE = 4
-_SIGN_AND_EXPONENT = np.uint32(0xFF800000)
-MARGIN = 32
-"""Correct runtimes stay within 3 times the noise; the subtlest known fault lies at 124 times."""
+_ODDS_AGAINST_LUCK = 100
 
 
 @dataclass(frozen=True)
@@ -26,20 +25,34 @@ class Jumps:
 
 @dataclass(frozen=True)
 class OutputNoise:
-    """What a pin keeps of one output, to derive its tolerance at any precision."""
+    """What a pin's manifest keeps of one output, to derive its tolerance at any precision."""
 
     dtype: str
     noise: float
-    """For floats, the largest move. For integers, the share of elements at a near tie."""
+    """For numbers, the largest move. For labels, the share of elements at a near tie."""
     low: float
     high: float
     saturated: bool = False
-    """Nearly all its values sit at the ends of their range."""
     jumps: Jumps | None = None
     steady_noise: float | None = None
-    """If `noise` is a jump, that of the elements that lie at no step."""
+    """Only in pins without a noise file: if `noise` is a jump, that of the other elements."""
     random: bool = False
-    """It depends on a random operator, so no two runs need agree on it."""
+    """It does not repeat itself, so no two runs need agree on it."""
+    peak: float | None = None
+    """The largest magnitude, fill values aside. Pins without a noise file do not store it."""
+    dispute: float = 0.0
+    """How far apart the results of two implementations are, where neither is known to be right."""
+
+    @classmethod
+    def of(cls, values: Values) -> Self:
+        """What an output's values show of its noise, before anything is perturbed."""
+        noise = 0 if is_discrete(np.empty(0, values.dtype)) else values.resolution
+        low, high = (values.low, values.high) if values.low <= values.high else (0.0, 0.0)
+        return cls(values.dtype, noise, low, high, values.saturated, peak=values.peak)
+
+    def at_least(self, noise: float) -> Self:
+        """The same, with its noise raised to this if it is less."""
+        return replace(self, noise=max(self.noise, noise))
 
     @property
     def discrete(self) -> bool:
@@ -52,106 +65,102 @@ class OutputNoise:
         return self.dtype in ("int8", "uint8")
 
     @property
-    def span(self) -> float:
-        """The distance from the lowest value to the highest."""
-        return self.high - self.low
+    def floored(self) -> float:
+        """Its noise, which is at least one ULP of its largest values, or of 1 if that is less."""
+        return max(self.noise, ulp(min(self.scale, 1)))
 
     @property
-    def ulp(self) -> float:
-        """One FP32 ULP (unit in the last place) of the largest value, or of 1 if all are zero."""
-        peak = max(abs(self.low), abs(self.high))
-        return max(math.ldexp(1, math.frexp(peak or 1)[1] - 24), 2**-149)
+    def scale(self) -> float:
+        """The size of its largest values."""
+        return max(abs(self.low), abs(self.high)) if self.peak is None else self.peak
 
 
-def is_discrete(array: Array) -> bool:
-    """Whether the array holds integers or booleans rather than floats."""
-    return array.dtype.kind != "f"
+@dataclass(frozen=True)
+class Noise:
+    """The noise of a model's outputs: of each as a whole, and of its slices."""
+
+    outputs: dict[str, OutputNoise]
+    slices: dict[str, Slices] = field(default_factory=dict)
+
+    @classmethod
+    def assumed(cls, baseline: Iterable[Tensors], ulps: float = 1) -> Self:
+        """Noise that was not measured: so many ULPs of each float output's largest value."""
+        outputs = {name: OutputNoise.of(one) for name, one in values_of(baseline).items()}
+        return cls(
+            {
+                name: one if one.discrete else one.at_least(ulps * ulp(one.scale))
+                for name, one in outputs.items()
+            }
+        )
 
 
-def perturbed(array: Array, ulps: int, random: np.random.RandomState) -> Array:
-    """The array with each element moved up or down at random by so many FP32 ULPs.
+@dataclass
+class Moves:
+    """How far one output's elements moved in the perturbed runs, gathered over the samples."""
 
-    Whole numbers are left alone: they are indices, sizes or switches, which nothing rounds.
-    """
-    if array.dtype not in (np.float32, np.float64) or all(
-        np.array_equal(part, np.rint(part)) for part in blocks(array)
-    ):
-        return array
-    result = np.array(array, order="C")
-    with np.errstate(invalid="ignore", over="ignore"):
-        for part in blocks(result):
-            signs = random.randint(0, 2, part.size, dtype=np.int8) * 2 - 1
-            # np.spacing gives the same, and takes five times as long as all the rest.
-            powers = (part.astype(np.float32).view(np.uint32) & _SIGN_AND_EXPONENT).view(np.float32)
-            moved = part + powers * np.float32(ulps * 2**-23) * signs
-            np.copyto(part, moved, where=np.isfinite(moved))
-    return result
+    steps_are_noise: bool
+    """Otherwise an element at a step, which moves only one way, is left out."""
+    largest: float = 0.0
+    count: int = 0
+    """How many independent moves were seen."""
+    _largest: Slices = field(default_factory=dict)
+    _counts: Slices = field(default_factory=dict)
 
+    def add(self, exact: Array, perturbed: Sequence[Array]) -> None:
+        """Add one sample's moves. The perturbations must add up to nothing."""
+        runs = [np.atleast_1d(run) for run in perturbed if run.shape == exact.shape]
+        exact, fills = np.atleast_1d(exact), fill_size(exact)
+        for tile in slices.tiles(exact.shape) if runs else ():
+            before = exact[tile].astype(np.float64)
+            with np.errstate(invalid="ignore", over="ignore"):
+                moves = np.array([run[tile] for run in runs], np.float64) - before
+            moves[~(np.isfinite(moves) & (np.abs(before) < fills))] = 0
+            up, down = moves.max(axis=0).clip(min=0), -moves.min(axis=0).clip(max=0)
+            size = np.maximum(up, down)
+            if not self.steps_are_noise:
+                # A smooth element's moves add up to nothing too, which limits the largest.
+                size = np.minimum(size, (len(perturbed) - 1) * np.minimum(up, down))
+            seen = (size > 0) * max(1, len(runs) - 1)
+            self.largest = max(self.largest, float(size.max()))
+            self.count += int(seen.sum())
+            slices.gather(self._largest, np.maximum, size, tile, exact.shape)
+            slices.gather(self._counts, np.add, seen, tile, exact.shape)
 
-def movement(baseline: Iterable[Tensors], moved: Iterable[Tensors]) -> dict[str, float]:
-    """For each output, how far it moved on the sample where it moved most."""
-    largest: dict[str, float] = {}
-    for before, after in zip(baseline, moved, strict=True):
-        for name, array in before.items():
-            share, size, _ = moves_beyond(0, array, after[name])
-            largest[name] = max(largest.get(name, 0.0), share if is_discrete(array) else size)
-    return largest
+    def of_whole(self) -> float:
+        """The noise of the whole output. Zero if nothing moved."""
+        return self.largest * float(_allowance(np.array(self.count), 1))
 
-
-def summarise(
-    baseline: Iterable[Tensors], moves: Sequence[dict[str, float]], ties: dict[str, float]
-) -> dict[str, OutputNoise]:
-    """Each output's noise. `moves` are from the small perturbations, `ties` from the large one."""
-    found: dict[str, OutputNoise] = {}
-    extremes: dict[str, list[float]] = {}
-    for sample in baseline:
-        for name, array in sample.items():
-            ends = _ends(float(end) for part in _finite(array) for end in (part.min(), part.max()))
-            extremes[name] = _ends([*extremes.get(name, []), *ends])
-            low, high = extremes[name] or (0.0, 0.0)
-            discrete = is_discrete(array)
-            noise = ties[name] if discrete else float(np.median([move[name] for move in moves]))
-            was_saturated = name not in found or found[name].saturated
-            saturated = not discrete and was_saturated and _is_saturated(array, ends)
-            found[name] = OutputNoise(array.dtype.name, noise, low, high, saturated)
-    return found
+    def of_slices(self) -> Slices:
+        """The noise of each slice. Nothing is known of one that never moved, so it is infinite."""
+        found = {}
+        for axis, counts in self._counts.items():
+            noise = self._largest[axis] * _allowance(counts, len(counts))
+            found[axis] = np.where(counts > 0, noise, math.inf)
+        return found
 
 
-def of_long_sum(output: OutputNoise, terms: float) -> OutputNoise:
-    """The output's noise, raised to what rounding does to a sum of so many terms."""
-    # Perturbations cancel out in a sum, while adding its terms in turn errs by up to √terms ULPs.
-    least = 2 * math.sqrt(terms) * output.ulp / MARGIN
-    return output if output.discrete else replace(output, noise=max(output.noise, least))
+def _allowance(counts: Array, how_many: int) -> Array:
+    """A factor for the largest of so few moves, which in one of many slices is small by luck."""
+    # All of n moves are below a share s of their usual size with a chance of about s to the n.
+    factors: Array = (_ODDS_AGAINST_LUCK * how_many) ** (1 / np.maximum(counts, 1))
+    return factors
 
 
-def moves_beyond(limit: float, before: Array, after: Array) -> tuple[float, float, float]:
-    """The share of elements that moved beyond `limit`, the largest move, and the largest within."""
-    if before.shape != after.shape or not before.size:
-        return 0.0, 0.0, 0.0
-    count, largest, within = 0, 0.0, 0.0
-    for a, b in zip(blocks(before), blocks(after), strict=True):
-        with np.errstate(invalid="ignore", over="ignore"):
-            gaps = a != b if is_discrete(a) else np.abs(a.astype(np.float64) - b)
-        gaps[~np.isfinite(gaps)] = 0
-        beyond = gaps > limit
-        count += int(np.count_nonzero(beyond))
-        largest = max(largest, float(gaps.max()))
-        within = max(within, float((gaps * ~beyond).max()))
-    return count / before.size, largest, within
+def as_tensors(by_output: Mapping[str, Slices]) -> Tensors:
+    """The noise of slices as arrays to store, named AXIS/OUTPUT."""
+    with np.errstate(over="ignore"):
+        return {
+            f"{axis}/{name}": noise.astype(np.float32)
+            for name, of_output in by_output.items()
+            for axis, noise in of_output.items()
+            if len(noise) > 1
+        }
 
 
-def _finite(array: Array) -> Iterable[Array]:
-    return filter(len, (part[np.isfinite(part)] for part in blocks(array)))
-
-
-def _ends(values: Iterable[float]) -> list[float]:
-    ordered = sorted(values)
-    return ordered[:1] + ordered[-1:]
-
-
-def _is_saturated(array: Array, ends: list[float]) -> bool:
-    count = at_ends = 0
-    for part in _finite(array):
-        count += part.size
-        at_ends += int(np.isin(part, ends).sum())
-    return count > _FEWEST_TO_SATURATE and at_ends > 0.99 * count
+def from_tensors(stored: Tensors) -> dict[str, Slices]:
+    """The noise of slices, from what `as_tensors` made."""
+    by_output: dict[str, Slices] = {}
+    for key, noise in stored.items():
+        axis, _, name = key.partition("/")
+        by_output.setdefault(name, {})[int(axis)] = noise.astype(np.float64)
+    return by_output

@@ -13,7 +13,7 @@ from urllib.parse import quote
 import numpy as np
 
 from inferpace.drift.baseline import Baseline, Manifest
-from inferpace.drift.noise import is_discrete
+from inferpace.drift.values import is_discrete, ulp, values_of
 from inferpace.errors import InputError
 from inferpace.inputs.samples import Samples
 from inferpace.suite.project import Project
@@ -58,7 +58,12 @@ class Pin:
             manifest = loads(path.read_bytes(), Manifest)
         except UNREADABLE:
             raise self._damaged(path) from None
-        return Baseline(manifest, self._intact("outputs", manifest.outputs_sha256), pinned=True)
+        outputs = self._intact("outputs", manifest.outputs_sha256)
+        if not manifest.noise_sha256:
+            return Baseline(_with_peaks(manifest, outputs), outputs, pinned=True)
+        noise = self._intact("noise", manifest.noise_sha256)
+        keys = self._intact("keys", manifest.keys_sha256) if manifest.keys_sha256 else None
+        return Baseline(manifest, outputs, pinned=True, noise=noise, keys=keys)
 
     def pinned_samples(self, baseline: Baseline, remade: Samples) -> Samples:
         """The samples for which the baseline holds. Refuse if the suite now makes others."""
@@ -80,23 +85,41 @@ class Pin:
 
     def write(self, baseline: Baseline, samples: Samples, scratch: Path) -> None:
         """Store a baseline as the pin, with its inputs if they are small and not reproducible."""
-        outputs = scratch / "stored-outputs.npz"
-        write_series(outputs, read_series(baseline.outputs), compress=True)
-        manifest = replace(baseline.manifest, outputs_sha256=sha256(outputs))
-        files = {self._file("outputs", manifest.outputs_sha256): outputs}
-        if not samples.reproducible and samples.path.stat().st_size <= LARGEST_STORED_INPUTS:
-            inputs = scratch / "stored-inputs.npz"
-            write_series(inputs, samples, compress=True)
-            digest = sha256(inputs)
-            manifest = replace(manifest, stored_inputs_sha256=digest)
-            files[self._file("inputs", digest)] = inputs
+        files: dict[Path, Path] = {}
+
+        def stored(kind: str, series: Path) -> str:
+            write_series(copy := scratch / f"stored-{kind}.npz", read_series(series), compress=True)
+            files[self._file(kind, digest := sha256(copy))] = copy
+            return digest
+
+        keeps_inputs = not samples.reproducible
+        keeps_inputs &= samples.path.stat().st_size <= LARGEST_STORED_INPUTS
+        manifest = replace(
+            baseline.manifest,
+            outputs_sha256=stored("outputs", baseline.outputs),
+            noise_sha256=stored("noise", baseline.noise) if baseline.noise else None,
+            keys_sha256=stored("keys", baseline.keys) if baseline.keys else None,
+            stored_inputs_sha256=stored("inputs", samples.path) if keeps_inputs else None,
+        )
         for target, source in files.items():
             with replacing(target) as draft:
                 shutil.copyfile(source, draft)
         write_text(self._folder / _MANIFEST, dumps(manifest, indent=2))
-        for old in {*self._folder.glob("outputs-*.npz"), *self._folder.glob("inputs-*.npz")}:
-            if old not in files:
+        for kind in ("outputs", "noise", "keys", "inputs"):
+            for old in set(self._folder.glob(f"{kind}-*.npz")) - files.keys():
                 old.unlink()
+
+    def reason_to_renew(self, baseline: Baseline, has_better_inputs: bool) -> str:
+        """Why a pin without a noise file should be made anew, given what became of it."""
+        if has_better_inputs:
+            why = "its made-up inputs may not exercise the model"
+        elif not baseline.completed_from:
+            why = "it is unaudited, and has one tolerance for all of an output"
+        elif baseline.manifest.audit and baseline.manifest.audit.is_changed:
+            why = "its outputs are wrong, and were computed anew for this run"
+        else:
+            why = "its audit and the noise of its slices have to be computed anew on each machine"
+        return f"the pin is of an earlier release, so {why}; renew it with {self.command}"
 
     @property
     def command(self) -> str:
@@ -119,6 +142,19 @@ class Pin:
         return InputError(
             f"{path} is missing or damaged. Restore it from git, or pin anew with {self.command}."
         )
+
+
+def _with_peaks(manifest: Manifest, outputs: Path) -> Manifest:
+    """The manifest of a pin without a noise file, with what its stored outputs show."""
+    values, upgraded = values_of(read_series(outputs)), {}
+    for name in manifest.outputs.keys() & values.keys():
+        output = manifest.outputs[name]
+        peak = values[name].peak
+        noise = output.noise if output.steady_noise is None else output.steady_noise
+        if not output.discrete:
+            noise = max(noise, ulp(peak), values[name].resolution)
+        upgraded[name] = replace(output, noise=noise, steady_noise=None, peak=peak)
+    return replace(manifest, outputs=manifest.outputs | upgraded)
 
 
 def _nearly_equal(old: Array, new: Array) -> bool:

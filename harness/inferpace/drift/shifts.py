@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
+from inferpace.drift import slices
 from inferpace.drift.accuracy_check import AccuracyCheck
 from inferpace.drift.findings import Drift
-from inferpace.drift.noise import MARGIN
-from inferpace.drift.tolerance import Tolerance
-from inferpace.tensors import Array, Tensors, blocks
+from inferpace.drift.tolerance import MARGIN, Tolerance
+from inferpace.tensors import Array, Tensors
 
 _GROWTH = 2
 _BEYOND_NOISE = 4 / MARGIN
@@ -82,22 +82,23 @@ def _excused_sample(
             expected[name] = theirs
         elif theirs.shape == base_expected[name].shape == expected[name].shape:
             arrays = base_expected[name], theirs, expected[name], actual[name]
-            actual[name] = _excused(*arrays, tolerances[name].max_abs)
+            excused = _excused(*np.atleast_1d(*arrays), tolerance=tolerances[name])
+            actual[name] = excused.reshape(expected[name].shape)
     return expected, actual
 
 
-def _excused(
-    base_expected: Array, base_actual: Array, expected: Array, actual: Array, bound: float | None
-) -> Array:
-    """`actual`, with the expected value wherever the base is as far off, but for rounding.
+def _excused(*arrays: Array, tolerance: Tolerance) -> Array:
+    """The head's output, with the expected value wherever the base is as far off but for rounding.
 
-    Only an error that is beyond `bound` at the base may also have grown.
+    The arrays are the base's expected and actual output, then the head's. Only an error that is
+    beyond its bound at the base may also have grown.
     """
-    result: Array = actual.astype(np.result_type(actual, expected), order="C")
-    parts = zip(*map(blocks, (base_expected, base_actual, expected, result)), strict=True)
-    for base_wanted, base_got, wanted, got in parts:
+    *_, expected, actual = arrays
+    result: Array = actual.astype(np.result_type(actual, expected))
+    for tile in slices.tiles(expected.shape):
+        base_wanted, base_got, wanted, got = (array[tile] for array in (*arrays[:3], result))
         base_errors = _errors(base_wanted, base_got)
-        was_wrong = base_errors > (np.inf if bound is None else bound)
+        was_wrong = base_errors > tolerance.element_bounds(expected, tile)
         growth = np.where(was_wrong, _GROWTH, 1 + _BEYOND_NOISE)
         is_alike = _errors(wanted, got) / growth <= base_errors
         np.copyto(got, wanted, where=is_alike & (base_got != base_wanted))

@@ -1,15 +1,51 @@
 """How far an output may be from its baseline."""
 
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from inferpace.cells import Precision
-from inferpace.drift.noise import MARGIN, Jumps, OutputNoise
-from inferpace.suite.checks import ToleranceRule
+import numpy as np
 
-_BOUNDS = ("max_abs", "cosine", "length", "disagreement", "score", "box")
+from inferpace.cells import Precision
+from inferpace.drift import slices
+from inferpace.drift.noise import Jumps, OutputNoise
+from inferpace.drift.slices import Slices, Tile
+from inferpace.drift.values import ulp
+from inferpace.suite.checks import ToleranceRule
+from inferpace.tensors import Array
+
+MARGIN = 32
+"""An FP32 tolerance, in times the noise."""
+
+_STATED_BOUNDS = ("max_abs", "cosine", "length", "disagreement", "score", "box")
+_BOUNDS = (*_STATED_BOUNDS, "relative_error")
+
+
+@dataclass(frozen=True)
+class ElementNoise:
+    """The noise of each element of an output."""
+
+    whole: float
+    """That of the whole output, to which `max_abs` belongs."""
+    least: float
+    slices: Slices = field(default_factory=dict)
+
+    def shares(self, expected: Array, tile: Tile) -> Array:
+        """Each element's noise in a tile, as a share of the whole output's.
+
+        It is that of the element's quietest slice, but at least one ULP of its own value.
+        """
+        quietest = slices.smallest(self.slices, tile, expected.shape, self.whole)
+        own = np.abs(np.nan_to_num(expected[tile], posinf=0, neginf=0), dtype=np.float64) * 2**-23
+        shares: Array = np.maximum(np.maximum(quietest, self.least), own) / self.whole
+        return shares
+
+    @property
+    def quiet_share(self) -> float:
+        """The noise of the quieter slices, as a share of the whole output's."""
+        quiet = (np.quantile(one, 0.1, method="lower") for one in self.slices.values())
+        return max(min([self.whole, *map(float, quiet)]), self.least) / self.whole
 
 
 @dataclass(frozen=True)
@@ -22,16 +58,34 @@ class Tolerance:
     disagreement: float | None = None
     score: float | None = None
     box: float | None = None
+    relative_error: float | None = None
+    """For each group of slices of like size, the length of its error as a share of its own."""
+    noise: ElementNoise | None = None
+    """If given, each element's bound is `max_abs` times its share of the noise."""
     jumps: Jumps | None = None
-    """The share of the elements that may go beyond `max_abs`, and how far."""
+    """The share of the elements that may go beyond their bounds, and how far."""
     nan: bool = False
     """NaN in the baseline is a right answer. Otherwise it leaves the output unchecked."""
-    random: bool = False
+    skipped: bool = False
     """Neither its values nor its sizes are judged."""
 
     def bounds(self) -> dict[str, float]:
         """The bounds that are set, by name."""
         return {name: bound for name in _BOUNDS if (bound := getattr(self, name)) is not None}
+
+    def element_bounds(self, expected: Array, tile: Tile) -> Array:
+        """How far each element in a tile of an output may be off."""
+        if self.max_abs is None or not self.noise:
+            bound = math.inf if self.max_abs is None else self.max_abs
+            return np.broadcast_to(bound, expected[tile].shape)
+        return self.max_abs * self.noise.shares(expected, tile)
+
+    @property
+    def quiet_max_abs(self) -> float:
+        """The bound on the elements of the quieter slices."""
+        if self.max_abs is None:
+            return math.inf
+        return self.max_abs * (self.noise.quiet_share if self.noise else 1)
 
     def times(self, factor: float) -> "Tolerance":
         """This tolerance with each bound, and the share of jumps, multiplied by `factor`."""
@@ -39,12 +93,27 @@ class Tolerance:
         jumps = self.jumps and replace(self.jumps, share=factor * self.jumps.share)
         return replace(self, **wider, jumps=jumps)
 
+    def with_max_abs(self, bound: float) -> "Tolerance":
+        """This tolerance with one stated bound for every element."""
+        stated = replace(self, max_abs=bound, noise=None, jumps=None)
+        is_wider = self.max_abs is not None and bound > self.max_abs
+        return replace(stated, relative_error=None) if is_wider else stated
+
+    def for_any_item(self) -> "Tolerance":
+        """This tolerance without regard to an item's place in the batch."""
+        if not self.noise:
+            return self
+        others = {axis: noise for axis, noise in self.noise.slices.items() if axis}
+        return replace(self, noise=replace(self.noise, slices=others))
+
     def is_within(self, other: "Tolerance", slack: float = 1) -> bool:
         """Whether this tolerance fails all that the other would at `slack` times its width."""
         other = other.times(slack)
-        if other.random:
+        if other.skipped:
             return True
-        if self.random or (self.nan and not other.nan):
+        if self.skipped or (self.nan and not other.nan):
+            return False
+        if self.quiet_max_abs > other.quiet_max_abs:
             return False
         if self.jumps:
             most = other.jumps
@@ -55,27 +124,33 @@ class Tolerance:
 
 
 @dataclass(frozen=True)
-class _Format:
+class NumberFormat:
+    """How much a precision rounds, and how much error that excuses."""
+
     coarseness: int
-    """Its ULP, in FP32 ULPs."""
-    margin: int
-    largest_share: float
-    """The cap on the tolerance, as a share of the output's range."""
+    """Its ULP, in FP32 ULPs. For 8 bits, two of them are half a step of the largest level."""
+    margin: float
+    relative_error: float
+    """No noise excuses an error of this share of the values themselves."""
+    labels: float
+    """The share of labels that may differ. In FP32, at most, and only at near ties."""
+
+    @property
+    def reach(self) -> float:
+        """A bound at this precision, in times the FP32 noise."""
+        return self.margin * self.coarseness
 
 
-# A perturbation of two ULPs already overstates what one rounding does, and at 16 bits the order of
-# additions no longer matters beside that rounding; hence the smaller margin.
-_FORMATS = {
-    Precision.F32: _Format(1, MARGIN, 0.01),
-    Precision.F16: _Format(2**13, 4, 0.05),
-    Precision.BF16: _Format(2**16, 4, 0.25),
+# A perturbation of two ULPs already overstates what one rounding does, and below 32 bits the order
+# of additions no longer matters beside that rounding; hence the smaller margins.
+FORMATS = {
+    Precision.F32: NumberFormat(1, MARGIN, 0.01, 0.01),
+    Precision.F16: NumberFormat(2**13, 4, 0.05, 0.01),
+    Precision.BF16: NumberFormat(2**16, 4, 0.25, 0.05),
+    Precision.INT8: NumberFormat(2**14, 4, 0.5, 0.1),
 }
-_INT8 = Tolerance(cosine=0.05, length=0.25)
+_QUANTISATION = {"cosine": 0.05, "length": 0.25}
 """A cosine cannot see a wrong scale, so the length of each item is bounded too."""
-_LABELS_THAT_MAY_DIFFER = {Precision.F16: 0.01, Precision.BF16: 0.05, Precision.INT8: 0.1}
-_NEGLIGIBLE = 1e-4
-MOST_AT_TIES = 0.01
-"""The share of an output's elements that rounding may tip over at FP32."""
 # For each task: at f32, f16, bf16 and int8.
 _TASKS = {
     "classification": [
@@ -99,64 +174,52 @@ def task_tolerance(kind: str, precision: Precision) -> Tolerance:
     return _TASKS[kind][list(Precision).index(precision)]
 
 
+def tolerance_for(
+    output: OutputNoise, precision: Precision, by_slice: Slices | None = None
+) -> Tolerance:
+    """The default tolerance of an output, for a run that should differ by rounding alone."""
+    number_format = FORMATS[precision]
+    if output.random:
+        return Tolerance(skipped=True)
+    if output.discrete and not (output.quantised and precision is Precision.INT8):
+        near_ties = 2 * output.noise if precision is Precision.F32 else 1
+        return Tolerance(disagreement=min(near_ties, number_format.labels))
+    # Runtimes compute functions like the sigmoid to a ULP of 1, however small the result.
+    noise = ElementNoise(output.floored, min(output.floored, ulp(1)), by_slice or {})
+    jumps = output.jumps
+    if jumps:  # Coarser rounding tips more elements over a step.
+        jumps = Jumps(min(1, 2 * jumps.share * number_format.reach / MARGIN), 2 * jumps.size)
+    return Tolerance(
+        max_abs=number_format.reach * noise.whole,
+        relative_error=number_format.relative_error,
+        noise=noise,
+        jumps=jumps,
+    )
+
+
+def for_another_quantisation(rounding: Tolerance) -> Tolerance:
+    """The tolerance between a quantised file and another file, which rounding does not explain."""
+    if rounding.max_abs is None:
+        return rounding
+    bounds: dict[str, Any] = _QUANTISATION
+    return replace(rounding, **bounds, max_abs=None, jumps=None)
+
+
 def overridden(
     tolerance: Tolerance, output: str, precision: Precision, rules: Iterable[ToleranceRule]
 ) -> Tolerance:
     """The tolerance after the suite's rules for this output and precision. Later rules win."""
     for rule in rules:
         if rule.precision in (None, precision) and rule.output in (None, output):
-            given = rule.model_dump(include={*_BOUNDS, "nan"}, exclude_none=True)
-            jumps = tolerance.jumps if rule.max_abs is None else None
-            tolerance = replace(tolerance, **given, jumps=jumps)
+            given = rule.model_dump(include={*_STATED_BOUNDS, "nan"}, exclude_none=True)
+            if _widens(tolerance, given, list(_QUANTISATION)):
+                tolerance = replace(tolerance, relative_error=None)
+            if rule.max_abs is not None:
+                tolerance = tolerance.with_max_abs(rule.max_abs)
+            tolerance = replace(tolerance, **given).times(rule.factor)
     return tolerance
 
 
-def weakness(output: OutputNoise) -> str | None:
-    """The reason why agreeing with this output proves little, if there is one."""
-    full = _FORMATS[Precision.F32]
-    if output.span == 0:
-        return "is constant"
-    if output.saturated:
-        return "is saturated"
-    if not output.discrete and _uncapped(output, full) > _cap(output, full):
-        return "is so sensitive to rounding that its tolerance was capped"
-    return None
-
-
-def tolerance_for(output: OutputNoise, precision: Precision) -> Tolerance:
-    """The default tolerance of an output at a precision, derived from its noise."""
-    if output.random:
-        return Tolerance(random=True)
-    if precision is Precision.INT8 and (output.quantised or not output.discrete):
-        return _INT8
-    if output.discrete:
-        return Tolerance(disagreement=_may_differ(output.noise, precision))
-    number_format, seen = _FORMATS[precision], output.jumps
-    return Tolerance(
-        max_abs=min(_uncapped(output, number_format), _cap(output, number_format)),
-        jumps=seen and Jumps(_may_differ(seen.share, precision), 2 * seen.size),
-    )
-
-
-def smooth_limit(output: OutputNoise) -> float:
-    """A move that a smooth output never makes, even under the large perturbation."""
-    # That perturbation moves it by about its tolerance.
-    full = _FORMATS[Precision.F32]
-    return min(MARGIN * _uncapped(output, full), _cap(output, full))
-
-
-def _may_differ(near_ties: float, precision: Precision) -> float:
-    return _LABELS_THAT_MAY_DIFFER.get(precision, min(2 * near_ties, MOST_AT_TIES))
-
-
-def _uncapped(output: OutputNoise, number_format: _Format) -> float:
-    # At 16 bits most elements lie near a step, so there a jump counts as noise.
-    steady = output.steady_noise if number_format.coarseness == 1 else None
-    noise = output.noise if steady is None else steady
-    return number_format.margin * number_format.coarseness * max(noise, output.ulp)
-
-
-def _cap(output: OutputNoise, number_format: _Format) -> float:
-    # Never below a few ULPs, or no runtime could match a large constant.
-    few_ulps = 4 * number_format.coarseness * output.ulp
-    return max(_NEGLIGIBLE, number_format.largest_share * output.span, few_ulps)
+def _widens(tolerance: Tolerance, given: dict[str, float], names: Sequence[str]) -> bool:
+    bounds = tolerance.bounds()
+    return any(given.get(name, 0) > bounds.get(name, math.inf) for name in names)

@@ -15,13 +15,13 @@ from inferpace.drift.padding import without_padding
 from inferpace.errors import CellFailure
 from inferpace.explain.divergence import first_difference
 from inferpace.explain.isolating import MOST_TRIES, Evidence, Isolation
-from inferpace.explain.network import Network
 from inferpace.explain.ranking import Ranking, rank_layers
-from inferpace.explain.subgraph_runner import SubgraphRunner
 from inferpace.explain.trace import Trace
 from inferpace.inputs.samples import Samples
 from inferpace.models.formats import ONNX, format_of
 from inferpace.models.graph import Graph
+from inferpace.models.onnx_network import Network
+from inferpace.runner.subgraph_runner import SubgraphRunner
 from inferpace.tensors import Tensors, read_series
 
 
@@ -96,7 +96,7 @@ class Diagnosis:
         expected = _nth(self.accuracy_check.baseline.outputs, index)
         drift = self._judge(expected, trace.outputs, trace.feed)
         if drift.mismatches and not self.failure:
-            return replace(self._in_the_file(drift), sample=index)
+            return replace(self._in_the_reference_too() or self._in_the_file(drift), sample=index)
         return replace(self._in_the_runtime(), sample=index)
 
     def _in_the_runtime(self) -> Culprit:
@@ -133,6 +133,22 @@ class Diagnosis:
             account += f" It shows in {self.computed_in}, but not in FP32."
             return Culprit(Cause.PRECISION, account, names, ops, evidence=evidence)
         return Culprit(Cause.RUNTIME, account, names, ops, evidence=evidence)
+
+    def _in_the_reference_too(self) -> Culprit | None:
+        """The nodes that the audit corrected, if the runtime gives the reference's wrong result."""
+        trace, audit = self._trace, self.accuracy_check.baseline.manifest.audit
+        if self.original or self.unpinned_change or not (audit and audit.is_changed):
+            return None
+        (outputs,) = self.runtime.run_whole([trace.feed])
+        if self._judge(trace.outputs, outputs, trace.feed).mismatches:
+            return None
+        nodes = [node for node in trace.network.nodes if node.op in audit.corrected]
+        account = (
+            f"Run alone, {', '.join(audit.corrected)} gives another result in the reference "
+            f"runtime than in {' and '.join(audit.witnesses)}. This runtime has the same error."
+        )
+        names, ops = tuple(node.name for node in nodes), tuple(node.op for node in nodes)
+        return Culprit(Cause.RUNTIME, account, names, ops)
 
     def _in_the_file(self, drift: Drift) -> Culprit:
         lead = "The runtime is not the cause: the reference runtime drifts on this file too."
@@ -193,7 +209,7 @@ class Diagnosis:
             yield bool(drift.mismatches), drift.is_malformed, max(drift.used.values(), default=0.0)
 
     def _judge(self, expected: Tensors, actual: Tensors, feed: Tensors) -> Drift:
-        pairs = [(expected, actual)]
+        pairs = [(expected, self.accuracy_check.reordered(expected, actual))]
         exact = self.accuracy_check.precision is Precision.F32
         return self.accuracy_check.judge(pairs if exact else without_padding(pairs, [feed]))
 
@@ -208,7 +224,8 @@ class Diagnosis:
     def _traced(self, model: ModelWithSamples) -> Trace:
         feed = _nth(model.samples.path, self._sample[0])
         fixed = (self.original or model).samples.fixed
-        return Trace(Network(model.graph.path), feed, self.reference, fixed)
+        network = Network.load(model.graph.path)
+        return Trace(network, feed, self.reference, fixed, model.graph.arithmetic)
 
 
 def _nth(series: Path, index: int) -> Tensors:

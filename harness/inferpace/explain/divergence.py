@@ -7,8 +7,8 @@ import numpy as np
 
 from inferpace.cells import Precision
 from inferpace.drift.tolerance import Tolerance
-from inferpace.explain.network import Node
 from inferpace.explain.trace import Trace
+from inferpace.models.onnx_network import Node
 from inferpace.tensors import Array
 
 _FIRST_CHECKED = 16

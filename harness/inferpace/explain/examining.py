@@ -7,16 +7,16 @@ from inferpace.cells import Precision
 from inferpace.drift.accuracy_check import AccuracyCheck
 from inferpace.errors import CellFailure, Status
 from inferpace.explain.diagnosis import Cause, Culprit, Diagnosis, ModelWithSamples
-from inferpace.explain.network import Network
 from inferpace.explain.result import SideExplanation
-from inferpace.explain.subgraph_runner import SubgraphRunner
 from inferpace.models import onnx_format
 from inferpace.models.formats import ONNX
+from inferpace.models.onnx_network import Network
 from inferpace.plan.baselines import compute_baseline, reference_for
 from inferpace.plan.sides import Side
 from inferpace.progress import Progress
 from inferpace.runner.cell_run import CellRun
 from inferpace.runner.plans import CellPlan, PlannedCell
+from inferpace.runner.subgraph_runner import SubgraphRunner
 from inferpace.runner.untimed import UntimedRunner
 
 
@@ -30,13 +30,13 @@ def ready_to_examine(plan: PlannedCell, side: Side) -> PlannedCell:
     if plan.accuracy_check or not side.resolved.options.is_judged or original.format is not ONNX:
         return plan
     # The reference runtime refuses a file in which nodes share a name, but not a renamed copy.
-    if (network := Network(original.graph.path)).has_duplicate_names:
+    if (network := Network.load(original.graph.path)).has_duplicate_names:
         folder = side.models.new_folder()
         copy = onnx_format.inspect(onnx_format.save(network.model, folder))
         with suppress(CellFailure):
-            baseline = compute_baseline(copy, original.samples, folder, plan.timeout)
+            baseline = compute_baseline(copy, original.samples, folder, plan.timeout, Progress())
             check = AccuracyCheck(baseline, side.models.get(plan.cell.model).main.graph.arithmetic)
-            return replace(plan, accuracy_check=check, notes=tuple(check.notes()))
+            return replace(plan, accuracy_check=check, notes=())
     return plan
 
 
@@ -64,6 +64,8 @@ def examined(
     if original.graph.precision is not Precision.F32 and found.judged:
         hint = "to rank its layers by their error, name its FP32 original before it"
         found = replace(found, notes=(*found.notes, hint))
+    if plan.own_check and run.drift and run.drift.fails_own_check:
+        check, original, is_replaced = replace(plan.own_check, rules=check.rules), file, False
     progress.announce(f"Examining {run.cell}")
     reference, reference_config = reference_for(file.graph, file.samples, plan.timeout)
     with reference, UntimedRunner(plan.python, run.cell.backend, plan.timeout) as runtime:

@@ -11,10 +11,10 @@ from inferpace.drift.findings import Drift, Fault
 from inferpace.drift.judging import judge
 from inferpace.drift.tolerance import Tolerance
 from inferpace.errors import CellFailure, Status
-from inferpace.explain.network import Node, Subgraph
 from inferpace.explain.search import smallest
-from inferpace.explain.subgraph_runner import SubgraphRunner
 from inferpace.explain.trace import Trace, tightest_tolerances
+from inferpace.models.onnx_network import Node, Subgraph
+from inferpace.runner.subgraph_runner import SubgraphRunner
 from inferpace.tensors import Tensors
 
 MOST_TRIES = 150

@@ -14,10 +14,10 @@ import numpy as np
 
 from inferpace.drift.padding import without_padding
 from inferpace.errors import CellFailure
-from inferpace.explain.network import Node, Subgraph
-from inferpace.explain.subgraph_runner import SubgraphRunner
 from inferpace.explain.trace import Trace
-from inferpace.models.onnx_format import KEEPING_VALUES
+from inferpace.models.dataflow import KEEPING_VALUES
+from inferpace.models.onnx_network import Node, Subgraph
+from inferpace.runner.subgraph_runner import SubgraphRunner
 from inferpace.tensors import Array, Tensors
 
 _FP32_ROUNDING = 1e-5

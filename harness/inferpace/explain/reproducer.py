@@ -5,6 +5,8 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from inferpace.backends.registry import runtime_of
 from inferpace.cells import Device
 from inferpace.errors import InputError, Status
@@ -13,7 +15,7 @@ from inferpace.models import onnx_format
 from inferpace.runner.cell_run import CellRun
 from inferpace.runner.plans import CellPlan
 from inferpace.system.files import require_writable
-from inferpace.tensors import write_arrays
+from inferpace.tensors import Tensors, write_arrays
 
 SCRIPT = "reproduce.py"
 _START_UP_SECONDS = 60
@@ -46,6 +48,7 @@ def write_reproducer(folder: Path, evidence: Evidence, run: CellRun) -> Reproduc
     onnx_format.save(subgraph.model, folder)
     write_arrays(folder / "inputs.npz", subgraph.feed)
     write_arrays(folder / "expected.npz", subgraph.expected)
+    write_arrays(folder / "bounds.npz", _element_bounds(evidence))
     device = Device.parse(config.device)
     case = {
         "seen_with": f"{backend} {run.version}",
@@ -74,6 +77,16 @@ def write_reproducer(folder: Path, evidence: Evidence, run: CellRun) -> Reproduc
 def has_script(backend: str) -> bool:
     """Whether there is a reproducer script for a backend, or for its runtime."""
     return _template(_script_of(backend)).is_file()
+
+
+def _element_bounds(evidence: Evidence) -> Tensors:
+    """How far each element of the outputs may be off, where it has a bound."""
+    return {
+        name: tolerance.element_bounds(array, tuple(map(slice, array.shape)))
+        for name, tolerance in evidence.tolerances.items()
+        if tolerance.max_abs is not None
+        for array in [np.atleast_1d(evidence.subgraph.expected[name])]
+    }
 
 
 def _script_of(backend: str) -> str:

@@ -1,17 +1,18 @@
 """Every value of a model on one sample, as the reference runtime computes it."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from functools import partial
 
 import onnx
 
 from inferpace.cells import Precision
-from inferpace.drift import noise
-from inferpace.drift.perturbing import Outputs, estimate_noise, perturbed_inputs
+from inferpace.drift.noise import Noise
+from inferpace.drift.perturbing import Outputs, estimate_noise, perturbed_inputs, run_perturbed
 from inferpace.drift.tolerance import Tolerance, tolerance_for
-from inferpace.explain.network import Network
-from inferpace.explain.subgraph_runner import SubgraphRunner
 from inferpace.models.graph import Rewrite
+from inferpace.models.onnx_network import Network
+from inferpace.runner.subgraph_runner import SubgraphRunner
 from inferpace.tensors import Tensors
 
 
@@ -19,11 +20,16 @@ class Trace:
     """The values inside a model on one sample. Making one may raise CellFailure."""
 
     def __init__(
-        self, network: Network, feed: Tensors, reference: SubgraphRunner, fixed: Collection[str]
+        self,
+        network: Network,
+        feed: Tensors,
+        reference: SubgraphRunner,
+        fixed: Collection[str],
+        arithmetic: Precision,
     ) -> None:
         """Run the model. `fixed` names the masks and constants among the inputs."""
         self.network, self.feed = network, feed
-        self._reference, self._fixed = reference, fixed
+        self._reference, self._fixed, self._arithmetic = reference, fixed, arithmetic
         self.values = feed | reference.run(network.with_all_outputs(), feed)
         self.outputs = {name: self.values[name] for name in network.outputs}
 
@@ -42,24 +48,22 @@ class Trace:
     ) -> dict[str, Tolerance]:
         """The tolerances of a subgraph's outputs, from its noise, measured as a pin's is."""
 
-        def run_perturbed(perturb: Rewrite) -> Outputs:
+        def run(perturb: Rewrite) -> Outputs:
             inputs = perturbed_inputs(feed, perturb, self._fixed)
             return partial(iter, [self._reference.run(model, inputs, perturb)])
 
-        outputs = estimate_noise(partial(iter, [expected]), run_perturbed)
-        return {name: _uncapped(output, precision) for name, output in outputs.items()}
+        runs = run_perturbed(run, self._arithmetic)
+        return _by_element(estimate_noise(partial(iter, [expected]), runs), precision)
 
 
 def tightest_tolerances(expected: Tensors, precision: Precision) -> dict[str, Tolerance]:
     """The tolerances of a model with no noise. What passes them needs no noise measured."""
-    zeros = dict.fromkeys(expected, 0.0)
-    outputs = noise.summarise([expected], [zeros], zeros)
-    return {name: tolerance_for(output, precision) for name, output in outputs.items()}
+    return _by_element(Noise.assumed([expected], ulps=0), precision)
 
 
-def _uncapped(output: noise.OutputNoise, precision: Precision) -> Tolerance:
-    """A tolerance without the gate's cap, which here would blame a sensitive, correct node."""
-    capped = tolerance_for(output, precision)
-    if capped.max_abs is None:
-        return capped
-    return Tolerance(max_abs=max(capped.max_abs, noise.MARGIN * output.noise))
+def _by_element(noise: Noise, precision: Precision) -> dict[str, Tolerance]:
+    """Without the gate's bound on relative errors, which would blame a sensitive, correct node."""
+    return {
+        name: replace(tolerance_for(one, precision, noise.slices.get(name)), relative_error=None)
+        for name, one in noise.outputs.items()
+    }

@@ -14,11 +14,13 @@ from inferpace.errors import InputError
 from inferpace.models import dimensions
 from inferpace.models.dimensions import Shape
 from inferpace.models.graph import Ports, TensorSpec
+from inferpace.suite.shapes import format_shapes
 from inferpace.system.files import require_content
 from inferpace.system.limits import require_memory
 from inferpace.tensors import Array, Tensors, write_arrays
 
 _SUFFIXES = (".npy", ".npz")
+_LARGEST_LIKELY_BATCH = 32
 _NAMELESS = "arr_0"
 """What NumPy calls an array that was saved without a name."""
 
@@ -106,6 +108,38 @@ def zipped(sources: Iterable[Iterable[Tensors]]) -> Iterator[Tensors]:
                 "The inputs differ in their number of samples. Give each the same, or one."
             )
         yield shared | {name: array for part in parts for name, array in (part or {}).items()}
+
+
+def as_rows(
+    arrays: Tensors, ports: Ports, shapes: dict[str, Shape], *, in_batches: bool
+) -> tuple[Tensors, str | None]:
+    """The arrays as a stack of samples of one row each, if that is the likelier meaning.
+
+    If they could be either that or one batch, a sentence says which was chosen.
+    """
+    if not arrays.keys() <= ports.keys():
+        return arrays, None
+    fitting = {n: a for n, a in arrays.items() if a.ndim and a.ndim == len(ports[n].shape or ())}
+    leading = {name: shapes.get(name, ports[name].shape or ())[0] for name in fitting}
+    batched = {
+        name: array
+        for name, array in fitting.items()
+        if len(array) > 1
+        and (
+            leading[name] == 1 or (name not in shapes and dimensions.is_batch_axis(ports[name], 0))
+        )
+    }
+    if len({len(array) for array in batched.values()}) != 1:
+        return arrays, None
+    name, array = next(iter(batched.items()))
+    stacked = arrays | {name: array[:, np.newaxis] for name, array in batched.items()}
+    if in_batches or 1 in (leading[name] for name in batched):
+        return stacked, None
+    rows, start = len(array), f"the {len(array)} rows of '{name}' are taken as"
+    as_batch, as_samples = (format_shapes({name: (n, *array.shape[1:])}) for n in (rows, 1))
+    if rows > _LARGEST_LIKELY_BATCH:
+        return stacked, f"{start} {rows} samples; for one batch, give --shape '{as_batch}'"
+    return arrays, f"{start} one batch; for {rows} samples, give --shape '{as_samples}'"
 
 
 def split(

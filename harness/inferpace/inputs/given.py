@@ -2,15 +2,17 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from inferpace.errors import InputError
-from inferpace.inputs.arrays import is_array_file, read_arrays, split
+from inferpace.inputs.arrays import as_rows, is_array_file, read_arrays, split
 from inferpace.inputs.image_files import is_image_file
 from inferpace.inputs.images import ImageFeed
+from inferpace.inputs.onnx_tensors import DATA_SETS, is_tensor_file, read_tensor_files
 from inferpace.models.dimensions import Shape
 from inferpace.models.functions import Script
 from inferpace.models.graph import Ports, TensorSpec
@@ -33,13 +35,25 @@ class Given:
     notes: list[str] = field(default_factory=list)
 
 
-def gather(project: Project, spec: InputSpec, ports: Ports, shapes: dict[str, Shape]) -> Given:
-    """The sources that `generate`, `data` and each input's `file` name."""
+def gather(
+    project: Project, spec: InputSpec, ports: Ports, shapes: dict[str, Shape], *, splits_rows: bool
+) -> Given:
+    """The sources that `generate`, `data` and each input's `file` name.
+
+    With `splits_rows`, the rows of a lone file's arrays may be taken for samples.
+    """
     given = Given()
 
     def arrays(files: list[Path], fed: Ports) -> Iterator[Tensors]:
-        for file in files:
-            yield from split(read_arrays(file, fed), fed, shapes, str(file))
+        contents = chain(
+            ((file, read_arrays(file, fed)) for file in files if is_array_file(file)),
+            read_tensor_files(filter(is_tensor_file, files), fed),
+        )
+        for origin, found in contents:
+            if splits_rows and len(files) == 1 and is_array_file(origin):
+                found, choice = as_rows(found, fed, shapes, in_batches=bool(spec.batch))
+                given.notes += [choice] if choice else []
+            yield from split(found, fed, shapes, str(origin))
 
     def images(files: list[Path], fed: Ports) -> Iterator[Tensors]:
         port = _image_port(spec, fed)
@@ -76,13 +90,16 @@ def gather(project: Project, spec: InputSpec, ports: Ports, shapes: dict[str, Sh
 
 
 def _usable(project: Project, source: Source) -> list[Path]:
-    files = [f for f in fetch_all(project, source) if is_array_file(f) or is_image_file(f)]
+    kinds = (is_array_file, is_image_file, is_tensor_file)
+    found = fetch_all(project, source, DATA_SETS)
+    files = [file for file in found if any(is_of_kind(file) for is_of_kind in kinds)]
     if source.is_local:
         project.consulted.update(files)
     if not files:
         raise InputError(
             f"There are no inputs in {source.path or source.url or source.file}. Give .npy, .npz, "
-            "BMP, PNG, JPEG, .nv12 or idx3-ubyte files; subfolders are not searched."
+            ".pb, BMP, PNG, JPEG, .nv12 or idx3-ubyte files; of subfolders, only those called "
+            "test_data_set_N are searched."
         )
     return files
 

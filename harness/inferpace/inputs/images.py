@@ -47,7 +47,7 @@ class ImageFeed:
             )
         if spec.fit != "none":
             ports = {port.name: port}
-            shapes = dimensions.complete_shapes(ports, {port.name: shape} if shape else {})
+            shapes = dimensions.complete_shapes(ports, {port.name: shape} if shape else {}, {})
             dimensions.require_memory_for(ports, shapes)
             sizes = shapes[port.name]
         channels, height, width = (sizes[axis] for axis in _AXES[layouts[0]])

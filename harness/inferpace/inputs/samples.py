@@ -2,9 +2,9 @@
 
 import hashlib
 import json
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from itertools import repeat
+from itertools import repeat, starmap
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +16,13 @@ from inferpace.inputs.batches import batched
 from inferpace.inputs.given import gather
 from inferpace.inputs.images import ImageFeed
 from inferpace.inputs.random_values import random_values
+from inferpace.inputs.roles import MadeUp
 from inferpace.models import dimensions
 from inferpace.models.dimensions import Shape
 from inferpace.models.graph import Ports, TensorSpec
 from inferpace.suite.inputs import InputSpec
 from inferpace.suite.project import Project
+from inferpace.suite.shapes import ShapeRequest
 from inferpace.system.files import sha256
 from inferpace.system.limits import require_disk
 from inferpace.tensors import Array, Tensors, blocks, read_series, write_series
@@ -46,6 +48,8 @@ class Samples:
     """The inputs that must not be perturbed: masks, constants and those that decide sizes."""
     images: tuple[ImageFeed, ...] = ()
     notes: tuple[str, ...] = ()
+    made_up: tuple[str, ...] = ()
+    """The inputs for which the user gave no values."""
 
     def __iter__(self) -> Iterator[Tensors]:
         return read_series(self.path)
@@ -63,18 +67,43 @@ class Samples:
         return found
 
 
-def make_samples(project: Project, spec: InputSpec, ports: Ports, path: Path) -> Samples:
-    """Write the samples that `spec` asks for to `path`: given values, constants and random ones."""
+def make_samples(
+    project: Project, spec: InputSpec, ports: Ports, path: Path, *, by_role: bool = True
+) -> Samples:
+    """Write the samples that `spec` asks for to `path`: given values, constants and made-up ones.
+
+    Without `by_role`, values are made up by their type alone, and rows are never samples.
+    """
     for name in spec.inputs:
         dimensions.require_input(ports, name)
-    shapes = dimensions.requested_shapes(ports, spec.shape)
-    given = gather(project, spec, ports, shapes)
+    request = dimensions.requested(ports, spec.shape)
+    given = gather(project, spec, ports, request.shapes, splits_rows=by_role)
     parts: Iterable[Tensors] = zipped(given.sources)
     if not given.sources:
         parts = repeat({}, spec.samples * (spec.batch or 1))
-        _require_disk(spec, ports, shapes, path.parent)
-    series: Iterator[Tensors]
-    series = (_completed(spec, ports, shapes, part, index) for index, part in enumerate(parts))
+        _require_disk(spec, ports, request, path.parent)
+    made_up: dict[str, None] = {}
+
+    def completed(index: int, part: Tensors) -> Tensors:
+        """A whole sample: constants, which win over everything, given values, and made-up ones."""
+        constants = _constants(spec, ports)
+        known = request.shapes | {name: array.shape for name, array in part.items()}
+        shapes = _final_shapes(spec, ports, constants, known, request.sizes)
+        sample = {}
+        for name, shape in shapes.items():
+            bounds = spec.inputs[name].range if name in spec.inputs else None
+            if name in constants:
+                sample[name] = _broadcast(constants[name], name, shape)
+            elif name in part:
+                sample[name] = part[name]
+            elif bounds or not by_role:
+                sample[name] = random_values(ports[name], shape, bounds, spec.seed, index)
+            else:
+                sample[name] = MadeUp(ports, shapes, spec.seed, index).values(ports[name])
+        made_up.update((name, None) for name in shapes if name not in constants | part)
+        return sample
+
+    series: Iterator[Tensors] = starmap(completed, enumerate(parts))
     if spec.batch and spec.batch > 1:
         if not (names := dimensions.batch_inputs(ports)):
             raise InputError("`batch` needs inputs whose first axis is 1 or dynamic. Use `shape`.")
@@ -83,14 +112,31 @@ def make_samples(project: Project, spec: InputSpec, ports: Ports, path: Path) ->
     structural = {name for name, port in ports.items() if port.is_mask or port.sizing}
     keys = spec.model_dump(mode="json", include=set(InputSpec.model_fields), exclude_defaults=True)
     recipe = json.dumps([keys, sha256(*given.machine_dependent)], sort_keys=True)
+    stored = store_samples(path, series)
     return replace(
-        store_samples(path, series),
+        stored,
         recipe=hashlib.sha256(recipe.encode()).hexdigest(),
         reproducible=not given.machine_dependent,
         fixed=frozenset(constants | structural),
         images=tuple(given.images),
-        notes=tuple(given.notes),
+        notes=tuple(dict.fromkeys(given.notes)),
+        made_up=tuple(made_up),
     )
+
+
+def make_as_first_pinned(
+    project: Project, spec: InputSpec, ports: Ports, path: Path, pinned: Mapping[str, str]
+) -> Samples:
+    """The samples of a pin without a noise file, whose inputs have the hashes `pinned`.
+
+    Its inputs had no roles, and which of them were known to index a table, only a hash can tell.
+    """
+    plain = {name: replace(port, table_rows=None) for name, port in ports.items()}
+    samples = make_samples(project, spec, plain, path, by_role=False)
+    other = [name for name in samples.made_up if samples.hashes[name] != pinned.get(name)]
+    if not other:
+        return samples
+    return make_samples(project, spec, plain | {n: ports[n] for n in other}, path, by_role=False)
 
 
 def store_samples(path: Path, series: Iterable[Tensors]) -> Samples:
@@ -134,9 +180,10 @@ def adapt(samples: Samples, ports: Ports, path: Path) -> Samples:
         return samples
     if not ports:
         return store_samples(path, ({} for _ in samples))
+    made_up = tuple(name for name in samples.made_up if name in ports)
     own = ({name: sample[name] for name in ports} for sample in samples)
     adapted = (sample for one in own for sample in split(one, ports, {}, "The baseline's sample"))
-    return store_samples(path, adapted)
+    return replace(store_samples(path, adapted), fixed=samples.fixed, made_up=made_up)
 
 
 def _update_hash(digest: Any, array: Array) -> None:
@@ -145,37 +192,23 @@ def _update_hash(digest: Any, array: Array) -> None:
         digest.update(part.tobytes())
 
 
-def _completed(
-    spec: InputSpec, ports: Ports, shapes: dict[str, Shape], given: Tensors, index: int
-) -> Tensors:
-    """A whole sample: constants, which win over everything, given values, and random ones."""
-    constants = _constants(spec, ports)
-    known = shapes | {name: array.shape for name, array in given.items()}
-    sample = {}
-    for name, shape in _final_shapes(spec, ports, constants, known).items():
-        if name in constants:
-            sample[name] = _broadcast(constants[name], name, shape)
-        elif name in given:
-            sample[name] = given[name]
-        else:
-            bounds = spec.inputs[name].range if name in spec.inputs else None
-            sample[name] = random_values(ports[name], shape, bounds, spec.seed, index)
-    return sample
-
-
 def _final_shapes(
-    spec: InputSpec, ports: Ports, constants: Tensors, known: dict[str, Shape]
+    spec: InputSpec,
+    ports: Ports,
+    constants: Tensors,
+    known: dict[str, Shape],
+    named: Mapping[str, int],
 ) -> dict[str, Shape]:
     """Every input's shape, if a batch of them fits in memory."""
     fitting = {n: c.shape for n, c in constants.items() if dimensions.fits(ports[n], c.shape)}
-    shapes = dimensions.complete_shapes(ports, fitting | known)
+    shapes = dimensions.complete_shapes(ports, fitting | known, named)
     dimensions.require_memory_for(ports, shapes, spec.batch or 1)
     return shapes
 
 
-def _require_disk(spec: InputSpec, ports: Ports, shapes: dict[str, Shape], folder: Path) -> None:
+def _require_disk(spec: InputSpec, ports: Ports, request: ShapeRequest, folder: Path) -> None:
     """Require disk space for the samples, and for the perturbed copy that finds the noise."""
-    final = _final_shapes(spec, ports, _constants(spec, ports), shapes)
+    final = _final_shapes(spec, ports, _constants(spec, ports), *request)
     each = dimensions.size_of(ports, final, spec.batch or 1) + _BYTES_BESIDE_AN_ARRAY * len(ports)
     what = f"Making {spec.samples} samples"
     require_disk(2 * spec.samples * each, folder, what, "Lower `samples`.")

@@ -2,11 +2,13 @@
 
 import math
 import re
+import shlex
 from collections.abc import Mapping, Sequence
 
 from inferpace.errors import InputError, suggest
 from inferpace.models.graph import Ports, TensorSpec
-from inferpace.suite.shapes import EVERY_INPUT, format_shapes, parse_shapes
+from inferpace.models.named_sizes import evaluate, formula_of, names_in
+from inferpace.suite.shapes import EVERY_INPUT, ShapeRequest, format_shapes, parse_shapes
 from inferpace.system.limits import COPIES, require_memory
 
 Shape = tuple[int, ...]
@@ -17,14 +19,26 @@ _BYTES_BESIDE_AN_ITEM = 100
 """Until they are joined, each item of a batch is an array of its own."""
 
 
-def requested_shapes(ports: Ports, text: str | None) -> dict[str, Shape]:
-    """The shapes that the user typed, by input."""
-    shapes = parse_shapes(text) if text else {}
+def requested(ports: Ports, text: str | None) -> ShapeRequest:
+    """What the user typed: sizes by name, and every shape that is given or follows from them."""
+    shapes, sizes = parse_shapes(text) if text else ({}, {})
     if EVERY_INPUT in shapes:
         shapes = dict.fromkeys(ports, shapes[EVERY_INPUT])
     for name in shapes:
         require_input(ports, name)
-    return shapes
+    dimensions = _dimensions(ports)
+    names = [name for one in dimensions for name in (one, *names_in(formula_of(one, dimensions)))]
+    for name in sizes:
+        if name not in names:
+            fix = suggest(name, dict.fromkeys(names)) if names else "Give its shapes, as in x[1,8]."
+            raise InputError(f"The model has no dimension called '{name}'. {fix}")
+    for name, port in ports.items():
+        filled = _filled(port, sizes, dimensions)
+        if sizes.keys() & set(port.shape or ()) and all(isinstance(n, int) for n in filled):
+            shapes.setdefault(name, tuple(map(int, filled)))
+        if 0 in shapes.get(name, ()) and _has_no_items(port, shapes[name]):
+            raise InputError(f"In '{text}', '{name}' has nothing to compute. Give a size above 0.")
+    return ShapeRequest(shapes, sizes)
 
 
 def require_input(ports: Ports, name: str) -> None:
@@ -48,11 +62,11 @@ def agrees(declared: Sequence[int | str], shape: Sequence[int | str]) -> bool:
 
 def required_shapes(ports: Ports, text: str | None, batch: int | None) -> dict[str, Shape]:
     """The shapes that the model must be able to take. A built-in batch of 1 becomes `batch`."""
-    shapes = requested_shapes(ports, text)
+    shapes, sizes = requested(ports, text)
     for name, port in ports.items():
         if batch and port.shape and port.shape[0] == 1:
             known = {name: shapes[name]} if name in shapes else {}
-            shapes[name] = (batch, *complete_shapes({name: port}, known)[name][1:])
+            shapes[name] = (batch, *complete_shapes({name: port}, known, sizes)[name][1:])
     require_memory_for(ports, shapes)
     return shapes
 
@@ -89,39 +103,98 @@ def describe(port: TensorSpec) -> str:
     return format_shapes({port.name: ("...",) if port.shape is None else port.shape})
 
 
-def complete_shapes(ports: Ports, known: Mapping[str, Shape]) -> dict[str, Shape]:
+def is_batch_axis(port: TensorSpec, axis: int) -> bool:
+    """Whether an axis is dynamic and is called a batch, or leads and is called nothing else."""
+    shape = port.shape or ()
+    if not isinstance(dimension := shape[axis], str):
+        return False
+    has_named_batch = any(_BATCH.search(str(one)) for one in shape)
+    leads = axis == 0 and not has_named_batch and not _NO_BATCH.search(dimension)
+    return leads or bool(_BATCH.search(dimension))
+
+
+def complete_shapes(
+    ports: Ports, known: Mapping[str, Shape], named: Mapping[str, int]
+) -> dict[str, Shape]:
     """Every input's shape. A named dimension has one size everywhere, and a batch defaults to 1."""
-    sizes = {
+    sizes = dict(named) | {
         dimension: size
         for name, shape in known.items()
         for dimension, size in zip(ports[name].shape or (), shape, strict=False)
         if isinstance(dimension, str) and dimension != "?"
     }
+    dimensions = _dimensions(ports)
     shapes = {
-        name: known[name] if name in known else _filled(port, sizes) for name, port in ports.items()
+        name: known[name] if name in known else _filled(port, sizes, dimensions)
+        for name, port in ports.items()
     }
-    every_size = (size for shape in shapes.values() for size in shape)
-    if unknown := dict.fromkeys(size for size in every_size if isinstance(size, str)):
-        raise InputError(
-            f"The model leaves {', '.join(unknown)} dynamic. Put in the size and give "
-            f"--shape '{format_shapes(shapes)}', or the same as `shape` in the suite."
-        )
+    open_shapes = {n: s for n, s in shapes.items() if any(isinstance(size, str) for size in s)}
+    if open_shapes:
+        raise _asking_for_sizes(open_shapes, known, named, sizes, dimensions)
     return {name: tuple(map(int, shape)) for name, shape in shapes.items()}
 
 
-def _filled(port: TensorSpec, sizes: Mapping[str, int]) -> tuple[int | str, ...]:
-    if port.shape is None:
-        return (f"<shape of {port.name}>",)
-    named_batch = any(_BATCH.search(str(dimension)) for dimension in port.shape)
+def _dimensions(ports: Ports) -> list[str]:
+    every = (size for port in ports.values() for size in port.shape or ())
+    return list(dict.fromkeys(size for size in every if isinstance(size, str) and size != "?"))
+
+
+def _has_no_items(port: TensorSpec, shape: Shape) -> bool:
+    """Whether a zero in the shape is that of a batch, or of a size that the file has built in."""
+    declared = port.shape or ()
+    return len(declared) == len(shape) and any(
+        not size and (is_batch_axis(port, axis) or not isinstance(declared[axis], str))
+        for axis, size in enumerate(shape)
+        if declared[axis] != 0
+    )
+
+
+def _filled(
+    port: TensorSpec, sizes: Mapping[str, int], dimensions: list[str]
+) -> tuple[int | str, ...]:
+    """The input's shape, with the dimensions that cannot be worked out left as they are."""
 
     def size(axis: int, dimension: int | str) -> int | str:
         if isinstance(dimension, int):
             return dimension
         if dimension in sizes:
             return sizes[dimension]
-        leads = axis == 0 and not named_batch and not _NO_BATCH.search(dimension)
-        if leads or _BATCH.search(dimension):
-            return 1
-        return f"<axis {axis} of {port.name}>" if dimension == "?" else f"<{dimension}>"
+        formula = formula_of(dimension, dimensions)
+        if sizes.keys() >= set(names_in(formula)):
+            return max(0, evaluate(formula, sizes))
+        return 1 if is_batch_axis(port, axis) else dimension
 
+    if port.shape is None:
+        return ("...",)
     return tuple(size(axis, dimension) for axis, dimension in enumerate(port.shape))
+
+
+def _asking_for_sizes(
+    open_shapes: Mapping[str, tuple[int | str, ...]],
+    known: Mapping[str, Shape],
+    named: Mapping[str, int],
+    sizes: Mapping[str, int],
+    dimensions: list[str],
+) -> InputError:
+    """The error for dimensions without a size: by name, or for the nameless, by whole shapes."""
+    nameless = {
+        name: [size if isinstance(size, int) or size == "..." else "N" for size in shape]
+        for name, shape in open_shapes.items()
+        if {"?", "..."} & set(shape)
+    }
+    unknown = dict.fromkeys(
+        needed
+        for name, shape in open_shapes.items()
+        for size in shape
+        if isinstance(size, str) and name not in nameless
+        for needed in names_in(formula_of(size, dimensions))
+        if needed not in sizes
+    )
+    entries = [f"{name}={size}" for name, size in named.items()] + [f"{n}=N" for n in unknown]
+    entries.append(format_shapes(nameless if named else {**known, **nameless}))
+    what = [*unknown, *(f"the shape of {name}" for name in nameless)]
+    return InputError(
+        f"The model leaves {', '.join(what)} dynamic. Give "
+        f"--shape {shlex.quote(','.join(filter(None, entries)))} with your sizes for N, or the "
+        "same as `shape` in the suite."
+    )

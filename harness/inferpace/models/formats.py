@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from inferpace.backends.types import Option
+from inferpace.errors import InputError
 from inferpace.models.graph import Graph, NotReshapable, Rewrite
 from inferpace.plugins import FORMATS_GROUP, with_plugins
 
@@ -61,6 +62,15 @@ class ModelFormat(ABC):
         """
         return path
 
+    def rename(self, graph: Graph, names: Mapping[str, str], folder: Path) -> Graph:
+        """A copy in `folder` in which these inputs and outputs have new names."""
+        changes = ", ".join(f"'{old}' to '{new}'" for old, new in names.items())
+        raise InputError(f"inferpace cannot rename {changes} in a {self.title} file. Export it so.")
+
+    def expose(self, path: Path, values: Collection[str], folder: Path) -> Path:
+        """A copy in `folder` with these values as outputs. Only selections need it."""
+        raise NotImplementedError
+
 
 class _Onnx(ModelFormat):
     name, title, suffix = "onnx", "ONNX", ".onnx"
@@ -77,14 +87,27 @@ class _Onnx(ModelFormat):
         return onnx_reshaping.make_dynamic(graph, shapes, folder)
 
     def rewrite_weights(self, path: Path, rewrite: Rewrite, folder: Path) -> Path:
-        from inferpace.models import onnx_format
+        from inferpace.models import onnx_rewriting
 
-        return onnx_format.rewrite_weights(path, rewrite, folder)
+        return onnx_rewriting.rewrite_weights(path, rewrite, folder)
+
+    def rename(self, graph: Graph, names: Mapping[str, str], folder: Path) -> Graph:
+        from inferpace.models import onnx_rewriting
+
+        return onnx_rewriting.rename(graph, names, folder)
+
+    def expose(self, path: Path, values: Collection[str], folder: Path) -> Path:
+        from inferpace.models import onnx_rewriting
+
+        return onnx_rewriting.expose(path, values, folder)
 
 
 class _OpenVinoIr(ModelFormat):
     name, title, suffix, weights_suffix = "ir", "OpenVINO IR", ".xml", ".bin"
-    reference = Reference("openvino", {"EXECUTION_MODE_HINT": "ACCURACY"})
+    # Without its low-precision transformations it computes a quantised model in floats, exactly.
+    reference = Reference(
+        "openvino", {"EXECUTION_MODE_HINT": "ACCURACY", "LP_TRANSFORMS_MODE": False}
+    )
 
     def inspect(self, path: Path, hints: InspectionHints) -> Graph:
         from inferpace.models import ir_format
@@ -102,14 +125,25 @@ class _OpenVinoIr(ModelFormat):
 
         return ir_format.rewrite_weights(path, rewrite, folder)
 
+    def rename(self, graph: Graph, names: Mapping[str, str], folder: Path) -> Graph:
+        from inferpace.models import ir_format
+
+        return ir_format.rename(graph, names, folder)
+
+    def expose(self, path: Path, values: Collection[str], folder: Path) -> Path:
+        from inferpace.models import ir_format
+
+        return ir_format.expose(path, values, folder)
+
 
 ONNX: ModelFormat = _Onnx()
+IR: ModelFormat = _OpenVinoIr()
 
 
 @cache
 def all_formats() -> dict[str, ModelFormat]:
     """Every format by its name, the built-in ones first."""
-    return with_plugins([ONNX, _OpenVinoIr()], FORMATS_GROUP, ModelFormat)
+    return with_plugins([ONNX, IR], FORMATS_GROUP, ModelFormat)
 
 
 def format_of(path: Path) -> ModelFormat:

@@ -1,6 +1,7 @@
 """What the harness needs to know of a model file, whatever its format."""
 
-from collections.abc import Callable, Iterable, Mapping
+import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -8,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from inferpace.cells import Precision
-from inferpace.tensors import Array, Tensors
+from inferpace.tensors import Array
 
 Rewrite = Callable[[Array], Array]
-RandomOperator = frozenset[str]
-"""A random operator, as the model's inputs of which any one switches it off by being zero."""
+
+_MOST_VALUES_OF_A_SETTING = 8
 
 
 class NotReshapable(Exception):
@@ -31,6 +32,20 @@ class TensorSpec:
     """If the values index a table, as token ids do, the size of that table."""
     sizing: bool = False
     """Its values decide a tensor's size, as the scales of a Resize do."""
+    indexed_axis: str | None = None
+    """If the values index an axis of a dynamic size, the name of that size."""
+    counts: int | str | None = None
+    """If the values say how many positions are valid, the number or name of all positions."""
+    is_read: bool = True
+    is_number: bool = False
+    """Its values are only computed with, so that any will do."""
+
+    @property
+    def is_small(self) -> bool:
+        """Whether each item of a batch has only a few values, as a setting or a size has."""
+        if self.shape is None or any(isinstance(size, str) for size in self.shape[1:]):
+            return False
+        return math.prod(n for n in self.shape if isinstance(n, int)) <= _MOST_VALUES_OF_A_SETTING
 
     @property
     def is_mask(self) -> bool:
@@ -53,6 +68,19 @@ Ports = Mapping[str, TensorSpec]
 
 
 @dataclass(frozen=True)
+class Selection:
+    """A TopK or an NMS, and the outputs whose rows may come in the order in which it selects."""
+
+    indices: str
+    keys: str | None
+    """Its result and the values that it ranks, named as `ModelFormat.expose` takes them."""
+    axis: int
+    outputs: frozenset[str]
+    is_sorted: bool = True
+    is_largest: bool = True
+
+
+@dataclass(frozen=True)
 class Graph:
     """A model file's inputs, outputs and precision, as its format found them."""
 
@@ -71,28 +99,20 @@ class Graph:
     """After a reshape, the shapes that shape inference promises for the outputs."""
     declared: dict[str, tuple[int | str, ...]] = field(default_factory=dict)
     """The shapes that the file states for its outputs."""
-    random_operators: dict[str, frozenset[RandomOperator]] = field(default_factory=dict)
-    """By output, the random operators on which it depends."""
-    sums: frozenset[str] = frozenset()
-    """The outputs that are a sum or a mean, but for some scaling."""
-    reshaped_from: "Graph | None" = None
-    """For a copy whose dimensions were made dynamic, the file that it was made from."""
+    may_be_random: bool = False
+    """It has a random operator, so its outputs need not repeat themselves."""
+    selections: tuple[Selection, ...] = ()
+    can_saturate: bool = False
+    """Its 8-bit products can overflow on an x86 CPU without VNNI."""
+    copied_from: "Graph | None" = None
+    """For a copy with other shapes or names, the file that it was made from."""
 
     @property
     def as_exported(self) -> "Graph":
-        """The graph of the user's own file, before any reshaping."""
-        return self.reshaped_from or self
+        """The graph of the user's own file, before any reshaping or renaming."""
+        return self.copied_from or self
 
     @property
     def path(self) -> Path:
         """The model file itself, without its weight files."""
         return self.files[0]
-
-    def random_outputs(self, samples: Iterable[Tensors]) -> set[str]:
-        """The outputs that depend on a random operator which some sample leaves switched on."""
-        return {
-            name
-            for sample in (samples if self.random_operators else ())
-            for name, operators in self.random_operators.items()
-            if any(all(sample[switch].any() for switch in switches) for switches in operators)
-        }

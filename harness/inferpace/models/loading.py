@@ -9,6 +9,7 @@ from inferpace.models import dimensions
 from inferpace.models.formats import InspectionHints, Shapes, format_of
 from inferpace.models.functions import Script
 from inferpace.models.graph import Graph, NotReshapable
+from inferpace.models.renaming import renamed
 from inferpace.models.sources import assemble, fetch
 from inferpace.suite.project import Project
 from inferpace.suite.schema import Model
@@ -29,7 +30,8 @@ def load_graph(
     graph = format_of(path).inspect(path, InspectionHints(preferred_names, project.take))
     if source.is_local:
         project.consulted.update(graph.files)
-    return graph
+    (folder := scratch / "renamed").mkdir()
+    return renamed(graph, source.rename, folder)
 
 
 def reshaped_for(graph: Graph, shapes: Shapes, folder: Path) -> Graph:
@@ -52,7 +54,7 @@ def reshaped_for(graph: Graph, shapes: Shapes, folder: Path) -> Graph:
         raise InputError(
             f"{refusal}, and the model cannot be reshaped: {error}. Export it with dynamic axes."
         ) from None
-    return replace(reshaped, reshaped_from=graph)
+    return replace(reshaped, copied_from=graph.as_exported)
 
 
 def unhashed_files(project: Project, source: ModelSource, graph: Graph) -> list[Path]:

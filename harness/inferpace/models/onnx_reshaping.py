@@ -9,7 +9,8 @@ import onnx
 from onnx import external_data_helper, shape_inference
 
 from inferpace.models.graph import Graph, NotReshapable
-from inferpace.models.onnx_format import inspect, parse, port_shape, save, tensors
+from inferpace.models.onnx_dataflow import port_shape
+from inferpace.models.onnx_format import inspect, parse, save, tensors
 from inferpace.models.onnx_weights import copy_weight_files
 
 _LARGEST_SHAPE = 64

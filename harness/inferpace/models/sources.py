@@ -13,15 +13,19 @@ from inferpace.suite.sources import Source
 from inferpace.system.files import cache_folder, require_content, sha256
 
 
-def fetch_all(project: Project, source: Source) -> list[Path]:
-    """The source's file, or those in its folder. Unlike a model's, the path is not searched for."""
+def fetch_all(project: Project, source: Source, subfolders: str) -> list[Path]:
+    """The source's file, or those in its folder's subfolders of a pattern, or else in itself.
+
+    Unlike a model's, the path is not searched for.
+    """
     if not source.path or source.package or source.sha256:
         return [fetch(project, source)]
     path = project.resolve(source.path)
     if not path.is_dir():
         require_content(path)
         return [path]
-    return sorted(file for file in path.iterdir() if file.is_file() and file.name[0] != ".")
+    inner = sorted(path.glob(f"{subfolders}/*"), key=lambda f: (len(f.parent.name), f))
+    return [f for f in inner or sorted(path.iterdir()) if f.is_file() and f.name[0] != "."]
 
 
 def fetch(project: Project, source: Source) -> Path:

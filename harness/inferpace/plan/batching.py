@@ -25,7 +25,7 @@ def in_batches(model: PreparedModel, size: int, folder: Path) -> PreparedModel:
     return replace(
         model,
         files=tuple(_batched_file(file, size, folder / file.format.name) for file in model.files),
-        accuracy_check=replace(check, baseline=replace(check.baseline, outputs=stacked)),
+        accuracy_check=replace(check, baseline=replace(check.baseline, outputs=stacked, keys=None)),
         parity=(),
         optional_workloads={},
     )
@@ -34,5 +34,6 @@ def in_batches(model: PreparedModel, size: int, folder: Path) -> PreparedModel:
 def _batched_file(file: ModelFile, size: int, folder: Path) -> ModelFile:
     folder.mkdir()
     samples = store_samples(folder / "inputs.npz", batched(file.samples, size, file.samples.shapes))
+    samples = replace(samples, made_up=file.samples.made_up)
     graph = reshaped_for(file.graph, samples.shapes, folder)
     return replace(file, graph=graph, sha256=sha256(*graph.files), samples=samples)

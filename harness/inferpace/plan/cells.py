@@ -1,11 +1,12 @@
 """Making the plan of a cell from its side."""
 
+import shlex
 from dataclasses import replace
 
 from inferpace.backends.registry import DEFAULT_BACKENDS, all_backends, runtime_of
 from inferpace.backends.types import BackendConfig
 from inferpace.cells import Cell
-from inferpace.errors import CellFailure, UnverifiedFile
+from inferpace.errors import CellFailure, UnverifiedFile, about
 from inferpace.plan.models import PreparedModel
 from inferpace.plan.runtimes import Runtimes
 from inferpace.plan.sides import Side
@@ -39,6 +40,8 @@ def plan_cell(side: Side, cell: Cell, model: PreparedModel | None = None) -> Pla
         requests=suite.requests or threads,
         options=suite.options.get(cell.backend, {}) | spec.options.get(cell.backend, {}),
     )
+    with about(cell.model):
+        check, own_check, notes = side.models.checks(model.accuracy_check, file)
     return CellPlan(
         cell=cell,
         python=python,
@@ -47,14 +50,18 @@ def plan_cell(side: Side, cell: Cell, model: PreparedModel | None = None) -> Pla
         timeout=suite.timeout,
         model_sha256=file.sha256,
         model_bytes=sum(path.stat().st_size for path in file.graph.files),
-        accuracy_check=model.accuracy_check,
-        notes=model.notes,
+        accuracy_check=check,
+        notes=model.notes + notes,
         known=model.known,
         batched=model.batched,
         peers=tuple(_peer(side, cell, model, p) for p in model.parity if p.head == cell.backend),
         optional_workloads=model.optional_workloads,
         records_kernels=spec.operator is not None,
         unreadable=None if readable else _unreadable(cell.backend, model),
+        own_check=own_check,
+        made_up=file.samples.made_up or (check.baseline.manifest.made_up if check else ()),
+        can_saturate=file.graph.can_saturate,
+        explain_command=_explain_command(side, cell),
     )
 
 
@@ -64,6 +71,20 @@ def plan_on_any_runtime(side: Side, cell: Cell, model: PreparedModel | None = No
     if runtimes.lines is None and runtime_of(cell.backend) not in runtimes.named:
         side = replace(side, runtimes=Runtimes.of(side.resolved.project, runtimes.progress))
     return plan_cell(side, cell, model)
+
+
+def _explain_command(side: Side, cell: Cell) -> str:
+    resolved, original = side.resolved, side.suite.original_of(cell.model)
+    # A file from the call is a variant only if its original is named before it.
+    names = [original, cell.model] if cell.model in resolved.files else [cell.model]
+    models = [resolved.files.get(name, name) for name in dict.fromkeys(names)]
+    options = ["--backend", cell.backend, *([] if cell.device == "CPU" else ["-d", cell.device])]
+    options += resolved.options.overrides
+    options += [f"--rename={own}={other}" for own, other in resolved.options.renames.items()]
+    options += [f"--with={word}" for word in side.words if word not in resolved.options.runtimes]
+    if any(model.startswith("-") for model in models):
+        return shlex.join(["inferpace", "explain", *options, "--", *models])
+    return shlex.join(["inferpace", "explain", *models, *options])
 
 
 def _require_own_files(side: Side, model: PreparedModel) -> None:

@@ -55,7 +55,7 @@ class Commits:
         options: Options,
         progress: Progress,
         *,
-        judged: bool | None = None,
+        needs_pins: bool = False,
     ) -> Iterator[Side]:
         """The side of a commit, or for None of the working tree.
 
@@ -67,7 +67,8 @@ class Commits:
                 project = self.project(commit, scratch) if commit else self.working_tree
                 typed = options.models or project.suite.models
                 names = list(dict.fromkeys(n for one in typed for n in project.suite.named(one)))
-                side = make_side(resolve(project, options, names), scratch, progress, judged=judged)
+                resolved = resolve(project, options, names)
+                side = make_side(resolved, scratch, progress, needs_pins=needs_pins)
                 yield replace(side, label=label, commit=commit)
             except InputError as error:
                 # The copy will be gone by the time that the message is read.

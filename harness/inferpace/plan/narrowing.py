@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 from inferpace.cells import Cell
-from inferpace.drift.baseline import compare_baselines
 from inferpace.drift.loosening import loosenings
 from inferpace.metrics import METRICS
 from inferpace.models.interface import interface_losses
@@ -128,7 +127,7 @@ def _new_pin(base: PreparedModel, head: PreparedModel) -> Iterator[_Change]:
     old, new = base.accuracy_check, head.accuracy_check
     if not (old and new):
         return
-    before, after = old.baseline.manifest, new.baseline.manifest
+    before, after = old.baseline.stored, new.baseline.stored
     if before.outputs_sha256 == after.outputs_sha256:
         return
     if before.inputs_sha256 == after.inputs_sha256:
@@ -137,5 +136,5 @@ def _new_pin(base: PreparedModel, head: PreparedModel) -> Iterator[_Change]:
         # The gate holds that file to the old pin, which then speaks for the new one too.
         is_sound = after.model_sha256 == head.main.sha256
     if base.is_pinned or not is_sound:
-        words = f"has a new pin, which {compare_baselines(old.baseline, new.baseline)}"
+        words = f"has a new pin, which {old.distance_to(new.baseline, base.main.samples.path)}"
         yield _Change(words, narrows=not is_sound)

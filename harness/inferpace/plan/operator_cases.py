@@ -7,8 +7,8 @@ import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
 from inferpace.cells import Precision
-from inferpace.drift import noise
 from inferpace.drift.baseline import Baseline, Manifest
+from inferpace.drift.noise import Noise
 from inferpace.inputs.random_values import random_values
 from inferpace.inputs.samples import store_samples
 from inferpace.models import onnx_format
@@ -27,9 +27,9 @@ def build_case(case: Case, folder: Path) -> tuple[tuple[ModelFile, ...], Baselin
     graph = onnx_format.inspect(_onnx(case, folder))
     x = random_values(graph.inputs["x"], case.shape, case.values, seed=0, sample=0)
     samples = store_samples(folder / "inputs.npz", [{"x": x}])
+    samples = replace(samples, made_up=("x",))
     y = case.formula(x.astype(np.float64))
     write_series(outputs := folder / "baseline.npz", [{"y": y}])
-    move = {"y": _NOISE_UNITS * float(np.spacing(np.float32(np.abs(y).max())))}
     manifest = Manifest(
         format=1,
         model_sha256=sha256(graph.path),
@@ -39,7 +39,7 @@ def build_case(case: Case, folder: Path) -> tuple[tuple[ModelFile, ...], Baselin
         samples=1,
         inputs_sha256=samples.hashes,
         recipe_sha256="",
-        outputs=noise.summarise([{"y": y}], [move], {}),
+        outputs=Noise.assumed([{"y": y}], _NOISE_UNITS).outputs,
         outputs_sha256=sha256(outputs),
     )
     files = [ModelFile(graph, manifest.model_sha256, samples)]

@@ -1,12 +1,14 @@
 """What a call asks for: the options that the commands share, checked and parsed once."""
 
+import json
 import math
 import os
+import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from inferpace.backends.registry import backend_name
 from inferpace.cells import Device
@@ -24,6 +26,7 @@ Counts = str | int | Iterable[int] | None
 Number = TypeVar("Number", int, float)
 
 _LARGEST_COUNT = 1024
+_NEXT_CONSTANT = re.compile(r",(?=[^,\[\]=]+=)")
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,10 @@ class Options:
     devices: tuple[str, ...] = ()
     shape: str | None = None
     inputs: Path | None = None
+    constants: Mapping[str, Any] = field(default_factory=dict)
+    """By input, the values that `--inputs` gives in place of a path."""
+    renames: Mapping[str, str] = field(default_factory=dict)
+    """For the second model's inputs and outputs, the names that the first has."""
     threads: int | None = None
     timeout: float | None = None
     only: tuple[MetricGroup, ...] = ()
@@ -72,7 +79,8 @@ class Options:
     @property
     def overrides(self) -> list[str]:
         """The options that change what a cell measures, as they would be typed again."""
-        given = {"suite": self.suite, "shape": self.shape, "inputs": self.inputs}
+        constants = ",".join(f"{name}={json.dumps(one)}" for name, one in self.constants.items())
+        given = {"suite": self.suite, "shape": self.shape, "inputs": self.inputs or constants}
         pairs = [*given.items(), ("threads", self.threads), *(("with", s) for s in self.runtimes)]
         return [f"--{option}={value}" for option, value in pairs if value]
 
@@ -94,20 +102,22 @@ def parse_options(
     thresholds: Names = None,
     budget: float | None = None,
     bounds: Names = None,
+    renames: Names = None,
     machine: str | None = None,
 ) -> Options:
     """The options from what a user typed or passed. Raises InputError for a mistake."""
     if shape:
         parse_shapes(str(shape))
-    if inputs and not Path(inputs).exists():
-        raise InputError(f"{inputs} does not exist. Check the path given to --inputs.")
+    constants = _constants(str(inputs)) if inputs and not os.path.exists(inputs) else {}  # noqa: PTH110
     return Options(
         models=listed(models),
         suite=Path(suite) if suite else None,
         backends=tuple(dict.fromkeys(map(backend_name, listed(backends)))),
         devices=tuple(dict.fromkeys(str(Device.parse(typed)) for typed in listed(devices))),
         shape=shape,
-        inputs=Path(inputs) if inputs else None,
+        inputs=Path(inputs) if inputs and not constants else None,
+        constants=constants,
+        renames=_renames(listed(renames)),
         threads=_within(threads, "--threads", 1, 10**6),
         timeout=_within(timeout, "--timeout", 0.1, 1e6),
         only=_metric_groups(listed(only)),
@@ -162,3 +172,24 @@ def _bounds(texts: Iterable[str]) -> dict[str, float]:
         if all(0 <= size < math.inf for size in bounds.values()):
             return bounds
     raise InputError("Write --bound as 1e-6, or once for each output as NAME=1e-6.")
+
+
+def _constants(text: str) -> dict[str, Any]:
+    if "=" not in text:
+        raise InputError(f"{text} does not exist. Check the path given to --inputs.")
+    entries = (entry.partition("=") for entry in _NEXT_CONSTANT.split(text))
+    with suppress(ValueError, RecursionError):
+        constants = {name.strip(): json.loads(value.lower()) for name, _, value in entries}
+        if all(isinstance(value, int | float | list) for value in constants.values()):
+            return constants
+    raise InputError(
+        f"There is no file '{text}'. To give values, write numbers as in --inputs "
+        "'rate=16000,size=[480,640]'."
+    )
+
+
+def _renames(texts: Iterable[str]) -> dict[str, str]:
+    renames = {own: original for own, _, original in (text.partition("=") for text in texts)}
+    if not all([*renames, *renames.values()]):
+        raise InputError("Write --rename as HEAD_NAME=BASE_NAME, once for each input or output.")
+    return renames

@@ -1,7 +1,7 @@
 """Preparing a suite's models: fetching their files, making samples, and finding baselines."""
 
 import tempfile
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -11,13 +11,15 @@ from inferpace.drift.accuracy_check import AccuracyCheck
 from inferpace.drift.baseline import Baseline
 from inferpace.drift.pins import Pin
 from inferpace.errors import CellFailure, InputError, about
-from inferpace.inputs.samples import Samples, adapt, make_samples
+from inferpace.inputs.samples import Samples, adapt, make_as_first_pinned, make_samples
 from inferpace.models import dimensions
 from inferpace.models.functions import Script
 from inferpace.models.graph import Graph
 from inferpace.models.loading import load_graph, reshaped_for, unhashed_files
+from inferpace.models.renaming import paired_names, renamed
 from inferpace.operators import get_case
 from inferpace.plan.baselines import compute_baseline, doubts
+from inferpace.plan.kept_baselines import completed, kept_baseline
 from inferpace.plan.models import ModelFile, PreparedModel
 from inferpace.progress import Progress
 from inferpace.suite.checks import ToleranceRule
@@ -39,12 +41,17 @@ class PreparedModels:
         progress: Progress,
         *,
         judged: bool = True,
+        needs_pins: bool = False,
         off_suite: Collection[str] = (),
     ) -> None:
-        """`judged`: make up for a missing pin. `off_suite`: models for which no pin can hold."""
+        """`judged`: drift is asked for. `needs_pins`: nothing makes up for a missing pin.
+
+        `off_suite` are the models for which no pin can hold.
+        """
         self.project = project
         self._scratch, self._progress = scratch, progress
-        self._judged, self._off_suite = judged, off_suite
+        self._judged, self._needs_pins, self._off_suite = judged, needs_pins, off_suite
+        self._own_baselines: dict[Hashable, Baseline | CellFailure] = {}
         self._known: dict[str, PreparedModel | CellFailure] = {}
 
     def get(self, name: str) -> PreparedModel:
@@ -80,13 +87,43 @@ class PreparedModels:
         """The samples in the types that a graph takes. Raises InputError if it cannot take them."""
         return adapt(samples, graph.inputs, self.new_folder() / "inputs.npz")
 
-    def read(self, name: str) -> tuple[Graph, Samples]:
-        """An original's file and samples as the suite gives them today."""
-        spec = self.project.suite.models[name]
-        graph = load_graph(self.project, spec, self.new_folder())
+    def read(self, name: str, pinned: Baseline | None = None) -> tuple[Graph, Samples]:
+        """An original's file and samples as the suite gives them today, or as they were pinned."""
+        project, spec = self.project, self.project.suite.models[name]
+        graph = load_graph(project, spec, self.new_folder())
         shapes = dimensions.required_shapes(graph.inputs, spec.shape, spec.batch)
         graph = reshaped_for(graph, shapes, folder := self.new_folder())
-        return graph, make_samples(self.project, spec, graph.inputs, folder / "inputs.npz")
+        recipe = project, spec, graph.inputs, folder / "inputs.npz"
+        if pinned and not pinned.noise:
+            samples = make_as_first_pinned(*recipe, pinned.manifest.inputs_sha256)
+        else:
+            samples = make_samples(*recipe)
+        return graph, Pin(project, name).pinned_samples(pinned, samples) if pinned else samples
+
+    def checks(
+        self, check: AccuracyCheck | None, file: ModelFile
+    ) -> tuple[AccuracyCheck | None, AccuracyCheck | None, tuple[str, ...]]:
+        """A file's check, that against its own baseline if it needs one too, and notes on them.
+
+        Whether a runtime computes a quantised file correctly, only that file's baseline can tell.
+        """
+        is_quantised = check and file.graph.arithmetic is check.precision is Precision.INT8
+        if not (check and is_quantised and self._judged):
+            return check, None, ()
+        if check.baseline.noise and check.baseline.manifest.model_sha256 == file.sha256:
+            return replace(check, is_own=True), None, ()
+        key = file.sha256, tuple(file.samples.hashes.items())
+        if key not in self._own_baselines:
+            compute = kept_baseline if check.baseline.pinned else compute_baseline
+            try:
+                self._own_baselines[key] = self._baseline(compute, file.graph, file.samples)
+            except CellFailure as failure:
+                self._own_baselines[key] = failure
+        own = self._own_baselines[key]
+        if isinstance(own, CellFailure):
+            why = f"it was held to its original only, as its own baseline failed: {own.reason}"
+            return check, None, (why,)
+        return check, AccuracyCheck(own, Precision.INT8, is_own=True), ()
 
     def accuracy_check(self, name: str, baseline: Baseline) -> AccuracyCheck:
         """What an original's outputs are held to, given its baseline."""
@@ -150,27 +187,51 @@ class PreparedModels:
             raise CellFailure(failure.status, reason) from None
 
     def _original(self, name: str) -> PreparedModel:
-        graph, samples = self.read(name)
-        pin, notes = Pin(self.project, name), list(samples.notes)
+        pin = Pin(self.project, name)
         baseline = None if name in self._off_suite else pin.read()
-        if baseline:
-            samples = pin.pinned_samples(baseline, samples)
-        elif self._judged:
+        graph, samples = self.read(name, baseline)
+        file = self._file(graph, samples, self.project.suite.models[name])
+        notes = list(samples.notes)
+        if baseline and not baseline.noise and self._judged:
+            baseline = self._completed(baseline, file)
+            notes.append(pin.reason_to_renew(baseline, self._has_better_inputs(name, samples)))
+        elif not baseline and self._judged and not self._needs_pins:
             try:
-                timeout = self.project.suite.timeout
-                baseline = compute_baseline(graph, samples, self.new_folder(), timeout)
+                baseline = self._baseline(compute_baseline, graph, samples)
             except CellFailure as failure:
                 notes.append(f"drift was not judged, as the baseline run failed: {failure.reason}")
             if baseline and name not in self._off_suite:
                 notes.append(f"no pin, so a changed model file would go unseen; run {pin.command}")
         check = self.accuracy_check(name, baseline) if baseline else None
-        file = self._file(graph, samples, self.project.suite.models[name])
-        notes = [*(check.notes() if check else ()), *notes]
         if baseline and baseline.manifest.model_sha256 == file.sha256:
             notes = [*doubts(graph, baseline), *notes]
             if baseline.pinned:
                 file = replace(file, unhashed=())
         return PreparedModel((file,), check, tuple(notes))
+
+    def _baseline(
+        self, compute: Callable[..., Baseline], graph: Graph, samples: Samples
+    ) -> Baseline:
+        timeout = self.project.suite.timeout
+        return compute(graph, samples, self.new_folder(), timeout, self._progress)
+
+    def _completed(self, pinned: Baseline, file: ModelFile) -> Baseline:
+        """A pin without a noise file, with what it lacks if its model is still there."""
+        if pinned.manifest.model_sha256 == file.sha256:
+            with suppress(CellFailure):
+                fresh = self._baseline(kept_baseline, file.graph, file.samples)
+                return completed(pinned, fresh, file.samples)
+        return pinned
+
+    def _has_better_inputs(self, name: str, pinned: Samples) -> bool:
+        """Whether a new pin would have other made-up inputs, or would ask for some."""
+        if not pinned.made_up:
+            return False
+        try:
+            hashes = self.read(name)[1].hashes
+        except InputError:
+            return True
+        return any(hashes[port] != pinned.hashes[port] for port in pinned.made_up)
 
     def _variant(self, spec: Model, original: PreparedModel, original_spec: Model) -> PreparedModel:
         file, check = self._file_like(original.main, spec, original_spec), None
@@ -192,6 +253,7 @@ class PreparedModels:
         """Another file, made ready for the samples of an original that has this spec."""
         names = {*original.graph.inputs, *original.graph.outputs}
         graph = load_graph(self.project, source, self.new_folder(), names)
+        graph = renamed(graph, paired_names(graph, original.graph), self.new_folder())
         if spec.shape or spec.batch:
             graph = reshaped_for(graph, original.samples.shapes, self.new_folder())
         return self._file(graph, self.adapted(original.samples, graph), source)

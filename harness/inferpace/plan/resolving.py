@@ -13,6 +13,7 @@ from inferpace.models.formats import all_formats
 from inferpace.operators import PREFIX
 from inferpace.plan.options import Options
 from inferpace.suite.expansion import operator_tables
+from inferpace.suite.inputs import Input
 from inferpace.suite.project import SUITE_FILE, Project
 from inferpace.suite.schema import Model, Suite
 from inferpace.suite.sources import Source
@@ -54,7 +55,7 @@ def resolve(project: Project, options: Options, names: list[str] | None = None) 
         names = _names_meant(options.models, suite, models)
     foreign = models.keys() - suite.models.keys()
     fed_anew = {models[name].variant_of or name for name in names}
-    if not (options.shape or options.inputs):
+    if not (options.shape or options.inputs or options.constants):
         fed_anew = set()
     models |= {name: _with_other_inputs(name, models[name], options) for name in fed_anew}
     models |= {name: models[name].with_workloads(options.workloads) for name in names}
@@ -82,7 +83,7 @@ def _overriding_options(project: Project, options: Options) -> list[str]:
     overrides = {
         "--suite": project.suite_file and project.suite_file.name != SUITE_FILE,
         "--shape": options.shape,
-        "--inputs": options.inputs,
+        "--inputs": options.inputs or options.constants,
         "--threads": options.threads not in (None, suite.threads),
         "--device": set(options.devices) - set(suite.devices),
         "--backend": set(options.backends) - set(suite.backends),
@@ -138,6 +139,11 @@ def _with_other_inputs(name: str, model: Model, options: Options) -> Model:
         raise InputError(f"{name} has its own inputs. Leave out --shape and --inputs.")
     if options.shape and model.shape and "@" in name:
         raise InputError(f"{name} is named after its shape. List the new one in the suite.")
+    if options.constants:
+        constants = {name: Input(value=value) for name, value in options.constants.items()}
+        model = model.model_copy(update={"inputs": model.inputs | constants})
+        if not options.shape:
+            return model
     has_images = model.preprocess or any(one.preprocess for one in model.inputs.values())
     if has_images and not options.inputs:
         return model.model_copy(update={"shape": options.shape})  # Images fit any shape.

@@ -49,6 +49,8 @@ def side_pair(
     are_models = len(options.models) == 2 and not (base or head)
     if are_models:
         resolved = _sharing_a_baseline(resolved)
+    elif options.renames:
+        raise InputError("--rename is for two models. For one of a suite, use its key `rename`.")
     with scratch_folder() as scratch:
         side = make_side(resolved, scratch, progress)
         if parity := _parity_of(base, head, options):
@@ -88,7 +90,10 @@ def _sharing_a_baseline(resolved: ResolvedSuite) -> ResolvedSuite:
     if last == suite.original_of(first):
         return resolved
     base = suite.models[first]
-    head = suite.models[last].model_copy(update={"variant_of": suite.original_of(first)})
+    rename = suite.models[last].rename | dict(resolved.options.renames)
+    head = suite.models[last].model_copy(
+        update={"variant_of": suite.original_of(first), "rename": rename}
+    )
     if last in resolved.off_suite:
         # A file has no settings of its own, and any difference would show as a change.
         settings = {"options": base.options, "tolerance": base.tolerance}

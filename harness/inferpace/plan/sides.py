@@ -22,6 +22,8 @@ class Side:
     models: PreparedModels
     runtimes: Runtimes
     commit: str | None = None
+    words: tuple[str, ...] = ()
+    """What the call said of its runtimes, as `--with` takes it."""
 
     @property
     def suite(self) -> Suite:
@@ -40,12 +42,18 @@ class Side:
 
 
 def make_side(
-    resolved: ResolvedSuite, scratch: Path, progress: Progress, *, judged: bool | None = None
+    resolved: ResolvedSuite, scratch: Path, progress: Progress, *, needs_pins: bool = False
 ) -> Side:
-    """A suite's side, under the call's `--with`. `judged` says whether it needs baselines."""
+    """A suite's side, under the call's `--with`. With `needs_pins`, only pins are baselines."""
     project, options = resolved.project, resolved.options
-    judged = options.is_judged if judged is None else judged
-    models = PreparedModels(project, scratch, progress, judged=judged, off_suite=resolved.off_suite)
+    models = PreparedModels(
+        project,
+        scratch,
+        progress,
+        judged=options.is_judged,
+        needs_pins=needs_pins,
+        off_suite=resolved.off_suite,
+    )
     side = Side("current runtimes", resolved, models, Runtimes.of(project, progress))
     return under(side, options.runtimes)
 
@@ -53,7 +61,8 @@ def make_side(
 def under(side: Side, runtimes: tuple[str, ...]) -> Side:
     """The same models under other requirements or another interpreter."""
     label = " ".join(runtimes) or side.label
-    return replace(side, label=label, runtimes=side.runtimes.replaced_by(runtimes))
+    words = side.words + runtimes
+    return replace(side, label=label, runtimes=side.runtimes.replaced_by(runtimes), words=words)
 
 
 def on_named_runtimes(side: Side, runtimes: frozenset[str] | None = None) -> Side:

@@ -9,7 +9,6 @@ import numpy as np
 from pydantic import BaseModel
 
 from inferpace.drift.pins import Pin
-from inferpace.inputs.samples import Samples
 from inferpace.models.functions import Script
 from inferpace.plan.models import ModelFile, PreparedModel
 from inferpace.plan.sides import Side
@@ -54,7 +53,7 @@ def _model_table(side: Side, name: str, number: int, mounts: dict[str, Tree]) ->
         mounts[place], table["task"]["decoder"] = _decoder(script, place)
     if not spec.variant_of:
         folder, samples = side.models.new_folder(), model.main.samples
-        mounts[f"samples/{number}"] = _samples(samples, folder / "samples")
+        mounts[f"samples/{number}"] = _samples(model.main, folder / "samples")
         mounts |= _pin(model, name, Project(folder, side.suite))
         files = {port: f"samples/{number}/{index}" for index, port in enumerate(samples.shapes)}
         table["inputs"] = {port: {"file": file} for port, file in files.items()}
@@ -77,11 +76,14 @@ def _model_files(file: ModelFile) -> Tree:
     return Tree.of(files | {f"model{file.format.suffix}": main})
 
 
-def _samples(samples: Samples, folder: Path) -> Tree:
-    for number, sample in enumerate(samples):
-        for index, port in enumerate(samples.shapes):
+def _samples(file: ModelFile, folder: Path) -> Tree:
+    for number, sample in enumerate(file.samples):
+        for index, port in enumerate(file.samples.shapes):
             (folder / str(index)).mkdir(parents=True, exist_ok=True)
-            np.save(folder / str(index) / f"{number:08}.npy", sample[port])
+            # As a stack of one, or the rows of a lone file could be taken for samples.
+            has_rank = file.graph.inputs[port].shape is not None
+            array = sample[port][np.newaxis] if has_rank else sample[port]
+            np.save(folder / str(index) / f"{number:08}.npy", array)
     return Tree.of(files_under(folder))
 
 

@@ -8,6 +8,7 @@ import jinja2
 
 from inferpace import metrics, units
 from inferpace.report import table
+from inferpace.report.provenance import provenance
 from inferpace.results.comparison import ComparisonResult
 from inferpace.verdicts import Change
 
@@ -44,5 +45,6 @@ def _templates() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     templates.globals.update(units=units, metrics=metrics.METRICS, table=table, ruler=_ruler)
+    templates.globals.update(provenance=provenance)
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     return templates

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from inferpace.history.alerts import Alert
 from inferpace.report.plain import ALL_WELL
+from inferpace.report.provenance import provenance
 from inferpace.report.table import CHANGE_LEGEND, change_table, device_with_labels
 from inferpace.results.comparison import ComparisonResult
 from inferpace.units import printable
@@ -27,6 +28,7 @@ def to_markdown(comparison: ComparisonResult) -> str:
         verdict = f"**{cell.summary}**" if cell.failed else cell.summary
         lines.append(_row([*map(_text, [*place, *(entry.text for entry in row)]), verdict]))
     lines += ["", _text(CHANGE_LEGEND), ""] if any(cell.changes for cell in cells) else [""]
+    lines += [f"- {_text(line)}" for line in provenance(cells)]
     lines += [f"- Note: {_text(note)}" for note in comparison.notes]
     lines += [f"- {_text(f'{cell.cell}: {remark}')}" for cell in cells for remark in cell.remarks]
     lines += [f"- No answer: {_text(why)}" for why in comparison.unanswered]

@@ -6,7 +6,7 @@ from msgspec import UNSET, Meta, Struct, UnsetType, field
 
 from inferpace.backends.types import Concurrency
 from inferpace.cells import Cell, Precision, Setting
-from inferpace.drift.baseline import Baseline
+from inferpace.drift.baseline import Audit, Baseline
 from inferpace.drift.findings import Fault
 from inferpace.errors import Status
 from inferpace.metrics import Metric
@@ -53,6 +53,7 @@ class DriftSummary(Struct, frozen=True, gc=False):
     tolerance_used: dict[str, float] = {}
     unchecked: tuple[str, ...] = ()
     conclusive: bool = True
+    symptom: str | None = None
 
 
 class Execution(Struct, frozen=True, gc=False):
@@ -80,13 +81,22 @@ class BaselineIdentity(Struct, frozen=True, gc=False):
     model_sha256: str = ""
     inputs_sha256: dict[str, str] = {}
     outputs_sha256: str = ""
+    samples: int | None = None
+    audit: Audit | None = None
 
     @classmethod
     def of(cls, baseline: Baseline) -> Self:
         """Take the hashes from a baseline's manifest."""
         manifest = baseline.manifest
         hashes = manifest.model_sha256, manifest.inputs_sha256, manifest.outputs_sha256
-        return cls(baseline.pinned, manifest.runtime, *hashes)
+        return cls(baseline.pinned, manifest.runtime, *hashes, manifest.samples, manifest.audit)
+
+
+class InputOrigin(Struct, frozen=True, gc=False):
+    """Where the values of a cell's inputs came from, by the inputs' names."""
+
+    made_up: tuple[str, ...] = ()
+    given: tuple[str, ...] = ()
 
 
 class CellResult(Struct, frozen=True, gc=False, kw_only=True):
@@ -113,6 +123,7 @@ class CellResult(Struct, frozen=True, gc=False, kw_only=True):
     shapes: dict[str, list[int]] | None = None
     model_sha256: str | None = None
     baseline: BaselineIdentity | None = None
+    inputs: InputOrigin | None = None
     setting: Setting | None = None
     """None: it ran at the suite's threads, requests and batch."""
     recommended: tuple[str, ...] = ()

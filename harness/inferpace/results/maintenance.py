@@ -17,6 +17,7 @@ class PinState(StrEnum):
     MISSING = "not pinned"
     INVALID = "invalid"
     UNAVAILABLE = "unavailable"
+    LEFT_OUT = "left out"
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class BaselineResult(CommandResult):
         states = {pin.state for pin in self.pins}
         if PinState.INVALID in states:
             return ExitCode.MISTAKE
-        return ExitCode.of(False, states & {PinState.MISSING, PinState.UNAVAILABLE})
+        return ExitCode.of(False, states - {PinState.PINNED, PinState.MODEL_CHANGED})
 
 
 @dataclass

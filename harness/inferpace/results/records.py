@@ -25,7 +25,7 @@ OnDamage = Callable[[Path, str], object]
 _CALLS_KEPT = 1000
 _NO_TIMINGS = Raw(b"[]")
 _ADVICE_IN_FORMAT_1 = "; it would pass with"
-"""Format 1 stores a drift's symptom and its advice as one `reason`, joined by these words."""
+"""In a record without `drift.symptom`, these words join the symptom and the advice."""
 
 
 class RunInfo(Struct, frozen=True, gc=False):
@@ -108,7 +108,9 @@ class Record(CellComparison, frozen=True, gc=False, kw_only=True):
 
     @property
     def symptom(self) -> str:
-        """Its reason, without any advice on tolerances."""
+        """Its reason, without any advice."""
+        if self.status is Status.DRIFTED and self.drift and self.drift.symptom:
+            return self.drift.symptom
         return str(self.reason).partition(_ADVICE_IN_FORMAT_1)[0]
 
     def without_timings(self) -> Self:

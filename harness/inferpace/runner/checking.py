@@ -8,7 +8,8 @@ from pathlib import Path
 from inferpace import metrics
 from inferpace.backends.types import BackendConfig
 from inferpace.drift.accuracy_check import AccuracyCheck
-from inferpace.drift.findings import TASK, Drift, Fault
+from inferpace.drift.evidence import weigh
+from inferpace.drift.findings import TASK, Drift, Fault, Mismatch
 from inferpace.errors import CellFailure
 from inferpace.inputs import batches
 from inferpace.runner.plans import CellPlan, Peer
@@ -24,12 +25,40 @@ def check_outputs(plan: CellPlan, check: AccuracyCheck, outputs: list[Path]) -> 
 
     `outputs` starts with the file of one request at a time. More files are made beside it.
     """
-    drift = check.judge(chain.from_iterable(check.pairs(file, plan.inputs) for file in outputs))
+    drift = _against(check, plan, outputs)
+    if own := plan.own_check:
+        drift = _joined_with_own(drift, _against(replace(own, rules=check.rules), plan, outputs))
     if plan.batched and not drift.is_malformed:
         drift = drift.joined(_independence(plan, check, outputs[0]))
     for peer in plan.peers:
         drift = drift.joined(_parity(peer, plan, check, outputs[0]))
     return drift
+
+
+def _against(check: AccuracyCheck, plan: CellPlan, outputs: list[Path]) -> Drift:
+    drift = check.judge(chain.from_iterable(check.pairs(file, plan.inputs) for file in outputs))
+    evidence = weigh(check, plan.inputs)
+    unchecked = drift.unchecked + evidence.unchecked
+    return replace(drift, notes=evidence.notes, unchecked=unchecked, conclusive=not unchecked)
+
+
+def _joined_with_own(drift: Drift, own: Drift) -> Drift:
+    """A quantised file's drift from its original, after the runtime's errors on the file itself."""
+
+    def labelled(mismatch: Mismatch) -> Mismatch:
+        words = filter(None, [mismatch.detail, "against this file's own exact result"])
+        return replace(mismatch, detail=", ".join(words))
+
+    wrong = tuple(labelled(mismatch) for mismatch in own.mismatches if not drift.is_malformed)
+    unchecked = tuple(dict.fromkeys(drift.unchecked + own.unchecked))
+    return replace(
+        drift.joined(Drift(used=own.used)),
+        mismatches=wrong + drift.mismatches,
+        notes=tuple(dict.fromkeys(drift.notes + own.notes)),
+        unchecked=unchecked,
+        conclusive=not unchecked,
+        fails_own_check=bool(wrong),
+    )
 
 
 def _independence(plan: CellPlan, check: AccuracyCheck, outputs: Path) -> Drift:
@@ -64,14 +93,15 @@ def _independence(plan: CellPlan, check: AccuracyCheck, outputs: Path) -> Drift:
     if not (sliced or decoded):
         reason = "no output can be told apart by batch item; set `independent = false`"
         return Drift(unchecked=(reason,))
-    wide = {name: tolerance.times(_TWO_RUNS) for name, tolerance in tolerances.items()}
+    wide = {name: one.times(_TWO_RUNS).for_any_item() for name, one in tolerances.items()}
     found = Drift()
     results = zip(slots, read_series(alone_file), read_series(zeros_file), strict=True)
     for slot, alone, beside_zeros in results:
         for batch in (together, beside_zeros):
             if sliced and not found.mismatches:
                 item = {name: batch[name][slot : slot + 1] for name in sliced}
-                found = check.judge([(alone, item)], {name: wide[name] for name in sliced})
+                pair = alone, check.reordered(alone, item)
+                found = check.judge([pair], {name: wide[name] for name in sliced})
             if decoded and not found.mismatches:
                 found = check.judge([(alone, batch)], {TASK: wide[TASK]}, slot)
     skipped = sorted(tolerances.keys() - {TASK, *sliced, *decoded})
@@ -92,7 +122,7 @@ def _parity(peer: Peer, plan: CellPlan, check: AccuracyCheck, outputs: Path) -> 
     for name, tolerance in check.tolerances().items():
         bound = None if name == TASK else peer.parity.bound_of(name)
         wide = tolerance.times(_TWO_RUNS)
-        tolerances[name] = wide if bound is None else replace(wide, max_abs=bound, jumps=None)
+        tolerances[name] = wide if bound is None else wide.with_max_abs(bound)
     found = check.judge(check.pairs(outputs, plan.inputs, theirs), tolerances)
     distance = found.figures.get(metrics.DRIFT_MAX_ABS.name)
     return Drift(

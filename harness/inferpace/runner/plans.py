@@ -39,6 +39,12 @@ class CellPlan:
     """If the backend reads none of the model's files, a sentence that says so."""
     setting: Setting | None = None
     """None: the suite's threads, requests and batch."""
+    own_check: AccuracyCheck | None = None
+    """For a quantised file whose baseline is another file's, the check against its own."""
+    made_up: tuple[str, ...] = ()
+    """The inputs for which the user gave no values."""
+    can_saturate: bool = False
+    explain_command: str = "inferpace explain"
 
     @property
     def workloads(self) -> dict[str, Path]:

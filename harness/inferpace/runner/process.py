@@ -12,7 +12,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, get_type_hints
 
-from inferpace.backends.registry import all_backends
+from inferpace.backends.messages import admissions
+from inferpace.backends.registry import LAYER_BY_LAYER, all_backends
 from inferpace.errors import CellFailure, InputError, Status
 from inferpace.plugins import package_location
 from inferpace.system.environments import Interpreter
@@ -60,8 +61,17 @@ class Worker:
         timeouts = max(1, series_length(inputs) / _SAMPLES_IN_A_TIMEOUT)
         self._exchange(method.__name__, [outputs], self._timeout * timeouts)
 
+    def warnings(self) -> list[str]:
+        """What the runtime has printed against its own results so far."""
+        return admissions(self._printed())
+
+    def _printed(self) -> str:
+        # Without seeking, since the worker writes at the same position.
+        size = os.fstat(self._log.fileno()).st_size
+        return os.pread(self._log.fileno(), size, 0).decode(errors="replace")
+
     def _start(self, python: Interpreter, backend: str) -> None:
-        spec = all_backends()[backend]
+        spec = LAYER_BY_LAYER if backend == LAYER_BY_LAYER.name else all_backends()[backend]
         lent = map(package_location, ("inferpace", spec.implementation.partition(":")[0]))
         folders = {location.stem: location.parent for location in lent}
         imports = dumps([spec.implementation, spec.runtime.module, folders])
@@ -113,6 +123,5 @@ class Worker:
         cause = f"killed by {signal.Signals(-code).name}" if code < 0 else f"exit code {code}"
         if code == -signal.SIGKILL:
             cause += " (out of memory?)"
-        self._log.seek(0)
-        last_words = self._log.read().decode(errors="replace").strip().splitlines()[-1:]
+        last_words = self._printed().strip().splitlines()[-1:]
         return ": ".join([f"{cause} during '{name}'", *last_words])

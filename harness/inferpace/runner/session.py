@@ -56,6 +56,8 @@ class WorkerSession:
             raise unsupported(self.plan.unreadable)
         self._readings.values |= self.worker.call(Probe.load, self.plan.config, self.plan.inputs)
         self.run.effective = self.worker.call(Probe.effective)
+        if not self.run.rounds:
+            self.run.notes += [f"the runtime warns: {words}" for words in self.worker.warnings()]
         if self.plan.records_kernels and not self.run.rounds:
             self.run.kernels = self.worker.call(Probe.kernels)
 

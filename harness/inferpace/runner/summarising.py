@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 
 from inferpace import metrics
+from inferpace.backends.registry import runtime_of
 from inferpace.backends.types import Effective
 from inferpace.cells import Device
 from inferpace.drift.findings import TASK, Drift, Fault
@@ -16,12 +17,19 @@ from inferpace.results.cell import (
     DriftSummary,
     Execution,
     Figure,
+    InputOrigin,
     WhatRan,
 )
 from inferpace.results.records import ProcessTimings
 from inferpace.runner.cell_run import CellRun
 from inferpace.runner.plans import CellPlan
 from inferpace.suite.checks import KnownIssue
+from inferpace.system import machine
+
+_SATURATION = (
+    "this CPU lacks VNNI, so products of 8-bit activations and signed 8-bit weights can saturate; "
+    "to rule that out, quantise with 7-bit weights (reduce_range) or with unsigned ones"
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +52,7 @@ class Measurement:
         return self.result, {"commit": commit, "processes": self.timings()}
 
 
-def summarise(run: CellRun, machine: str = "") -> Measurement:
+def summarise(run: CellRun, machine_name: str = "") -> Measurement:
     """Make the result of a run that has ended."""
     drift = None if run.failure else run.drift
     status, reason = _status(run)
@@ -59,7 +67,7 @@ def summarise(run: CellRun, machine: str = "") -> Measurement:
         model=run.cell.model,
         backend=run.cell.backend,
         device=run.cell.device,
-        machine=machine,
+        machine=machine_name,
         status=status,
         reason=reason,
         notes=tuple(notes),
@@ -75,10 +83,19 @@ def _status(run: CellRun) -> tuple[Status, str | None]:
     if run.failure:
         return run.failure.status, run.failure.reason
     if run.drift and run.drift.fault:
-        return Status.DRIFTED, run.drift.reason
+        return Status.DRIFTED, _with_advice(run.drift, run.plan)
     if run.drift and run.drift.unchecked:
         return Status.UNCHECKED, run.drift.unchecked[0]
     return Status.OK, None
+
+
+def _with_advice(drift: Drift, plan: CellPlan | None) -> str:
+    words = [str(drift.symptom)]
+    if plan and drift.fault in (Fault.VALUES, Fault.NOT_FINITE):
+        words.append(f"to find the cause, run `{plan.explain_command}`")
+    if rule := drift.near_miss:
+        words.append(f"if it proves to be rounding, add {rule} to the model's `tolerance`")
+    return "; ".join(words)
 
 
 def _explains(issue: KnownIssue, status: Status, drift: Drift | None) -> bool:
@@ -111,7 +128,9 @@ def _what_ran(run: CellRun) -> WhatRan:
 
 
 def _drift_summary(drift: Drift) -> DriftSummary:
-    return DriftSummary(drift.fault, drift.precision, drift.used, drift.unchecked, drift.conclusive)
+    return DriftSummary(
+        drift.fault, drift.precision, drift.used, drift.unchecked, drift.conclusive, drift.symptom
+    )
 
 
 def _with_provenance(result: CellResult, plan: CellPlan) -> CellResult:
@@ -121,6 +140,10 @@ def _with_provenance(result: CellResult, plan: CellPlan) -> CellResult:
         shapes=plan.config.shapes,
         model_sha256=plan.model_sha256,
         baseline=plan.accuracy_check and BaselineIdentity.of(plan.accuracy_check.baseline),
+        inputs=InputOrigin(
+            made_up=plan.made_up,
+            given=tuple(name for name in plan.config.shapes if name not in plan.made_up),
+        ),
         setting=plan.setting,
     )
 
@@ -132,10 +155,23 @@ def _notes(run: CellRun) -> Iterator[str]:
     if effective.threads not in (None, config.threads):
         yield f"ran on {effective.threads} threads, not the {config.threads} asked for"
     yield from _device_notes(Device.parse(run.cell.device), effective)
+    if run.drift and _may_saturate(run.plan):
+        yield _SATURATION
     if run.concurrency and run.samples(metrics.THROUGHPUT_ASYNC.name):
         taken = run.concurrency.requests
         if taken < config.requests:
             yield f"this device takes {taken} request at a time, not {config.requests}"
+
+
+def _may_saturate(plan: CellPlan) -> bool:
+    features = machine.cpu_features()
+    return (
+        plan.can_saturate
+        and runtime_of(plan.cell.backend) in ("onnxruntime", "openvino")
+        and Device.parse(plan.cell.device).is_cpu
+        and "ssse3" in features
+        and not any("vnni" in feature for feature in features)
+    )
 
 
 def _device_notes(asked: Device, effective: Effective) -> Iterator[str]:

@@ -49,6 +49,28 @@ class UntimedRunner:
                 self.stop()
             raise
 
+    def run_again(self, inputs: Path, outputs: Path) -> None:
+        """Write the outputs of the last model once more, without loading it anew."""
+        self._started().save(Probe.save_outputs, inputs, outputs)
+
+    def can_compile(self, config: BackendConfig) -> bool:
+        """Whether the runtime takes the model, whatever it makes of any inputs."""
+        try:
+            self._started().call(Probe.compile, config)
+        except CellFailure:
+            self.stop()
+            return False
+        return True
+
+    def kernels(self) -> tuple[str, ...]:
+        """What the backend lists as the kernels of the last model."""
+        kernels = self._started().call(Probe.kernels)
+        return tuple(kernels or ())
+
+    def warnings(self) -> list[str]:
+        """What the runtime has said against its own results."""
+        return self._started().warnings()
+
     def _started(self) -> Worker:
         if not self._worker:
             self._worker = self._life.enter_context(Worker(self.python, self.backend, self.timeout))

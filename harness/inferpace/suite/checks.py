@@ -58,6 +58,8 @@ class ToleranceRule(Condition):
     box: Bound | None = None
     nan: bool | None = None
     """Whether NaN in the baseline is a right answer."""
+    factor: Annotated[FiniteFloat, Field(gt=0, le=1e6)] = 1
+    """Multiplies the bounds, so that each element keeps one of its own scale."""
 
 
 class KnownIssue(Condition):

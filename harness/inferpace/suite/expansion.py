@@ -48,4 +48,6 @@ def _forms(table: Tables) -> dict[str, Tables]:
 def _shape_label(text: object) -> str:
     if not isinstance(text, str):
         raise InputError('write a shape in quotes, as in shape = "[1,3,224,224]"')
-    return "_".join("x".join(map(str, shape)) for shape in parse_shapes(text).values())
+    shapes, sizes = parse_shapes(text)
+    parts = [*shapes.values(), *([tuple(sizes.values())] if sizes else [])]
+    return "_".join("x".join(map(str, part)) for part in parts)

@@ -53,6 +53,8 @@ class ModelSource(Source):
     """A model file, with the weight files that must be downloaded beside it."""
 
     beside: dict[str, Source] = {}
+    rename: dict[str, str] = {}
+    """For its inputs and outputs, the names that the original or the pin has for them."""
 
     @model_validator(mode="after")
     def _beside_a_download(self) -> Self:

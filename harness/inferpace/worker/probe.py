@@ -14,7 +14,7 @@ from inferpace import metrics
 from inferpace.backends.base import Backend
 from inferpace.backends.inventory import Inventory
 from inferpace.backends.types import BackendConfig, Call, Concurrency, Effective, Layer
-from inferpace.clock import stamp_calls
+from inferpace.clock import stamp_calls, time_apart
 from inferpace.errors import unsupported
 from inferpace.metrics import Metric
 from inferpace.tensors import Tensors, endless_series, read_series, series_length, write_series
@@ -65,10 +65,18 @@ class Probe:
         call()
         values[metrics.FIRST_RESULT.name] = perf_counter() - start
         for _ in range(_CALLS_IN_MEMORY - 1):
+            backend.reset()
             call()
         if (added := memory.added()) is not None:
             values[metrics.MEMORY.name] = added
         return values
+
+    def compile(self, config: BackendConfig) -> None:
+        """Go as far as `load` does before it needs any inputs."""
+        backend = self._class(config)
+        backend.read()
+        backend.reshape()
+        backend.compile()
 
     def effective(self) -> Effective:
         """What really ran."""
@@ -94,6 +102,8 @@ class Probe:
         """The nanoseconds of each of a run of calls, with the first left out as warm-up."""
         call = self._unit or self._backend.bind(self._feed)
         with _without_gc():
+            if self._backend.is_stateful:
+                return time_apart(call, self._backend.reset, seconds, at_least + 1)[1:]
             call()
             stamps = stamp_calls(call, seconds, at_least)
         return [end - start for start, end in pairwise(stamps)]
@@ -103,6 +113,7 @@ class Probe:
         call, end = self._backend.bind(self._feed), perf_counter() + seconds
         shares: list[float] = []
         while self._backend.own_time() and (not shares or perf_counter() < end):
+            self._backend.reset()
             start = perf_counter()
             call()
             whole = perf_counter() - start
@@ -111,8 +122,12 @@ class Probe:
 
     def save_outputs(self, path: Path) -> None:
         """Write the outputs of every sample, one request at a time."""
-        samples = read_series(self._inputs)
-        write_series(path, (_numeric(self._workload.outputs(self._backend, s)) for s in samples))
+
+        def outputs(sample: Tensors) -> Tensors:
+            self._backend.reset()
+            return _numeric(self._workload.outputs(self._backend, sample))
+
+        write_series(path, map(outputs, read_series(self._inputs)))
 
     def time_cached_compile(self, folder: Path) -> float | None:
         """The seconds of a compile from the runtime's cache, if it has one."""

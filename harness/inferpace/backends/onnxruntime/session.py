@@ -16,6 +16,7 @@ from inferpace.backends.inventory import Inventory
 from inferpace.backends.messages import gist
 from inferpace.backends.onnxruntime.profiler import CPU_PROVIDER, ProfilerTrace
 from inferpace.backends.onnxruntime.providers import ERRORS, PROVIDERS, SMALL_MODEL, Load, inventory
+from inferpace.backends.sequences import as_tensors
 from inferpace.backends.threaded import ThreadedPipeline, pool_threads
 from inferpace.backends.types import (
     BackendConfig,
@@ -88,7 +89,7 @@ class OnnxRuntime(Backend):
 
     def infer(self, feed: Tensors) -> Tensors:
         names = list(self.config.outputs)
-        return dict(zip(names, self._session.run(names, feed), strict=True))
+        return as_tensors(dict(zip(names, self._session.run(names, feed), strict=True)))
 
     def effective(self) -> Effective:
         index = self._session.get_provider_options()[self._provider.name].get("device_id")

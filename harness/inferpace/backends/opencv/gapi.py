@@ -9,7 +9,7 @@ import cv2
 
 from inferpace.backends.inventory import Inventory
 from inferpace.backends.opencv.dnn import as_blob, named_outputs
-from inferpace.backends.opencv.openvino import WHICH_BUILD, OpenCvOpenVino
+from inferpace.backends.opencv.openvino import WHICH_BUILD, OpenCvOpenVino, require_stateless
 from inferpace.backends.threaded import ThreadedPipeline
 from inferpace.backends.types import BackendConfig, Call, Effective, Pipeline
 from inferpace.cells import Device
@@ -36,6 +36,7 @@ class OpenCvGapi(OpenCvOpenVino):
         (cpu,) = self.devices().adapters
         if Device.parse(config.device) != cpu.device:
             raise unavailable("inferpace runs G-API on the CPU in FP32 only")
+        require_stateless(Path(config.model))
         self.config = config
 
     def read(self) -> bool:

@@ -15,7 +15,7 @@ from inferpace.backends.opencv.dnn import Net, OpenCv, engines
 from inferpace.backends.threaded import ThreadedPipeline
 from inferpace.backends.types import BackendConfig, Concurrency, Effective, Layer, Pipeline, Span
 from inferpace.cells import Device
-from inferpace.errors import InputError, unavailable
+from inferpace.errors import InputError, unavailable, unsupported
 from inferpace.tensors import Tensors
 
 WHICH_BUILD = "conda-forge's opencv has it, so give that environment's python to --with"
@@ -38,6 +38,7 @@ class OpenCvOpenVino(OpenCv):
             raise unavailable("inferpace runs OpenCV's OpenVINO backend on the CPU in FP32 only")
         if config.options:
             raise InputError("opencv-openvino has no options. Remove them from the suite.")
+        require_stateless(Path(config.model))
         self.config = config
 
     def effective(self) -> Effective:
@@ -81,6 +82,12 @@ class OpenCvOpenVino(OpenCv):
         # OpenCV has no way to ask OpenVINO for FP32, and OpenVINO takes bf16 wherever the CPU has
         # it. So hide those instructions, before it looks.
         return {"ONEDNN_MAX_CPU_ISA": "AVX512_CORE_VNNI"}
+
+
+def require_stateless(model: Path) -> None:
+    """Refuse a model whose calls would depend on the earlier ones."""
+    if model.suffix.lower() == ".xml" and b'type="ReadValue"' in model.read_bytes():
+        raise unsupported("OpenCV cannot reset the state of a stateful model")
 
 
 @dataclass

@@ -7,7 +7,14 @@ from rich.text import Text
 
 from inferpace.errors import ExitCode
 from inferpace.report.table import CHANGE_LEGEND, change_table, device_with_labels
-from inferpace.report.terminal.console import console, say, say_remarks, say_unanswered, table
+from inferpace.report.terminal.console import (
+    console,
+    say,
+    say_provenance,
+    say_remarks,
+    say_unanswered,
+    table,
+)
 from inferpace.results.comparison import BisectResult, ComparisonResult
 
 _STYLES = {ExitCode.OK: "bold green", ExitCode.FAULT: "bold red", ExitCode.NO_ANSWER: "bold yellow"}
@@ -54,6 +61,7 @@ def _show_cells(comparison: ComparisonResult) -> None:
     print()
     if any(cell.changes for cell in cells):
         say(CHANGE_LEGEND + "\n", "dim")
+    say_provenance(cells)
     remarks = [(cell.cell, remark) for cell in cells for remark in cell.remarks]
     say_remarks(remarks, [cell.cell for cell in cells])
     say_unanswered(comparison.unanswered)

@@ -11,6 +11,8 @@ from rich.text import Text
 
 from inferpace.cells import Cell
 from inferpace.progress import Progress
+from inferpace.report.provenance import provenance
+from inferpace.results.cell import CellResult
 from inferpace.units import printable
 
 WIDTH = 100
@@ -48,6 +50,12 @@ def say_remarks(remarks: Iterable[tuple[Cell, str]], cells: Sequence[Cell]) -> N
         whole = len(affected) == sum(cell.model == model for cell in cells) > 1
         for subject in [model] if whole else affected:
             say(f"{subject}: {remark}")
+
+
+def say_provenance(cells: Sequence[CellResult]) -> None:
+    """Print which inputs and which baseline a table's figures rest on."""
+    for line in provenance(cells):
+        say(line)
 
 
 def say_unanswered(reasons: Iterable[str]) -> None:

@@ -10,7 +10,14 @@ from inferpace import metrics, units
 from inferpace.errors import Status
 from inferpace.metrics import COLUMNS
 from inferpace.report.table import figure_table
-from inferpace.report.terminal.console import console, say, say_remarks, say_unanswered, table
+from inferpace.report.terminal.console import (
+    console,
+    say,
+    say_provenance,
+    say_remarks,
+    say_unanswered,
+    table,
+)
 from inferpace.report.terminal.settings import rank_mark, show_recommendations, show_settings
 from inferpace.results.cell import CellResult
 from inferpace.results.run import RunResult
@@ -20,6 +27,7 @@ def show_run(run: RunResult) -> None:
     """Print the table of a run, then its remarks, its settings and where it was saved."""
     cells = run.cells
     _show_figures(cells)
+    say_provenance(cells)
     # Why a cell is unchecked follows below, among the reasons for having no answer.
     explained = [cell for cell in cells if cell.reason and cell.status is not Status.UNCHECKED]
     remarks = [(cell.cell, f"{cell.status}: {cell.reason}") for cell in explained]

@@ -6,7 +6,7 @@ from rich.text import Text
 
 from inferpace import metrics
 from inferpace.history.machines import COMPARED, machine_table
-from inferpace.report.terminal.console import console, say, say_unanswered, table
+from inferpace.report.terminal.console import console, say, say_provenance, say_unanswered, table
 from inferpace.report.terminal.run import history_of
 from inferpace.report.terminal.settings import show_recommendations
 from inferpace.results.maintenance import MergeResult
@@ -18,6 +18,7 @@ def show_remote_sweep(result: RemoteResult) -> None:
     """Print the machines side by side, then each one's recommendations and troubles."""
     cells = [record for record in result.records if not record.setting]
     _show_machines(cells)
+    say_provenance(cells)
     for name, hardware in {cell.machine: cell.run.hardware for cell in cells}.items():
         say(f"{name}: {hardware}", "dim")
         show_recommendations([record for record in result.records if record.machine == name])

@@ -9,7 +9,7 @@ import onnx
 
 from inferpace.backends.types import BackendConfig
 from inferpace.cells import Device
-from inferpace.models import onnx_format
+from inferpace.models import onnx_format, onnx_rewriting
 from inferpace.models.graph import Rewrite
 from inferpace.runner.untimed import UntimedRunner
 from inferpace.system.scratch import temporary_folder
@@ -37,7 +37,7 @@ class SubgraphRunner:
         with temporary_folder() as first, temporary_folder() as second:
             path = _saved(model, first)
             if rewrite:
-                path = onnx_format.rewrite_weights(path, rewrite, second)
+                path = onnx_rewriting.rewrite_weights(path, rewrite, second)
             config = replace(self.config, model=str(path), shapes=shapes, outputs=ranks)
             (outputs,) = self._outputs(config, [feed])
         return outputs

@@ -1,15 +1,19 @@
 """An ONNX model as nodes and the values between them, from which subgraphs are extracted."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
+import numpy as np
 import onnx
 from onnx import external_data_helper, helper, numpy_helper, shape_inference
+from onnx.reference import ReferenceEvaluator
 
-from inferpace.models.onnx_format import PORT_TYPES
-from inferpace.tensors import Tensors
+from inferpace.models.onnx_format import PORT_TYPES, parse
+from inferpace.tensors import Array, Tensors
 
 _FIXED_BY_SHAPES = {"Shape", "Size"}
 _FIRST_IR_WITH_PLAIN_WEIGHTS = 4
@@ -44,12 +48,12 @@ class Subgraph:
 
 
 class Network:
-    """The graph of an ONNX file, with its weights loaded and its nodes uniquely named."""
+    """The graph of an ONNX model, with its nodes uniquely named."""
 
-    def __init__(self, path: Path) -> None:
-        self.model = model = onnx.load(path, format="protobuf", load_external_data=False)
-        self._opaque = _opaque_values(model)
-        external_data_helper.load_external_data_for_model(model, str(path.parent))
+    def __init__(self, model: onnx.ModelProto, folder: Path) -> None:
+        """The weight files in `folder` are read only as subgraphs need them."""
+        self.model, self._folder = model, folder
+        self.opaque = _opaque_values(model)
         graph = model.graph
         self.outputs = [port.name for port in graph.output]
         every = list(_named(graph.node))
@@ -60,18 +64,47 @@ class Network:
         self._dense = {tensor.name: tensor for tensor in graph.initializer}
         self._sparse = {tensor.values.name: tensor for tensor in graph.sparse_initializer}
         self._literals = {node.writes[0]: node for node in every if node.op == "Constant"}
-        self._stored = {*self._dense, *self._sparse, *self._literals}
-        self.nodes = self._in_order(every)
+        self.stored = {*self._dense, *self._sparse, *self._literals}
+        self.nodes = self._live(every)
         """The nodes that an output depends on, in topological order, without the literals."""
         self._place = {node: place for place, node in enumerate(self.nodes)}
         self.readers: dict[str, list[Node]] = defaultdict(list)
-        self.constants = set(self._stored)
+        self.constants = set(self.stored)
         """The values that an optimiser can know in advance, once all shapes are static."""
         for node in self.nodes:
             for value in node.reads:
                 self.readers[value].append(node)
             if node.op in _FIXED_BY_SHAPES or self.constants.issuperset(node.reads):
                 self.constants.update(node.writes)
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        """The network of a file, with all its weights in `model`."""
+        network = cls(parse(path), path.parent)
+        external_data_helper.load_external_data_for_model(network.model, str(path.parent))
+        return network
+
+    def writer_of(self, value: str) -> Node | None:
+        """The node that makes a value, unless that is an input or a weight."""
+        return self._writer.get(value)
+
+    def in_order(self, nodes: Iterable[Node]) -> list[Node]:
+        """These nodes in an order in which they can run."""
+        return sorted(nodes, key=self._place.__getitem__)
+
+    def size_of_stored(self, value: str) -> int:
+        """How many elements a weight has. A literal counts as none."""
+        return math.prod(self._dense[value].dims) if value in self._dense else 0
+
+    def value_of_stored(self, value: str) -> Array:
+        """A weight or a literal."""
+        if value in self._dense:
+            tensor = onnx.TensorProto()
+            tensor.CopyFrom(self._dense[value])  # Or it would keep what is read from its file.
+            return numpy_helper.to_array(tensor, str(self._folder))
+        literal = self.model_of([self._literals[value]], [], [onnx.ValueInfoProto(name=value)])
+        (array,) = ReferenceEvaluator(literal).run(None, {})
+        return np.asarray(array)
 
     def ancestors(self, values: Iterable[str], known: Container[str] = ()) -> list[Node]:
         """The nodes that it takes to compute these values from the known ones."""
@@ -82,7 +115,7 @@ class Network:
             if node in self._place and node not in found:
                 found.add(node)
                 wanted += [value for value in node.reads if value not in known]
-        return sorted(found, key=self._place.__getitem__)
+        return self.in_order(found)
 
     def descendants(self, values: Collection[str]) -> list[Node]:
         """The nodes that these values reach, but for those that compute them."""
@@ -97,7 +130,7 @@ class Network:
         """The model with every value as an output. Only fit for a runtime that fuses nothing."""
         model = onnx.ModelProto()
         model.CopyFrom(self.model)
-        inner = self.readers.keys() - self._opaque - set(self.outputs)
+        inner = self.readers.keys() - self.opaque - set(self.outputs)
         model.graph.output.extend(
             onnx.ValueInfoProto(name=value)
             for node in self.nodes
@@ -117,7 +150,7 @@ class Network:
         """
         unfed = [value for node in nodes for value in node.reads if value not in values]
         members = {*nodes, *self.ancestors(unfed, values)}
-        ordered = sorted(members, key=self._place.__getitem__)
+        ordered = self.in_order(members)
         written = dict.fromkeys(value for node in ordered for value in node.writes)
         read = dict.fromkeys(v for node in ordered for v in node.reads if v not in written)
         outputs = outputs or [
@@ -127,8 +160,21 @@ class Network:
             and (value in self.outputs or not members.issuperset(self.readers[value]))
         ]
         feed = {value: values[value] for value in read if value not in self.constants}
-        folded = [value for value in read if value not in feed and value not in self._stored]
+        folded = [value for value in read if value not in feed and value not in self.stored]
         expected = {value: values[value] for value in outputs}
+        model = self.model_of(ordered, list(_value_infos(feed)), _value_infos(expected))
+        model.graph.initializer.extend(numpy_helper.from_array(values[v], v) for v in folded)
+        return Subgraph(tuple(ordered), model, feed, expected)
+
+    def model_of(
+        self,
+        nodes: Sequence[Node],
+        inputs: Sequence[onnx.ValueInfoProto],
+        outputs: Iterable[onnx.ValueInfoProto],
+    ) -> onnx.ModelProto:
+        """These nodes as a model, with those of the weights that they read which are no inputs."""
+        fed = {port.name for port in inputs}
+        read = dict.fromkeys(value for node in nodes for value in node.reads if value not in fed)
         literals = [self._literals[value] for value in read if value in self._literals]
         model = onnx.ModelProto(
             ir_version=max(self.model.ir_version, _FIRST_IR_WITH_PLAIN_WEIGHTS),
@@ -138,15 +184,15 @@ class Network:
         )
         graph = model.graph
         graph.name = "cut"
-        graph.node.extend(node.proto for node in (*literals, *ordered))
-        graph.input.extend(_value_infos(feed))
-        graph.output.extend(_value_infos(expected))
+        graph.node.extend(node.proto for node in (*literals, *nodes))
+        graph.input.extend(inputs)
+        graph.output.extend(outputs)
         graph.initializer.extend(self._dense[value] for value in read if value in self._dense)
-        graph.initializer.extend(numpy_helper.from_array(values[value], value) for value in folded)
         graph.sparse_initializer.extend(self._sparse[v] for v in read if v in self._sparse)
-        return Subgraph(tuple(ordered), model, feed, expected)
+        external_data_helper.load_external_data_for_model(model, str(self._folder))
+        return model
 
-    def _in_order(self, every: Sequence[Node]) -> list[Node]:
+    def _live(self, every: Sequence[Node]) -> list[Node]:
         """The live nodes in the file's order, made topological: runtimes do not insist on it."""
         placed: dict[Node, None] = {}
         pending = [(node, False) for node in reversed(every)]
@@ -192,12 +238,12 @@ def _reads(node: onnx.NodeProto) -> Iterator[str]:
 def _opaque_values(model: onnx.ModelProto) -> set[str]:
     """The names of the values that cannot leave a runtime as an array."""
     try:
-        ports = shape_inference.infer_shapes(model).graph.value_info
+        graph = shape_inference.infer_shapes(model).graph
     except shape_inference.InferenceError:
-        return set()  # Whether the model is sound is for the runtimes to say.
+        graph = model.graph  # Whether the model is sound is for the runtimes to say.
     return {
         port.name
-        for port in ports
+        for port in (*graph.value_info, *graph.output)
         if port.type.WhichOneof("value") and port.type.tensor_type.elem_type not in PORT_TYPES
     }
 

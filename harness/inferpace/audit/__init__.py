@@ -1,0 +1,1 @@
+"""Checking a baseline against implementations that are independent of its runtime."""

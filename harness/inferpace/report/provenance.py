@@ -1,0 +1,53 @@
+"""The line under every table that says what its figures rest on: the inputs and the baseline."""
+
+from collections.abc import Sequence
+
+from inferpace.results.cell import BaselineIdentity, CellResult, InputOrigin
+
+_MOST_NAMED = 3
+
+
+def provenance(cells: Sequence[CellResult]) -> list[str]:
+    """One line for all the cells or, if they differ, one for each group of models."""
+    groups: dict[str, list[CellResult]] = {}
+    for cell in cells:
+        if cell.ran and cell.inputs:
+            groups.setdefault(_line(cell, cell.inputs), []).append(cell)
+    if len(groups) == 1:
+        return list(groups)
+    lines = []
+    for line, members in groups.items():
+        elsewhere = {cell.model for other in groups if other != line for cell in groups[other]}
+        subjects = (
+            f"{c.model} / {c.backend}" if c.model in elsewhere else c.model for c in members
+        )
+        lines.append(f"{_listed(list(dict.fromkeys(subjects)))}: {line[0].lower()}{line[1:]}")
+    return lines
+
+
+def _line(cell: CellResult, inputs: InputOrigin) -> str:
+    origin = "made up" if inputs.made_up else "your own"
+    if inputs.made_up and inputs.given:
+        origin = f"your own, but made up for {_listed(inputs.made_up)}"
+    elif not (inputs.made_up or inputs.given):
+        origin = "none"
+    if not (cell.drift and cell.baseline):
+        return f"Inputs: {origin}. Outputs were not checked."
+    count = cell.baseline.samples
+    samples = "1 sample" if count == 1 else f"{count} samples"
+    return f"Inputs: {origin}, {samples}. Baseline: {_baseline(cell, cell.baseline)}."
+
+
+def _baseline(cell: CellResult, baseline: BaselineIdentity) -> str:
+    if baseline.runtime.endswith("formula"):
+        return f"a {baseline.runtime}"
+    is_itself = baseline.model_sha256 == cell.model_sha256
+    source = "this same file" if is_itself else "the original file"
+    when = "pinned from" if baseline.pinned else "computed from"
+    limit = ", so this judges the runtimes and not the model" if is_itself else ""
+    return f"{when} {source}{limit} ({baseline.runtime}, {baseline.audit or 'not audited'})"
+
+
+def _listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+    return ", ".join(names[:_MOST_NAMED]) + more
