@@ -13,6 +13,10 @@ from inferpace.drift.values import Values, fill_size, is_discrete, ulp, values_o
 from inferpace.tensors import Array, Tensors
 
 _ODDS_AGAINST_LUCK = 100
+_MOVES_OF_AN_ELEMENT = 3
+"""Of four that add up to nothing, so many are independent."""
+_MOVING_TOGETHER = 4
+"""A slice's elements, such as a token's, move together, so all may move little by luck."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,10 @@ class OutputNoise:
     """The largest magnitude, fill values aside. Pins without a noise file do not store it."""
     dispute: float = 0.0
     """How far apart the results of two implementations are, where neither is known to be right."""
+    scatter: float = 0.0
+    """In a quantised file, how far its rounding moves an item, as a share of the item's length."""
+    size_varies: bool = False
+    """In a quantised file, its rounding changes the output's shape."""
 
     @classmethod
     def of(cls, values: Values) -> Self:
@@ -102,7 +110,7 @@ class Moves:
     """Otherwise an element at a step, which moves only one way, is left out."""
     largest: float = 0.0
     count: int = 0
-    """How many independent moves were seen."""
+    """How many elements moved."""
     _largest: Slices = field(default_factory=dict)
     _counts: Slices = field(default_factory=dict)
 
@@ -120,7 +128,7 @@ class Moves:
             if not self.steps_are_noise:
                 # A smooth element's moves add up to nothing too, which limits the largest.
                 size = np.minimum(size, (len(perturbed) - 1) * np.minimum(up, down))
-            seen = (size > 0) * max(1, len(runs) - 1)
+            seen = (size > 0).astype(np.int64)
             self.largest = max(self.largest, float(size.max()))
             self.count += int(seen.sum())
             slices.gather(self._largest, np.maximum, size, tile, exact.shape)
@@ -134,15 +142,17 @@ class Moves:
         """The noise of each slice. Nothing is known of one that never moved, so it is infinite."""
         found = {}
         for axis, counts in self._counts.items():
-            noise = self._largest[axis] * _allowance(counts, len(counts))
+            allowance = _MOVING_TOGETHER * _allowance(counts / _MOVING_TOGETHER, len(counts))
+            noise = self._largest[axis] * allowance
             found[axis] = np.where(counts > 0, noise, math.inf)
         return found
 
 
 def _allowance(counts: Array, how_many: int) -> Array:
-    """A factor for the largest of so few moves, which in one of many slices is small by luck."""
+    """A factor for the largest move of so few elements, which in some slice is small by luck."""
     # All of n moves are below a share s of their usual size with a chance of about s to the n.
-    factors: Array = (_ODDS_AGAINST_LUCK * how_many) ** (1 / np.maximum(counts, 1))
+    moves = _MOVES_OF_AN_ELEMENT * np.maximum(counts, 1)
+    factors: Array = (_ODDS_AGAINST_LUCK * how_many) ** (1 / moves)
     return factors
 
 

@@ -1,5 +1,6 @@
 """Finding a model's rounding noise by running it with perturbed weights and inputs."""
 
+import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -63,7 +64,7 @@ def estimate_noise(exact: Outputs, runs: PerturbedRuns) -> Noise:
     ties = {name: one.jumps.share for name, one in noise.outputs.items() if one.jumps}
     if finely_stepped := [name for name, share in ties.items() if share > _MOST_AT_TIES]:
         return _with_moves(noise, finely_stepped, exact, runs, steps_are_noise=True)
-    return noise
+    return _with_scatter(noise, exact, runs) if runs.arithmetic is Precision.INT8 else noise
 
 
 def perturbed(array: Array, ulps: int, random: np.random.RandomState, run: int = 0) -> Array:
@@ -130,7 +131,7 @@ def _with_near_ties(noise: Noise, pairs: Iterable[tuple[Tensors, Tensors]]) -> N
             if before[name].shape != after[name].shape:
                 continue
             output, errors = outputs[name], Errors(limits[name])
-            errors.add(before[name], np.where(np.isfinite(after[name]), after[name], before[name]))
+            errors.add(before[name], _finite_like(before[name], after[name]))
             if output.discrete:
                 outputs[name] = output.at_least(errors.disagreement)
             elif errors.beyond:
@@ -139,3 +140,25 @@ def _with_near_ties(noise: Noise, pairs: Iterable[tuple[Tensors, Tensors]]) -> N
                 jumps = Jumps(share, max(seen.size, errors.largest_beyond))
                 outputs[name] = replace(output, jumps=jumps)
     return Noise(outputs, noise.slices)
+
+
+def _with_scatter(noise: Noise, exact: Outputs, runs: PerturbedRuns) -> Noise:
+    """Add how far a quantised file's outputs move as a whole."""
+    errors, resized = {name: Errors(Tolerance()) for name in noise.outputs}, set()
+    for run in runs.small:
+        for before, after in zip(exact(), run(), strict=True):
+            for name in before.keys() & after.keys():
+                if before[name].shape != after[name].shape:
+                    resized.add(name)
+                else:
+                    errors[name].add(before[name], _finite_like(before[name], after[name]))
+    outputs = {}
+    for name, output in noise.outputs.items():
+        scatter = max(math.sqrt(2 * errors[name].items.cosine), errors[name].items.length)
+        outputs[name] = replace(output, scatter=scatter, size_varies=name in resized)
+    return Noise(outputs, noise.slices)
+
+
+def _finite_like(before: Array, after: Array) -> Array:
+    """A perturbed output in which what is not finite has not moved."""
+    return np.where(np.isfinite(after), after, before)

@@ -145,8 +145,8 @@ class NumberFormat:
 # of additions no longer matters beside that rounding; hence the smaller margins.
 FORMATS = {
     Precision.F32: NumberFormat(1, MARGIN, 0.01, 0.01),
-    Precision.F16: NumberFormat(2**13, 4, 0.05, 0.01),
-    Precision.BF16: NumberFormat(2**16, 4, 0.25, 0.05),
+    Precision.F16: NumberFormat(2**13, 2, 0.05, 0.01),
+    Precision.BF16: NumberFormat(2**16, 2, 0.25, 0.05),
     Precision.INT8: NumberFormat(2**14, 4, 0.5, 0.1),
 }
 _QUANTISATION = {"cosine": 0.05, "length": 0.25}

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from inferpace.cells import Precision
 from inferpace.drift.accuracy_check import AccuracyCheck
+from inferpace.drift.quantised import own_check
 from inferpace.errors import CellFailure, Status
 from inferpace.explain.diagnosis import Cause, Culprit, Diagnosis, ModelWithSamples
 from inferpace.explain.result import SideExplanation
@@ -64,8 +65,8 @@ def examined(
     if original.graph.precision is not Precision.F32 and found.judged:
         hint = "to rank its layers by their error, name its FP32 original before it"
         found = replace(found, notes=(*found.notes, hint))
-    if plan.own_check and run.drift and run.drift.fails_own_check:
-        check, original, is_replaced = replace(plan.own_check, rules=check.rules), file, False
+    if plan.own_baseline and run.drift and run.drift.fails_own_check:
+        check, original, is_replaced = own_check(check, plan.own_baseline), file, False
     progress.announce(f"Examining {run.cell}")
     reference, reference_config = reference_for(file.graph, file.samples, plan.timeout)
     with reference, UntimedRunner(plan.python, run.cell.backend, plan.timeout) as runtime:

@@ -1,5 +1,6 @@
 """The dataflow of an ONNX model."""
 
+import math
 from collections.abc import Iterable, Iterator
 from functools import cache, partial
 from pathlib import Path
@@ -10,6 +11,9 @@ from onnx import TensorProto, helper, inliner, numpy_helper, shape_inference
 
 from inferpace.models.dataflow import Dataflow, DeclaredShape, Operation, Stored
 
+LARGEST_SHAPE = 64
+"""Shape inference reads the values of tensors as small as shapes are, and of no others."""
+
 _FLOATS = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16, TensorProto.BFLOAT16)
 
 
@@ -18,10 +22,7 @@ def dataflow_of(model: onnx.ModelProto, folder: Path) -> Dataflow:
 
     @cache
     def shapes() -> dict[str, DeclaredShape | None]:
-        try:
-            inferred = shape_inference.infer_shapes(model).graph
-        except (shape_inference.InferenceError, ValueError):
-            inferred = model.graph
+        inferred = with_inferred_types(model)
         every = (port for g in graphs_in(inferred) for port in (*g.input, *g.value_info, *g.output))
         return {port.name: port_shape(port) for port in every}
 
@@ -35,6 +36,32 @@ def dataflow_of(model: onnx.ModelProto, folder: Path) -> Dataflow:
         for name, tensor in stored_tensors(graph.initializer, graph.node)
     }
     return Dataflow(_operations(model.graph), stored, lambda name: shapes().get(name))
+
+
+def with_inferred_types(model: onnx.ModelProto) -> onnx.GraphProto:
+    """The model's graph without its large weights, and with what shape inference can add."""
+    graph = model.graph
+    light = helper.make_graph(
+        graph.node, "light", graph.input, graph.output, [], None, graph.value_info
+    )
+    listed = {port.name for port in graph.input}
+    for tensor in graph.initializer:
+        if math.prod(tensor.dims) <= LARGEST_SHAPE:
+            light.initializer.append(tensor)
+        elif tensor.name not in listed:
+            light.input.append(
+                helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
+            )
+    skeleton = onnx.ModelProto(
+        ir_version=model.ir_version,
+        opset_import=model.opset_import,
+        functions=model.functions,
+        graph=light,
+    )
+    try:
+        return shape_inference.infer_shapes(skeleton).graph
+    except (shape_inference.InferenceError, ValueError):
+        return light  # Whether the model is sound is for the runtimes to say.
 
 
 def inlined(model: onnx.ModelProto) -> onnx.ModelProto:

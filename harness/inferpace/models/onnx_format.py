@@ -62,11 +62,11 @@ def parse(path: Path) -> onnx.ModelProto:
     return model
 
 
-def save(model: onnx.ModelProto, folder: Path) -> Path:
-    """Write the model into the folder, with a weight file if it is large, and return its path."""
+def save(model: onnx.ModelProto, folder: Path, largest: int = _LARGEST_SINGLE_FILE) -> Path:
+    """Write the model into the folder, with a weight file beyond `largest` bytes of weights."""
     path = folder / "model.onnx"
     size = sum(len(tensor.raw_data) for tensor in model.graph.initializer)
-    onnx.save(model, path, save_as_external_data=size > _LARGEST_SINGLE_FILE, location="model.data")
+    onnx.save(model, path, save_as_external_data=size > largest, location="model.data")
     return path
 
 

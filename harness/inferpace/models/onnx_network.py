@@ -9,9 +9,10 @@ from typing import Self
 
 import numpy as np
 import onnx
-from onnx import external_data_helper, helper, numpy_helper, shape_inference
+from onnx import external_data_helper, helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
+from inferpace.models.onnx_dataflow import with_inferred_types
 from inferpace.models.onnx_format import PORT_TYPES, parse
 from inferpace.tensors import Array, Tensors
 
@@ -237,10 +238,7 @@ def _reads(node: onnx.NodeProto) -> Iterator[str]:
 
 def _opaque_values(model: onnx.ModelProto) -> set[str]:
     """The names of the values that cannot leave a runtime as an array."""
-    try:
-        graph = shape_inference.infer_shapes(model).graph
-    except shape_inference.InferenceError:
-        graph = model.graph  # Whether the model is sound is for the runtimes to say.
+    graph = with_inferred_types(model)
     return {
         port.name
         for port in (*graph.value_info, *graph.output)

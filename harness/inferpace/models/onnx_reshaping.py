@@ -9,12 +9,9 @@ import onnx
 from onnx import external_data_helper, shape_inference
 
 from inferpace.models.graph import Graph, NotReshapable
-from inferpace.models.onnx_dataflow import port_shape
+from inferpace.models.onnx_dataflow import LARGEST_SHAPE, port_shape
 from inferpace.models.onnx_format import inspect, parse, save, tensors
 from inferpace.models.onnx_weights import copy_weight_files
-
-_LARGEST_SHAPE = 64
-"""Shape inference reads the values of tensors as small as shapes are, and of no others."""
 
 
 def make_dynamic(graph: Graph, shapes: Mapping[str, Sequence[int]], folder: Path) -> Graph:
@@ -22,7 +19,7 @@ def make_dynamic(graph: Graph, shapes: Mapping[str, Sequence[int]], folder: Path
     model = parse(graph.path)
     copy_weight_files(graph.path, tensors(model), folder)
     for tensor in filter(external_data_helper.uses_external_data, tensors(model)):
-        if math.prod(tensor.dims) <= _LARGEST_SHAPE:
+        if math.prod(tensor.dims) <= LARGEST_SHAPE:
             external_data_helper.load_external_data_for_tensor(tensor, str(folder))
             tensor.ClearField("data_location")
             tensor.ClearField("external_data")

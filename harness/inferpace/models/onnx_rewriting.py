@@ -17,6 +17,7 @@ from inferpace.models.onnx_weights import copy_weight_files, rewrite_in_file
 from inferpace.tensors import Array
 
 _FLOATS = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16)
+_QUICKER_IN_A_WEIGHT_FILE = 2**27
 
 
 def rewrite_weights(path: Path, rewrite: Rewrite, folder: Path) -> Path:
@@ -34,7 +35,7 @@ def rewrite_weights(path: Path, rewrite: Rewrite, folder: Path) -> Path:
             else:
                 values = np.asarray(rewrites[name](numpy_helper.to_array(tensor)))
                 tensor.CopyFrom(numpy_helper.from_array(values, tensor.name))
-    return onnx_format.save(model, folder)
+    return onnx_format.save(model, folder, _QUICKER_IN_A_WEIGHT_FILE)
 
 
 def rename(graph: Graph, names: Mapping[str, str], folder: Path) -> Graph:

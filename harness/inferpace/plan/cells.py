@@ -41,7 +41,7 @@ def plan_cell(side: Side, cell: Cell, model: PreparedModel | None = None) -> Pla
         options=suite.options.get(cell.backend, {}) | spec.options.get(cell.backend, {}),
     )
     with about(cell.model):
-        check, own_check, notes = side.models.checks(model.accuracy_check, file)
+        check, own_baseline, notes = side.models.checks(model.accuracy_check, file)
     return CellPlan(
         cell=cell,
         python=python,
@@ -58,7 +58,7 @@ def plan_cell(side: Side, cell: Cell, model: PreparedModel | None = None) -> Pla
         optional_workloads=model.optional_workloads,
         records_kernels=spec.operator is not None,
         unreadable=None if readable else _unreadable(cell.backend, model),
-        own_check=own_check,
+        own_baseline=own_baseline,
         made_up=file.samples.made_up or (check.baseline.manifest.made_up if check else ()),
         can_saturate=file.graph.can_saturate,
         explain_command=_explain_command(side, cell),

@@ -102,8 +102,8 @@ class PreparedModels:
 
     def checks(
         self, check: AccuracyCheck | None, file: ModelFile
-    ) -> tuple[AccuracyCheck | None, AccuracyCheck | None, tuple[str, ...]]:
-        """A file's check, that against its own baseline if it needs one too, and notes on them.
+    ) -> tuple[AccuracyCheck | None, Baseline | None, tuple[str, ...]]:
+        """A file's check, its own baseline if it is quantised, and notes on them.
 
         Whether a runtime computes a quantised file correctly, only that file's baseline can tell.
         """
@@ -111,7 +111,7 @@ class PreparedModels:
         if not (check and is_quantised and self._judged):
             return check, None, ()
         if check.baseline.noise and check.baseline.manifest.model_sha256 == file.sha256:
-            return replace(check, is_own=True), None, ()
+            return replace(check, is_own=True), check.baseline, ()
         key = file.sha256, tuple(file.samples.hashes.items())
         if key not in self._own_baselines:
             compute = kept_baseline if check.baseline.pinned else compute_baseline
@@ -123,7 +123,7 @@ class PreparedModels:
         if isinstance(own, CellFailure):
             why = f"it was held to its original only, as its own baseline failed: {own.reason}"
             return check, None, (why,)
-        return check, AccuracyCheck(own, Precision.INT8, is_own=True), ()
+        return check, own, ()
 
     def accuracy_check(self, name: str, baseline: Baseline) -> AccuracyCheck:
         """What an original's outputs are held to, given its baseline."""

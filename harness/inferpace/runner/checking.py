@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
@@ -9,7 +10,8 @@ from inferpace import metrics
 from inferpace.backends.types import BackendConfig
 from inferpace.drift.accuracy_check import AccuracyCheck
 from inferpace.drift.evidence import weigh
-from inferpace.drift.findings import TASK, Drift, Fault, Mismatch
+from inferpace.drift.findings import TASK, Drift, Fault
+from inferpace.drift.quantised import judge_quantised
 from inferpace.errors import CellFailure
 from inferpace.inputs import batches
 from inferpace.runner.plans import CellPlan, Peer
@@ -25,9 +27,9 @@ def check_outputs(plan: CellPlan, check: AccuracyCheck, outputs: list[Path]) -> 
 
     `outputs` starts with the file of one request at a time. More files are made beside it.
     """
-    drift = _against(check, plan, outputs)
-    if own := plan.own_check:
-        drift = _joined_with_own(drift, _against(replace(own, rules=check.rules), plan, outputs))
+    against = partial(_against, plan=plan, outputs=outputs)
+    own = plan.own_baseline
+    drift = judge_quantised(check, own, against) if own else against(check)
     if plan.batched and not drift.is_malformed:
         drift = drift.joined(_independence(plan, check, outputs[0]))
     for peer in plan.peers:
@@ -40,25 +42,6 @@ def _against(check: AccuracyCheck, plan: CellPlan, outputs: list[Path]) -> Drift
     evidence = weigh(check, plan.inputs)
     unchecked = drift.unchecked + evidence.unchecked
     return replace(drift, notes=evidence.notes, unchecked=unchecked, conclusive=not unchecked)
-
-
-def _joined_with_own(drift: Drift, own: Drift) -> Drift:
-    """A quantised file's drift from its original, after the runtime's errors on the file itself."""
-
-    def labelled(mismatch: Mismatch) -> Mismatch:
-        words = filter(None, [mismatch.detail, "against this file's own exact result"])
-        return replace(mismatch, detail=", ".join(words))
-
-    wrong = tuple(labelled(mismatch) for mismatch in own.mismatches if not drift.is_malformed)
-    unchecked = tuple(dict.fromkeys(drift.unchecked + own.unchecked))
-    return replace(
-        drift.joined(Drift(used=own.used)),
-        mismatches=wrong + drift.mismatches,
-        notes=tuple(dict.fromkeys(drift.notes + own.notes)),
-        unchecked=unchecked,
-        conclusive=not unchecked,
-        fails_own_check=bool(wrong),
-    )
 
 
 def _independence(plan: CellPlan, check: AccuracyCheck, outputs: Path) -> Drift:

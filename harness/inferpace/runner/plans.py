@@ -7,6 +7,7 @@ from typing import Self
 from inferpace.backends.types import BackendConfig
 from inferpace.cells import Cell, Setting
 from inferpace.drift.accuracy_check import AccuracyCheck
+from inferpace.drift.baseline import Baseline
 from inferpace.errors import CellFailure
 from inferpace.suite.checks import KnownIssue, Parity
 from inferpace.suite.thresholds import Thresholds
@@ -39,8 +40,8 @@ class CellPlan:
     """If the backend reads none of the model's files, a sentence that says so."""
     setting: Setting | None = None
     """None: the suite's threads, requests and batch."""
-    own_check: AccuracyCheck | None = None
-    """For a quantised file whose baseline is another file's, the check against its own."""
+    own_baseline: Baseline | None = None
+    """For a quantised file, its own baseline, which may be the one in `accuracy_check`."""
     made_up: tuple[str, ...] = ()
     """The inputs for which the user gave no values."""
     can_saturate: bool = False

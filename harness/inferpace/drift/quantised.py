@@ -1,0 +1,83 @@
+"""Judging a run of a quantised file: first against the file itself, then against its original.
+
+The first is a question of rounding. The second can show a file to be broken, but how good a noisy
+one is, only its task can tell.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+from inferpace.drift.accuracy_check import AccuracyCheck
+from inferpace.drift.baseline import Baseline
+from inferpace.drift.findings import Drift, Fault, Mismatch
+from inferpace.drift.noise import OutputNoise
+
+_EXPLAINED = 3
+"""An error up to so many times a file's own scatter may come of its quantisation alone."""
+_AS_LARGE_AS_THE_VALUES = 0.9
+
+
+def own_check(check: AccuracyCheck, own: Baseline) -> AccuracyCheck:
+    """A variant's check, with the file's own baseline in place of the original's."""
+    outputs = {name: own.manifest.outputs[name] for name in check.baseline.manifest.outputs}
+    baseline = replace(own, manifest=replace(own.manifest, outputs=outputs))
+    return replace(check, baseline=baseline, is_own=True)
+
+
+def judge_quantised(
+    check: AccuracyCheck, own: Baseline, against: Callable[[AccuracyCheck], Drift]
+) -> Drift:
+    """The drift of a run, which `against` judges by one check. `own` is the file's own baseline."""
+    noise = own.manifest.outputs
+    drift = _without_scatter(against(check), noise, check)
+    if (
+        check.is_own
+        or drift.is_malformed
+        or not noise.keys() >= set(check.baseline.manifest.outputs)
+    ):
+        return drift
+    itself = _without_scatter(against(stricter := own_check(check, own)), noise, stricter)
+    unchecked = tuple(dict.fromkeys(drift.unchecked + itself.unchecked))
+    return replace(
+        drift.joined(Drift(used=itself.used)),
+        mismatches=(*map(_labelled, itself.mismatches), *drift.mismatches),
+        notes=tuple(dict.fromkeys(drift.notes + itself.notes)),
+        unchecked=unchecked,
+        conclusive=not unchecked,
+        fails_own_check=bool(itself.mismatches),
+    )
+
+
+def _without_scatter(drift: Drift, noise: Mapping[str, OutputNoise], check: AccuracyCheck) -> Drift:
+    """The drift without a verdict on errors that the file's own rounding could make."""
+    # A bound that the suite states is meant as it stands.
+    stated = {key for rule in check.rules for key in rule.model_fields_set}
+    explained = [
+        mismatch
+        for mismatch in drift.mismatches
+        if mismatch.aspect not in stated and _is_scatter(mismatch, noise.get(mismatch.output))
+    ]
+    if not explained:
+        return drift
+    drift = replace(drift, mismatches=tuple(m for m in drift.mismatches if m not in explained))
+    what = f"'{explained[0].output}' {explained[0].words}"
+    why = f"{what}, but this file's own rounding moves it about as far"
+    if check.task and check.task.kind != "embedding" and explained[0].fault is Fault.VALUES:
+        return replace(drift, notes=(*drift.notes, f"{why}, so its task decides"))
+    why += "; to judge so noisy a file, give it a `task`, or state a tolerance that you accept"
+    return replace(drift, unchecked=(*drift.unchecked, why), conclusive=False)
+
+
+def _is_scatter(mismatch: Mismatch, output: OutputNoise | None) -> bool:
+    if not output or mismatch.fault is not Fault.VALUES:
+        return bool(output and output.size_varies and mismatch.fault is Fault.SHAPE)
+    if mismatch.aspect not in ("cosine", "length", "relative_error"):
+        return False
+    share = math.sqrt(2 * mismatch.size) if mismatch.aspect == "cosine" else mismatch.size
+    return share < min(_EXPLAINED * output.scatter, _AS_LARGE_AS_THE_VALUES)
+
+
+def _labelled(mismatch: Mismatch) -> Mismatch:
+    words = filter(None, [mismatch.detail, "against this file's own exact result"])
+    return replace(mismatch, detail=", ".join(words))
