@@ -44,6 +44,8 @@ from inferpace.tensors import Tensors, read_series
 
 OLDEST_OPSET = 16
 """Below it, some operators meant something else by the same signature."""
+REDEFINED = {"HammingWindow"}
+"""Their newest versions have other constants, so an older opset would give other results."""
 CASES_FOR_A_WORKER = 25
 """OpenVINO leaves threads behind with each model."""
 REFUSED, RAISED = "input refused", "harness raised"
@@ -101,6 +103,8 @@ def kept_workers() -> Iterator[None]:
 
 def lowered(model: onnx.ModelProto) -> onnx.ModelProto:
     """At the newest opset that the reference runtime takes and whose definitions fit the model."""
+    if any(node.op_type in REDEFINED for node in model.graph.node):
+        return model
     older = onnx.ModelProto()
     older.CopyFrom(model)
     for opset in (each for each in older.opset_import if not each.domain):

@@ -238,3 +238,13 @@ def endless_loop():
         {"y": [1, 16]},
         {"trips": np.int64(2**62), "yes": np.array(True)},
     )
+
+
+class Calibration:
+    """Gives these samples to ONNX Runtime's quantiser."""
+
+    def __init__(self, *samples):
+        self._samples = iter(samples)
+
+    def get_next(self):
+        return next(self._samples, None)

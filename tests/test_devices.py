@@ -139,8 +139,10 @@ def test_running_out_of_memory_is_no_rejection_of_the_model(work):
 
 
 def test_an_output_that_is_no_tensor_is_unsupported(work):
-    model = graphs.model([graphs.node("SequenceConstruct", "x x", "y")], {"x": [2]}, {})
-    model.graph.output.append(helper.make_tensor_sequence_value_info("y", TensorProto.FLOAT, [2]))
+    floats = helper.make_tensor_type_proto(TensorProto.FLOAT, [2])
+    model = graphs.model([graphs.node("Optional", "", "y", type=floats)], {"x": [2]}, {}, opset=18)
+    optional = helper.make_optional_type_proto(floats)
+    model.graph.output.append(helper.make_value_info("y", optional))
     work.single(model)
     assert work.outcome().status is Status.UNSUPPORTED
     write_series(work.root / "inputs.npz", [{"x": graphs.weights(2)}])

@@ -1,5 +1,7 @@
 """Verdicts on real runs."""
 
+import re
+
 import numpy as np
 import onnx
 import openvino as ov
@@ -66,13 +68,23 @@ def test_swapping_in_a_quantised_file_does_not_widen_its_own_tolerance(work):
     assert work.outcome().is_right
 
 
-def test_the_tolerance_that_a_failure_prints_passes(work):
+def test_a_failure_points_to_explain_and_offers_no_bound_for_a_gross_error(work):
     work.single(graphs.dense())
     work.pin()
     work.write("m.onnx", graphs.dense(seed=1))
-    advice = work.outcome().reason.partition("would pass with ")[2]
-    work.single(graphs.dense(seed=1), keys=advice)
-    assert work.outcome().is_right
+    reason = work.outcome().reason
+    assert reason.endswith("run `inferpace explain m --backend onnxruntime`")
+
+
+def test_the_bound_that_a_near_miss_offers_passes_on_every_backend(work):
+    work.single(graphs.dense())
+    work.pin()
+    work.write("m.onnx", near := graphs.scaled(graphs.dense(), 1.00003))
+    rule = re.search(r"explain.*add (\{.*\}) to", work.outcome().reason)[1]
+    work.single(near, keys=f"tolerance = {rule}")
+    assert work.run().exit_code is ExitCode.OK
+    work.write("m.onnx", graphs.scaled(graphs.dense(), 1.001))
+    assert work.outcome().status is Status.DRIFTED
 
 
 def test_variants_share_the_baseline_and_get_their_own_defaults(work):
@@ -118,9 +130,13 @@ def test_nan_in_the_baseline_never_passes_and_cannot_be_pinned(work):
     assert work.outcome().is_right
 
 
-def test_a_constant_baseline_is_said_to_prove_little(work):
+def test_a_constant_baseline_passes_nothing_but_can_fail(work):
     work.single(graphs.unary("Relu"), keys="inputs.x.range = [-2, -1]")
-    assert "is constant" in work.outcome().notes[0]
+    work.pin()
+    outcome = work.outcome()
+    assert outcome.status is Status.UNCHECKED and "'y' is constant" in outcome.reason
+    work.write("m.onnx", graphs.unary("Abs"))
+    assert work.outcome().status is Status.DRIFTED
 
 
 def test_a_model_without_a_baseline_is_no_answer(work):

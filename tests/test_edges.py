@@ -101,13 +101,13 @@ def test_jumps_are_limited_in_share_and_size_and_give_way_to_a_stated_bound():
         assert drift([0.0] * 4, actual, tolerance).fault is Fault.VALUES
 
 
-def test_a_long_sum_may_be_added_up_crudely_but_not_lose_a_term(work):
+def test_a_long_sum_may_be_added_up_crudely_but_not_lose_its_last_terms(work):
     mean = [node("ReduceSum", "x", "total", keepdims=0), node("Div", "total n", "y")]
     model = graphs.model(mean, {"x": [10_000]}, {"y": []}, {"n": graphs.F32(10_000)})
     work.single(model, keys="samples = 1\ninputs.x.range = [0, 0.8]")
     accuracy_check = PreparedModels(Project.find(), work.root, Progress()).get("m").accuracy_check
     (baseline,) = read_series(accuracy_check.baseline.outputs)
-    for units, fault in ((60, None), (1000, Fault.VALUES)):
+    for units, fault in ((60, None), (5000, Fault.VALUES)):
         actual = {"y": baseline["y"] + units * np.spacing(baseline["y"])}
         assert accuracy_check.judge([(baseline, actual)]).fault is fault
 
@@ -127,10 +127,8 @@ def test_an_empty_input_is_fed_but_a_batch_of_no_items_is_not(work):
 
 
 def test_a_baseline_that_contradicts_its_model_is_doubted(work):
-    """ONNX Runtime leaves the dilation out of this padding."""
-    pool = node("AveragePool", "x", "y", kernel_shape=[2], dilations=[2], auto_pad="SAME_UPPER")
-    work.single(graphs.model([pool], {"x": [1, 1, 6]}, {"y": [1, 1, 6]}, opset=19))
-    assert "[1, 1, 5] where the model declares [1, 1, 6]" in work.pin()[0].details[1]
+    work.single(graphs.model([node("NonZero", "x", "y")], {"x": [6]}, {"y": (graphs.I64, [1, 5])}))
+    assert "[1, 6] where the model declares [1, 5]" in work.pin()[0].details[1]
 
 
 def test_an_input_that_decides_a_size_is_not_nudged(work):

@@ -31,7 +31,7 @@ def test_it_finds_the_models_and_a_second_call_changes_nothing(empty):
     assert list(Project.find().suite.models) == ["a-same.onnx", "b-same.onnx", 'net "ü"']
     assert len(list(empty.root.glob("baselines/*/pin.json"))) == 3
     assert empty.git("check-ignore", "a.log", "results/x", ".asv/x").count("\n") == 2
-    assert empty.git("status", "--porcelain", "-uall").count(".npz") == 3
+    assert empty.git("status", "--porcelain", "-uall").count(".npz") == 6
     for ours in (ROOT / "benchmarks").glob("*.py"):
         assert (empty.root / "benchmarks" / ours.name).read_text() == ours.read_text()
     empty.write("a/same.onnx", graphs.dense(seed=1))
@@ -65,3 +65,23 @@ def test_another_asv_set_up_keeps_its_results(empty):
     assert "no asv history" in init().advice[0]
     empty.commit()
     assert "other benchmarks" in empty.run(backends=["opencv"]).kept_out
+
+
+def test_it_sets_up_what_it_can_and_marks_the_rest(empty):
+    empty.write("sst2/model.onnx", graphs.dense())
+    empty.write("whisper/onnx/encoder_model.onnx", graphs.dense(seed=1))
+    empty.write("text.onnx", graphs.embedding())
+    result = init()
+    assert list(Project.find().suite.models) == ["sst2", "whisper-encoder"]
+    assert {pin.model: pin.state for pin in result.pins}["text"] == "left out"
+    assert "# Not set up: The model leaves tokens" in (empty.root / "inferpace.toml").read_text()
+
+
+def test_it_adds_to_a_suite_and_keeps_what_is_there(empty):
+    mine = b"# Mine\r\n[models.text]\r\npath = './m.onnx'"
+    empty.write("inferpace.toml", mine)
+    empty.write("m.onnx", graphs.dense())
+    empty.write("text.onnx", graphs.embedding())
+    assert init("m.onnx", "text.onnx", shape="tokens=8").exit_code == 0
+    assert (empty.root / "inferpace.toml").read_bytes().startswith(mine)
+    assert [cell.model for cell in empty.run(backends="opencv").cells] == ["text", "text.onnx"]

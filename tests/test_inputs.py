@@ -27,7 +27,9 @@ def samples(ports=X, **keys):
         return list(make_samples(project, InputSpec(**keys), ports, Path(folder, "samples.npz")))
 
 
-@pytest.mark.parametrize("text", ["1,3", "x[1,3", "x[1,?]", "[0]", "[-1,3]", "[1],[2]", "x[1] y"])
+@pytest.mark.parametrize(
+    "text", ["1,3", "x[1,3", "x[1,?]", "n=", "n=-1", "n=1,n=2", "[-1,3]", "[1],[2]", "x[1] y"]
+)
 def test_a_malformed_shape_is_refused(text):
     with pytest.raises(InputError):
         parse_shapes(text)
@@ -57,12 +59,12 @@ def test_token_ids_fit_their_table_and_masks_are_masks(work):
     assert (timed["ids"].min(), timed["ids"].max()) == (0, 49)
     assert timed["attention_mask"].all()
     assert padded["attention_mask"].sum() == 750
-    with pytest.raises(InputError, match=r"tokens.*--shape 'ids\[1,<tokens>\],attention_mask"):
+    with pytest.raises(InputError, match="--shape tokens=N "):
         samples(ports)
 
 
 def test_a_leading_sequence_axis_is_not_taken_for_a_batch():
-    with pytest.raises(InputError, match=r"x\[<seq_len>,1\]"):
+    with pytest.raises(InputError, match="--shape seq_len=N "):
         samples({"x": TensorSpec("x", np.dtype("float32"), ("seq_len", "batch"))})
 
 

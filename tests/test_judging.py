@@ -10,10 +10,11 @@ import graphs
 from inferpace.cells import Precision
 from inferpace.drift.findings import Fault
 from inferpace.drift.judging import judge
-from inferpace.drift.noise import Jumps, OutputNoise, perturbed
+from inferpace.drift.noise import Jumps, OutputNoise
 from inferpace.drift.padding import without_padding
-from inferpace.drift.tolerance import Tolerance, overridden, tolerance_for, weakness
-from inferpace.models.onnx_format import rewrite_weights
+from inferpace.drift.perturbing import perturbed
+from inferpace.drift.tolerance import Tolerance, overridden, tolerance_for
+from inferpace.models.onnx_rewriting import rewrite_weights
 from inferpace.suite.checks import ToleranceRule
 
 pytestmark = pytest.mark.scripted
@@ -68,10 +69,11 @@ def test_the_tolerance_is_32_times_the_noise_and_at_least_32_units():
     assert bound(0, -1, 1).max_abs == 32 * 2**-23
 
 
-def test_a_tolerance_that_proves_little_is_capped_and_named():
-    assert bound(0.1, 0, 2).max_abs == 0.02
-    assert "capped" in weakness(OutputNoise("float32", 0.1, 0, 2))
-    assert weakness(OutputNoise("float32", 1e-6, 0, 1e-5)) is None
+def test_no_noise_excuses_an_error_of_the_values_own_size():
+    expected, wide = np.linspace(1, 2, 16), bound(0.1, 1, 2)
+    for factor, fault in ((1.005, None), (1.02, Fault.VALUES)):
+        pair = {"y": expected}, {"y": expected * factor}
+        assert judge([pair], {"y": wide}, Precision.F32).fault is fault
 
 
 def test_a_rule_for_one_precision_leaves_the_others_alone():
@@ -83,6 +85,8 @@ def test_a_rule_for_one_precision_leaves_the_others_alone():
 def test_a_nudge_moves_fractions_by_two_units_and_spares_whole_numbers():
     random = np.random.RandomState(0)
     fractions = np.full(100, 1.5, np.float32)
+    runs = [perturbed(fractions, 2, np.random.RandomState(0), run) for run in range(4)]
+    assert np.array_equal(np.mean(runs, axis=0, dtype=np.float64), fractions)
     assert set(perturbed(fractions, 2, random) - fractions) == {-(2**-22), 2**-22}
     whole = np.array([0, 1, -10000], np.float32)
     assert np.array_equal(perturbed(whole, 2, random), whole)

@@ -1,4 +1,5 @@
 import json
+from functools import partial
 
 import numpy as np
 import pytest
@@ -6,8 +7,12 @@ import pytest
 import graphs
 from inferpace.commands.baseline import status
 from inferpace.errors import InputError
+from inferpace.inputs.samples import make_samples
+from inferpace.plan import preparing
 from inferpace.results.maintenance import PinState
 from inferpace.suite.project import Project
+from test_roles import framed
+from test_slices import MASKS, detector, masked
 
 pytestmark = pytest.mark.scripted
 
@@ -31,7 +36,7 @@ def test_status_follows_the_model_and_its_inputs(work):
     work.single(graphs.dense(seed=1))
     assert state() is PinState.MODEL_CHANGED
     assert "beyond the old pin's tolerance" in work.pin()[0].details[-1]
-    assert len(list(work.root.glob("baselines/m/*"))) == 2
+    assert len(list(work.root.glob("baselines/m/*"))) == 3
     work.single(graphs.dense(seed=1), keys="seed = 1")
     assert state() is PinState.INVALID
 
@@ -90,3 +95,53 @@ def test_a_mistake_in_one_model_pins_none(work):
     with pytest.raises(InputError, match="truncated"):
         work.pin()
     assert not (work.root / "baselines").exists()
+
+
+def as_first_pinned(work, made_up_by_type=False):
+    """Pin `m`, and leave of the pin what the first format had."""
+    with pytest.MonkeyPatch.context() as patch:
+        if made_up_by_type:
+            patch.setattr(preparing, "make_samples", partial(make_samples, by_role=False))
+        work.pin()
+    manifest = work.json("baselines/m/pin.json")
+    for key in ("noise_sha256", "orderings", "keys_sha256", "audit", "warnings", "made_up"):
+        del manifest[key]
+    for output in manifest["outputs"].values():
+        for key in ("peak", "dispute", "scatter", "size_varies"):
+            del output[key]
+    work.write("baselines/m/pin.json", json.dumps(manifest))
+    next(work.root.glob("baselines/m/noise-*")).unlink()
+
+
+def test_an_old_pin_of_an_unchanged_model_gets_what_it_lacks_and_stays_as_it_is(work):
+    work.write("v.onnx", detector(1.0002))
+    work.single(detector(), keys="[models.v]\npath = 'v.onnx'\nvariant_of = 'm'")
+    as_first_pinned(work)
+    pinned = {path: text for path, text in work.contents().items() if "baselines" in path.parts}
+    outcome = work.outcome("m")
+    assert outcome.is_right and outcome.baseline.pinned and outcome.baseline.audit.witnesses
+    assert "renew it with `inferpace baseline pin m`" in outcome.notes[0]
+    assert work.outcome("v").status == "drifted"
+    assert pinned.items() <= work.contents().items()
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "keys"),
+    [
+        (masked(0, MASKS["one value"]), masked(1, MASKS["one value"]), ""),
+        (detector(), detector(0), "precision = 'bf16'"),
+    ],
+)
+def test_an_old_pin_of_a_changed_model_is_helped_by_its_outputs(work, before, after, keys):
+    work.single(before, keys=keys)
+    as_first_pinned(work)
+    work.write("m.onnx", after)
+    assert work.outcome().status == "drifted"
+
+
+def test_an_old_pin_keeps_its_inputs_and_says_that_they_are_weak(work):
+    work.single(framed())
+    as_first_pinned(work, made_up_by_type=True)
+    outcome = work.outcome()
+    assert outcome.is_right and "may not exercise the model" in outcome.notes[0]
+    assert state() is PinState.PINNED

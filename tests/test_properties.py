@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from inferpace.cells import Precision
-from inferpace.drift import noise
 from inferpace.drift.findings import Fault
 from inferpace.drift.judging import judge
+from inferpace.drift.noise import Noise
 from inferpace.drift.tolerance import Tolerance, tolerance_for
 from inferpace.errors import InputError
 from inferpace.estimates import estimate, log_ratio, tails
@@ -50,7 +50,7 @@ def figures(expected, actual):
 
 
 def default_tolerance(baseline):
-    output = noise.summarise([{"y": baseline}], [{"y": 0.0}], {"y": 0.0})["y"]
+    output = Noise.assumed([{"y": baseline}]).outputs["y"]
     return tolerance_for(output, Precision.F32)
 
 
@@ -59,18 +59,18 @@ def test_shapes_survive_being_written_with_any_spacing(shapes, space):
     text = format_shapes(shapes)
     for mark in "[],":
         text = text.replace(mark, space + mark + space)
-    assert parse_shapes(text) == shapes
+    assert parse_shapes(text).shapes == shapes
 
 
-@given(st.text("x[],019 -?.٣²", max_size=14) | st.text())
+@given(st.text("x[]=,019 -?.٣²", max_size=14) | st.text())
 def test_any_text_is_a_shape_or_is_refused(text):
     try:
-        shapes = parse_shapes(text)
+        shapes = parse_shapes(text).shapes
     except InputError as error:
         assert text in str(error)
     else:
-        assert all(size > 0 for shape in shapes.values() for size in shape)
-        assert parse_shapes(format_shapes(shapes)) == shapes
+        assert all(size >= 0 for shape in shapes.values() for size in shape)
+        assert not shapes or parse_shapes(format_shapes(shapes)).shapes == shapes
 
 
 @given(pairs())

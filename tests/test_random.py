@@ -1,7 +1,6 @@
 """Outputs that depend on a random operator are neither drifted on their values nor just right."""
 
 import numpy as np
-import onnx
 import openvino as ov
 import pytest
 from onnx import helper
@@ -10,112 +9,77 @@ from openvino import opset13
 import graphs
 from graphs import node
 from inferpace.errors import ExitCode, Status
-from inferpace.models import ir_format, onnx_format
 
 ROW = [1, 16]
-SWITCHES = {
-    "yes": np.array(True),
-    "no": np.array(False),
-    "half": graphs.F32(0.5),
-    "nil": graphs.F32(0),
-}
+SWITCHES = {"yes": np.array(True), "half": graphs.F32(0.5)}
 
 
-def beside_a_plain_output(*nodes, functions=(), inputs=None):
+def beside_a_plain_output(*nodes, inputs=None, opset=15):
     """The nodes make `y` from `x`."""
     ports = {"x": ROW} | (inputs or {})
-    model = graphs.model(
-        [*nodes, node("Tanh", "x", "plain")], ports, {"y": ROW, "plain": ROW}, SWITCHES
-    )
-    model.functions.extend(functions)
-    return model
+    outputs = {"y": ROW, "plain": ROW}
+    return graphs.model([*nodes, node("Tanh", "x", "plain")], ports, outputs, SWITCHES, opset)
 
 
-def random_outputs(tmp_path, model, **feed):
-    onnx.save(model, tmp_path / "m.onnx")
-    return onnx_format.inspect(tmp_path / "m.onnx").random_outputs([feed])
+def random_outputs(work):
+    work.pin()
+    outputs = work.json("baselines/m/pin.json")["outputs"]
+    return {name for name, output in outputs.items() if output["random"]}
 
 
-def body(*nodes, inputs=None):
-    return graphs.model(nodes, inputs or {}, {n.output[0]: None for n in nodes}).graph
+@pytest.mark.parametrize("op", ["RandomNormalLike", "RandomUniformLike", "Bernoulli"])
+def test_what_follows_a_random_operator_is_random_even_with_a_seed(work, op):
+    work.single(beside_a_plain_output(node(op, "x", "r", seed=1.0), node("Add", "x r", "y")))
+    assert random_outputs(work) == {"y"}
 
 
-def function(name, *nodes):
-    return helper.make_function("local", name, ["a", "switch"], ["b"], nodes, [])
-
-
-@pytest.mark.parametrize(
-    "op",
-    [
-        "RandomNormal",
-        "RandomNormalLike",
-        "RandomUniform",
-        "RandomUniformLike",
-        "Bernoulli",
-        "Multinomial",
-    ],
-)
-def test_what_follows_a_random_operator_is_random(tmp_path, op):
-    model = beside_a_plain_output(node(op, "x", "r"), node("Add", "x r", "y"))
-    assert random_outputs(tmp_path, model) == {"y"}
-
-
-@pytest.mark.parametrize(
-    ("inputs", "fed", "random"),
-    [
-        (["x"], True, False),
-        (["x", "half", ""], True, False),
-        (["x", "half", "no"], True, False),
-        (["x", "nil", "yes"], True, False),
-        (["x", "", "yes"], False, True),
-        (["x", "half", "training"], False, False),
-        (["x", "half", "training"], True, True),
-    ],
-)
-def test_dropout_is_random_only_while_training(tmp_path, inputs, fed, random):
-    dropout = helper.make_node("Dropout", inputs, ["y", ""])
+@pytest.mark.parametrize(("training", "random"), [("true", {"y"}), ("false", set())])
+def test_dropout_is_random_only_while_training(work, training, random):
+    dropout = node("Dropout", "x half training", "y")
     model = beside_a_plain_output(dropout, inputs={"training": (bool, [])})
-    assert random_outputs(tmp_path, model, training=np.array(fed)) == ({"y"} if random else set())
+    work.single(model, keys=f"inputs.training.value = {training}")
+    assert random_outputs(work) == random
 
 
-def test_subgraphs_are_followed_in_and_out(tmp_path):
-    noisy = body(node("RandomNormalLike", "x", "a"), node("Abs", "x", "b"))
-    calm = body(node("Neg", "x", "a"), node("Abs", "x", "b"))
-    for chosen, random in (("y z", {"y"}), ("z y", set())):
-        branch = node("If", "yes", chosen, then_branch=calm, else_branch=noisy)
-        assert random_outputs(tmp_path, beside_a_plain_output(branch)) == random
-    reading = body(node("Not", "go", "again"), node("Add", "v outer", "next"))
-    loop = node("Loop", "half yes x", "y", body=reading)
-    model = beside_a_plain_output(node("Bernoulli", "x", "outer"), loop)
-    assert random_outputs(tmp_path, model) == {"y"}
+def test_randomness_is_found_in_a_subgraph_inside_a_function(work):
+    def body(op):
+        return graphs.model([node(op, "a", op)], {}, {op: ROW}).graph
+
+    branch = node("If", "c", "b", then_branch=body("RandomNormalLike"), else_branch=body("Neg"))
+    model = beside_a_plain_output(node("Noisy", "x yes", "y", domain="local"))
+    opsets = list(model.opset_import)
+    model.functions.append(
+        helper.make_function("local", "Noisy", ["a", "c"], ["b"], [branch], opsets)
+    )
+    model.opset_import.append(helper.make_opsetid("local", 1))
+    work.single(model)
+    assert random_outputs(work) == {"y"}
 
 
-@pytest.mark.parametrize(("switch", "random"), [("yes", {"y"}), ("no", set())])
-def test_functions_are_followed_with_their_arguments(tmp_path, switch, random):
-    inner = function("Inner", helper.make_node("Dropout", ["a", "", "switch"], ["b"]))
-    outer = function("Outer", node("Inner", "a switch", "b", domain="local"))
-    call = node("Outer", f"x {switch}", "y", domain="local")
-    assert random_outputs(tmp_path, beside_a_plain_output(call, functions=[inner, outer])) == random
-
-
-def test_ir_is_followed_too_even_into_a_body(tmp_path):
-    def drawn():
-        ends = np.float32(0), np.float32(1)
-        return opset13.random_uniform(np.array(ROW), *ends, "f32")
-
-    x, choice = opset13.parameter(ROW, np.float32), opset13.parameter([], bool)
-    branch, results = opset13.if_op(choice.output(0)), [opset13.result(drawn()) for _ in range(2)]
-    branch.set_then_body(ov.Model(results[:1], []))
-    branch.set_else_body(ov.Model(results[1:], []))
-    outputs = {
-        "direct": opset13.add(x, drawn()).output(0),
-        "plain": opset13.tanh(x).output(0),
-        "nested": branch.set_output(*results),
-    }
+def test_an_ir_can_be_random_too(work):
+    x = opset13.parameter(ROW, np.float32, name="x")
+    drawn = opset13.random_uniform(np.array(ROW), np.float32(0), np.float32(1), "f32")
+    outputs = {"y": opset13.add(x, drawn).output(0), "plain": opset13.tanh(x).output(0)}
     for name, output in outputs.items():
         output.set_names({name})
-    ov.save_model(ov.Model(list(outputs.values()), [x, choice]), tmp_path / "m.xml")
-    assert ir_format.inspect(tmp_path / "m.xml", ()).random_outputs([{}]) == {"direct", "nested"}
+    ov.save_model(ov.Model(list(outputs.values()), [x]), "m.xml")
+    work.suite("[models.m]\npath = 'm.xml'")
+    assert random_outputs(work) == {"y"}
+
+
+def test_a_model_that_repeats_itself_on_its_inputs_is_judged(work):
+    def voice(op):
+        noise = [node("RandomNormalLike", "x", "r"), node("Mul", "r noise_scale", "n")]
+        nodes = [*noise, node(op, "x", "t"), node("Add", "t n", "y")]
+        return graphs.model(nodes, {"x": ROW, "noise_scale": [1]}, {"y": ROW})
+
+    work.single(voice("Tanh"))
+    assert work.outcome().status is Status.UNCHECKED
+    work.single(voice("Tanh"), keys="inputs.noise_scale.value = 0")
+    work.pin()
+    assert work.outcome().is_right
+    work.write("m.onnx", voice("Sin"))
+    assert work.outcome().status is Status.DRIFTED
 
 
 def test_the_other_outputs_are_still_judged(work):

@@ -15,12 +15,12 @@ import pytest
 
 import graphs
 from inferpace.cells import Precision
-from inferpace.drift import noise
+from inferpace.drift import noise, perturbing
 from inferpace.drift.judging import judge
 from inferpace.drift.tolerance import Tolerance
 from inferpace.errors import InputError
 from inferpace.inputs.samples import adapt, store_samples
-from inferpace.models import onnx_format
+from inferpace.models import onnx_format, onnx_rewriting
 from inferpace.models.loading import reshaped_for
 from inferpace.plan.preparing import PreparedModels
 from inferpace.progress import Progress
@@ -113,9 +113,11 @@ def test_a_large_output_is_judged_without_a_copy(shape):
     actual["y"].flat[-1] += 1
     with allocating_at_most(expected["y"].nbytes / 3):
         drift = judge([(expected, actual)], {"y": Tolerance(max_abs=0.5)}, Precision.F32)
-        moves = noise.movement([expected], [actual])
-        summary = noise.summarise([expected], [moves], {})
-    assert drift.mismatches[0].size == summary["y"].noise == pytest.approx(1)
+        moves = noise.Moves(steps_are_noise=True)
+        moves.add(expected["y"], [actual["y"]])
+        summary = noise.Noise.assumed([expected]).outputs["y"]
+    assert drift.mismatches[0].size == moves.largest == pytest.approx(1)
+    assert summary.high == expected["y"].max()
 
 
 def test_external_weights_are_nudged_and_reshaped_without_being_loaded(tmp_path):
@@ -128,9 +130,9 @@ def test_external_weights_are_nudged_and_reshaped_without_being_loaded(tmp_path)
     model = graphs.model(nodes, {"x": [1, 512]}, {"y": [1, 512]}, stored)
     onnx.save(model, path, save_as_external_data=True, location="m.data")
     before = (tmp_path / "m.data").read_bytes()
-    nudge = partial(noise.perturbed, ulps=2, random=np.random.RandomState(0))
+    nudge = partial(perturbing.perturbed, ulps=2, random=np.random.RandomState(0))
     with allocating_at_most(len(before) / 3):
-        moved = onnx_format.rewrite_weights(path, nudge, perturbed)
+        moved = onnx_rewriting.rewrite_weights(path, nudge, perturbed)
         wide = reshaped_for(onnx_format.inspect(path), {"x": (4, 512)}, opened)
     assert (tmp_path / "m.data").read_bytes() == before
     assert wide.inferred == {"y": (4, 512)} and wide.files[1].read_bytes() == before

@@ -127,4 +127,4 @@ def test_a_type_that_cannot_be_fed_is_named(work):
     work.single(graphs.model([graphs.node("Identity", "x", "y")], {"x": text}, {"y": text}))
     outcome = work.outcome()
     assert outcome.status is Status.UNSUPPORTED
-    assert "'y' of type string" in outcome.reason
+    assert "'x' of type string" in outcome.reason

@@ -237,7 +237,7 @@ def test_a_frozen_suite_is_judged_like_the_original(work, tmp_path):
     trees = {name: tree.cached_in(tmp_path / "trees") for name, tree in bundle.mounts.items()}
     lay_out(job, bundle.suite_text({}), trees)
     here, there = (
-        [(o.cell, o.status, o.reason, o.metrics) for o in work.run(suite=suite).cells]
+        [(o.cell, o.status, o.drift, o.metrics) for o in work.run(suite=suite).cells]
         for suite in (None, job / "inferpace.toml")
     )
     assert here == there

@@ -8,7 +8,8 @@ from inferpace.cells import Precision
 from inferpace.drift.accuracy_check import AccuracyCheck
 from inferpace.drift.baseline import Baseline, Manifest
 from inferpace.drift.decoders import DECODERS
-from inferpace.drift.noise import summarise
+from inferpace.drift.evidence import weigh
+from inferpace.drift.noise import Noise
 from inferpace.errors import InputError, Status
 from inferpace.suite.checks import Task, ToleranceRule
 from inferpace.tensors import write_series
@@ -28,8 +29,7 @@ END = np.full((1, 7), -1, np.float32)
 def expect(tmp_path):
     def make(outputs, precision="f32", **task):
         write_series(path := tmp_path / "baseline.npz", [outputs])
-        still = dict.fromkeys(outputs, 0.0)
-        noise = summarise([outputs], [still], still)
+        noise = Noise.assumed([outputs]).outputs
         manifest = Manifest(1, "", Precision.F32, "", "", 1, {}, "", noise, "")
         only_the_task = tuple(ToleranceRule(output=name, max_abs=1e9) for name in outputs)
         baseline = Baseline(manifest, path, pinned=False)
@@ -79,7 +79,7 @@ def test_missed_and_extra_are_counted_and_nan_or_no_output_never_passes(expect):
     accuracy_check = expect({"y": ROWS}, kind="detection", decoder="rows7")
     drift = accuracy_check.judge([({"y": ROWS}, {"y": changed(0, 1, 2)})])
     assert [drift.figures[name].value for name in ("drift_missed", "drift_extra")] == [1, 1]
-    assert "1 missed, 1 extra" in drift.reason
+    assert "1 missed, 1 extra" in drift.symptom
     assert accuracy_check.judge([({"y": ROWS}, {"y": changed(2, 2, np.nan)})]).fault
     assert accuracy_check.judge([({"y": ROWS}, {})]).fault
 
@@ -143,14 +143,17 @@ def test_an_embedding_is_held_by_its_direction(expect):
 
 
 def test_a_baseline_that_proves_nothing_is_named(expect):
-    assert "no detections" in expect({"y": END}, kind="detection", decoder="rows7").notes()[0]
-    certain = expect({"y": np.eye(8, dtype=np.float32)}, kind="classification").notes()
+    def notes(check):
+        return weigh(check, check.baseline.outputs).notes
+
+    assert "no detections" in notes(expect({"y": END}, kind="detection", decoder="rows7"))[0]
+    certain = notes(expect({"y": np.eye(8, dtype=np.float32)}, kind="classification"))
     assert "saturated" in certain[0] and "score of 1" in certain[1]
 
 
 def test_a_decoder_that_does_not_suit_is_a_mistake(expect):
     with pytest.raises(InputError, match="does not suit the outputs y"):
-        expect({"y": ROWS}, kind="detection", decoder="ssd").notes()
+        expect({"y": ROWS}, kind="detection", decoder="ssd").unordered()
 
 
 def test_a_decoder_function_gates_real_runs_under_both_drivers(work):

@@ -1,5 +1,5 @@
 <testsuites>
-  <testsuite name="hash0005 → hash0011" tests="6" failures="4" errors="0" skipped="2">
+  <testsuite name="hash0006 → hash0012" tests="6" failures="4" errors="0" skipped="2">
     <testcase classname="net" name="openvino CPU">
       <failure message="worse">latency is worse: +100% [+100%, +100%] over 15 pairs, against a threshold of 3%
 throughput_sync is worse: +100% [+100%, +100%] over 15 pairs, against a threshold of 3%</failure>
@@ -9,15 +9,15 @@ throughput_sync is worse: +100% [+100%, +100%] over 15 pairs, against a threshol
 throughput_sync is worse: +100% [+100%, +100%] over 15 pairs, against a threshold of 3%</failure>
     </testcase>
     <testcase classname="net" name="opencv CPU">
-      <failure message="worse">shared fault: drifted: 'y' has max_abs 0.5, beyond 7.6e-06; it would pass with tolerance = { precision = "f32", output = "y", max_abs = 0.53 }
+      <failure message="worse">shared fault: drifted: 'y' has max_abs 0.5, beyond 7.7e-06 (384 of 384 elements); to find the cause, run `inferpace explain net --backend opencv`
 latency is worse: +100% [+100%, +100%] over 15 pairs, against a threshold of 3%
 throughput_sync is worse: +100% [+100%, +100%] over 15 pairs, against a threshold of 3%</failure>
     </testcase>
     <testcase classname="photo" name="openvino CPU">
-      <failure message="drifted">new fault: drifted: 'y' has max_abs 0.92, beyond 7.6e-06; it would pass with tolerance = { precision = "f32", output = "y", max_abs = 0.98 }</failure>
+      <failure message="drifted">new fault: drifted: 'y' has max_abs 0.92, beyond 7.9e-06 (94 of 96 elements); to find the cause, run `inferpace explain photo --backend openvino`</failure>
     </testcase>
     <testcase classname="photo" name="onnxruntime CPU">
-      <skipped message="known issue">known issue: it rounds badly (drifted: 'y' has max_abs 0.67, beyond 7.6e-06)</skipped>
+      <skipped message="known issue">known issue: it rounds badly (drifted: 'y' has max_abs 0.67, beyond 7.9e-06 (96 of 96 elements))</skipped>
     </testcase>
     <testcase classname="photo" name="opencv CPU">
       <skipped message="not run">not run: unsupported: as scripted</skipped>

@@ -132,6 +132,8 @@ class _Auditor:
             if not is_right:
                 self.corrections[kind] = self.reference
             return
+        if witnesses.is_shaky(step):
+            stated = None
         dissenters = [] if stated is None else [self.reference]
         allies: list[Witness] = []
         for witness in self.runtimes:

@@ -82,6 +82,19 @@ def is_exact(step: Step) -> bool:
     return (step.nodes[-1].proto.domain, step.op) in EXACT
 
 
+def is_shaky(step: Step) -> bool:
+    """Whether `onnx_reference` is known to err on such a step, so that only its consent counts."""
+    node = step.nodes[-1].proto
+    words = {attribute.name: attribute.s for attribute in node.attribute}
+    if step.op in ("LSTM", "GRU", "RNN"):  # It ignores lengths and these attributes.
+        return any(node.input[4:5]) or bool(words.keys() & {"clip", "activations", "input_forget"})
+    if step.op == "Resize":  # Between two pixels it may round the other way.
+        return words.get("mode", b"nearest") == b"nearest"
+    if step.op == "RoiAlign":  # It takes the default of opset 16 for that of opset 10 too.
+        return "coordinate_transformation_mode" not in words
+    return step.op == "MaxPool" and words.get("auto_pad") == b"SAME_LOWER"
+
+
 def _in_fp32(feed: Tensors) -> Tensors:
     """NumPy is slow in float16 and rounds at every step, where the runtimes round only once."""
     return {n: a.astype(np.float32) if a.dtype == np.float16 else a for n, a in feed.items()}

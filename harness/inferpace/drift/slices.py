@@ -15,7 +15,7 @@ Slices = dict[int, Array]
 """For each axis, a number for each index."""
 Tile = tuple[slice, ...]
 
-_LONGEST_AXIS = 2**20
+_LONGEST_AXIS = 2**18
 """The numbers for a longer axis would take as much room as the output itself."""
 
 

@@ -34,10 +34,12 @@ def requested(ports: Ports, text: str | None) -> ShapeRequest:
             raise InputError(f"The model has no dimension called '{name}'. {fix}")
     for name, port in ports.items():
         filled = _filled(port, sizes, dimensions)
-        if sizes.keys() & set(port.shape or ()) and all(isinstance(n, int) for n in filled):
+        if sizes and port.is_dynamic and all(isinstance(n, int) for n in filled):
             shapes.setdefault(name, tuple(map(int, filled)))
         if 0 in shapes.get(name, ()) and _has_no_items(port, shapes[name]):
             raise InputError(f"In '{text}', '{name}' has nothing to compute. Give a size above 0.")
+    if ports and all(0 in shapes.get(name, ()) for name in ports):
+        raise InputError(f"In '{text}', the model has nothing to compute. Give a size above 0.")
     return ShapeRequest(shapes, sizes)
 
 

@@ -30,8 +30,7 @@ def load_graph(
     graph = format_of(path).inspect(path, InspectionHints(preferred_names, project.take))
     if source.is_local:
         project.consulted.update(graph.files)
-    (folder := scratch / "renamed").mkdir()
-    return renamed(graph, source.rename, folder)
+    return renamed(graph, source.rename, scratch / "renamed")
 
 
 def reshaped_for(graph: Graph, shapes: Shapes, folder: Path) -> Graph:

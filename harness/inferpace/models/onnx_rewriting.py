@@ -3,21 +3,26 @@
 from collections.abc import Collection, Iterable, Mapping
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
-from onnx import TensorProto, external_data_helper, numpy_helper
+from onnx import TensorProto, external_data_helper, helper, numpy_helper
 
 from inferpace.models import onnx_format
 from inferpace.models.analysis import PRODUCTS, QUANTISED
 from inferpace.models.dataflow import KEEPING_VALUES
 from inferpace.models.graph import Graph, Rewrite, TensorSpec
-from inferpace.models.onnx_dataflow import graphs_in, inlined, stored_tensors
+from inferpace.models.onnx_dataflow import graphs_in, inlined, stored_tensors, with_inferred_types
 from inferpace.models.onnx_weights import copy_weight_files, rewrite_in_file
 from inferpace.tensors import Array
 
 _FLOATS = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16)
 _QUICKER_IN_A_WEIGHT_FILE = 2**27
+_FINER_THAN_16_BITS = 1e-4
+_SUMS = ("ReduceSum", "ReduceMean", "ReduceL", "GlobalAveragePool", "GlobalLpPool")
+_LOSSES = ("SoftmaxCrossEntropyLoss", "NegativeLogLikelihoodLoss")
+_FIRST_WITH_BROADCASTING = 7
 
 
 def rewrite_weights(path: Path, rewrite: Rewrite, folder: Path) -> Path:
@@ -35,6 +40,9 @@ def rewrite_weights(path: Path, rewrite: Rewrite, folder: Path) -> Path:
             else:
                 values = np.asarray(rewrites[name](numpy_helper.to_array(tensor)))
                 tensor.CopyFrom(numpy_helper.from_array(values, tensor.name))
+    share = float(_as_fraction(rewrite, np.ones(1, np.float32))[0]) - 1
+    if 0 < abs(share) < _FINER_THAN_16_BITS:
+        _perturb_sums(model, share)
     return onnx_format.save(model, folder, _QUICKER_IN_A_WEIGHT_FILE)
 
 
@@ -94,6 +102,39 @@ def _scales(model: onnx.ModelProto, stored: Mapping[str, TensorProto]) -> set[st
         elif node.op_type in (*KEEPING_VALUES, "Sub") and node.input[0] in quantised:
             quantised.add(node.output[0])
     return scales
+
+
+def _perturb_sums(model: onnx.ModelProto, share: float) -> None:
+    """Move the result of each sum of n terms by √n ÷ 16 times this share of itself.
+
+    Perturbations of its terms cancel out, while adding them in turn errs by about √n ULPs.
+    """
+    graph, opsets = model.graph, {one.domain: one.version for one in model.opset_import}
+    places = [n for n, node in enumerate(graph.node) if node.op_type.startswith(_SUMS + _LOSSES)]
+    if not places or opsets.get("", 0) < _FIRST_WITH_BROADCASTING:
+        return
+    typed = with_inferred_types(model)
+    types = {p.name: p.type.tensor_type.elem_type for p in (*typed.value_info, *typed.output)}
+    graph.initializer.append(numpy_helper.from_array(np.array(share / 16, np.float32), "(share)"))
+    for place in reversed(places):
+        node = graph.node[place]
+        if types.get(y := node.output[0]) != TensorProto.FLOAT:
+            continue
+        node.output[0] = f"{y} (sum)"
+        for added in reversed(_moved_sum(node.input[0], node.output[0], y)):
+            graph.node.insert(place + 1, added)
+
+
+def _moved_sum(terms: str, total: str, result: str) -> list[onnx.NodeProto]:
+    nodes: list[onnx.NodeProto] = []
+
+    def step(operator: str, *inputs: str, **attributes: Any) -> str:
+        nodes.append(helper.make_node(operator, inputs, [f"{result} ({len(nodes)})"], **attributes))
+        return nodes[-1].output[0]
+
+    sizes = [step("Cast", step("Size", value), to=TensorProto.FLOAT) for value in (terms, total)]
+    factor = step("Exp", step("Mul", step("Sqrt", step("Div", *sizes)), "(share)"))
+    return [*nodes, helper.make_node("Mul", [total, factor], [result])]
 
 
 def _as_fraction(rewrite: Rewrite, scale: Array) -> Array:

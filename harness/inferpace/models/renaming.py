@@ -40,6 +40,7 @@ def renamed(graph: Graph, names: Mapping[str, str], folder: Path) -> Graph:
         raise InputError("After renaming, two of its inputs or outputs would have the same name.")
     if not names:
         return graph
+    folder.mkdir(exist_ok=True)
     copy = format_of(graph.path).rename(graph, names, folder)
     return replace(copy, copied_from=graph.as_exported)
 

@@ -61,7 +61,7 @@ def make_side(
 def under(side: Side, runtimes: tuple[str, ...]) -> Side:
     """The same models under other requirements or another interpreter."""
     label = " ".join(runtimes) or side.label
-    words = side.words + runtimes
+    words = (*side.words, *runtimes)
     return replace(side, label=label, runtimes=side.runtimes.replaced_by(runtimes), words=words)
 
 

@@ -1,0 +1,104 @@
+"""Small values are judged by their own scale, whatever lies beside them."""
+
+import numpy as np
+import pytest
+from onnx import TensorProto
+
+import graphs
+from graphs import F16, F32, node
+from inferpace.errors import Status
+
+pytestmark = pytest.mark.scripted
+
+
+def masked(seed, keep, fill=-1e9, additive=False):
+    last = node("Add", "logits bias", "y") if additive else node("Where", "keep logits fill", "y")
+    stored = {"w": graphs.weights(32, 24, seed=seed), "keep": keep, "fill": F32(fill)}
+    stored["bias"] = np.where(keep, 0, fill).astype(F32)
+    ports = {"x": [1, len(keep), 32]}, {"y": [1, *keep.shape]}
+    return graphs.model([node("MatMul", "x w", "logits"), last], *ports, stored)
+
+
+MASKS = {
+    "one value": np.arange(24)[None] > 0,
+    "most values": np.arange(24)[None] > 19,
+    "every row and column": np.triu(np.ones((24, 24), bool), 1),
+}
+
+
+@pytest.mark.parametrize("precision", ["f32", "f16", "bf16", "int8"])
+@pytest.mark.parametrize("keep", MASKS.values(), ids=MASKS)
+@pytest.mark.parametrize(("fill", "additive"), [(-1e9, False), (-1e4, True), (3e38, False)])
+def test_a_masks_fill_hides_no_other_weights(work, precision, keep, fill, additive):
+    work.single(masked(0, keep, fill, additive), keys=f"precision = '{precision}'\nsamples = 9")
+    work.pin()
+    assert work.outcome().is_right
+    work.write("m.onnx", masked(1, keep, fill, additive))
+    assert work.outcome().status is Status.DRIFTED
+
+
+def detector(score=1.0, kind="f32", anchors=100, last_axis=False):
+    """Four rows of box values up to 640, and four of scores up to 1."""
+    gains = np.array([640] * 4 + [score] * 4, F32).reshape(8, 1)
+    weights, stored = 3 * graphs.weights(8, 16), {"gains": gains}
+    nodes = [node("MatMul", "w x", "logits")]
+    if kind == "f16":
+        weights = weights.astype(F16)
+        nodes = [
+            node("Cast", "x", "half", to=TensorProto.FLOAT16),
+            node("MatMul", "w half", "product"),
+            node("Cast", "product", "logits", to=TensorProto.FLOAT),
+        ]
+    if kind == "int8":
+        step = F32(np.abs(weights).max() / 127)
+        stored |= {"levels": np.rint(weights / step).astype(np.int8), "step": step}
+        nodes.insert(0, node("DequantizeLinear", "levels step", "w"))
+    else:
+        stored["w"] = weights
+    order = [0, 2, 1] if last_axis else [0, 1, 2]
+    nodes += [node("Sigmoid", "logits", "p"), node("Mul", "p gains", "rows")]
+    nodes.append(node("Transpose", "rows", "y", perm=order))
+    shape = [[1, 8, anchors][axis] for axis in order]
+    return graphs.model(nodes, {"x": [1, 16, anchors]}, {"y": shape}, stored)
+
+
+@pytest.mark.parametrize("kind", ["f32", "f16", "int8"])
+@pytest.mark.parametrize(
+    ("layout", "place"),
+    [({}, "[:, 4:8, :]"), ({"last_axis": True}, "[:, :, 4:8]"), ({"anchors": 1}, "[:, 4:8, :]")],
+)
+def test_scores_are_not_hidden_by_boxes_and_the_failure_names_them(work, kind, layout, place):
+    work.write("v.onnx", detector(kind=kind, **layout))
+    work.single(detector(**layout), keys="[models.v]\npath = 'v.onnx'\nvariant_of = 'm'")
+    work.pin()
+    assert work.outcome("v").is_right
+    work.write("v.onnx", detector(0, kind, **layout))
+    outcome = work.outcome("v")
+    assert outcome.status is Status.DRIFTED and f"in {place}" in outcome.reason
+
+
+@pytest.mark.parametrize(("kind", "score"), [("f32", 1.0002), ("f16", 1.05)])
+def test_scores_have_a_bound_of_their_own_size(work, kind, score):
+    work.write("v.onnx", detector(score, kind))
+    work.single(detector(), keys="[models.v]\npath = 'v.onnx'\nvariant_of = 'm'")
+    outcome = work.outcome("v")
+    assert outcome.status is Status.DRIFTED
+    assert outcome.metrics["drift_max_abs"].value < outcome.metrics["drift_max_abs"].tolerance
+
+
+@pytest.mark.real
+def test_tiny_sigmoids_may_differ_by_the_runtimes_own_rounding(work):
+    nodes = [node("MatMul", "x w", "z"), node("Sub", "z prior", "l"), node("Sigmoid", "l", "y")]
+    stored = {"w": graphs.weights(32, 300) / 10, "prior": F32(9)}
+    work.single(graphs.model(nodes, {"x": [1, 32]}, {"y": [1, 300]}, stored))
+    assert [cell.status for cell in work.run().cells] == [Status.OK] * 3
+
+
+@pytest.mark.real
+def test_a_long_sum_deep_in_a_model_may_be_added_up_crudely(work):
+    nodes = [node("GlobalAveragePool", "x", "m"), node("Flatten", "m", "f")]
+    nodes.append(node("MatMul", "f w", "y"))
+    ports = {"x": [1, 3, 384, 384]}, {"y": [1, 16]}
+    model = graphs.model(nodes, *ports, {"w": graphs.weights(3, 16)})
+    work.single(model, keys="inputs.x.range = [0.29, 0.31]")
+    assert [cell.status for cell in work.run().cells] == [Status.OK] * 3
