@@ -1,14 +1,16 @@
 """Whether the drift check can fail: `python -m scripts.planted [MODEL...] [--suite FILE]`.
 
-It plants faults in each FP32 ONNX model and in a 16-bit variant of it, runs them on ONNX Runtime, and
-judges them by the model's baseline. A fault is clearly beyond rounding if it moves some output
-ten times as far as the worst correct run does. Exits 1 if such a fault passes, or a correct run fails.
+It plants faults in each FP32 ONNX model and in a 16-bit variant of it, runs them on ONNX Runtime,
+and judges them by the model's baseline. A fault is clearly beyond rounding if it moves some output
+ten times as far as the worst correct run does. Correct runs are made on each backend, and on each
+device that `-d` names. Exits 1 if such a fault passes, or a correct run fails.
 """
 
 import argparse
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
@@ -17,13 +19,13 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from inferpace.backends.registry import DEFAULT_BACKENDS
 from inferpace.cells import Cell, Precision
 from inferpace.drift.accuracy_check import AccuracyCheck
 from inferpace.errors import CellFailure
 from inferpace.models import onnx_format
 from inferpace.models.analysis import PRODUCTS
-from inferpace.plan.cells import plan_cell
+from inferpace.models.dataflow import KEEPING_VALUES
+from inferpace.plan.cells import plan_model
 from inferpace.plan.options import parse_options
 from inferpace.plan.resolving import resolve
 from inferpace.plan.sides import Side, make_side
@@ -40,7 +42,7 @@ PLACES = (0, 0.5, 1)
 
 
 def off_by_a_percent(weights: Array) -> Array:
-    return weights * weights.dtype.type(1.01)
+    return np.asarray(weights * 1.01, weights.dtype)
 
 
 def channel_zeroed(weights: Array) -> Array:
@@ -70,6 +72,9 @@ class Trial:
 def faulty(model: onnx.ModelProto, first_output: Array) -> Iterator[tuple[str, onnx.ModelProto]]:
     """The model with one fault after another. It is changed in place, and mended again."""
     stored = {tensor.name: tensor for tensor in model.graph.initializer if len(tensor.dims) > 1}
+    for node in model.graph.node:
+        if node.op_type in KEEPING_VALUES and node.input[0] in stored:
+            stored[node.output[0]] = stored[node.input[0]]
     layers = [n for n in model.graph.node if n.op_type in PRODUCTS and n.input[1] in stored]
     for (kind, spoil), place in product(WEIGHT_FAULTS.items(), PLACES):
         layer = layers[round(place * (len(layers) - 1))]
@@ -97,9 +102,13 @@ def faulty(model: onnx.ModelProto, first_output: Array) -> Iterator[tuple[str, o
 
 def in_16_bits(model: onnx.ModelProto) -> onnx.ModelProto:
     from onnxruntime.transformers.float16 import convert_float_to_float16
+    from onnxruntime.transformers.onnx_model import OnnxModel
 
-    converted: onnx.ModelProto = convert_float_to_float16(model, keep_io_types=True)
-    return converted
+    # The converter leaves the nodes out of order.
+    converted = OnnxModel(convert_float_to_float16(model, keep_io_types=True))
+    converted.topological_sort()
+    sorted_model: onnx.ModelProto = converted.model
+    return sorted_model
 
 
 def tried(
@@ -119,22 +128,21 @@ def tried(
 
 
 def examine(side: Side, name: str, precision: Precision, counts: Counter[tuple[str, ...]]) -> None:
-    plans = [plan_cell(side, Cell(name, backend, "CPU")) for backend in DEFAULT_BACKENDS]
-    plan = next(one for one in plans if one.cell.backend == "onnxruntime")
-    assert isinstance(plan, CellPlan) and plan.accuracy_check
+    plans = [one for one in plan_model(side, name) if isinstance(one, CellPlan)]
+    plan = next(one for one in plans if one.cell == Cell(name, "onnxruntime", "CPU"))
+    assert plan.accuracy_check
     check = replace(plan.accuracy_check, precision=precision)
     model = onnx.load(plan.config.model)
     model = model if precision is Precision.F32 else in_16_bits(model)
-    correct, refusals = [], set()
-    for backend in DEFAULT_BACKENDS:
-        with UntimedRunner(plan.python, backend, plan.timeout) as runner:
-            try:
-                correct.append(tried(model, plan, check, runner))
-            except CellFailure:
-                refusals.add(backend)
-    if "onnxruntime" in refusals:
+    runs: dict[Cell, Trial] = {}
+    for one in plans:
+        runner = UntimedRunner(one.python, one.cell.backend, one.timeout)
+        with runner, suppress(CellFailure):
+            runs[one.cell] = tried(model, one, check, runner)
+    if plan.cell not in runs:
         print(f"{name} in {precision}: ONNX Runtime does not run it")
         return
+    correct = list(runs.values())
     counts[precision, "correct runs", "failed"] += sum(trial.is_caught for trial in correct)
     rounding = {
         output: max(one.distances[output] for one in correct) for output in correct[0].distances
@@ -156,8 +164,13 @@ def main() -> bool:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", help="files, or names from the suite")
     parser.add_argument("--suite", type=Path)
+    parser.add_argument("-d", dest="devices", action="append", default=["CPU"])
+    parser.add_argument("--with", dest="runtimes", action="append")
     given = parser.parse_args()
-    resolved = resolve(Project.find(given.suite), parse_options(given.models, only="drift"))
+    options = parse_options(
+        given.models, only="drift", devices=given.devices, runtimes=given.runtimes
+    )
+    resolved = resolve(Project.find(given.suite), options)
     names = [name for name in resolved.models if not resolved.project.suite.models[name].variant_of]
     counts: Counter[tuple[str, ...]] = Counter()
     precisions = (Precision.F32, Precision.F16)

@@ -73,8 +73,8 @@ def test_onnx_reference_has_no_say_where_it_ignores_an_input(work):
     assert audit["witnesses"] == ["openvino"] and not (audit["corrected"] or audit["disputed"])
 
 
-def dissenting(monkeypatch, error, runtimes_can):
-    """From now on `onnx.reference` errs on Tanh, and the other runtimes may lack it."""
+def dissenting(monkeypatch, error):
+    """From now on `onnx.reference` errs on Tanh."""
     honest = witnesses.onnx_reference
 
     def erring(stepper):
@@ -85,20 +85,19 @@ def dissenting(monkeypatch, error, runtimes_can):
         return witnesses.Witness("dissenter", compute)
 
     monkeypatch.setattr(witnesses, "onnx_reference", erring)
-    if not runtimes_can:
-        monkeypatch.setattr(onnx_audit, "_OTHER_RUNTIMES", ())
 
 
-def test_a_lone_dissenter_is_overruled_by_the_runtimes(work, monkeypatch):
-    dissenting(monkeypatch, 0.01, runtimes_can=True)
-    work.single(graphs.dense())
-    assert audit_of(work)["disputed"] == []
-    assert work.outcome().is_right
+@pytest.mark.scripted
+def test_a_dispute_that_does_not_move_an_output_is_no_obstacle(work, monkeypatch):
+    dissenting(monkeypatch, 0.01)
+    nodes = [node("Tanh", "x", "t"), node("Mul", "t faint", "f"), node("Add", "x f", "y")]
+    work.single(graphs.model(nodes, {"x": [1, 16]}, {"y": [1, 16]}, {"faint": F32(1e-6)}))
+    assert audit_of(work)["disputed"] == ["Tanh"] and work.outcome().is_right
 
 
 @pytest.mark.scripted
 def test_a_dispute_that_nobody_settles_gives_no_verdict_unless_a_bound_covers_it(work, monkeypatch):
-    dissenting(monkeypatch, 0.01, runtimes_can=False)
+    dissenting(monkeypatch, 0.01)
     work.single(graphs.dense())
     assert audit_of(work)["disputed"] == ["Tanh"]
     for model in (graphs.dense(), graphs.scaled(graphs.dense(), 1.01)):
@@ -107,6 +106,14 @@ def test_a_dispute_that_nobody_settles_gives_no_verdict_unless_a_bound_covers_it
         assert outcome.status is Status.UNCHECKED and "disagree on Tanh" in outcome.reason
     work.single(graphs.dense(), keys="tolerance = { max_abs = 0.1 }")
     assert work.outcome().is_right
+
+
+@pytest.mark.scripted
+def test_a_tiny_result_that_rounding_turns_to_zeros_is_not_passed(work):
+    nodes = [node("LogSoftmax", "x", "logs"), node("ReduceMax", "logs", "y", axes=[1])]
+    work.single(graphs.model(nodes, {"x": [2, 2]}, {"logs": [2, 2], "y": [2, 1]}))
+    outcome = work.outcome("m", inputs=np.array([[0, -18], [1, -19]], F32))
+    assert outcome.status is Status.UNCHECKED and "changes 'y' by 1.5e-08" in outcome.reason
 
 
 def test_an_operator_that_no_witness_has_is_named(work):

@@ -28,7 +28,7 @@ END = np.full((1, 7), -1, np.float32)
 @pytest.fixture
 def expect(tmp_path):
     def make(outputs, precision="f32", **task):
-        write_series(path := tmp_path / "baseline.npz", [outputs])
+        write_series(path := tmp_path / f"{task['kind']}.npz", [outputs])
         noise = Noise.assumed([outputs]).outputs
         manifest = Manifest(1, "", Precision.F32, "", "", 1, {}, "", noise, "")
         only_the_task = tuple(ToleranceRule(output=name, max_abs=1e9) for name in outputs)
@@ -146,7 +146,8 @@ def test_a_baseline_that_proves_nothing_is_named(expect):
     def notes(check):
         return weigh(check, check.baseline.outputs).notes
 
-    assert "no detections" in notes(expect({"y": END}, kind="detection", decoder="rows7"))[0]
+    faint = ROWS * np.array([1, 1, 0.1, 1, 1, 1, 1], np.float32)
+    assert "no detections" in notes(expect({"y": faint}, kind="detection", decoder="rows7"))[0]
     certain = notes(expect({"y": np.eye(8, dtype=np.float32)}, kind="classification"))
     assert "saturated" in certain[0] and "score of 1" in certain[1]
 

@@ -73,11 +73,13 @@ def _disputed(baseline: Baseline, compute: Computation, samples: Samples, count:
     manifest, path = baseline.manifest, baseline.outputs.with_name("rival.npz")
     write_series(path, _recomputed(baseline, compute, islice(samples, count)))
     outputs = dict(manifest.outputs)
-    for name in {mismatch.output for mismatch in _judged(baseline, path, samples).mismatches}:
-        alone = replace(baseline, manifest=replace(manifest, outputs={name: outputs[name]}))
-        distance = _judged(alone, path, samples).figures.get(DRIFT_MAX_ABS.name)
-        size = distance.value if distance else sys.float_info.max
-        outputs[name] = replace(outputs[name], dispute=size)
+    for name, output in manifest.outputs.items():
+        alone = replace(baseline, manifest=replace(manifest, outputs={name: output}))
+        drift = _judged(alone, path, samples)
+        distance = drift.figures.get(DRIFT_MAX_ABS.name)
+        if drift.mismatches or not output.scale:
+            size = distance.value if distance else sys.float_info.max
+            outputs[name] = replace(output, dispute=size)
     return replace(baseline, manifest=replace(manifest, outputs=outputs))
 
 

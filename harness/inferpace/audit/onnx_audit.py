@@ -54,7 +54,7 @@ def audit(
         try:
             for number, feed in enumerate(islice(samples, _MOST_SAMPLES), 1):
                 progress.detail(f"auditing sample {number}")
-                stepper.run(feed, auditor.settled)
+                auditor.check_zeros(feed, stepper.run(feed, auditor.settled))
                 if auditor.work > _WORK_FOR_ANOTHER_SAMPLE:
                     break
         except ERRORS:
@@ -95,6 +95,21 @@ class _Auditor:
             self._vote(step, feed, ours)
         return self._computed(self.corrections, step, feed) if kind in self.corrections else ours
 
+    def check_zeros(self, feed: Tensors, values: Tensors) -> None:
+        """Dispute outputs of zeros if the reference alone, from start to end, gives other values.
+
+        Each node may be right but for rounding, and yet no digit of a tiny result be left.
+        """
+        outputs = {n: values[n] for n in self.stepper.network.outputs if n in values}
+        zeros = [n for n, a in outputs.items() if a.dtype.kind == "f" and a.size and not a.any()]
+        if not zeros or self.work > _WORK_FOR_ANOTHER_SAMPLE:
+            return
+        kinds = self.operators.keys() - self.beyond_the_reference
+        everywhere = dict.fromkeys(kinds, self.reference)
+        stated = self.stepper.run(feed, partial(self._computed, everywhere))
+        if any(stated[name].any() for name in zeros):
+            self.dissents = everywhere | self.dissents
+
     def opinion(self, samples: int) -> SecondOpinion:
         """What was found on so many samples."""
 
@@ -132,10 +147,10 @@ class _Auditor:
             if not is_right:
                 self.corrections[kind] = self.reference
             return
-        if witnesses.is_shaky(step):
+        if stated is None or witnesses.is_shaky(step):
             stated = None
+            self.beyond_the_reference.add(kind)
         dissenters = [] if stated is None else [self.reference]
-        allies: list[Witness] = []
         for witness in self.runtimes:
             if (theirs := witness.compute(step, feed, ours)) is None:
                 continue
@@ -144,14 +159,12 @@ class _Auditor:
                 self.corrections[kind] = self.reference
                 self.confirming |= dict.fromkeys([self.reference.name, witness.name])
                 return
-            (allies if same(ours, theirs) else dissenters).append(witness)
-            if allies and stated is None:
-                break
-        if stated is None:
-            self.beyond_the_reference.add(kind)
-        if allies:
-            self.confirming[allies[0].name] = None
-        elif dissenters:
+            # Against the reference, runtimes settle nothing: they have shared mistakes.
+            if stated is None and same(ours, theirs):
+                self.confirming[witness.name] = None
+                return
+            dissenters.append(witness)
+        if dissenters:
             self.dissents[kind] = dissenters[0]
         else:
             self.unconfirmed.add(kind)

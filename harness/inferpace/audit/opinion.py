@@ -42,6 +42,8 @@ def _is_close(ours: Array, theirs: Array, noise: float, levels: int) -> bool:
         return True
     if is_discrete(ours):
         return bool(levels and np.abs(ours.astype(np.int64) - theirs).max() <= levels)
+    if not ours.any():
+        return False  # Zeros have none of the digits of the other values, however small those are.
     ulps = _HALF_PRECISION_ULPS if ours.dtype == np.float16 else 1
     size = ulps * ulp(peak(ours))
     least = size if size >= ulp(1) else max(size, resolution(ours))

@@ -180,6 +180,8 @@ class AccuracyCheck:
 
 def _is_disputed(output: OutputNoise, tolerance: Tolerance) -> bool:
     """Whether the doubt about an output's baseline is more than its tolerance covers."""
+    if tolerance.noise and not output.scale:
+        return output.dispute > 0  # Zeros have no scale from which a tolerance could come.
     if tolerance.max_abs is not None:
         return output.dispute > tolerance.quiet_max_abs
     return output.dispute > (tolerance.cosine or 0) * output.scale

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from inferpace.drift.values import is_discrete
 from inferpace.models.graph import Selection
 from inferpace.tensors import Array, Tensors
 
@@ -29,7 +30,12 @@ class Ordering:
 
 def find_orderings(selections: Sequence[Selection], samples: Iterable[Tensors]) -> list[Ordering]:
     """Which outputs follow which selection. The samples hold the selections' indices too."""
-    shapes = [{name: array.shape for name, array in sample.items()} for sample in samples]
+    shapes, exact = [], set()
+    for sample in samples:
+        shapes.append({name: array.shape for name, array in sample.items()})
+        exact = {name for name, array in sample.items() if is_discrete(array)}
+    # Nothing rounds integer keys, and ONNX says how their ties are sorted.
+    selections = [one for one in selections if not (one.is_sorted and one.keys in exact)]
     orderings = []
     taken: set[str] = set()
     for selection in reversed(selections):  # The last one decides an output's order.
