@@ -9,8 +9,8 @@ from inferpace.cells import Precision
 
 TASK = "(task)"
 """The name under which a task's errors stand beside the outputs'."""
-_NEAR_MISS = 4
-"""An error up to so many times its bound may be rounding after all."""
+_NEAR_MISS = {Precision.F32: 4}
+"""An error up to so many times its bound may be rounding after all. Below FP32, up to twice."""
 
 
 class Fault(StrEnum):
@@ -132,7 +132,7 @@ class Drift:
             if not (is_of_rounding and mismatch.bound):
                 return None
         most = max(self.used.values(), default=0)
-        if not 1 < most <= _NEAR_MISS:
+        if not 1 < most <= _NEAR_MISS.get(self.precision, 2):
             return None
         # With room for the other backends, which round differently.
         return f'{{ precision = "{self.precision}", factor = {math.ceil(1.25 * most)} }}'

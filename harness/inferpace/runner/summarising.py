@@ -155,7 +155,8 @@ def _notes(run: CellRun) -> Iterator[str]:
     if effective.threads not in (None, config.threads):
         yield f"ran on {effective.threads} threads, not the {config.threads} asked for"
     yield from _device_notes(Device.parse(run.cell.device), effective)
-    if run.drift and _may_saturate(run.plan):
+    error = run.drift.figures.get(metrics.DRIFT_MAX_ABS.name) if run.drift else None
+    if error and error.value and _may_saturate(run.plan):
         yield _SATURATION
     if run.concurrency and run.samples(metrics.THROUGHPUT_ASYNC.name):
         taken = run.concurrency.requests
