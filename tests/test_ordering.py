@@ -92,3 +92,12 @@ def test_an_irs_selection_is_found_too(work):
         ov.save_model(model, f"{name}.xml", compress_to_fp16=False)
     assert work.compare("a.xml", "b.xml").exit_code is ExitCode.OK
     assert work.compare("a.xml", "c.xml").exit_code is ExitCode.FAULT
+
+
+def test_a_pin_that_gives_up_an_order_narrows_the_check(work):
+    work.single(selecting(), "backends = 'onnxruntime'")
+    work.track()
+    work.write("m.onnx", selecting(is_sorted=0))
+    work.pin()
+    work.commit()
+    assert "in any order" in work.continuous().cells[0].narrowings[0]

@@ -24,8 +24,15 @@ def loosenings(old: AccuracyCheck, new: AccuracyCheck) -> Iterator[str]:
         yield "has another task or decoder"
     if unordered := new.unordered() - old.unordered():
         yield f"leaves {_quoted(unordered)} to its task"
+    if old.baseline.noise and (any_order := _in_any_order(new) - _in_any_order(old)):
+        yield f"takes the rows of {_quoted(any_order)} in any order"
     if wider := _widened_by_rules(old, new) | _widened_by_pin(old, new):
         yield f"has a wider tolerance for {_quoted(wider)}"
+
+
+def _in_any_order(check: AccuracyCheck) -> set[str]:
+    orderings = check.baseline.manifest.orderings
+    return {name for ordering in orderings if not ordering.is_sorted for name in ordering.axes}
 
 
 def _task_terms(check: AccuracyCheck) -> dict[str, object]:
