@@ -85,3 +85,10 @@ def test_it_adds_to_a_suite_and_keeps_what_is_there(empty):
     assert init("m.onnx", "text.onnx", shape="tokens=8").exit_code == 0
     assert (empty.root / "inferpace.toml").read_bytes().startswith(mine)
     assert [cell.model for cell in empty.run(backends="opencv").cells] == ["text", "text.onnx"]
+
+
+def test_without_files_it_names_the_models_that_a_suite_lacks(empty):
+    empty.single(graphs.dense())
+    empty.write("new/model.onnx", graphs.dense())
+    assert "Not in the suite: new." in init().advice[0]
+    assert list(Project.find().suite.models) == ["m"]

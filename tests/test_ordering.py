@@ -101,3 +101,61 @@ def test_a_pin_that_gives_up_an_order_narrows_the_check(work):
     work.pin()
     work.commit()
     assert "in any order" in work.continuous().cells[0].narrowings[0]
+
+
+def test_an_output_that_merely_has_as_many_values_as_were_selected_keeps_its_order(work):
+    def mixture(classes):
+        nodes = [
+            node("TopK", "x k", "best experts", sorted=0),
+            node("ReduceSum", "best last", "total"),
+            node("MatMul", "total w", "y"),
+        ]
+        stored = {"k": np.array([2]), "last": np.array([1]), "w": graphs.weights(1, 2)[:, classes]}
+        return graphs.model(nodes, {"x": [1, 8]}, {"y": [1, 2]}, stored)
+
+    assert status_of(work, mixture([0, 1]), mixture([1, 0])) is Status.DRIFTED
+
+
+def suppressing(classes=(0, 1), least=0.5, backwards=False):
+    nodes = [
+        node("Gather", "x classes", "scores", axis=1),
+        node("NonMaxSuppression", "corners scores most overlap least", "found"),
+        node("Slice", "found start end first step", "kept"),
+        node("Gather", "kept box", "places", axis=1),
+        node("Gather", "corners places", "boxes", axis=1),
+    ]
+    corners = (np.arange(40, dtype=F32)[:, None] * 3 + np.array([0, 0, 1, 1], F32))[None]
+    stored = {"corners": corners, "most": [40], "overlap": F32([0.5]), "least": F32([least])}
+    stored |= {"classes": list(classes), "first": [0], "box": 2}
+    ends = ([-1], [-99], [-1]) if backwards else ([0], [99], [1])
+    stored |= dict(zip(["start", "end", "step"], ends, strict=True))
+    outputs = {"kept": (I64, ["n", 3]), "boxes": [1, "n", 4]}
+    return graphs.model(nodes, {"x": [1, 2, 40]}, outputs, stored)
+
+
+@pytest.mark.parametrize(
+    ("change", "precision", "status"),
+    [
+        ({"backwards": True}, "f32", Status.OK),
+        ({"classes": (1, 0)}, "f32", Status.DRIFTED),
+        ({"least": 0.55}, "f32", Status.DRIFTED),
+        ({"least": 0.55}, "bf16", Status.UNCHECKED),
+    ],
+)
+def test_detections_may_come_in_any_order_but_whole(work, change, precision, status):
+    work.single(suppressing(), keys=f"precision = '{precision}'")
+    work.pin()
+    work.write("m.onnx", suppressing(**change))
+    assert work.outcome().status is status
+
+
+def test_rows_at_the_cut_may_give_way_to_others_but_not_be_lost(work):
+    crowded = (0.5 - np.arange(8) * 1e-4).astype(F32)
+    work.single(selecting(crowded), keys="precision = 'bf16'")
+    work.pin()
+    for change, status in (
+        ({"scores": crowded[[0, 1, 2, 3, 6, 7, 5, 4]]}, Status.OK),
+        ({"scores": crowded, "order": [0, 1, 2, 3, 4, 4]}, Status.DRIFTED),
+    ):
+        work.write("m.onnx", selecting(**change))
+        assert work.outcome().status is status

@@ -72,8 +72,8 @@ def test_the_zoos_folders_feed_inputs_by_their_number(work):
         work.outcome()
 
 
-def zipped_classifier(seed):
-    ml, labels = {"domain": "ai.onnx.ml"}, {"classlabels_strings": ["b", "a", "c"]}
+def zipped_classifier(seed, classes="bac"):
+    ml, labels = {"domain": "ai.onnx.ml"}, {"classlabels_strings": list(classes)}
     coefficients = graphs.weights(12, seed=seed).tolist()
     nodes = [
         node(
@@ -102,6 +102,10 @@ def test_scikit_learns_maps_and_text_labels_are_judged(work):
     assert outcome.is_right and not outcome.baseline.audit.unconfirmed
     work.write("m.onnx", zipped_classifier(1))
     assert work.outcome().drift.tolerance_used["scores"] > 1
+    renamed = zipped_classifier(0)
+    renamed.graph.node[1].CopyFrom(zipped_classifier(0, "yxz").graph.node[1])
+    work.write("m.onnx", renamed)
+    assert work.outcome().reason.startswith("'scores.keys'")
 
 
 def test_a_sequence_is_judged_with_the_shapes_of_its_items(work):
@@ -144,7 +148,7 @@ def test_renamed_inputs_and_outputs_are_paired_by_their_shapes(work, head):
     )
     ov.save_model(converted, "head.xml", compress_to_fp16=False)
     result = work.compare("base.onnx", head, backends="openvino")
-    assert result.exit_code is ExitCode.OK and "has no output 'boxes'" in str(
+    assert result.exit_code is ExitCode.OK and "has 'out:1' in place of 'boxes'" in str(
         result.cells[0].remarks
     )
 

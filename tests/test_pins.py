@@ -107,7 +107,7 @@ def as_first_pinned(work, made_up_by_type=False):
     for key in ("noise_sha256", "orderings", "keys_sha256", "audit", "warnings", "made_up"):
         del manifest[key]
     for output in manifest["outputs"].values():
-        for key in ("peak", "dispute", "scatter", "size_varies"):
+        for key in ("peak", "dispute", "scatter", "size_varies", "coarse_jumps"):
             del output[key]
     work.write("baselines/m/pin.json", json.dumps(manifest))
     next(work.root.glob("baselines/m/noise-*")).unlink()

@@ -3,7 +3,7 @@
 import numpy as np
 import openvino as ov
 import pytest
-from onnx import helper
+from onnx import helper, numpy_helper
 
 import graphs
 from graphs import F32, I64, node
@@ -143,3 +143,21 @@ def test_outputs_without_any_response_are_unchecked(work, padded, word):
     assert run.exit_code is ExitCode.NO_ANSWER
     work.single(thresholded(padded), keys="inputs.x.range = [0, 9]")
     assert work.outcome().is_right
+
+
+def test_a_length_of_subsampled_frames_is_that_of_the_input(work):
+    model = framed()
+    model.graph.node[0].input[0] = "fewer"
+    model.graph.node.insert(0, node("Div", "n four", "fewer"))
+    model.graph.initializer.append(numpy_helper.from_array(np.array(4), "four"))
+    with pytest.raises(InputError, match="'n' cannot be made up: it is a length"):
+        made_up(work, model)
+
+
+def test_a_float_is_a_length_by_its_use_and_not_by_its_name(work):
+    model = framed()
+    model.graph.input[1].type.tensor_type.elem_type = 1
+    frames = np.arange(40, dtype=F32).reshape(40, 1)
+    model.graph.initializer[1].CopyFrom(numpy_helper.from_array(frames, "frames"))
+    assert made_up(work, model)[0]["n"] == 40
+    assert abs(made_up(work, using("sepal_length", ["N", 1], {}))[0]["sepal_length"]) < 1

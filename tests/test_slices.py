@@ -102,3 +102,23 @@ def test_a_long_sum_deep_in_a_model_may_be_added_up_crudely(work):
     model = graphs.model(nodes, *ports, {"w": graphs.weights(3, 16)})
     work.single(model, keys="inputs.x.range = [0.29, 0.31]")
     assert [cell.status for cell in work.run().cells] == [Status.OK] * 3
+
+
+def test_faint_scores_that_a_quantised_file_loses_are_not_passed(work):
+    work.write("v.onnx", detector(0, "int8"))
+    work.single(detector(0.05), keys="[models.v]\npath = 'v.onnx'\nvariant_of = 'm'")
+    outcome = work.outcome("v")
+    assert outcome.status is Status.UNCHECKED and "wrong in [:, 4:8, :]" in outcome.reason
+
+
+@pytest.mark.parametrize(("op", "status"), [("Round", Status.OK), ("Floor", Status.DRIFTED)])
+def test_sixteen_bits_may_tip_a_few_elements_over_a_step(work, op, status):
+    def rounding(op, dtype):
+        nodes = [node("MatMul", "x w", "z"), node(op, "z", "y")]
+        ports = {"x": (dtype, [8, 32])}, {"y": (dtype, [8, 128])}
+        return graphs.model(nodes, *ports, {"w": 8 * graphs.weights(32, 128, dtype=dtype)})
+
+    work.write("v.onnx", rounding(op, F16))
+    work.single(rounding("Round", F32), keys="[models.v]\npath = 'v.onnx'\nvariant_of = 'm'")
+    outcome = work.outcome("v")
+    assert outcome.status is status and outcome.metrics["drift_max_abs"].value >= 1

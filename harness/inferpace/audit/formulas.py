@@ -165,8 +165,9 @@ def _over_trailing_axes(operator: str, x: Array, axis: int = 1) -> Array:
 
 
 def _zip_map(scores: Array, **labels: list[Any]) -> list[dict[Any, float]]:
-    (names,) = labels.values()
-    return [dict(sorted(zip(names, row, strict=True))) for row in np.atleast_2d(scores).tolist()]
+    (given,) = labels.values()
+    names = [name.decode() if isinstance(name, bytes) else name for name in given]
+    return [dict(zip(names, row, strict=True)) for row in np.atleast_2d(scores).tolist()]
 
 
 _UNARY = ("Sigmoid", "LeakyRelu", "GlobalAveragePool", "AveragePool", "Softmax")

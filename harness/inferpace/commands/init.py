@@ -62,6 +62,14 @@ def init(options: Options, progress: Progress) -> InitResult:
         for path in models + ([options.inputs.absolute()] if options.inputs else [])
         if path.is_relative_to(root) and repository.ignores(path)
     ]
+    if (
+        before
+        and not models
+        and (others := _tables(project, root, _found(repository, backends), options))
+    ):
+        result.advice.append(
+            f"Not in the suite: {', '.join(others)}. Add one with `inferpace init FILE`."
+        )
     if not project.suite.models:
         result.advice.append(f"List your models in {SUITE_FILE}; then `inferpace baseline pin`.")
     if why := AsvFiles.absent(root):
@@ -74,7 +82,8 @@ def _tables(project: Project, root: Path, models: list[Path], options: Options) 
     for path in models:
         if not path.is_file():
             raise InputError(f"There is no file {path}. Check the path to the .onnx or .xml file.")
-    listed = {os.path.normpath(one.path) for one in project.suite.models.values() if one.path}
+    sources = [file for one in project.suite.models.values() for file in (one, *one.converted)]
+    listed = {os.path.normpath(source.path) for source in sources if source.path}
     paths = dict.fromkeys(drafting.written(path, root) for path in models)
     names = drafting.names_for([path for path in paths if path not in listed], project.suite.models)
     data = options.inputs and drafting.written(options.inputs.absolute(), root)

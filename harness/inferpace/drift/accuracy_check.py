@@ -100,8 +100,7 @@ class AccuracyCheck:
     def reordered(self, expected: Tensors, actual: Tensors, keys: Tensors | None = None) -> Tensors:
         """The actual outputs with their selected rows in the order of the expected ones."""
         is_requantised = self.precision is Precision.INT8 and not self.is_own
-        # Each of two keys may move as far as its tolerance.
-        reach = 2 * FORMATS[Precision.BF16 if is_requantised else self.precision].reach
+        reach = FORMATS[Precision.BF16 if is_requantised else self.precision].reach
         return reordered(expected, actual, self.baseline.manifest.orderings, keys or {}, reach)
 
     def judge(

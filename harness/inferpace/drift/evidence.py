@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
+from inferpace.backends.sequences import is_layout
 from inferpace.drift.accuracy_check import AccuracyCheck
 from inferpace.drift.findings import TASK
 from inferpace.drift.noise import OutputNoise
@@ -32,7 +33,8 @@ def weigh(check: AccuracyCheck, inputs: Path) -> Evidence:
     manifest, tolerances = check.baseline.manifest, check.tolerances()
     random = [name for name, output in manifest.outputs.items() if output.random]
     skipped = [name for name, tolerance in tolerances.items() if tolerance.skipped]
-    judged = [name for name in manifest.outputs if name not in skipped]
+    own = [name for name in manifest.outputs if not is_layout(name, manifest.outputs)]
+    judged = [name for name in own if name not in skipped]
     values, same = _read(check.baseline.outputs, inputs)
     weak: dict[str, list[str]] = {}
     for name in judged:

@@ -11,13 +11,14 @@ import numpy as np
 
 from inferpace.drift import slices
 from inferpace.drift.slices import Slices, Tile
+from inferpace.drift.tolerance import Tolerance
 from inferpace.tensors import Array
 
 _GAP = 8
 """Slices belong to different groups if none has a size within this factor between theirs."""
 _VALUES_THAT_SHOW_A_SIZE = 8
-_NEGLIGIBLE = 0.2
-"""Errors below this share of the bound, taken as an absolute size, leave a group unjudged."""
+_SMALLEST_SIZE = 1e-3
+"""Errors in a group of zeros are measured against this."""
 
 
 @dataclass
@@ -40,15 +41,15 @@ class SliceErrors:
             slices.gather(largest, np.maximum, values, tile, shape)
             slices.gather(squares, np.add, np.square(values), tile, shape)
 
-    def worst(self, bound: float, noise: Slices) -> tuple[float, str]:
-        """The largest relative error of a group, and where that group lies."""
-        worst = 0.0, ""
+    def worst(self, tolerance: Tolerance, negligible: float) -> tuple[float, str]:
+        """The largest relative error of a group with an error above `negligible`, and its place."""
+        worst, noise = (0.0, ""), tolerance.noise.slices if tolerance.noise else {}
         for axis in self.peaks:
             for members in self._groups(axis, noise.get(axis)):
-                if self.largest_errors[axis][members].max() <= _NEGLIGIBLE * bound:
+                if self.largest_errors[axis][members].max() <= negligible:
                     continue
                 error = math.sqrt(self.squared_errors[axis][members].sum())
-                size = max(math.sqrt(self.squares[axis][members].sum()), _NEGLIGIBLE)
+                size = max(math.sqrt(self.squares[axis][members].sum()), _SMALLEST_SIZE)
                 if error / size > worst[0]:
                     marks = {other: np.ones(1) for other in self.peaks} | {axis: members}
                     worst = error / size, slices.describe(marks)

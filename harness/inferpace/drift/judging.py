@@ -18,6 +18,8 @@ from inferpace.tensors import Array, Tensors, blocks
 Pairs = Iterable[tuple[Tensors, Tensors]]
 """The expected and the actual outputs of each sample."""
 
+_NEGLIGIBLE = 0.2
+"""Errors below this share of the bound on a relative error, as an absolute size, never fail it."""
 _FEWEST_FOR_A_DIRECTION = 32
 _OF_A_DIRECTION = ("cosine", "length", "relative_error")
 
@@ -52,12 +54,15 @@ def judge(
     errors: dict[str, Errors] = {}
     malformed: dict[str, Mismatch] = {}
     undefined: set[str] = set()
+    resized: dict[str, Mismatch] = {}
     for expected, actual in pairs:
         unordered = set(task.unordered(expected) if task else ()) & actual.keys()
         for name in (tolerances.keys() & expected.keys()) - malformed.keys() - unordered:
             tolerance = tolerances[name]
             if mismatch := _malformed(name, expected[name], actual, tolerance):
-                malformed[name] = mismatch
+                is_excused = tolerance.size_may_vary and mismatch.fault is Fault.SHAPE
+                is_excused = is_excused and actual[name].ndim == expected[name].ndim
+                (resized if is_excused else malformed)[name] = mismatch
             elif not tolerance.skipped:
                 errors.setdefault(name, Errors(tolerance)).add(expected[name], actual[name])
         undefined |= nan_outputs(expected, tolerances)
@@ -68,6 +73,11 @@ def judge(
                 malformed[TASK] = Mismatch(TASK, Fault.SHAPE, f"cannot read the outputs: {error}")
     mismatches, used = list(malformed.values()), {}
     unchecked = [explain_nan(name) for name in sorted(undefined)]
+    unchecked += [
+        f"'{name}' {mismatch.words}, which rounding at {precision} may explain; to judge rows that "
+        "come and go, give the model a detection `task`"
+        for name, mismatch in sorted(resized.items())[:1]
+    ]
     for name, tolerance in tolerances.items():
         found = task if name == TASK else errors.get(name)
         if name in malformed or not found:
@@ -82,6 +92,11 @@ def judge(
             )
         else:
             mismatches += failed
+        if isinstance(found, Errors) and not failed and (place := _too_faint(found)):
+            unchecked.append(
+                f"'{name}' is wrong in {place}, but its values there are so small that "
+                "quantisation may explain it; give inputs on which they are larger"
+            )
     mismatches.sort(key=lambda mismatch: mismatch.severity, reverse=True)
     figures = larger(
         _figures(errors) if errors else {}, task.figures(tolerances[TASK]) if task else {}
@@ -122,8 +137,7 @@ def _checks(
             yield _check_of_elements(name, found)
             continue
         elif aspect == "relative_error":
-            noise = tolerance.noise.slices if tolerance.noise else {}
-            size, place = found.by_slice.worst(bound, noise)
+            size, place = found.by_slice.worst(tolerance, _NEGLIGIBLE * bound)
             detail = place and f"in {place}"
         else:
             size = getattr(found.items if aspect in _OF_A_DIRECTION else found, aspect, None)
@@ -142,6 +156,15 @@ def _check_of_elements(name: str, errors: Errors) -> tuple[Mismatch, float]:
         detail += f", in {place}"
     sizes = errors.largest_beyond, errors.bound_at_largest_beyond
     return Mismatch(name, Fault.VALUES, "max_abs", *sizes, detail), errors.used
+
+
+def _too_faint(errors: Errors) -> str:
+    """Where a group of slices is wrong by little, if no bound on its elements judges it."""
+    bound = errors.tolerance.relative_error
+    if bound is None or errors.tolerance.max_abs is not None:
+        return ""
+    size, place = errors.by_slice.worst(errors.tolerance, negligible=0)
+    return place if size > bound else ""
 
 
 def _are_too_few(found: Errors | TaskErrors, failed: list[Mismatch]) -> bool:

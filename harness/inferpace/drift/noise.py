@@ -49,7 +49,9 @@ class OutputNoise:
     scatter: float = 0.0
     """In a quantised file, how far its rounding moves an item, as a share of the item's length."""
     size_varies: bool = False
-    """In a quantised file, its rounding changes the output's shape."""
+    """Rounding below FP32 can change its shape."""
+    coarse_jumps: Jumps | None = None
+    """As `jumps`, under the rounding of bfloat16."""
 
     @classmethod
     def of(cls, values: Values) -> Self:
@@ -107,7 +109,7 @@ class Moves:
     """How far one output's elements moved in the perturbed runs, gathered over the samples."""
 
     steps_are_noise: bool
-    """Otherwise an element at a step, which moves only one way, is left out."""
+    """Otherwise an element at a step, which moves only one way, adds nothing to `largest`."""
     largest: float = 0.0
     count: int = 0
     """How many elements moved."""
@@ -124,13 +126,13 @@ class Moves:
                 moves = np.array([run[tile] for run in runs], np.float64) - before
             moves[~(np.isfinite(moves) & (np.abs(before) < fills))] = 0
             up, down = moves.max(axis=0).clip(min=0), -moves.min(axis=0).clip(max=0)
-            size = np.maximum(up, down)
+            size = steady = np.maximum(up, down)
             if not self.steps_are_noise:
                 # A smooth element's moves add up to nothing too, which limits the largest.
-                size = np.minimum(size, (len(perturbed) - 1) * np.minimum(up, down))
+                steady = np.minimum(size, _MOVES_OF_AN_ELEMENT * np.minimum(up, down))
+            self.largest = max(self.largest, float(steady.max()))
+            self.count += np.count_nonzero(steady)
             seen = (size > 0).astype(np.int64)
-            self.largest = max(self.largest, float(size.max()))
-            self.count += int(seen.sum())
             slices.gather(self._largest, np.maximum, size, tile, exact.shape)
             slices.gather(self._counts, np.add, seen, tile, exact.shape)
 

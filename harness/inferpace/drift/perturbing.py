@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import permutations
@@ -11,8 +12,9 @@ import numpy as np
 from inferpace.cells import Precision
 from inferpace.drift.gathering import Errors
 from inferpace.drift.noise import Jumps, Moves, Noise, OutputNoise
-from inferpace.drift.tolerance import FORMATS, MARGIN, Tolerance, tolerance_for
+from inferpace.drift.tolerance import FORMATS, MARGIN, tolerance_for
 from inferpace.drift.values import ulp, values_of
+from inferpace.errors import CellFailure
 from inferpace.models.graph import Rewrite
 from inferpace.tensors import Array, Tensors, blocks
 
@@ -37,23 +39,32 @@ class PerturbedRuns:
     """By two ULPs of its arithmetic, in directions that add up to nothing."""
     large: Outputs | None
     """In FP32, by as much as the tolerance allows, to find near ties."""
+    coarse: Outputs | None
+    """In FP32 with steps, by two ULPs of bfloat16, to find what jumps at 16 bits."""
 
     def mapped(self, change: Callable[[Outputs], Outputs]) -> "PerturbedRuns":
         """The same runs with their outputs changed."""
-        large = change(self.large) if self.large else None
-        return PerturbedRuns(self.arithmetic, [change(run) for run in self.small], large)
+        large, coarse = (change(run) if run else None for run in (self.large, self.coarse))
+        return PerturbedRuns(self.arithmetic, [change(run) for run in self.small], large, coarse)
 
 
-def run_perturbed(run: Callable[[Rewrite], Outputs], arithmetic: Precision) -> PerturbedRuns:
+def run_perturbed(
+    run: Callable[[Rewrite], Outputs], arithmetic: Precision, *, has_steps: bool = False
+) -> PerturbedRuns:
     """Make the runs. `run` applies its argument to the weights and inputs, and runs the model."""
 
-    def moved_by(ulps: int, number: int) -> Outputs:
-        return run(partial(perturbed, ulps=ulps, random=np.random.RandomState(0), run=number))
+    def moved_by(times: int, number: int = 0) -> Outputs:
+        ulps, random = times * PERTURBATION_ULPS, np.random.RandomState(0)
+        return run(partial(perturbed, ulps=ulps, random=random, run=number))
 
-    ulps = PERTURBATION_ULPS * FORMATS[arithmetic].coarseness
-    small = [moved_by(ulps, number) for number in range(len(_SIGNS))]
-    large = moved_by(ulps * MARGIN, 0) if arithmetic is Precision.F32 else None
-    return PerturbedRuns(arithmetic, small, large)
+    small = [moved_by(FORMATS[arithmetic].coarseness, number) for number in range(len(_SIGNS))]
+    if arithmetic is not Precision.F32:
+        return PerturbedRuns(arithmetic, small, None, None)
+    coarse = None
+    if has_steps:
+        with suppress(CellFailure):  # Some size in the model may not bear so much.
+            coarse = moved_by(FORMATS[Precision.BF16].coarseness)
+    return PerturbedRuns(arithmetic, small, moved_by(MARGIN), coarse)
 
 
 def estimate_noise(exact: Outputs, runs: PerturbedRuns) -> Noise:
@@ -63,8 +74,17 @@ def estimate_noise(exact: Outputs, runs: PerturbedRuns) -> Noise:
     # Where many elements lie at a step, the steps are so fine that they are rounding themselves.
     ties = {name: one.jumps.share for name, one in noise.outputs.items() if one.jumps}
     if finely_stepped := [name for name, share in ties.items() if share > _MOST_AT_TIES]:
-        return _with_moves(noise, finely_stepped, exact, runs, steps_are_noise=True)
-    return _with_scatter(noise, exact, runs) if runs.arithmetic is Precision.INT8 else noise
+        noise = _with_moves(noise, finely_stepped, exact, runs, steps_are_noise=True)
+    outputs = dict(noise.outputs)
+    if runs.coarse:
+        for name, errors in _errors(noise, exact, [runs.coarse], Precision.BF16, 1).items():
+            jumps = _jumps(errors) if errors else None
+            outputs[name] = replace(outputs[name], coarse_jumps=jumps, size_varies=not errors)
+    if runs.arithmetic is Precision.INT8:
+        for name, errors in _errors(noise, exact, runs.small, Precision.INT8, 1).items():
+            scatter = max(math.sqrt(2 * errors.items.cosine), errors.items.length) if errors else 0
+            outputs[name] = replace(outputs[name], scatter=scatter, size_varies=not errors)
+    return Noise(outputs, noise.slices)
 
 
 def perturbed(array: Array, ulps: int, random: np.random.RandomState, run: int = 0) -> Array:
@@ -115,50 +135,37 @@ def _with_moves(
         size = found.of_whole() / coarseness or ulp(outputs[name].scale)
         outputs[name] = replace(outputs[name].at_least(size), jumps=None)
         slices[name] = {axis: one / coarseness for axis, one in found.of_slices().items()}
-    noise = Noise(outputs, slices)
-    return _with_near_ties(noise, zip(exact(), runs.large(), strict=True)) if runs.large else noise
+    if runs.large:
+        tipped = _errors(
+            Noise(outputs, slices), exact, [runs.large], Precision.F32, _BEYOND_ROUNDING
+        )
+        for name, errors in tipped.items():
+            if errors and outputs[name].discrete:
+                outputs[name] = outputs[name].at_least(errors.disagreement)
+            elif errors:
+                outputs[name] = replace(outputs[name], jumps=_jumps(errors))
+    return Noise(outputs, slices)
 
 
-def _with_near_ties(noise: Noise, pairs: Iterable[tuple[Tensors, Tensors]]) -> Noise:
-    """Add the share of labels that flip, and of floats that jump, under the large perturbation."""
-    outputs = dict(noise.outputs)
-    limits: dict[str, Tolerance] = {
-        name: tolerance_for(output, Precision.F32, noise.slices.get(name)).times(_BEYOND_ROUNDING)
-        for name, output in outputs.items()
+def _errors(
+    noise: Noise, exact: Outputs, runs: Iterable[Outputs], precision: Precision, times: float
+) -> dict[str, Errors | None]:
+    """The errors of perturbed runs, by so many times a tolerance. None where a shape changes."""
+    errors = {
+        name: Errors(tolerance_for(output, precision, noise.slices.get(name)).times(times))
+        for name, output in noise.outputs.items()
     }
-    for before, after in pairs:
-        for name in before.keys() & after.keys():
-            if before[name].shape != after[name].shape:
-                continue
-            output, errors = outputs[name], Errors(limits[name])
-            errors.add(before[name], _finite_like(before[name], after[name]))
-            if output.discrete:
-                outputs[name] = output.at_least(errors.disagreement)
-            elif errors.beyond:
-                seen = output.jumps or Jumps(0, 0)
-                share = max(seen.share, errors.beyond / errors.count)
-                jumps = Jumps(share, max(seen.size, errors.largest_beyond))
-                outputs[name] = replace(output, jumps=jumps)
-    return Noise(outputs, noise.slices)
-
-
-def _with_scatter(noise: Noise, exact: Outputs, runs: PerturbedRuns) -> Noise:
-    """Add how far a quantised file's outputs move as a whole."""
-    errors, resized = {name: Errors(Tolerance()) for name in noise.outputs}, set()
-    for run in runs.small:
+    resized = set()
+    for run in runs:
         for before, after in zip(exact(), run(), strict=True):
             for name in before.keys() & after.keys():
                 if before[name].shape != after[name].shape:
                     resized.add(name)
                 else:
-                    errors[name].add(before[name], _finite_like(before[name], after[name]))
-    outputs = {}
-    for name, output in noise.outputs.items():
-        scatter = max(math.sqrt(2 * errors[name].items.cosine), errors[name].items.length)
-        outputs[name] = replace(output, scatter=scatter, size_varies=name in resized)
-    return Noise(outputs, noise.slices)
+                    finite = np.where(np.isfinite(after[name]), after[name], before[name])
+                    errors[name].add(before[name], finite)
+    return {name: None if name in resized else found for name, found in errors.items()}
 
 
-def _finite_like(before: Array, after: Array) -> Array:
-    """A perturbed output in which what is not finite has not moved."""
-    return np.where(np.isfinite(after), after, before)
+def _jumps(errors: Errors) -> Jumps | None:
+    return Jumps(errors.beyond / errors.count, errors.largest_beyond) if errors.beyond else None

@@ -114,7 +114,7 @@ class Pin:
         if has_better_inputs:
             why = "its made-up inputs may not exercise the model"
         elif not baseline.completed_from:
-            why = "it is unaudited, and has one tolerance for all of an output"
+            why = "it has no audit, no noise of slices and no order of rows"
         elif baseline.manifest.audit and baseline.manifest.audit.is_changed:
             why = "its outputs are wrong, and were computed anew for this run"
         else:

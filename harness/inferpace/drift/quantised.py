@@ -63,16 +63,16 @@ def _without_scatter(drift: Drift, noise: Mapping[str, OutputNoise], check: Accu
     drift = replace(drift, mismatches=tuple(m for m in drift.mismatches if m not in explained))
     what = f"'{explained[0].output}' {explained[0].words}"
     why = f"{what}, but this file's own rounding moves it about as far"
-    if check.task and check.task.kind != "embedding" and explained[0].fault is Fault.VALUES:
+    if check.task and check.task.kind != "embedding":
         return replace(drift, notes=(*drift.notes, f"{why}, so its task decides"))
     why += "; to judge so noisy a file, give it a `task`, or state a tolerance that you accept"
     return replace(drift, unchecked=(*drift.unchecked, why), conclusive=False)
 
 
 def _is_scatter(mismatch: Mismatch, output: OutputNoise | None) -> bool:
-    if not output or mismatch.fault is not Fault.VALUES:
-        return bool(output and output.size_varies and mismatch.fault is Fault.SHAPE)
-    if mismatch.aspect not in ("cosine", "length", "relative_error"):
+    if output and output.size_varies:
+        return mismatch.fault is Fault.VALUES  # Even at one length, its elements may be shifted.
+    if not output or mismatch.aspect not in ("cosine", "length", "relative_error"):
         return False
     share = math.sqrt(2 * mismatch.size) if mismatch.aspect == "cosine" else mismatch.size
     return share < min(_EXPLAINED * output.scatter, _AS_LARGE_AS_THE_VALUES)

@@ -66,6 +66,8 @@ class Tolerance:
     """The share of the elements that may go beyond their bounds, and how far."""
     nan: bool = False
     """NaN in the baseline is a right answer. Otherwise it leaves the output unchecked."""
+    size_may_vary: bool = False
+    """Another length is no fault, and leaves the output unchecked."""
     skipped: bool = False
     """Neither its values nor its sizes are judged."""
 
@@ -181,19 +183,22 @@ def tolerance_for(
     number_format = FORMATS[precision]
     if output.random:
         return Tolerance(skipped=True)
+    size_may_vary = output.size_varies and precision is not Precision.F32
     if output.discrete and not (output.quantised and precision is Precision.INT8):
         near_ties = 2 * output.noise if precision is Precision.F32 else 1
-        return Tolerance(disagreement=min(near_ties, number_format.labels))
+        disagreement = min(near_ties, number_format.labels)
+        return Tolerance(disagreement=disagreement, size_may_vary=size_may_vary)
     # Runtimes compute functions like the sigmoid to a ULP of 1, however small the result.
     noise = ElementNoise(output.floored, min(output.floored, ulp(1)), by_slice or {})
-    jumps = output.jumps
-    if jumps:  # Coarser rounding tips more elements over a step.
-        jumps = Jumps(min(1, 2 * jumps.share * number_format.reach / MARGIN), 2 * jumps.size)
+    jumps = output.jumps and Jumps(2 * output.jumps.share, 2 * output.jumps.size)
+    if precision is not Precision.F32 and (seen := output.coarse_jumps or output.jumps):
+        jumps = Jumps(max(seen.share, number_format.labels), 2 * seen.size)
     return Tolerance(
         max_abs=number_format.reach * noise.whole,
         relative_error=number_format.relative_error,
         noise=noise,
         jumps=jumps,
+        size_may_vary=size_may_vary,
     )
 
 

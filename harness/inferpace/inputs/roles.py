@@ -57,7 +57,10 @@ class MadeUp:
         if rows := port.table_rows or self._size_named(port.indexed_axis):
             return np.floor(self._random(port, (0, rows - 1))).astype(port.dtype)
         is_named_length = _LENGTH.search(name) and not _LIMIT.search(name) and port.is_small
-        if is_integer and (port.counts or is_named_length):
+        # A float may be a share of the length, unless it is compared with positions as it is.
+        if (isinstance(port.counts, int) and port.is_small) or (
+            is_integer and (port.counts or is_named_length)
+        ):
             return self._lengths(port, name)
         if _IMAGE_SIZE.search(name) and port.is_small:
             return self._image_size(port)
@@ -65,7 +68,7 @@ class MadeUp:
             raise _asking_for(port, "decides the size of a tensor")
         if _SCALE.search(name) and port.is_small and not is_integer:
             return self._random(port, (0.5, 1.5)) if self.sample else np.ones(shape, port.dtype)
-        if is_named_length and port.is_read:
+        if port.counts and port.is_small:
             raise _asking_for(port, "is a length")
         takes_any = not port.is_read or _SEGMENT.search(name)
         if is_integer and not (takes_any or (port.is_number and not port.is_small)):

@@ -22,6 +22,7 @@ _INTEGER_PRODUCTS = ("MatMulInteger", "ConvInteger")
 """Alone these are exact. It is the conversion before them that loses digits."""
 _FEW_BITS = ("int8", "uint8", "int4", "uint4", "int2", "uint2", "nf4", "float8", "float4")
 RANDOM = ("Random", "Bernoulli", "Multinomial")
+_STEPPING = ("Floor", "Ceil", "Round", "Sign", "Greater", "Less", "Threshold", "Hardmax", "NonMax")
 _LOOKUPS = {"Gather": 1, "GatherElements": 1, "GatherBlockQuantized": 1}
 _EMBEDDING_TABLES = {0: 2, 1: 4, 8: 3}
 """For each input of EmbedLayerNormalization that holds ids, the input that holds their table."""
@@ -46,7 +47,8 @@ def with_its_uses(port: TensorSpec, flow: Dataflow, value: str) -> TensorSpec:
     is_data = port.dtype.kind == "f" and not port.is_small
     computed = moved if is_data else list(flow.uses([value], computes))
     tables = [size for use in moved for size in _indexed_sizes(use, flow)]
-    limits = [size for use in computed for size in _counted_positions(use, flow)]
+    # After arithmetic, as for frames that are subsampled, it counts other positions than those.
+    limits = [s if use in moved else "?" for use in computed for s in _counted_positions(use, flow)]
     as_integer = flow.uses([value], lambda use: computes(use) and not use.operation.makes_floats)
     return replace(
         port,
@@ -99,13 +101,22 @@ def may_be_random(flow: Dataflow) -> bool:
     return flow.has(RANDOM) or any(any(dropout.inputs[2:]) for dropout in dropouts)
 
 
+def has_steps(flow: Dataflow) -> bool:
+    """Whether it has an operator whose result jumps as its input moves."""
+    return flow.has(_STEPPING)
+
+
 def selections(flow: Dataflow, outputs: dict[str, str]) -> tuple[Selection, ...]:
     """The TopK and NMS nodes that outputs depend on. `outputs` maps their values to their names."""
     found = []
     for operation in flow.operations:
-        if operation.kind in ("TopK", "NonMaxSuppression") and not operation.is_nested:
-            uses = flow.uses(operation.outputs, _keeps_rows)
-            later = [operation, *(use.operation for use in uses if _keeps_rows(use))]
+        if (
+            operation.kind in ("TopK", "NonMaxSuppression")
+            and all(operation.outputs)
+            and not operation.is_nested
+        ):
+            uses = flow.uses(operation.outputs, lambda _: True)
+            later = [operation, *(use.operation for use in uses)]
             values = {value for one in later for value in one.outputs}
             if names := frozenset(outputs[value] for value in values & outputs.keys()):
                 found.append(_selection(operation, names))
@@ -114,20 +125,16 @@ def selections(flow: Dataflow, outputs: dict[str, str]) -> tuple[Selection, ...]
 
 def _selection(operation: Operation, outputs: frozenset[str]) -> Selection:
     if operation.kind != "TopK":
-        return Selection(operation.outputs[0], None, 0, outputs, is_sorted=False)
+        return Selection(operation.outputs[:1], None, 0, outputs, is_sorted=False)
     given = operation.attributes
     return Selection(
-        indices=operation.outputs[1],
+        results=operation.outputs,
         keys=operation.inputs[0],
         axis=given.get("axis", -1),
         outputs=outputs,
         is_sorted=bool(given.get("sorted", 1)),
         is_largest=bool(given.get("largest", 1)),
     )
-
-
-def _keeps_rows(use: Use) -> bool:
-    return not use.kind.startswith(("Shape", "Size", "Scatter", "OneHot"))
 
 
 def _weight_uses(name: str, flow: Dataflow) -> Iterator[Use]:

@@ -12,7 +12,7 @@ from typing import ClassVar
 
 from inferpace.backends.types import Option
 from inferpace.errors import InputError
-from inferpace.models.graph import Graph, NotReshapable, Rewrite
+from inferpace.models.graph import Graph, NotReshapable, Rewrite, Selection
 from inferpace.plugins import FORMATS_GROUP, with_plugins
 
 Shapes = Mapping[str, Sequence[int]]
@@ -71,6 +71,10 @@ class ModelFormat(ABC):
         """A copy in `folder` with these values as outputs. Only selections need it."""
         raise NotImplementedError
 
+    def reverse(self, path: Path, selection: Selection, folder: Path) -> Path:
+        """A copy in `folder` in which a selection gives its rows in the opposite order."""
+        raise NotImplementedError
+
 
 class _Onnx(ModelFormat):
     name, title, suffix = "onnx", "ONNX", ".onnx"
@@ -100,6 +104,11 @@ class _Onnx(ModelFormat):
         from inferpace.models import onnx_rewriting
 
         return onnx_rewriting.expose(path, values, folder)
+
+    def reverse(self, path: Path, selection: Selection, folder: Path) -> Path:
+        from inferpace.models import onnx_rewriting
+
+        return onnx_rewriting.reverse(path, selection, folder)
 
 
 class _OpenVinoIr(ModelFormat):
@@ -134,6 +143,11 @@ class _OpenVinoIr(ModelFormat):
         from inferpace.models import ir_format
 
         return ir_format.expose(path, values, folder)
+
+    def reverse(self, path: Path, selection: Selection, folder: Path) -> Path:
+        from inferpace.models import ir_format
+
+        return ir_format.reverse(path, selection, folder)
 
 
 ONNX: ModelFormat = _Onnx()

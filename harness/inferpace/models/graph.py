@@ -71,13 +71,18 @@ Ports = Mapping[str, TensorSpec]
 class Selection:
     """A TopK or an NMS, and the outputs whose rows may come in the order in which it selects."""
 
-    indices: str
+    results: tuple[str, ...]
     keys: str | None
-    """Its result and the values that it ranks, named as `ModelFormat.expose` takes them."""
+    """What it gives and what it ranks, as `ModelFormat.expose` names them. An NMS has no keys."""
     axis: int
     outputs: frozenset[str]
     is_sorted: bool = True
     is_largest: bool = True
+
+    @property
+    def indices(self) -> str:
+        """The result that says which rows it selected."""
+        return self.results[-1]
 
 
 @dataclass(frozen=True)
@@ -101,11 +106,15 @@ class Graph:
     """The shapes that the file states for its outputs."""
     may_be_random: bool = False
     """It has a random operator, so its outputs need not repeat themselves."""
+    has_steps: bool = False
+    """It rounds or compares values, so that its outputs may jump."""
     selections: tuple[Selection, ...] = ()
     can_saturate: bool = False
     """Its 8-bit products can overflow on an x86 CPU without VNNI."""
     copied_from: "Graph | None" = None
     """For a copy with other shapes or names, the file that it was made from."""
+    new_names: dict[str, str] = field(default_factory=dict)
+    """In such a copy, the names that the file's own inputs and outputs have been given."""
 
     @property
     def as_exported(self) -> "Graph":

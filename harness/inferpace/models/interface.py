@@ -8,23 +8,34 @@ from inferpace.models.graph import Graph, TensorSpec
 
 def interface_losses(old: Graph, new: Graph) -> Iterator[str]:
     """What callers lose, each as the end of a sentence on the new model. Widening is no loss."""
+    own_names = {given: own for own, given in new.new_names.items()}
+    successors = {own: own_names.get(given, given) for own, given in _names(old).items()}
     old, new = old.as_exported, new.as_exported
+    for name, successor in successors.items():
+        if successor != name and successor in (*new.inputs, *new.outputs):
+            yield f"has '{successor}' in place of '{name}'"
     for name, port in old.inputs.items():
-        if not (other := new.inputs.get(name)):
+        if not (other := new.inputs.get(successors[name])):
             yield f"has no input '{name}'"
         elif other.dtype != port.dtype:
             yield f"takes '{name}' as {other.dtype.name} instead of {port.dtype.name}"
         elif not _takes_every_shape(other, port):
             yield f"takes {describe(other)} instead of {describe(port)}"
     for name in new.inputs:
-        if name not in old.inputs:
+        if name not in map(successors.get, old.inputs):
             yield f"needs another input, '{name}'"
     for name in old.outputs:
-        before, after = old.output_types.get(name), new.output_types.get(name)
-        if name not in new.outputs:
+        before, after = old.output_types.get(name), new.output_types.get(successors[name])
+        if successors[name] not in new.outputs:
             yield f"has no output '{name}'"
         elif before and after and before != after:
             yield f"gives '{name}' as {after} instead of {before}"
+
+
+def _names(graph: Graph) -> dict[str, str]:
+    """The name under which each of the file's own inputs and outputs is run."""
+    own = graph.as_exported
+    return {name: graph.new_names.get(name, name) for name in (*own.inputs, *own.outputs)}
 
 
 def _takes_every_shape(new: TensorSpec, old: TensorSpec) -> bool:

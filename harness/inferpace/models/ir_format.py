@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 import openvino as ov
+from openvino import opset8
 
 from inferpace.cells import Precision
 from inferpace.errors import InputError, unsupported
 from inferpace.models import analysis
-from inferpace.models.graph import Graph, NotReshapable, Rewrite, TensorSpec
+from inferpace.models.graph import Graph, NotReshapable, Rewrite, Selection, TensorSpec
 from inferpace.models.ir_dataflow import IrValues, port_shape
 from inferpace.system.files import require_content
 
@@ -59,6 +60,7 @@ def inspect(path: Path, preferred_names: Collection[str]) -> Graph:
         declared={name: shape for name, shape in shapes.items() if shape is not None},
         # From the file, which has the layers in the bodies of others too.
         may_be_random=bool(_RANDOM_LAYER.search(path.read_bytes())),
+        has_steps=analysis.has_steps(flow),
         selections=analysis.selections(flow, {values.name(p): n for n, p in outputs.items()}),
         can_saturate=analysis.can_saturate(flow),
     )
@@ -94,6 +96,20 @@ def expose(path: Path, values: Collection[str], folder: Path) -> Path:
     for name in values:
         known.port(name).add_names({name})
     model.add_outputs([known.port(name) for name in values])
+    return _saved(model, folder)
+
+
+def reverse(path: Path, selection: Selection, folder: Path) -> Path:
+    """A copy in which a selection gives its rows in the opposite order."""
+    model = parse(path)
+    backwards = [np.array([value]) for value in (-1, -(2**31), -1, selection.axis)]
+    for port in list(map(IrValues(model).port, selection.results)):
+        uses, names = port.get_target_inputs(), port.get_names()
+        turned = opset8.slice(port, *backwards).output(0)
+        port.set_names(set())
+        for use in uses:
+            use.replace_source_output(turned)
+        turned.set_names(names)
     return _saved(model, folder)
 
 

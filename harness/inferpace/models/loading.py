@@ -53,7 +53,7 @@ def reshaped_for(graph: Graph, shapes: Shapes, folder: Path) -> Graph:
         raise InputError(
             f"{refusal}, and the model cannot be reshaped: {error}. Export it with dynamic axes."
         ) from None
-    return replace(reshaped, copied_from=graph.as_exported)
+    return replace(reshaped, copied_from=graph.as_exported, new_names=graph.new_names)
 
 
 def unhashed_files(project: Project, source: ModelSource, graph: Graph) -> list[Path]:

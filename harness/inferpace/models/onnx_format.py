@@ -43,6 +43,7 @@ def inspect(path: Path, provide: Callable[[Iterable[Path]], None] = lambda _: No
         arithmetic=precision,
         declared={p.name: shape for p in outputs if (shape := port_shape(p)) is not None},
         may_be_random=analysis.may_be_random(flow),
+        has_steps=analysis.has_steps(flow),
         selections=analysis.selections(flow, {port.name: port.name for port in outputs}),
         can_saturate=analysis.can_saturate(flow),
     )

@@ -12,7 +12,7 @@ from onnx import TensorProto, external_data_helper, helper, numpy_helper
 from inferpace.models import onnx_format
 from inferpace.models.analysis import PRODUCTS, QUANTISED
 from inferpace.models.dataflow import KEEPING_VALUES
-from inferpace.models.graph import Graph, Rewrite, TensorSpec
+from inferpace.models.graph import Graph, Rewrite, Selection, TensorSpec
 from inferpace.models.onnx_dataflow import graphs_in, inlined, stored_tensors, with_inferred_types
 from inferpace.models.onnx_weights import copy_weight_files, rewrite_in_file
 from inferpace.tensors import Array
@@ -67,6 +67,22 @@ def expose(path: Path, values: Collection[str], folder: Path) -> Path:
     model = _copied(path, folder)
     present = {port.name for port in model.graph.output}
     model.graph.output.extend(onnx.ValueInfoProto(name=v) for v in values if v not in present)
+    return onnx_format.save(model, folder)
+
+
+def reverse(path: Path, selection: Selection, folder: Path) -> Path:
+    """A copy in which a selection gives its rows in the opposite order."""
+    model = _copied(path, folder)
+    graph = model.graph
+    place = next(n for n, node in enumerate(graph.node) if selection.indices in node.output)
+    backwards = {"(start)": -1, "(end)": -(2**62), "(axis)": selection.axis, "(step)": -1}
+    graph.initializer.extend(
+        numpy_helper.from_array(np.array([v]), n) for n, v in backwards.items()
+    )
+    graph.node[place].output[:] = [f"{name} (forwards)" for name in selection.results]
+    for name in selection.results:
+        turning = helper.make_node("Slice", [f"{name} (forwards)", *backwards], [name])
+        graph.node.insert(place + 1, turning)
     return onnx_format.save(model, folder)
 
 

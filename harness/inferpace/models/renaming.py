@@ -42,7 +42,8 @@ def renamed(graph: Graph, names: Mapping[str, str], folder: Path) -> Graph:
         return graph
     folder.mkdir(exist_ok=True)
     copy = format_of(graph.path).rename(graph, names, folder)
-    return replace(copy, copied_from=graph.as_exported)
+    new_names = graph.new_names | dict(names)
+    return replace(copy, copied_from=graph.as_exported, new_names=new_names)
 
 
 def paired_names(graph: Graph, original: Graph) -> dict[str, str]:

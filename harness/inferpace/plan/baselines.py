@@ -30,7 +30,7 @@ from inferpace.inputs.roles import how_to_give
 from inferpace.inputs.samples import Samples
 from inferpace.models.dimensions import agrees
 from inferpace.models.formats import format_of
-from inferpace.models.graph import Graph, Rewrite
+from inferpace.models.graph import Graph, Rewrite, Selection
 from inferpace.progress import Progress
 from inferpace.runner.untimed import UntimedRunner
 from inferpace.system import machine
@@ -65,12 +65,15 @@ def compute_baseline(
         random = runs.unrepeatable(exact) if graph.may_be_random else set()
         write_series(outputs, map(runs.own_outputs, exact()))
         _check_reshape(graph, next(read_series(outputs)))
-        perturbed = run_perturbed(runs.perturbed, graph.arithmetic)
-        orderings = find_orderings(graph.selections, exact())
+        perturbed = run_perturbed(runs.perturbed, graph.arithmetic, has_steps=graph.has_steps)
+        orderings = find_orderings(graph.selections, exact, runs.reversing)
         has_keys = _write_keys(keys, graph, orderings, exact, perturbed)
         found = _noise(outputs, perturbed, samples, orderings, keys if has_keys else None)
         runtime, warnings = f"{runner.backend} {runner.version()}", runner.warnings()
     write_series(noise_file, [noise.as_tensors(found.slices)])
+    # How many boxes an NMS keeps can turn on any rounding, whether or not a perturbation shows it.
+    suppressing = {selection.indices for selection in graph.selections if not selection.keys}
+    kept = {name for one in orderings if one.name in suppressing for name in one.axes}
     manifest = Manifest(
         format=1,
         model_sha256=sha256(*graph.files),
@@ -80,7 +83,10 @@ def compute_baseline(
         samples=series_length(samples.path),
         inputs_sha256=samples.hashes,
         recipe_sha256=samples.recipe,
-        outputs={name: replace(one, random=name in random) for name, one in found.outputs.items()},
+        outputs={
+            name: replace(one, random=name in random, size_varies=one.size_varies or name in kept)
+            for name, one in found.outputs.items()
+        },
         outputs_sha256=sha256(outputs),
         noise_sha256=sha256(noise_file),
         orderings=tuple(orderings),
@@ -169,6 +175,16 @@ class _ReferenceRuns:
         shutil.rmtree(folder)
         return results
 
+    def reversing(self, selection: Selection) -> Outputs:
+        """The model's own outputs if a selection gives its rows in the opposite order."""
+        with temporary_folder() as folder:
+            model = format_of(self._graph.path).reverse(self._graph.path, selection, folder)
+            config = replace(self._config, model=str(model), outputs=self._graph.outputs)
+            try:
+                return self._run(config, self._samples.path)
+            except CellFailure:  # As before opset 10. Then no output is taken to follow it.
+                return self.exact()
+
     def _run(self, config: BackendConfig, inputs: Path) -> Outputs:
         number = next(self._numbers)
         self._progress.detail(f"reference run {number}, on {series_length(inputs)} samples")
@@ -201,7 +217,7 @@ def _noise(
     keys: Path | None,
 ) -> Noise:
     """The noise of the outputs as they will be judged: rows in order and, below FP32, unpadded."""
-    reach = 4 * FORMATS[runs.arithmetic].reach
+    reach = 2 * FORMATS[runs.arithmetic].reach
 
     def comparable(run: Outputs) -> Iterator[Tensors]:
         every_key = read_series(keys) if keys else repeat({})

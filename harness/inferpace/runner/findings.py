@@ -101,7 +101,7 @@ def _change_of_status(base: CellResult, head: CellResult) -> Found | None:
 
 def _moved_drift(base: Measurement, head: Measurement) -> Found | None:
     old, new = base.run.drift, head.run.drift
-    if not (old and new) or old.fault or not has_moved(old, new):
+    if not (old and new) or old.fault or not new.conclusive or not has_moved(old, new):
         return None
     name = next(m.name for m in (DRIFT_MAX_ABS, DRIFT_SCORE) if m.name in new.figures)
     sizes = f"from {old.figures[name].value:.2g} to {new.figures[name].value:.2g}"

@@ -93,6 +93,8 @@ def _with_advice(drift: Drift, plan: CellPlan | None) -> str:
     words = [str(drift.symptom)]
     if plan and drift.fault in (Fault.VALUES, Fault.NOT_FINITE):
         words.append(f"to find the cause, run `{plan.explain_command}`")
+    if drift.fault is Fault.MISSING:
+        words.append("if it only has a new name, say so with the model's `rename`")
     if rule := drift.near_miss:
         words.append(f"if it proves to be rounding, add {rule} to the model's `tolerance`")
     return "; ".join(words)
