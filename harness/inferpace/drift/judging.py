@@ -74,8 +74,8 @@ def judge(
     mismatches, used = list(malformed.values()), {}
     unchecked = [explain_nan(name) for name in sorted(undefined)]
     unchecked += [
-        f"'{name}' {mismatch.words}, which rounding at {precision} may explain; to judge rows that "
-        "come and go, give the model a detection `task`"
+        f"'{name}' {mismatch.words}, which rounding at {precision} may explain; give other "
+        "inputs or, if it holds detections, give the model a `task`"
         for name, mismatch in sorted(resized.items())[:1]
     ]
     for name, tolerance in tolerances.items():

@@ -131,7 +131,7 @@ class Moves:
                 # A smooth element's moves add up to nothing too, which limits the largest.
                 steady = np.minimum(size, _MOVES_OF_AN_ELEMENT * np.minimum(up, down))
             self.largest = max(self.largest, float(steady.max()))
-            self.count += np.count_nonzero(steady)
+            self.count += int(np.count_nonzero(steady))
             seen = (size > 0).astype(np.int64)
             slices.gather(self._largest, np.maximum, size, tile, exact.shape)
             slices.gather(self._counts, np.add, seen, tile, exact.shape)

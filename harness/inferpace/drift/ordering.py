@@ -151,9 +151,10 @@ class _Matching:
             # If every row that may stand here has been taken, the one that does stand here stays.
             sources[row] = distances.argmin() if distances.min() < math.inf else row
             is_free[sources[row]] = False
-        # A row that came in is another candidate, so it cannot be a copy of one that is there.
-        _, kinds, copies = np.unique(self._theirs, axis=0, return_inverse=True, return_counts=True)
-        replaced &= copies[kinds.ravel()][sources] == 1
+        for wanted, got in zip(self._wanted, self._got, strict=True):
+            # A row that came in is another candidate, so no copy of one that is there. Scores tie.
+            if (is_discrete(wanted) or wanted[0].size > 1) and _are_single(wanted).all():
+                replaced &= _are_single(got)[sources]
         for wanted, got in zip(self._wanted, self._got, strict=True):
             got[:] = got[sources]
             got[replaced] = wanted[replaced]
@@ -177,6 +178,13 @@ class _Matching:
             most = max(math.ceil(np.sum(gaps <= 1) / 2), np.sum(gaps == 0))
             chosen[candidates[np.argsort(-nearest[candidates])[: min(most, len(gaps) - 1)]]] = True
         return chosen
+
+
+def _are_single(rows: Array) -> Array:
+    """For each row, whether no other is equal to it."""
+    _, kinds, copies = np.unique(_features([rows]), axis=0, return_inverse=True, return_counts=True)
+    are_single: Array = copies[kinds.ravel()] == 1
+    return are_single
 
 
 def _features(outputs: Sequence[Array]) -> Array:
