@@ -1,7 +1,7 @@
 """Small ONNX models for the tests."""
 
 import numpy as np
-from onnx import helper, numpy_helper
+from onnx import TensorProto, helper, numpy_helper
 
 F32, F16, I64, U8 = np.float32, np.float16, np.int64, np.uint8
 
@@ -248,3 +248,57 @@ class Calibration:
 
     def get_next(self):
         return next(self._samples, None)
+
+
+def framed(name="n", factor=1.0):
+    """Frames beyond a length are zeroed. `factor` spoils all but the first two."""
+    nodes = [
+        node("Unsqueeze", f"{name} axes", "limit"),
+        node("Less", "frames limit", "valid"),
+        node("Cast", "valid", "keep", to=1),
+        node("Mul", "x gains", "h"),
+        node("Mul", "h keep", "y"),
+    ]
+    gains = np.array([1, 1] + [factor] * 38, F32).reshape(40, 1)
+    stored = {"axes": np.array([1, 2]), "frames": np.arange(40).reshape(40, 1), "gains": gains}
+    return model(nodes, {"x": [1, 40, 8], name: (I64, [1])}, {"y": [1, 40, 8]}, stored)
+
+
+def masked(seed, keep, fill=-1e9, additive=False):
+    last = node("Add", "logits bias", "y") if additive else node("Where", "keep logits fill", "y")
+    stored = {"w": weights(32, 24, seed=seed), "keep": keep, "fill": F32(fill)}
+    stored["bias"] = np.where(keep, 0, fill).astype(F32)
+    ports = {"x": [1, len(keep), 32]}, {"y": [1, *keep.shape]}
+    return model([node("MatMul", "x w", "logits"), last], *ports, stored)
+
+
+MASKS = {
+    "one value": np.arange(24)[None] > 0,
+    "most values": np.arange(24)[None] > 19,
+    "every row and column": np.triu(np.ones((24, 24), bool), 1),
+}
+
+
+def detector(score=1.0, kind="f32", anchors=100, last_axis=False):
+    """Four rows of box values up to 640, and four of scores up to 1."""
+    gains = np.array([640] * 4 + [score] * 4, F32).reshape(8, 1)
+    matrix, stored = 3 * weights(8, 16), {"gains": gains}
+    nodes = [node("MatMul", "w x", "logits")]
+    if kind == "f16":
+        matrix = matrix.astype(F16)
+        nodes = [
+            node("Cast", "x", "half", to=TensorProto.FLOAT16),
+            node("MatMul", "w half", "product"),
+            node("Cast", "product", "logits", to=TensorProto.FLOAT),
+        ]
+    if kind == "int8":
+        step = F32(np.abs(matrix).max() / 127)
+        stored |= {"levels": np.rint(matrix / step).astype(np.int8), "step": step}
+        nodes.insert(0, node("DequantizeLinear", "levels step", "w"))
+    else:
+        stored["w"] = matrix
+    order = [0, 2, 1] if last_axis else [0, 1, 2]
+    nodes += [node("Sigmoid", "logits", "p"), node("Mul", "p gains", "rows")]
+    nodes.append(node("Transpose", "rows", "y", perm=order))
+    shape = [[1, 8, anchors][axis] for axis in order]
+    return model(nodes, {"x": [1, 16, anchors]}, {"y": shape}, stored)

@@ -159,3 +159,15 @@ def test_rows_at_the_cut_may_give_way_to_others_but_not_be_lost(work):
     ):
         work.write("m.onnx", selecting(**change))
         assert work.outcome().status is status
+
+
+def test_rows_that_16_bits_reorder_are_not_taken_for_steps_that_jump(work):
+    nodes = [
+        node("TopK", "keys k", "best places"),
+        node("Gather", "x places", "boxes"),
+        node("Floor", "x", "cells"),
+    ]
+    ports = {"keys": [400], "x": [400, 4]}, {"boxes": [100, 4], "cells": [400, 4]}
+    work.single(graphs.model(nodes, *ports, {"k": np.array([100])}))
+    work.pin()
+    assert work.json("baselines/m/pin.json")["outputs"]["boxes"]["coarse_jumps"] is None

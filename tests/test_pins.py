@@ -5,14 +5,13 @@ import numpy as np
 import pytest
 
 import graphs
+from graphs import MASKS, detector, framed, masked
 from inferpace.commands.baseline import status
 from inferpace.errors import InputError
 from inferpace.inputs.samples import make_samples
 from inferpace.plan import preparing
 from inferpace.results.maintenance import PinState
 from inferpace.suite.project import Project
-from test_roles import framed
-from test_slices import MASKS, detector, masked
 
 pytestmark = pytest.mark.scripted
 

@@ -105,8 +105,12 @@ def test_a_distance_that_the_files_own_noise_explains_gets_no_verdict(work):
     work.single(noisy(quantised=False), keys=VARIANT)
     outcome = work.outcome("q")
     assert outcome.status is Status.UNCHECKED and "own rounding moves it" in outcome.reason
-    for cosine, status in ((0.06, Status.DRIFTED), (0.3, Status.OK)):
-        work.single(noisy(quantised=False), keys=f"{VARIANT}\ntolerance = {{ cosine = {cosine} }}")
+    for rule, status in (
+        ("cosine = 0.06", Status.DRIFTED),
+        ("cosine = 0.3", Status.OK),
+        ("cosine = 0.06, precision = 'f16'", Status.UNCHECKED),
+    ):
+        work.single(noisy(quantised=False), keys=f"{VARIANT}\ntolerance = {{ {rule} }}")
         assert work.outcome("q").status is status
 
 

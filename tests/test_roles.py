@@ -6,7 +6,7 @@ import pytest
 from onnx import helper, numpy_helper
 
 import graphs
-from graphs import F32, I64, node
+from graphs import F32, I64, framed, node
 from inferpace.errors import ExitCode, InputError, Status
 from inferpace.plan.preparing import PreparedModels
 from inferpace.progress import Progress
@@ -19,20 +19,6 @@ def made_up(work, model=None, keys=""):
     if model:
         work.single(model, keys=keys)
     return list(PreparedModels(Project.find(), work.root, Progress()).read("m")[1])
-
-
-def framed(name="n", factor=1.0):
-    """Frames beyond a length are zeroed. `factor` spoils all but the first two."""
-    nodes = [
-        node("Unsqueeze", f"{name} axes", "limit"),
-        node("Less", "frames limit", "valid"),
-        node("Cast", "valid", "keep", to=1),
-        node("Mul", "x gains", "h"),
-        node("Mul", "h keep", "y"),
-    ]
-    gains = np.array([1, 1] + [factor] * 38, F32).reshape(40, 1)
-    stored = {"axes": np.array([1, 2]), "frames": np.arange(40).reshape(40, 1), "gains": gains}
-    return graphs.model(nodes, {"x": [1, 40, 8], name: (I64, [1])}, {"y": [1, 40, 8]}, stored)
 
 
 def test_a_length_is_found_in_the_graph_so_that_a_broken_model_fails(work):

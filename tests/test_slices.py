@@ -1,29 +1,12 @@
 """Small values are judged by their own scale, whatever lies beside them."""
 
-import numpy as np
 import pytest
-from onnx import TensorProto
 
 import graphs
-from graphs import F16, F32, node
+from graphs import F16, F32, MASKS, detector, masked, node
 from inferpace.errors import Status
 
 pytestmark = pytest.mark.scripted
-
-
-def masked(seed, keep, fill=-1e9, additive=False):
-    last = node("Add", "logits bias", "y") if additive else node("Where", "keep logits fill", "y")
-    stored = {"w": graphs.weights(32, 24, seed=seed), "keep": keep, "fill": F32(fill)}
-    stored["bias"] = np.where(keep, 0, fill).astype(F32)
-    ports = {"x": [1, len(keep), 32]}, {"y": [1, *keep.shape]}
-    return graphs.model([node("MatMul", "x w", "logits"), last], *ports, stored)
-
-
-MASKS = {
-    "one value": np.arange(24)[None] > 0,
-    "most values": np.arange(24)[None] > 19,
-    "every row and column": np.triu(np.ones((24, 24), bool), 1),
-}
 
 
 @pytest.mark.parametrize("precision", ["f32", "f16", "bf16", "int8"])
@@ -35,31 +18,6 @@ def test_a_masks_fill_hides_no_other_weights(work, precision, keep, fill, additi
     assert work.outcome().is_right
     work.write("m.onnx", masked(1, keep, fill, additive))
     assert work.outcome().status is Status.DRIFTED
-
-
-def detector(score=1.0, kind="f32", anchors=100, last_axis=False):
-    """Four rows of box values up to 640, and four of scores up to 1."""
-    gains = np.array([640] * 4 + [score] * 4, F32).reshape(8, 1)
-    weights, stored = 3 * graphs.weights(8, 16), {"gains": gains}
-    nodes = [node("MatMul", "w x", "logits")]
-    if kind == "f16":
-        weights = weights.astype(F16)
-        nodes = [
-            node("Cast", "x", "half", to=TensorProto.FLOAT16),
-            node("MatMul", "w half", "product"),
-            node("Cast", "product", "logits", to=TensorProto.FLOAT),
-        ]
-    if kind == "int8":
-        step = F32(np.abs(weights).max() / 127)
-        stored |= {"levels": np.rint(weights / step).astype(np.int8), "step": step}
-        nodes.insert(0, node("DequantizeLinear", "levels step", "w"))
-    else:
-        stored["w"] = weights
-    order = [0, 2, 1] if last_axis else [0, 1, 2]
-    nodes += [node("Sigmoid", "logits", "p"), node("Mul", "p gains", "rows")]
-    nodes.append(node("Transpose", "rows", "y", perm=order))
-    shape = [[1, 8, anchors][axis] for axis in order]
-    return graphs.model(nodes, {"x": [1, 16, anchors]}, {"y": shape}, stored)
 
 
 @pytest.mark.parametrize("kind", ["f32", "f16", "int8"])

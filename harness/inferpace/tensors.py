@@ -6,7 +6,7 @@ zip comment. Equal contents give equal bytes, and reading holds one set in memor
 
 import zipfile
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,8 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Tensors = dict[str, Array]
+Outputs = Callable[[], Iterator[Tensors]]
+"""Gives a run's outputs, sample by sample, as often as it is called."""
 
 BLOCK = 2**13
 """So many elements are worked on at once, so that no step needs a copy of a large array."""

@@ -89,7 +89,8 @@ def _originals(project: Project, names: Sequence[str]) -> list[str]:
 def _described(baseline: Baseline) -> str:
     manifest = baseline.manifest
     audit = manifest.audit or "of an earlier release, and so not audited; pin it anew"
-    return f"{manifest.samples} samples, by {manifest.runtime} on {manifest.cpu}, {audit}"
+    samples = "1 sample" if manifest.samples == 1 else f"{manifest.samples} samples"
+    return f"{samples}, by {manifest.runtime} on {manifest.cpu}, {audit}"
 
 
 def _move(stored: Pin, new: Baseline, samples: Samples) -> list[str]:

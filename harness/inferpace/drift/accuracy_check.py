@@ -9,11 +9,12 @@ from typing import Self
 
 from inferpace.cells import Precision
 from inferpace.drift.baseline import Baseline
+from inferpace.drift.bounds import TaskErrors
 from inferpace.drift.classification import Labels
 from inferpace.drift.decoders import DECODERS, from_function
 from inferpace.drift.detection import Detections
 from inferpace.drift.findings import TASK, Drift
-from inferpace.drift.judging import Pairs, TaskErrors, judge, nan_outputs
+from inferpace.drift.judging import Pairs, judge, nan_outputs
 from inferpace.drift.noise import OutputNoise
 from inferpace.drift.ordering import reordered
 from inferpace.drift.padding import without_padding

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from inferpace.drift.bounds import TaskErrors
 from inferpace.drift.decoders import softmax
 from inferpace.drift.findings import ErrorFigure
-from inferpace.drift.judging import TaskErrors
 from inferpace.drift.tolerance import Tolerance
 from inferpace.errors import InputError
 from inferpace.metrics import DRIFT_DISAGREEMENT, DRIFT_SCORE

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from inferpace import metrics
+from inferpace.drift.bounds import TaskErrors
 from inferpace.drift.decoders import Decoded, Decoder
 from inferpace.drift.findings import ErrorFigure
-from inferpace.drift.judging import TaskErrors
 from inferpace.drift.tolerance import Tolerance
 from inferpace.errors import InputError
 from inferpace.suite.checks import Task

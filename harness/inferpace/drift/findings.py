@@ -102,9 +102,7 @@ class Drift:
             self,
             mismatches=self.mismatches + other.mismatches,
             figures=larger(self.figures, other.figures),
-            used={
-                n: max(self.used.get(n, 0), other.used.get(n, 0)) for n in self.used | other.used
-            },
+            used=self.used | {n: max(one, self.used.get(n, one)) for n, one in other.used.items()},
             unchecked=self.unchecked + other.unchecked,
             notes=self.notes + other.notes,
         )

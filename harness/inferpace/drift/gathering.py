@@ -19,6 +19,33 @@ _SMALLEST_ITEM = 8
 _LARGEST_TO_SQUARE = 1e140
 
 
+@dataclass(frozen=True)
+class _Items:
+    """The errors of direction and length, over the items of a batch."""
+
+    cosine: float = 0.0
+    length_gap: float = 0.0
+    longest: float = 0.0
+    smallest_rms: float = math.inf
+    """The smallest root mean square of a baseline item that is not all zeros."""
+
+    @property
+    def length(self) -> float:
+        """The largest change of an item's length (its L2 norm), as a share of the longest."""
+        return self.length_gap / (self.longest or 1)
+
+    def joined(self, wanted: Array, got: Array, cosines: Array | float, size: int) -> "_Items":
+        """With more items: their expected and actual lengths, and their 1 - cosine."""
+        nonzero = wanted > 0
+        shortest = float(np.min(wanted, where=nonzero, initial=math.inf))
+        return _Items(
+            max(self.cosine, float(np.max(cosines, where=nonzero, initial=0))),
+            max(self.length_gap, float(np.abs(wanted - got).max())),
+            max(self.longest, float(wanted.max())),
+            min(self.smallest_rms, shortest / math.sqrt(size)),
+        )
+
+
 @dataclass
 class Errors:
     """One output's errors, gathered over the samples."""
@@ -40,7 +67,7 @@ class Errors:
     used_within: float = 0.0
     """The same among the elements that are within their bounds."""
     by_slice: SliceErrors = field(default_factory=SliceErrors)
-    _items: "_Items" = field(default_factory=lambda: _Items())
+    _items: _Items = field(default_factory=_Items)
     _small_items: Array = field(default_factory=lambda: np.zeros(3))
     """The summed squares of their expected values, their actual ones and their errors."""
 
@@ -50,7 +77,7 @@ class Errors:
         return self.differing / self.count if self.count else 0.0
 
     @property
-    def items(self) -> "_Items":
+    def items(self) -> _Items:
         """The errors of direction and length."""
         wanted, got, gap = np.sqrt(self._small_items)
         if not (wanted and got):
@@ -109,31 +136,6 @@ class Errors:
         apart = sum(_squares(a / own - b / other) for a, b in _columns(wanted, got, fills)) / 2
         apart = np.where(got_lengths, apart, 1)
         self._items = self._items.joined(lengths, got_lengths, apart, wanted.shape[1])
-
-
-@dataclass(frozen=True)
-class _Items:
-    cosine: float = 0.0
-    length_gap: float = 0.0
-    longest: float = 0.0
-    smallest_rms: float = math.inf
-    """The smallest root mean square of a baseline item that is not all zeros."""
-
-    @property
-    def length(self) -> float:
-        """The largest change of an item's length (its L2 norm), as a share of the longest."""
-        return self.length_gap / (self.longest or 1)
-
-    def joined(self, wanted: Array, got: Array, cosines: Array | float, size: int) -> "_Items":
-        """With more items: their expected and actual lengths, and their 1 - cosine."""
-        nonzero = wanted > 0
-        shortest = float(np.min(wanted, where=nonzero, initial=math.inf))
-        return _Items(
-            max(self.cosine, float(np.max(cosines, where=nonzero, initial=0))),
-            max(self.length_gap, float(np.abs(wanted - got).max())),
-            max(self.longest, float(wanted.max())),
-            min(self.smallest_rms, shortest / math.sqrt(size)),
-        )
 
 
 def _largest(gaps: Array, bounds: Array) -> tuple[float, float]:

@@ -2,14 +2,14 @@
 
 import math
 import sys
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Protocol
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 import numpy as np
 
 from inferpace import metrics
 from inferpace.cells import Precision
-from inferpace.drift import slices
+from inferpace.drift.bounds import TaskErrors, judge_output, judge_task
 from inferpace.drift.findings import TASK, Drift, ErrorFigure, Fault, Mismatch, larger
 from inferpace.drift.gathering import Errors
 from inferpace.drift.tolerance import Tolerance
@@ -17,31 +17,6 @@ from inferpace.tensors import Array, Tensors, blocks
 
 Pairs = Iterable[tuple[Tensors, Tensors]]
 """The expected and the actual outputs of each sample."""
-
-_NEGLIGIBLE = 0.2
-"""Errors below this share of the bound on a relative error, as an absolute size, never fail it."""
-_FEWEST_FOR_A_DIRECTION = 32
-_OF_A_DIRECTION = ("cosine", "length", "relative_error")
-
-
-class TaskErrors(Protocol):
-    """A task's errors, gathered over the samples, under the names of a `Tolerance`'s bounds."""
-
-    @property
-    def detail(self) -> str:
-        """The counts behind the errors, in words."""
-
-    def unordered(self, expected: Tensors) -> Iterable[str]:
-        """The outputs that the task judges instead of their elements being compared."""
-
-    def add(self, expected: Tensors, actual: Tensors) -> None:
-        """Add a sample's errors. Raises ValueError or LookupError if `actual` makes no sense."""
-
-    def figures(self, tolerance: Tolerance) -> dict[str, ErrorFigure]:
-        """The errors by metric name."""
-
-    def weakness(self, baseline: Iterable[Tensors]) -> str | None:
-        """The reason why agreeing with this baseline proves little, if there is one."""
 
 
 def judge(
@@ -71,39 +46,26 @@ def judge(
                 task.add(expected, actual)
             except (ValueError, LookupError) as error:
                 malformed[TASK] = Mismatch(TASK, Fault.SHAPE, f"cannot read the outputs: {error}")
-    mismatches, used = list(malformed.values()), {}
     unchecked = [explain_nan(name) for name in sorted(undefined)]
     unchecked += [
         f"'{name}' {mismatch.words}, which rounding at {precision} may explain; give other "
         "inputs or, if it holds detections, give the model a `task`"
         for name, mismatch in sorted(resized.items())[:1]
     ]
-    for name, tolerance in tolerances.items():
-        found = task if name == TASK else errors.get(name)
-        if name in malformed or not found:
-            continue
-        checks = list(_checks(name, found, tolerance))
-        failed = [check for check, _ in checks if check.size > check.bound]
-        used[name] = min(max((ratio for _, ratio in checks), default=0.0), sys.float_info.max)
-        if precision is Precision.INT8 and _are_too_few(found, failed):
-            unchecked.append(
-                f"'{name}' {failed[0].words}, but so few values cannot tell a fault from "
-                "quantisation; give more samples"
-            )
-        else:
-            mismatches += failed
-        if isinstance(found, Errors) and not failed and (place := _too_faint(found)):
-            unchecked.append(
-                f"'{name}' is wrong in {place}, but its values there are so small that "
-                "quantisation may explain it; give inputs on which they are larger"
-            )
-    mismatches.sort(key=lambda mismatch: mismatch.severity, reverse=True)
+    drift = Drift(precision, tuple(malformed.values()), unchecked=tuple(unchecked))
+    for name in tolerances:
+        if name in errors and name not in malformed:
+            drift = drift.joined(judge_output(name, errors[name], precision))
+    if task and TASK not in malformed:
+        drift = drift.joined(judge_task(task, tolerances[TASK]))
     figures = larger(
         _figures(errors) if errors else {}, task.figures(tolerances[TASK]) if task else {}
     )
-    figures = {} if malformed else figures
-    return Drift(
-        precision, tuple(mismatches), figures, used, tuple(unchecked), conclusive=not unchecked
+    return replace(
+        drift,
+        mismatches=tuple(sorted(drift.mismatches, key=lambda one: one.severity, reverse=True)),
+        figures={} if malformed else figures,
+        conclusive=not drift.unchecked,
     )
 
 
@@ -123,55 +85,6 @@ def explain_nan(output: str) -> str:
         f"'{output}' holds NaN in the baseline, which passes nothing; give real inputs or a "
         "`range` in which the model is defined, or if NaN is right, tolerance = { nan = true }"
     )
-
-
-def _checks(
-    name: str, found: Errors | TaskErrors, tolerance: Tolerance
-) -> Iterator[tuple[Mismatch, float]]:
-    """Each error that is gated, as the mismatch that it would be, and its ratio to its bound."""
-    for aspect, bound in tolerance.bounds().items():
-        detail: str = getattr(found, "detail", "")
-        if not isinstance(found, Errors):
-            size = getattr(found, aspect, None)
-        elif aspect == "max_abs":
-            yield _check_of_elements(name, found)
-            continue
-        elif aspect == "relative_error":
-            size, place = found.by_slice.worst(tolerance, _NEGLIGIBLE * bound)
-            detail = place and f"in {place}"
-        else:
-            size = getattr(found.items if aspect in _OF_A_DIRECTION else found, aspect, None)
-        if size is not None:
-            ratio = size / bound if bound else 0.0
-            yield Mismatch(name, Fault.VALUES, aspect, size, bound, detail), ratio
-
-
-def _check_of_elements(name: str, errors: Errors) -> tuple[Mismatch, float]:
-    jumps = errors.tolerance.jumps
-    are_few = jumps and errors.beyond <= jumps.share * errors.count
-    if not errors.beyond or (jumps and are_few and errors.largest_beyond <= jumps.size):
-        return Mismatch(name, Fault.VALUES, "max_abs"), errors.used_within
-    detail = f"{errors.beyond} of {errors.count} elements"
-    if place := slices.describe(errors.places_beyond):
-        detail += f", in {place}"
-    sizes = errors.largest_beyond, errors.bound_at_largest_beyond
-    return Mismatch(name, Fault.VALUES, "max_abs", *sizes, detail), errors.used
-
-
-def _too_faint(errors: Errors) -> str:
-    """Where a group of slices is wrong by little, if no bound on its elements judges it."""
-    bound = errors.tolerance.relative_error
-    if bound is None or errors.tolerance.max_abs is not None:
-        return ""
-    size, place = errors.by_slice.worst(errors.tolerance, negligible=0)
-    return place if size > bound else ""
-
-
-def _are_too_few(found: Errors | TaskErrors, failed: list[Mismatch]) -> bool:
-    """Whether the mismatches may be chance: at a near tie, two logits can point anywhere."""
-    if not (isinstance(found, Errors) and failed and found.count < _FEWEST_FOR_A_DIRECTION):
-        return False
-    return all(mismatch.aspect in _OF_A_DIRECTION for mismatch in failed)
 
 
 def _malformed(

@@ -12,9 +12,8 @@ import numpy as np
 
 from inferpace.drift.values import is_discrete
 from inferpace.models.graph import Selection
-from inferpace.tensors import Array, Tensors
+from inferpace.tensors import Array, Outputs, Tensors
 
-Run = Callable[[], Iterator[Tensors]]
 Axes = tuple[int, ...]
 """The axes along which an output has separate lists of rows, and last the axis of the rows."""
 
@@ -32,7 +31,7 @@ class Ordering:
 
 
 def find_orderings(
-    selections: Sequence[Selection], exact: Run, reversing: Callable[[Selection], Run]
+    selections: Sequence[Selection], exact: Outputs, reversing: Callable[[Selection], Outputs]
 ) -> list[Ordering]:
     """Which outputs follow which selection: those that turn round when its result is reversed.
 
@@ -88,7 +87,7 @@ def reordered(
     return actual
 
 
-def _possible_axes(name: str, selection: Selection, exact: Run) -> list[Axes]:
+def _possible_axes(name: str, selection: Selection, exact: Outputs) -> list[Axes]:
     """The ways in which an output could hold the selection's rows, by its shape in every sample."""
     fitting = []
     for sample in exact():
@@ -107,7 +106,7 @@ def _possible_axes(name: str, selection: Selection, exact: Run) -> list[Axes]:
     return [way for way in fitting[0] if all(way in ways for ways in fitting)]
 
 
-def _turns_along(axis: int, name: str, exact: Run, turned: Run) -> bool:
+def _turns_along(axis: int, name: str, exact: Outputs, turned: Outputs) -> bool:
     as_it_is = turned_back = 0.0
     for before, after in zip(exact(), turned(), strict=True):
         if before[name].shape != after[name].shape:

@@ -1,7 +1,7 @@
 """Finding a model's rounding noise by running it with perturbed weights and inputs."""
 
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -16,10 +16,7 @@ from inferpace.drift.tolerance import FORMATS, MARGIN, tolerance_for
 from inferpace.drift.values import ulp, values_of
 from inferpace.errors import CellFailure
 from inferpace.models.graph import Rewrite
-from inferpace.tensors import Array, Tensors, blocks
-
-Outputs = Callable[[], Iterator[Tensors]]
-"""Gives a run's outputs, sample by sample, as often as it is called."""
+from inferpace.tensors import Array, Outputs, Tensors, blocks
 
 PERTURBATION_ULPS = 2
 _SIGNS = np.array(sorted(set(permutations([1, 1, -1, -1]))), np.int8).T

@@ -51,12 +51,10 @@ def judge_quantised(
 
 def _without_scatter(drift: Drift, noise: Mapping[str, OutputNoise], check: AccuracyCheck) -> Drift:
     """The drift without a verdict on errors that the file's own rounding could make."""
-    # A bound that the suite states is meant as it stands.
-    stated = {key for rule in check.rules for key in rule.model_fields_set}
     explained = [
         mismatch
         for mismatch in drift.mismatches
-        if mismatch.aspect not in stated and _is_scatter(mismatch, noise.get(mismatch.output))
+        if _is_scatter(mismatch, noise.get(mismatch.output)) and not _is_stated(mismatch, check)
     ]
     if not explained:
         return drift
@@ -67,6 +65,15 @@ def _without_scatter(drift: Drift, noise: Mapping[str, OutputNoise], check: Accu
         return replace(drift, notes=(*drift.notes, f"{why}, so its task decides"))
     why += "; to judge so noisy a file, give it a `task`, or state a tolerance that you accept"
     return replace(drift, unchecked=(*drift.unchecked, why), conclusive=False)
+
+
+def _is_stated(mismatch: Mismatch, check: AccuracyCheck) -> bool:
+    """Whether the suite states the bound that was missed, which is then meant as it stands."""
+    return any(
+        mismatch.aspect in rule.model_fields_set
+        for rule in check.rules
+        if rule.is_for(mismatch.output, check.precision)
+    )
 
 
 def _is_scatter(mismatch: Mismatch, output: OutputNoise | None) -> bool:

@@ -115,6 +115,8 @@ class Tolerance:
             return True
         if self.skipped or (self.nan and not other.nan):
             return False
+        if self.size_may_vary and not other.size_may_vary:
+            return False
         if self.quiet_max_abs > other.quiet_max_abs:
             return False
         if self.jumps:
@@ -215,7 +217,7 @@ def overridden(
 ) -> Tolerance:
     """The tolerance after the suite's rules for this output and precision. Later rules win."""
     for rule in rules:
-        if rule.precision in (None, precision) and rule.output in (None, output):
+        if rule.is_for(output, precision):
             given = rule.model_dump(include={*_STATED_BOUNDS, "nan"}, exclude_none=True)
             if _widens(tolerance, given, list(_QUANTISATION)):
                 tolerance = replace(tolerance, relative_error=None)

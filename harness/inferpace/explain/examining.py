@@ -12,7 +12,8 @@ from inferpace.explain.result import SideExplanation
 from inferpace.models import onnx_format
 from inferpace.models.formats import ONNX
 from inferpace.models.onnx_network import Network
-from inferpace.plan.baselines import compute_baseline, reference_for
+from inferpace.plan.baselines import compute_baseline
+from inferpace.plan.reference_runs import reference_for
 from inferpace.plan.sides import Side
 from inferpace.progress import Progress
 from inferpace.runner.cell_run import CellRun

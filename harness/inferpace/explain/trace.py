@@ -8,12 +8,12 @@ import onnx
 
 from inferpace.cells import Precision
 from inferpace.drift.noise import Noise
-from inferpace.drift.perturbing import Outputs, estimate_noise, perturbed_inputs, run_perturbed
+from inferpace.drift.perturbing import estimate_noise, perturbed_inputs, run_perturbed
 from inferpace.drift.tolerance import Tolerance, tolerance_for
 from inferpace.models.graph import Rewrite
 from inferpace.models.onnx_network import Network
 from inferpace.runner.subgraph_runner import SubgraphRunner
-from inferpace.tensors import Tensors
+from inferpace.tensors import Outputs, Tensors
 
 
 class Trace:

@@ -1,16 +1,12 @@
 """Computing a baseline: a model's plainest run, its rounding noise, and its audit."""
 
-import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import count, repeat
+from itertools import repeat
 from pathlib import Path
 
-import numpy as np
-
 from inferpace.audit.auditing import audited
-from inferpace.backends.types import BackendConfig
 from inferpace.cells import Precision
 from inferpace.drift import noise
 from inferpace.drift.baseline import Baseline, Manifest
@@ -18,39 +14,21 @@ from inferpace.drift.noise import Noise
 from inferpace.drift.ordering import Ordering, best_keys, find_orderings, reordered
 from inferpace.drift.padding import without_padding
 from inferpace.drift.perturbing import (
-    Outputs,
     PerturbedRuns,
     estimate_noise,
-    perturbed_inputs,
     run_perturbed,
 )
 from inferpace.drift.tolerance import FORMATS
-from inferpace.errors import CellFailure, InputError, Status
-from inferpace.inputs.roles import how_to_give
+from inferpace.errors import InputError
 from inferpace.inputs.samples import Samples
 from inferpace.models.dimensions import agrees
-from inferpace.models.formats import format_of
-from inferpace.models.graph import Graph, Rewrite, Selection
+from inferpace.models.graph import Graph
+from inferpace.plan.reference_runs import ReferenceRuns, reference_for
 from inferpace.progress import Progress
-from inferpace.runner.untimed import UntimedRunner
 from inferpace.system import machine
-from inferpace.system.environments import Interpreter
 from inferpace.system.files import sha256
 from inferpace.system.scratch import temporary_folder
-from inferpace.tensors import Tensors, read_series, series_length, write_series
-
-_REPEATS = 4
-
-
-def reference_for(
-    graph: Graph, samples: Samples, timeout: float
-) -> tuple[UntimedRunner, BackendConfig]:
-    """What computes a file's reference outputs: inferpace's own runtime, never a tested one."""
-    reference, threads = format_of(graph.path).reference, machine.usable_cores()
-    config = BackendConfig(
-        "CPU", str(graph.path), samples.shapes, graph.outputs, threads, 1, reference.options
-    )
-    return UntimedRunner(Interpreter(), reference.backend, timeout), config
+from inferpace.tensors import Outputs, Tensors, read_series, series_length, write_series
 
 
 def compute_baseline(
@@ -60,7 +38,7 @@ def compute_baseline(
     runner, config = reference_for(graph, samples, timeout)
     outputs, noise_file, keys = (folder / f"{name}.npz" for name in ("outputs", "noise", "keys"))
     with runner, temporary_folder() as scratch:
-        runs = _ReferenceRuns(graph, samples, runner, config, scratch, progress)
+        runs = ReferenceRuns(graph, samples, runner, config, scratch, progress)
         exact = runs.exact()
         random = runs.unrepeatable(exact) if graph.may_be_random else set()
         write_series(outputs, map(runs.own_outputs, exact()))
@@ -71,9 +49,7 @@ def compute_baseline(
         found = _noise(outputs, perturbed, samples, orderings, keys if has_keys else None)
         runtime, warnings = f"{runner.backend} {runner.version()}", runner.warnings()
     write_series(noise_file, [noise.as_tensors(found.slices)])
-    # How many boxes an NMS keeps can turn on any rounding, whether or not a perturbation shows it.
-    suppressing = {selection.indices for selection in graph.selections if not selection.keys}
-    kept = {name for one in orderings if one.name in suppressing for name in one.axes}
+    suppressed = _kept_by_nms(graph, orderings)
     manifest = Manifest(
         format=1,
         model_sha256=sha256(*graph.files),
@@ -84,7 +60,9 @@ def compute_baseline(
         inputs_sha256=samples.hashes,
         recipe_sha256=samples.recipe,
         outputs={
-            name: replace(one, random=name in random, size_varies=one.size_varies or name in kept)
+            name: replace(
+                one, random=name in random, size_varies=one.size_varies or name in suppressed
+            )
             for name, one in found.outputs.items()
         },
         outputs_sha256=sha256(outputs),
@@ -113,83 +91,10 @@ def doubts(graph: Graph, baseline: Baseline) -> list[str]:
     ]
 
 
-class _ReferenceRuns:
-    """Runs of a model in its reference runtime, with its selections among the outputs."""
-
-    def __init__(
-        self,
-        graph: Graph,
-        samples: Samples,
-        runner: UntimedRunner,
-        config: BackendConfig,
-        scratch: Path,
-        progress: Progress,
-    ) -> None:
-        self._graph, self._samples, self._runner = graph, samples, runner
-        self._scratch, self._progress, self._numbers = scratch, progress, count(1)
-        values = (value for one in graph.selections for value in (one.indices, one.keys) if value)
-        self._exposed = dict.fromkeys(value for value in values if value not in graph.outputs)
-        path = graph.path
-        if self._exposed:
-            path = format_of(path).expose(path, self._exposed, scratch)
-        self._config = replace(config, model=str(path), outputs=graph.outputs | self._exposed)
-
-    def own_outputs(self, results: Tensors) -> Tensors:
-        """A sample's results without the values that were exposed."""
-        return {name: array for name, array in results.items() if name not in self._exposed}
-
-    def exact(self) -> Outputs:
-        """The model's own results. Raises InputError if made-up inputs keep it from giving any."""
-        try:
-            return self._run(self._config, self._samples.path)
-        except CellFailure as failure:
-            ports = map(self._graph.inputs.__getitem__, self._samples.made_up)
-            suspects = [port for port in ports if port.is_small or port.dtype.kind != "f"]
-            is_slow = failure.status is Status.TIMEOUT
-            if is_slow or not suspects or not self._runner.can_compile(self._config):
-                raise
-            names = ", ".join(f"'{port.name}'" for port in suspects)
-            raise InputError(
-                f"It does not run on the values or shapes that were made up for {names}: "
-                f"{failure.reason}\nCheck --shape, or give {how_to_give(suspects[0])}."
-            ) from None
-
-    def unrepeatable(self, exact: Outputs) -> set[str]:
-        """The outputs that change when the model that was run last runs again."""
-        changed = set()
-        for _ in range(_REPEATS):
-            self._runner.run_again(self._samples.path, again := self._scratch / "again.npz")
-            for before, after in zip(exact(), read_series(again), strict=True):
-                for name, array in before.items():
-                    if not np.array_equal(array, after.get(name, []), equal_nan=True):
-                        changed.add(name)
-        return changed
-
-    def perturbed(self, perturb: Rewrite) -> Outputs:
-        """The results with `perturb` applied to the weights and the inputs."""
-        (folder := self._scratch / "perturbed").mkdir()
-        source, samples, inputs = Path(self._config.model), self._samples, folder / "inputs.npz"
-        model = format_of(source).rewrite_weights(source, perturb, folder)
-        write_series(inputs, (perturbed_inputs(one, perturb, samples.fixed) for one in samples))
-        results = self._run(replace(self._config, model=str(model)), inputs)
-        shutil.rmtree(folder)
-        return results
-
-    def reversing(self, selection: Selection) -> Outputs:
-        """The model's own outputs if a selection gives its rows in the opposite order."""
-        with temporary_folder() as folder:
-            model = format_of(self._graph.path).reverse(self._graph.path, selection, folder)
-            config = replace(self._config, model=str(model), outputs=self._graph.outputs)
-            try:
-                return self._run(config, self._samples.path)
-            except CellFailure:  # As before opset 10. Then no output is taken to follow it.
-                return self.exact()
-
-    def _run(self, config: BackendConfig, inputs: Path) -> Outputs:
-        number = next(self._numbers)
-        self._progress.detail(f"reference run {number}, on {series_length(inputs)} samples")
-        self._runner.run(config, inputs, results := self._scratch / f"results-{number}.npz")
-        return partial(read_series, results)
+def _kept_by_nms(graph: Graph, orderings: Sequence[Ordering]) -> set[str]:
+    """The outputs whose length can turn on any rounding, whether or not a perturbation shows it."""
+    suppressing = {selection.indices for selection in graph.selections if not selection.keys}
+    return {name for one in orderings if one.name in suppressing for name in one.axes}
 
 
 def _write_keys(
@@ -217,9 +122,9 @@ def _noise(
     keys: Path | None,
 ) -> Noise:
     """The noise of the outputs as they will be judged: rows in order and, below FP32, unpadded."""
-    reach = 2 * FORMATS[runs.arithmetic].reach
 
-    def comparable(run: Outputs) -> Iterator[Tensors]:
+    def comparable(run: Outputs, precision: Precision = runs.arithmetic) -> Iterator[Tensors]:
+        reach = 2 * FORMATS[precision].reach
         every_key = read_series(keys) if keys else repeat({})
         for before, after, ties, feed in zip(
             read_series(outputs), run(), every_key, samples, strict=False
@@ -229,8 +134,10 @@ def _noise(
                 (pair,) = without_padding([pair], [feed])
             yield pair[1]
 
-    exact = partial(comparable, partial(read_series, outputs))
-    return estimate_noise(exact, runs.mapped(lambda run: partial(comparable, run)))
+    judged = runs.mapped(lambda run: partial(comparable, run))
+    if runs.coarse:
+        judged = replace(judged, coarse=partial(comparable, runs.coarse, Precision.BF16))
+    return estimate_noise(partial(comparable, partial(read_series, outputs)), judged)
 
 
 def _check_reshape(graph: Graph, outputs: Tensors) -> None:

@@ -61,6 +61,10 @@ class ToleranceRule(Condition):
     factor: Annotated[FiniteFloat, Field(gt=0, le=1e6)] = 1
     """Multiplies the bounds, so that each element keeps one of its own scale."""
 
+    def is_for(self, output: str, precision: Precision) -> bool:
+        """Whether the rule is about this output at this precision."""
+        return self.precision in (None, precision) and self.output in (None, output)
+
 
 class KnownIssue(Condition):
     """A `[[known]]` entry: a failure that is expected of some models in some places."""
