@@ -119,7 +119,8 @@ class Drift:
             return None
         worst = self.mismatches[0]
         others = len({mismatch.output for mismatch in self.mismatches}) - 1
-        more = f" (and {others} more outputs are wrong)" if others else ""
+        wrong = "1 more output is" if others == 1 else f"{others} more outputs are"
+        more = f" (and {wrong} wrong)" if others else ""
         return f"'{worst.output}' {worst.words}{more}"
 
     @property
