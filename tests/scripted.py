@@ -22,6 +22,7 @@ from inferpace.runner.process import Worker
 from inferpace.runner.session import WorkerSession
 from inferpace.runner.summarising import summarise
 from inferpace.system.environments import Interpreter
+from inferpace.system.load import LoadGauge
 from inferpace.system.serialising import to_plain
 from inferpace.tensors import read_series, write_series
 
@@ -87,7 +88,10 @@ class ScriptedBackend:
     def select_workload(self, name, folder):
         self._preprocessing = 500_000 if name == "end_to_end" else 0
 
-    def time_calls(self, seconds, at_least):
+    def hold_samples(self, numbers):
+        return min(self._nanoseconds / 1e9, 0.01)
+
+    def time_calls(self, seconds, at_least, first, lead_in):
         return [self._nanoseconds + self._preprocessing + n for n in range(CALLS_IN_A_TURN)]
 
     def own_share(self, seconds):
@@ -99,9 +103,13 @@ class ScriptedBackend:
     def open_pipeline(self):
         return asdict(Concurrency("scripted", self._config["requests"]))
 
-    def time_pipeline(self, seconds):
+    def time_pipeline(self, seconds, waves, first):
         latency = self._nanoseconds / 1e9
-        return latency / min(2, self._config["requests"]), latency
+        return {
+            "seconds": latency,
+            "inferences": min(2, self._config["requests"]),
+            "latency": latency,
+        }
 
     def save_outputs(self, path):
         options = onnxruntime.SessionOptions()
@@ -153,3 +161,4 @@ def follow(monkeypatch, script_of=lambda plan: Script()):
     monkeypatch.setattr(WorkerSession, "start", start_with_its_script)
     monkeypatch.setattr(session, "check_outputs", checked)
     monkeypatch.setattr(turns, "monotonic", count(0, 0.2).__next__)
+    monkeypatch.setattr(LoadGauge, "busy", lambda _: None)

@@ -15,7 +15,7 @@ from inferpace.errors import ExitCode, InputError, Status
 from inferpace.plan.commits import Commits
 from inferpace.plan.options import parse_options
 from inferpace.progress import Progress
-from inferpace.results.comparison import Finding
+from inferpace.results.cell import Finding
 from inferpace.system import checkout
 from inferpace.system.files import sha256
 

@@ -19,7 +19,7 @@ from inferpace.progress import Progress
 from inferpace.report.html import to_html
 from inferpace.report.junit import to_junit
 from inferpace.report.markdown import to_markdown
-from inferpace.results.comparison import Finding
+from inferpace.results.cell import Finding
 
 ORT = ["onnxruntime"]
 

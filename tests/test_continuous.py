@@ -10,7 +10,7 @@ import pytest
 import graphs
 from conftest import ROOT
 from inferpace.errors import ExitCode, InputError
-from inferpace.results.comparison import Finding
+from inferpace.results.cell import Finding
 from inferpace.runner.session import WorkerSession
 
 pytestmark = pytest.mark.scripted

@@ -193,6 +193,9 @@ UNLIKE = Tree(keys="shape = '[2,8]'\n", model=net(inner=8), pin=True)
 MISPINNED = Tree(model=WRONG, pin=True, then=restore_the_model)
 HELD = "The model is still held to all that the base held it to."
 FOLLOWED = "The same file is judged by the base's pin, and timed against the base."
+TIMED = {"only": "latency,drift", "times_unchanged": True}
+DEFAULTS = {"times_unchanged": False}
+SPARED = "Nothing that it is made of has changed, and it is right."
 ONCE = Script(Status.CRASHED, range(3, 4))
 
 # fmt: off
@@ -217,6 +220,30 @@ ROWS = [
            base=Tree(ALONE, script=SCRIPTS["unav"])),
     *fails("nothing to compare", Tree(script=Script(tells_memory=False)), "not compared", 3,
            options={"only": "memory"}),
+    # Without --all, what has not changed is checked and not timed.
+    *passes("unchanged", Tree(), SPARED, "unchanged", options=DEFAULTS),
+    *passes("unchanged, speed alone", Tree(), SPARED, "unchanged",
+            options=DEFAULTS | {"only": "latency"}),
+    *passes("unchanged but for its name and path", Tree(name="k", path="k.onnx", pin=True),
+            SPARED, "unchanged", options=DEFAULTS),
+    *passes("unchanged, and unlike its pin", MISPINNED, PASSES["shared"][1], "shared fault",
+            base=MISPINNED, options=DEFAULTS, says="drifted"),
+    *passes("unchanged, and cannot run", Tree(script=SCRIPTS["unsup"]), PASSES["never"][1],
+            "not run", base=Tree(script=SCRIPTS["unsup"]), options=DEFAULTS, says="unsupported"),
+    *fails("unchanged, and unchecked", Tree(script=SCRIPTS["unchk"]), "unchecked", 3,
+           options=DEFAULTS),
+    *fails("unchanged, and wrong at the head alone", Tree(script=SCRIPTS["drift"]), "drifted",
+           options=DEFAULTS),
+    *fails("unchanged under a higher threshold", Tree(BACKENDS + "threshold = '50%'\n"),
+           "narrowed", options=DEFAULTS),
+    *fails("changed and slower", Tree(model=SLOWER), "worse", options=DEFAULTS),
+    *passes("changed threads", Tree(BACKENDS + "threads = 7\n"), HELD, options=DEFAULTS),
+    *passes("changed requests", Tree(BACKENDS + "requests = 7\n"), HELD, options=DEFAULTS),
+    *passes("changed options", Tree(BACKENDS + "options.onnxruntime.enable_mem_pattern = false\n"),
+            HELD, options=DEFAULTS),
+    *passes("changed inputs", Tree(keys=SHAPE + "samples = 5\n", pin=True), HELD, options=DEFAULTS),
+    *passes("changed rules", Tree(keys=SHAPE + LIMIT(1)), HELD, base=Tree(keys=SHAPE + LIMIT(9)),
+            options=DEFAULTS),
     # Speed and outputs.
     *fails("slower", Tree(model=SLOWER), "worse"),
     *passes("faster", Tree(), "The head is right and faster.", "better", base=Tree(model=SLOWER)),
@@ -353,7 +380,7 @@ def test_the_gates_decision(work, template, monkeypatch, row):
         return side.script if plan.cell.backend == "onnxruntime" else Script()
 
     follow(monkeypatch, script_of)
-    result = work.continuous("HEAD", None, **{"only": "latency,drift"} | row.options)
+    result = work.continuous("HEAD", None, **TIMED | row.options)
     said = [f"{pair.cell}: {remark}" for pair in result.cells for remark in pair.remarks]
     assert result.exit_code == row.exit, [*said, *result.unanswered]
     assert bool(row.reason) == (row.exit == 0), "a pass needs a reason"

@@ -12,7 +12,8 @@ from inferpace.metrics import METRICS
 from inferpace.progress import Progress
 from inferpace.report.junit import to_junit
 from inferpace.report.markdown import to_markdown
-from inferpace.results.comparison import ComparisonResult, Finding
+from inferpace.results.cell import Finding
+from inferpace.results.comparison import ComparisonResult
 from inferpace.runner import comparing
 from inferpace.runner.cell_run import Readings
 from inferpace.runner.concluding import conclude

@@ -7,7 +7,7 @@ from inferpace.cells import Cell
 from inferpace.clock import stamp_calls
 from inferpace.errors import Status
 from inferpace.estimates import estimate, tails
-from inferpace.runner.cell_run import Readings
+from inferpace.runner.cell_run import Readings, Turn
 from inferpace.runner.ranking import ranked
 from inferpace.worker.rates import steady_state
 from scripted import made_up
@@ -29,13 +29,14 @@ def test_throughput_leaves_out_ramp_up_and_drain(offset):
     for lane in range(2):
         ends = [(50 + lane * offset + 10 * n) * MS for n in range(4)]
         spans += zip([0, *ends], ends, strict=False)
-    assert steady_state(spans, requests=2) == pytest.approx((0.005, 0.010))
+    steady = steady_state(spans, requests=2)
+    assert (steady.each, steady.latency) == pytest.approx((0.005, 0.010))
 
 
 def test_requests_that_only_queue_gain_nothing():
     spans = [(max(0, n - 3) * 10 * MS, (n + 1) * 10 * MS) for n in range(40)]
-    each, latency = steady_state(spans, requests=4)
-    assert (each, latency) == pytest.approx((0.010, 0.040), rel=0.02)
+    steady = steady_state(spans, requests=4)
+    assert (steady.each, steady.latency) == pytest.approx((0.010, 0.040), rel=0.02)
 
 
 @pytest.mark.parametrize(
@@ -57,7 +58,7 @@ def test_few_processes_give_no_interval():
 
 
 def measured(latencies, status=Status.OK):
-    rounds = [Readings({"latency": v}, turns={"latency": [v, v]}) for v in latencies]
+    rounds = [Readings({"latency": v}, turns={"latency": [Turn(v, 3)] * 2}) for v in latencies]
     return made_up(Cell("m", str(latencies), "CPU"), rounds=rounds).changed(status=status)
 
 
@@ -71,3 +72,6 @@ def test_the_fastest_must_be_right_and_a_close_one_is_tied():
         ]
     )
     assert [(o.result.fastest, o.result.tied) for o in marks] == [(0, 0), (1, 0), (0, 1), (0, 0)]
+    ratios = [o.result.to_fastest for o in marks]
+    assert [one and one.value for one in ratios] == pytest.approx([0.5, None, 1.05, 1.15])
+    assert (ratios[3].low, ratios[3].high) == pytest.approx((2.3 / 2.2, 1.15))

@@ -197,7 +197,7 @@ def test_a_host_chooses_no_name_path_or_commit(work, elsewhere):
     def new_record(machine, target):
         return run_record(side, history, machine, command="sweep", target=target)
 
-    context = SweepContext(["m"], ["onnxruntime"], lambda _: False, results, history, new_record)
+    context = SweepContext(["m"], ["onnxruntime"], lambda _: False, results, history, None, new_record)
     collector = Collector("a", context, [], Progress())
     for _ in range(2):
         collector.receive(rewrite(elsewhere, lie))
@@ -235,7 +235,7 @@ def test_a_frozen_suite_is_judged_like_the_original(work, tmp_path):
     bundle = bundling.bundle(make_side(resolved, tmp_path, Progress()), resolved.models)
     (job := tmp_path / "job").mkdir()
     trees = {name: tree.cached_in(tmp_path / "trees") for name, tree in bundle.mounts.items()}
-    lay_out(job, bundle.suite_text({}), trees)
+    lay_out(job, bundle.suite_texts({}), trees)
     here, there = (
         [(o.cell, o.status, o.drift, o.metrics) for o in work.run(suite=suite).cells]
         for suite in (None, job / "inferpace.toml")

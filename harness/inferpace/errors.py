@@ -44,6 +44,11 @@ class Status(StrEnum):
 class InputError(Exception):
     """A wrong call, suite or input. The message names the cause and the fix."""
 
+    @property
+    def gist(self) -> str:
+        """Its first line, fit to end another sentence."""
+        return str(self).partition("\n")[0].rstrip(".")
+
 
 class CellFailure(Exception):
     """A cell cannot be measured. The others go on."""

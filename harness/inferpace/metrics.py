@@ -60,6 +60,8 @@ class Metric:
     """None: it is in the JSON, the CSV files and the history, and in no table."""
     tracked: bool = True
     """Whether asv has a benchmark for it, and so keeps its history."""
+    is_mean: bool = False
+    """It is the whole time divided by the number of calls, so that every call counts."""
     version: int = 1
     """Raised when the method changes, so that asv never compares across the change."""
 
@@ -105,12 +107,14 @@ THROUGHPUT_SYNC = _throughput(
     "Time per inference, one at a time",
     gate=_SPEED,
     column=Column("sync", as_rate=True),
+    is_mean=True,
 )
 THROUGHPUT_ASYNC = _throughput(
     "throughput_async",
     "Time per inference, several in flight",
     gate=_SPEED,
     column=Column("async", as_rate=True, with_spread=True),
+    is_mean=True,
 )
 LATENCY_LOADED = _throughput(
     "latency_loaded", "Median latency with several in flight", tracked=False

@@ -50,14 +50,14 @@ def write_arrays(path: Path, arrays: Tensors) -> None:
                 np.save(stream, array, allow_pickle=False)
 
 
-def read_series(path: Path) -> Iterator[Tensors]:
-    """The sets of named arrays in a series file, one at a time."""
+def read_series(path: Path, positions: Iterable[int] = ()) -> Iterator[Tensors]:
+    """The sets of named arrays in a series file, one at a time: all, or those at `positions`."""
     with np.load(path, allow_pickle=False) as archive:
         names = defaultdict(list)
         for member in archive.files:
             index, _, name = member.partition("/")
             names[int(index)].append(name)
-        for position in range(int(archive.zip.comment)):
+        for position in positions or range(int(archive.zip.comment)):
             yield {name: archive[f"{position}/{name}"] for name in names[position]}
 
 

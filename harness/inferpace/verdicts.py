@@ -8,12 +8,15 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from statistics import fmean
 
 from inferpace.estimates import estimate
 
 FALSE_ALARMS = 0.01
 """The chance that a report on equal sides says `worse` or `better` anywhere, at most."""
 FEWEST_PAIRS = 6
+_LARGEST_PULL = math.log(1.5)
+"""So that one pause of the whole machine is outweighed within some pairs."""
 
 # A gambler bets a share of their wealth that each ratio will fall above a line. If that is a fair
 # coin, the wealth reaches W at any time with a chance of at most 1/W (Ville's inequality), so
@@ -41,6 +44,11 @@ class Change:
     verdict: Verdict
     threshold: float
     pairs: int
+
+    def require_ratios(self) -> None:
+        """Raise ValueError if a stored change is damaged."""
+        if any(end is not None and end <= 0 for end in (self.ratio, self.low, self.high)):
+            raise ValueError("a change is no ratio")
 
     @property
     def looks_better(self) -> bool:
@@ -81,6 +89,16 @@ def judge_change(log_ratios: Sequence[float], threshold: float, tests: int) -> C
         threshold,
         count,
     )
+
+
+def may_hide_stalls(log_ratios: Sequence[float], threshold: float) -> bool:
+    """Whether a minority of the pairs is so much worse that the mean time may have risen.
+
+    The median takes no notice of stalls that are too rare to fall into most pairs. This only ever
+    withholds a `same`, so it adds no false alarm.
+    """
+    limited = [min(max(ratio, -_LARGEST_PULL), _LARGEST_PULL) for ratio in log_ratios]
+    return fmean(limited) > math.log1p(threshold)
 
 
 def _wealth(wins: int, bets: int) -> float:

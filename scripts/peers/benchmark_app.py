@@ -72,7 +72,7 @@ def _play(plan: CellPlan, api: str, folder: Path) -> dict[str, float]:
 
         def ours() -> dict[str, float]:
             if api == "async":
-                return {"ours": worker.call(Probe.time_pipeline, seconds)[0]}
+                return {"ours": worker.call(Probe.time_pipeline, seconds, 4).each}
             latency = median(worker.call(Probe.time_calls, seconds, 3)) / 1e9
             share = worker.call(Probe.own_share, seconds / 4)
             assert share, "OpenVINO keeps a clock of its own"

@@ -4,7 +4,7 @@ import math
 import os
 import re
 from argparse import Namespace
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -20,21 +20,11 @@ from inferpace.results.identity import NAME_VARIABLE, Identity
 from inferpace.system import machine
 from inferpace.system.hardware import Hardware
 
-_NEVER_SIGNIFICANT_ROUNDS = 6
-
 
 def invocation() -> Namespace:
     """The arguments of asv's own command line, of which an environment is told nothing."""
     arguments: Namespace = commands.make_argparser()[0].parse_args()
     return arguments
-
-
-def refuse_blind_rounds(arguments: Namespace) -> None:
-    """Refuse the number of rounds with which asv would find no change at all."""
-    if (getattr(arguments, "attribute", None) or {}).get("rounds") == _NEVER_SIGNIFICANT_ROUNDS:
-        raise util.UserError(
-            "With exactly 6 rounds asv finds no change significant, however large. Take 8 or more."
-        )
 
 
 def expand_the_results_folder() -> None:
@@ -50,7 +40,7 @@ def expand_the_results_folder() -> None:
     Config.results_dir = property(read, lambda conf, text: vars(conf).update(results_dir=text))
 
 
-def file_results_by_hardware(arguments: Namespace) -> None:
+def file_results_by_hardware(arguments: Namespace, tell: Callable[[Identity], object]) -> None:
     """Keep other hardware out of a machine's results. asv takes its sole entry for any host."""
     if "yes" in arguments:  # This is `asv machine`, which files nothing.
         return
@@ -68,6 +58,7 @@ def file_results_by_hardware(arguments: Namespace) -> None:
         except InputError as error:
             raise util.UserError(str(error)) from None
         identity.claim(results)
+        tell(identity)
         found = Machine()
         vars(found).update(identity.described)
         return found

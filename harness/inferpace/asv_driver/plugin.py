@@ -1,59 +1,93 @@
 """The asv environment type `inferpace`, loaded through `plugins` in `asv.conf.json`.
 
-asv's own types install the project at every switch of commit, into one checkout that concurrent
-runs share, and leave removed requirements behind. This one exports each commit to a private folder,
-takes its runtimes from its `runtimes.txt`, and keeps the harness the same for all commits.
+asv would start a process for each benchmark, cell, round and commit, and compare times that are
+minutes apart. This environment starts none of them: it measures as the command line does, with the
+same harness for all commits, and answers each of asv's questions from that.
 """
 
 import atexit
+import json
 import os
-import shutil
 import sys
 import sysconfig
-import tempfile
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 
 from asv import util
+from asv.benchmarks import Benchmarks
 from asv.console import log
 from asv.environment import Environment
 
 from inferpace.asv_driver import guards
-from inferpace.asv_driver.stage import STAGE_VARIABLE, Axes, Stage
+from inferpace.asv_driver.answers import Answers
+from inferpace.asv_driver.selection import Selection
 from inferpace.errors import InputError
-from inferpace.plan.commits import Commits
+from inferpace.history.linking import Linker
+from inferpace.history.points import Points
+from inferpace.plan.commits import Commits, KeptSides
+from inferpace.plan.options import Options
 from inferpace.progress import Progress
-from inferpace.suite.project import SUITE_FILE
+from inferpace.results.identity import Identity
+from inferpace.results.records import RecordWriter
+from inferpace.suite.project import SUITE_FILE, require_models
 from inferpace.system import machine
 from inferpace.system.scratch import scratch_folder
 
-_STAGES_KEPT = 2
-"""`asv continuous` goes back and forth between two commits."""
+
+@dataclass
+class _Call:
+    """What asv finds out about its call, and tells no environment."""
+
+    machine: Identity | None = None
+    selection: Selection = field(default_factory=lambda: Selection({}))
+    commits: list[str] = field(default_factory=list)
+
+
+_call = _Call()
 
 
 def setup() -> None:
     """Put the guards in place. asv calls this once it has imported the plug-in."""
     arguments = guards.invocation()
-    guards.refuse_blind_rounds(arguments)
     guards.judge_only_selected_cells(arguments)
     guards.expand_the_results_folder()
-    guards.file_results_by_hardware(arguments)
+    guards.file_results_by_hardware(arguments, partial(setattr, _call, "machine"))
+    discover = Benchmarks.discover
 
+    def noted(conf: Any, repo: Any, environments: Any, commits: list[str], **options: Any) -> Any:
+        benchmarks = discover(conf, repo, environments, commits, **options)
+        _call.selection, _call.commits = Selection.of(benchmarks), commits
+        return benchmarks
 
-def _say_now(message: str) -> None:
-    """asv ends a line only when the next begins, and CI logs show whole lines."""
-    log.info(message)
-    log.flush()
+    Benchmarks.discover = noted
 
 
 class _Logged(Progress):
     def announce(self, activity: str) -> None:
         log.info(activity)
+        log.flush()  # asv ends a line only when the next begins, and CI logs show whole lines.
+
+
+@cache
+def _claimed() -> tuple[Commits, Path]:
+    """The repository, and a scratch folder. That and the machine are held until asv exits."""
+    try:
+        commits = Commits.here(Path(SUITE_FILE))
+        require_models([], commits.working_tree)
+        held = ExitStack()
+        atexit.register(held.close)
+        held.enter_context(machine.exclusively(_Logged().announce))
+    except InputError as error:
+        raise util.UserError(str(error)) from None
+    return commits, held.enter_context(scratch_folder())
 
 
 class InferpaceEnvironment(Environment):  # type: ignore[misc]
-    """asv's environment for inferpace: installing a commit in it prepares that commit's stage."""
+    """asv's environment for inferpace. Nothing is installed in it."""
 
     tool_name = "inferpace"
     matches_python_fallback = False
@@ -66,12 +100,12 @@ class InferpaceEnvironment(Environment):  # type: ignore[misc]
                 "inferpace takes its runtimes from runtimes.txt and its Python from asv's own. "
                 "Remove `pythons` and the matrix's requirements from asv.conf.json."
             )
-        self._stages: dict[str, Stage] = {}
-        self._held: ExitStack | None = None
+        self._arguments, self._commit = vars(guards.invocation()), ""
+        self._is_compared = "base" in self._arguments
+        self._is_quick = bool(self._arguments.get("quick")) and not self._is_compared
         # The driver's name keeps its files and graphs apart from the command line's, and keeps
         # `--quick` from overwriting real results.
-        quick = getattr(guards.invocation(), "quick", False)
-        self._requirements = {"driver": "asv-quick" if quick else "asv"}
+        self._requirements = {"driver": "asv-quick" if self._is_quick else "asv"}
         super().__init__(conf, python, self._requirements, tagged_env_vars)
 
     def __getstate__(self) -> object:
@@ -85,49 +119,63 @@ class InferpaceEnvironment(Environment):  # type: ignore[misc]
 
     @property
     def installed_commit_hash(self) -> str | None:
-        return next(reversed(self._stages), None)
+        return self._commit or None
 
     def check_presence(self) -> bool:
-        return self._held is not None
+        return False
 
     def create(self) -> None:
-        """Claim the machine and a scratch folder until asv exits, and fix the axes."""
-        if self._held:
-            return
-        try:
-            self._commits = Commits.here(Path(SUITE_FILE))
-            self._axes = Axes.of(self._commits.working_tree)
-        except InputError as error:
-            raise util.UserError(str(error)) from None
-        self._held = ExitStack()
-        atexit.register(self._held.close)
-        self._held.enter_context(machine.exclusively(_say_now))
-        self._scratch = self._held.enter_context(scratch_folder())
+        _claimed()
 
     def install_project(self, conf: Any, repo: Any, commit_hash: str) -> None:
-        known = commit_hash in self._stages
-        stage = self._stages.pop(commit_hash) if known else self._stage(commit_hash)
-        self._stages[commit_hash] = stage  # The last one is the one that is installed.
-        while len(self._stages) > _STAGES_KEPT:
-            shutil.rmtree(self._stages.pop(next(iter(self._stages))).folder)
+        self._commit = commit_hash
 
     def run(self, args: list[str], **kwargs: Any) -> Any:
-        stage = self._stages[next(reversed(self._stages))]
-        variables = dict(kwargs.pop("env", os.environ)) | {STAGE_VARIABLE: str(stage.folder)}
-        return util.check_output([sys.executable, *args], env=variables, **kwargs)
-
-    def _stage(self, commit: str) -> Stage:
-        """A commit that cannot be prepared still gets a stage, whose benchmarks fail with why."""
-        folder = Path(tempfile.mkdtemp(dir=self._scratch))
+        """Answer for one of our benchmarks. Any other command gets its process."""
+        if args[1:2] != ["run"] or args[3] not in _call.selection.questions:
+            return util.check_output([sys.executable, *args], **kwargs)
+        *_, name, _, _, result_file = args
+        metric, cell = _call.selection.questions[name]
         try:
-            project = self._commits.project(commit, folder)
-            stage = Stage.prepare(project, self._axes, folder, _Logged())
+            with self._as_asked():
+                value = self._answers.value(self._commit, cell, metric)
+                result = self._answers.result(self._commit, cell)
         except InputError as error:
-            stage = Stage(folder, self._axes, mistakes=dict.fromkeys(self._axes.models, str(error)))
-        for cell, _, reason in stage.failures:
-            log.warning(f"{cell} cannot be measured: {reason}")
-            # If nothing of a model ran on either side, asv would take that for no change.
-            if all(plan.cell.model != cell.model for plan in stage.plans):
-                stage.mistakes[cell.model] = reason
-        stage.save()
-        return stage
+            log.warning(str(error))
+            return str(error), "", 1
+        Path(result_file).write_text(json.dumps(value), encoding="utf-8")
+        return f"{result.status}: {result.reason}" if result and result.reason else "", "", 0
+
+    @cached_property
+    def _answers(self) -> Answers:
+        (commits, scratch), selection, progress = _claimed(), _call.selection, _Logged()
+        (folder := scratch / self.name).mkdir()
+        sides = KeptSides(commits, Options(), folder, progress)
+        results = commits.working_tree.results
+        identity = _call.machine or Identity.here(results)
+        # What ran under other variables or on fewer cores is not the cell that the history has.
+        is_apart = self._is_quick or self.env_vars or self._cores
+        points = Points(commits.repository, None if is_apart else results)
+        linker = None if self._is_quick else Linker(sides, points, identity.name, progress)
+        is_kept = not (is_apart or self._arguments.get("dry_run"))
+        record = RecordWriter(results, identity, command="asv") if is_kept else None
+        head, *others = _call.commits
+        bases = {head: others[0]} if self._is_compared and others != [head] else {}
+        return Answers(sides, linker, record, progress, selection.cells, selection.wanted, bases)
+
+    @property
+    def _cores(self) -> list[int] | None:
+        return (self._arguments.get("attribute") or {}).get("cpu_affinity")
+
+    @contextmanager
+    def _as_asked(self) -> Iterator[None]:
+        """Workers inherit the matrix's variables and `--cpu-affinity` from this process."""
+        before = dict(os.environ)
+        os.environ.update(self.env_vars)
+        if self._cores:
+            os.sched_setaffinity(0, self._cores)
+        try:
+            yield
+        finally:
+            os.environ.clear()
+            os.environ.update(before)

@@ -1,38 +1,28 @@
 """What the classes in `benchmarks/` are made of. Users' repositories import this module."""
 
-import hashlib
-import json
 import sys
 from collections.abc import Callable
 from inspect import getmembers
 from pathlib import Path
 
-from inferpace import metrics
-from inferpace.asv_driver.stage import Axes, Stage
+from inferpace.asv_driver.selection import with_what_they_need
 from inferpace.cells import Cell
-from inferpace.errors import CellFailure, InputError, Status
-from inferpace.metrics import METRICS, Metric, MetricGroup
+from inferpace.errors import InputError
+from inferpace.metrics import METRICS, Metric
+from inferpace.plan.cells import plan_cell
+from inferpace.plan.options import Options
+from inferpace.plan.resolving import resolve
+from inferpace.plan.sides import make_side
 from inferpace.progress import Progress
-from inferpace.results.asv_values import SKIPPED, AsvValue, asv_value
-from inferpace.runner.cell_run import CellRun
-from inferpace.runner.rounds import Pace, play_round
-from inferpace.runner.summarising import summarise
-from inferpace.suite.project import SUITE_FILE, Project
+from inferpace.results.asv_values import AsvValue, judged_value
+from inferpace.runner.measuring import measure
+from inferpace.suite.project import SUITE_FILE, Project, require_models
 from inferpace.system import machine
-from inferpace.system.files import write_text
 from inferpace.system.scratch import scratch_folder
-from inferpace.worker.workloads import OPTIONAL_WORKLOADS
+from inferpace.worker.workloads import measurable
 
-ROUNDS = 10
-"""One sample a round. asv finds nothing significant with exactly 6, and is rash with fewer."""
-_PACE = Pace(warm_up=0.1, window=0.15, turns=0)
 _NO_TIMEOUT = 24 * 3600
 """Workers have the suite's timeout. asv's own would end the whole comparison with exit code 2."""
-_TAKEN_TOGETHER = [
-    (metrics.COMPILE, metrics.FIRST_RESULT),
-    (metrics.LATENCY, metrics.THROUGHPUT_SYNC),
-    tuple(metric for metric in METRICS.values() if metric.group is MetricGroup.DRIFT),
-]
 _WITH_CLASSES = """
     compile first_result latency end_to_end throughput_sync throughput_async memory broken
     drift_max_abs drift_mean_abs drift_cosine drift_disagreement drift_score drift_box drift_parity
@@ -67,21 +57,25 @@ class Cells:
     @property
     def params(self) -> list[list[str]]:
         """The models that have this class's metrics, and all backends and devices."""
-        stage = Stage.current()
-        axes = stage.axes if stage else Axes.of(self._working_tree())
-        tracked = {getattr(method, "metric", None) for _, method in getmembers(type(self))}
-        needed = {w.name for w in OPTIONAL_WORKLOADS for m in w.statistics if m.name in tracked}
-        models = [model for model in axes.models if needed.issubset(axes.workloads[model])]
-        return [models, axes.backends, axes.devices]
+        project = self._working_tree()
+        require_models([], project)
+        suite = project.suite
+        names = (getattr(method, "metric", None) for _, method in getmembers(type(self)))
+        own = [METRICS[name] for name in names if name]
+        models = [n for n, model in suite.models.items() if measurable(own, model.workloads) == own]
+        return [models, suite.backends, suite.devices]
 
     def measure(self, metric: Metric, cell: Cell) -> AsvValue:
-        """One sample of a metric, in the form that asv takes."""
-        if stage := Stage.current():
-            return _value(stage, metric, cell)
+        """A metric of the working tree, for `--python=same`. Otherwise the plug-in answers."""
+        resolved = resolve(self._working_tree(), Options(), [cell.model])
         with machine.exclusively(print), scratch_folder() as scratch:
-            axes = Axes([cell.model], [cell.backend], [cell.device])
-            stage = Stage.prepare(self._working_tree(), axes, scratch, Progress())
-            return _value(stage, metric, cell)
+            side = make_side(resolved, scratch, Progress(), needs_pins=True)
+            (measured,) = measure(
+                [plan_cell(side, cell)], with_what_they_need([metric]), Progress()
+            )
+        if measured.result.reason:
+            print(f"{measured.result.status}: {measured.result.reason}", file=sys.stderr)
+        return judged_value(measured.result, metric)
 
     def _working_tree(self) -> Project:
         return Project.load(self.root / SUITE_FILE)
@@ -96,44 +90,11 @@ def track(metric: Metric) -> Track:
         except InputError as error:
             sys.exit(str(error))
 
-    # asv reads these from the function; it ignores `rounds` on a class.
     vars(method).update(
         metric=metric.name,
         pretty_name=metric.title,
         pretty_source=f"track_{metric.name} = track({metric.name.upper()})",
         unit=metric.unit,
         version=str(metric.version),
-        rounds=ROUNDS if metric.is_timed else 1,
     )
     return method
-
-
-def _value(stage: Stage, metric: Metric, cell: Cell) -> AsvValue:
-    """Measure in a fresh worker, unless the last one took this metric too and left it unused."""
-    if not (planned := stage.plan(cell)):
-        return SKIPPED
-    run = CellRun.of(planned)
-    if metric.group is MetricGroup.DRIFT and run.plan and not run.plan.accuracy_check:
-        raise InputError(f"{cell.model} has no baseline. Run `inferpace baseline pin` and commit.")
-    folder = stage.folder / hashlib.sha256(repr(cell).encode()).hexdigest()
-    failed, left_over = folder / "failed.json", folder / f"{metric.name}.json"
-    if failed.exists():
-        # asv would forget a crash in an early round as soon as a later one succeeds.
-        status, reason, run.version = json.loads(failed.read_text())
-        run.failure = CellFailure(Status(status), reason)
-    elif left_over.exists():
-        value: AsvValue = json.loads(left_over.read_text())
-        left_over.unlink()
-        return value
-    together = next((group for group in _TAKEN_TOGETHER if metric in group), (metric,))
-    play_round([run], together, _PACE, folder)
-    result = summarise(run).result
-    if run.drift and run.drift.unchecked:
-        raise InputError(f"{cell}: {run.drift.unchecked[0]}")
-    if result.reason:
-        print(f"{result.status}: {result.reason}", file=sys.stderr)
-    if run.failure:
-        write_text(failed, json.dumps([run.failure.status, run.failure.reason, run.version]))
-    for other in set(together) - {metric}:
-        write_text(folder / f"{other.name}.json", json.dumps(asv_value(result, other)))
-    return asv_value(result, metric)

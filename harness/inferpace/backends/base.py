@@ -59,7 +59,10 @@ class Backend(ABC):
         """Make the model ready for its first call."""
 
     def bind(self, feed: Tensors) -> Call:
-        """The call that is timed: it hands the runtime these arrays, and takes the outputs back."""
+        """The call that is timed: it hands the runtime these arrays, and takes the outputs back.
+
+        Calls that were bound to different samples are made in turn.
+        """
         return partial(self.infer, feed)
 
     @abstractmethod

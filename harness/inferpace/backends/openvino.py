@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from functools import partial
-from itertools import pairwise
+from itertools import cycle, pairwise
 from pathlib import Path
 from statistics import median
 from time import perf_counter, perf_counter_ns
@@ -278,9 +278,9 @@ class _Queue:
             settings=settings,
         )
 
-    def saturate(self, feed: Tensors, seconds: float, waves: int) -> list[Span]:
+    def saturate(self, feeds: Sequence[Tensors], seconds: float, waves: int) -> list[Span]:
         # No Python callback: one cost a model of 0.3 ms a seventh of its throughput.
-        queue, inputs = self._queue, by_port(self._compiled, feed)
+        queue, inputs = self._queue, cycle([by_port(self._compiled, feed) for feed in feeds])
         spans: list[Span] = []
         in_flight: dict[int, int] = {}
         deadline = perf_counter_ns() + seconds * 1e9
@@ -293,7 +293,8 @@ class _Queue:
                 queue[free].reset_state()
                 now = perf_counter_ns()
             # A request goes on reading the arrays that it was given.
-            queue.start_async(None if start else inputs, share_inputs=True)
+            has_them = start and len(feeds) == 1
+            queue.start_async(None if has_them else next(inputs), share_inputs=True)
             in_flight[free] = now
             remaining -= 1
         for number, start in in_flight.items():

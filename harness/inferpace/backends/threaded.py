@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import pairwise
+from itertools import cycle, pairwise
 from threading import Barrier
 from time import perf_counter_ns
 from typing import Protocol, TypeVar
@@ -43,13 +43,14 @@ class ThreadedPipeline:
         threads = pool and len(lanes) + pool - 1
         self.concurrency = Concurrency(method, len(lanes), threads, settings=settings)
 
-    def saturate(self, feed: Tensors, seconds: float, waves: int) -> list[Span]:
+    def saturate(self, feeds: Sequence[Tensors], seconds: float, waves: int) -> list[Span]:
         """Keep every lane busy for so long and for at least `waves` calls; return their spans."""
-        unfinished = set(range(len(self._lanes)))
+        unfinished, upcoming = set(range(len(self._lanes))), cycle(range(len(feeds)))
 
         def keep_busy(number: int, lane: Lane) -> list[int]:
             try:
-                call = lane.bind(feed)
+                calls = [lane.bind(feed) for feed in feeds]
+                call = calls[0] if len(calls) == 1 else lambda: calls[next(upcoming)]()
                 stamps = stamp_calls(call, seconds, waves)
             finally:
                 unfinished.remove(number)

@@ -95,8 +95,11 @@ class Pipeline(Protocol):
 
     concurrency: Concurrency
 
-    def saturate(self, feed: Tensors, seconds: float, waves: int) -> list[Span]:
-        """Keep every request busy for so long and for at least so many calls, then stop all."""
+    def saturate(self, feeds: Sequence[Tensors], seconds: float, waves: int) -> list[Span]:
+        """Keep every request busy for so long and for at least so many calls, then stop all.
+
+        Whichever request is free takes the next of the feeds.
+        """
 
     def infer_all(self, feeds: Sequence[Tensors]) -> list[Tensors]:
         """The results of different inputs in flight together, in the order of the inputs."""

@@ -157,6 +157,7 @@ def continuous(
     threads: options.Threads = None,
     timeout: options.Timeout = None,
     only: options.Only = None,
+    times_unchanged: options.All = False,
     thresholds: options.Threshold = None,
     budget: options.Budget = None,
     json: options.Json = None,
@@ -178,6 +179,7 @@ def continuous(
         threads=threads,
         timeout=timeout,
         only=only,
+        times_unchanged=times_unchanged,
         thresholds=thresholds,
         budget=budget,
         machine=machine,
@@ -197,6 +199,7 @@ def history(
     devices: options.Devices = None,
     timeout: options.Timeout = None,
     only: options.Only = None,
+    times_unchanged: options.All = False,
     machine: options.Machine = None,
     json: options.Json = None,
 ) -> None:
@@ -213,6 +216,7 @@ def history(
         devices=devices,
         timeout=timeout,
         only=only,
+        times_unchanged=times_unchanged,
         machine=machine,
     )
     perform(partial(history, asked, revisions), show_history, json)

@@ -92,7 +92,12 @@ Threshold = Annotated[
 ]
 Budget = Annotated[
     float | None,
-    Option("--budget", metavar="SECONDS", min=1, help="The time for one cell. Default: 120."),
+    Option(
+        "--budget",
+        metavar="SECONDS",
+        min=1,
+        help="The time for one cell. Default: 120, and up to 900 for a slow model.",
+    ),
 ]
 Markdown = Annotated[
     Path | None, Option("--markdown", metavar="FILE", help="Write a summary for a pull request.")
@@ -109,3 +114,4 @@ Requests = Annotated[
     Option("--requests", metavar="LIST", help="Also time so many requests in flight: 1,2,4,8."),
 ]
 Junit = Annotated[Path | None, Option("--junit", metavar="FILE", help="Write a JUnit test report.")]
+All = Annotated[bool, Option("--all", help="Time the cells that have not changed, too.")]

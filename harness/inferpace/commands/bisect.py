@@ -12,13 +12,13 @@ from inferpace.plan.options import Options
 from inferpace.plan.renames import renames
 from inferpace.plan.sides import Side
 from inferpace.progress import Progress
+from inferpace.results.cell import Finding
 from inferpace.results.comparison import (
     BisectMark,
     BisectResult,
     BisectStep,
     CellComparison,
     ComparisonResult,
-    Finding,
 )
 from inferpace.system import machine
 from inferpace.verdicts import Verdict

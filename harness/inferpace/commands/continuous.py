@@ -5,7 +5,7 @@ from dataclasses import replace
 from inferpace.commands.recording import compare_sides, comparison_record
 from inferpace.errors import InputError
 from inferpace.plan.commits import Commits
-from inferpace.plan.comparisons import plan_sides
+from inferpace.plan.comparisons import plan_sides, sparing_unchanged
 from inferpace.plan.narrowing import with_narrowings
 from inferpace.plan.options import Options
 from inferpace.progress import Progress
@@ -32,6 +32,8 @@ def continuous(
         with machine.exclusively(progress.announce):
             plans = plan_sides(before, after, judge=None if accept_baseline else before)
             plans = with_narrowings(plans, before, after, accepted=accept_baseline)
+            if not options.times_unchanged:
+                plans = list(map(sparing_unchanged, plans))
             if not (last or repository.uncommitted(project.consulted, but=project.results)):
                 after = replace(after, commit=repository.head())
             return compare_sides(before, after, plans, record, progress, notes=notes)

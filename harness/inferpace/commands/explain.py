@@ -20,6 +20,7 @@ from inferpace.plan.sides import Side
 from inferpace.progress import Progress
 from inferpace.results.inconclusive import without_answer
 from inferpace.runner.cell_run import CellRun
+from inferpace.runner.comparing import DEFAULT_BUDGET
 from inferpace.runner.measuring import measure
 from inferpace.runner.plans import CellPlan, PlannedCell
 from inferpace.runner.summarising import summarise
@@ -86,7 +87,7 @@ def _explain_cell(
     case: _Case, side: Side, progress: Progress
 ) -> tuple[CellExplanation, list[CellRun]]:
     options, cell = side.resolved.options, case[-1][1].cell
-    budget = side.suite.models[cell.model].budget or side.suite.budget
+    budget = side.suite.models[cell.model].budget or side.suite.budget or DEFAULT_BUDGET
     plans = [ready_to_examine(plan, side) for _, plan in case]
     if options.is_judged:
         runs = [measured.run for measured in measure(plans, [BROKEN], progress)]

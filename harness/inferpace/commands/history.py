@@ -1,10 +1,10 @@
 """`inferpace history`: measure the commits of a range that have no results yet."""
 
-from dataclasses import replace
-
 from inferpace.errors import InputError, Status
+from inferpace.history.linking import Linker
+from inferpace.history.points import Points
 from inferpace.plan.cells import plan_cell
-from inferpace.plan.commits import Commits, NoSuiteYet
+from inferpace.plan.commits import Commits, KeptSides, NoSuiteYet
 from inferpace.plan.options import Options
 from inferpace.plan.resolving import ResolvedSuite, resolve
 from inferpace.progress import Progress
@@ -17,6 +17,7 @@ from inferpace.runner.measuring import measure
 from inferpace.runner.ranking import ranked
 from inferpace.suite.project import require_models
 from inferpace.system import machine
+from inferpace.system.scratch import scratch_folder
 
 
 def history(options: Options, revisions: str, progress: Progress) -> HistoryResult:
@@ -28,8 +29,8 @@ def history(options: Options, revisions: str, progress: Progress) -> HistoryResu
     _require_a_history(today)
     repository = commits.repository
     visits = [CommitVisit(one, repository.subject(one)) for one in repository.commits(revisions)]
-    filler = _Filler(commits, today, progress)
-    with machine.exclusively(progress.announce):
+    with machine.exclusively(progress.announce), scratch_folder() as scratch:
+        filler = _Filler(commits, KeptSides(commits, options, scratch, progress), today, progress)
         for number, visit in enumerate(visits, 1):
             try:
                 filler.fill(visit, f"Commit {visit.commit[:8]}, {number} of {len(visits)}")
@@ -51,12 +52,16 @@ def _require_a_history(today: ResolvedSuite) -> None:
 
 
 class _Filler:
-    def __init__(self, commits: Commits, today: ResolvedSuite, progress: Progress) -> None:
-        self._commits, self._today, self._progress = commits, today, progress
+    def __init__(
+        self, commits: Commits, sides: KeptSides, today: ResolvedSuite, progress: Progress
+    ) -> None:
+        self._commits, self._sides, self._today, self._progress = commits, sides, today, progress
         results = today.project.results
         self._machine = Identity.here(results, today.options.machine)
         self._files = AsvFiles(today.project.root)
         self._record = RecordWriter(results, self._machine, command="history")
+        points = Points(commits.repository, results)
+        self._linker = Linker(sides, points, self._machine.name, progress)
         # In asv's files, these look like cells that were never tried.
         self._known_not_to_run = {
             (one.commit, one.cell)
@@ -78,20 +83,25 @@ class _Filler:
             return
         self._progress.announce(activity)
         try:
-            self._measure(visit, replace(today.options, models=tuple(missing)))
+            self._measure(visit, missing)
         finally:
             if visit.cells:
                 self._files.add(stored, visit.cells, wanted)
 
-    def _measure(self, visit: CommitVisit, options: Options) -> None:
-        progress = self._progress
-        with self._commits.side(visit.commit, options, progress, needs_pins=True) as side:
-            names = side.resolved.models
+    def _measure(self, visit: CommitVisit, missing: list[str]) -> None:
+        options, progress = self._today.options, self._progress
+        with self._sides.of(visit.commit) as side:
+            names = [name for name in missing if name in side.suite.models]
             models = [[plan_cell(side, cell) for cell in self._today.cells(n)] for n in names]
             if options.is_judged and (unpinned := side.models.first_unpinned(names)):
                 raise InputError(f"{unpinned} has no pinned baseline; measure it without drift.")
             progress.expect(len(models))
             for plans in models:
-                measured = ranked(measure(plans, options.wanted, progress, self._machine.name))
+                if options.times_unchanged:
+                    timed = ranked(measure(plans, options.wanted, progress, self._machine.name))
+                    measured = self._linker.enter(side, timed, options.wanted)
+                else:
+                    measured = self._linker.measure(side, plans, options.wanted)
                 self._record.append([one.record_line(visit.commit) for one in measured])
                 visit.cells += [one.result for one in measured]
+                progress.advance()

@@ -16,7 +16,7 @@ from inferpace.results.records import RecordWriter, SideInfo, SidesInfo
 from inferpace.runner.comparing import compare_cell
 from inferpace.runner.plans import ComparisonPlan
 from inferpace.suite.project import Project
-from inferpace.worker.workloads import OPTIONAL_WORKLOADS
+from inferpace.worker.workloads import measurable
 
 
 def history_writer(side: Side) -> HistoryWriter:
@@ -82,12 +82,18 @@ def compare_sides(
         result.unanswered.append(f"it was interrupted after {done}")
         raise Interrupted(replace(result, incomplete=True)) from None
     result.unanswered.extend(uncompared(result.cells, options.devices))
-    return result
+    return replace(result, notes=(*notes, *_on_unchanged(plans, wanted)))
+
+
+def _on_unchanged(plans: Sequence[ComparisonPlan], wanted: Collection[Metric]) -> list[str]:
+    count = sum(plan.is_unchanged for plan in plans)
+    if not (count and any(metric.gate for metric in wanted)):
+        return []
+    return [f"{count} of {len(plans)} cells are unchanged, and were not timed; --all times them"]
 
 
 def _number_of_verdicts(plans: Sequence[ComparisonPlan], wanted: Collection[Metric]) -> int:
     """The verdicts of one report share its chance of a false alarm."""
-    contested = [plan.runnable for plan in plans if len(plan.runnable) == 2]
+    contested = [p.runnable for p in plans if len(p.runnable) == 2 and not p.is_unchanged]
     staged = {name for sides in contested for side in sides for name in side.optional_workloads}
-    idle = [m for one in OPTIONAL_WORKLOADS if one.name not in staged for m in one.statistics]
-    return len(contested) * sum(1 for metric in wanted if metric.gate and metric not in idle)
+    return len(contested) * sum(1 for metric in measurable(wanted, staged) if metric.gate)

@@ -1,9 +1,15 @@
 """`inferpace run`: measure every cell of some models, and keep what was found."""
 
+from dataclasses import replace
+from pathlib import Path
+
 from inferpace.cells import Setting
 from inferpace.commands.recording import history_writer, run_record
+from inferpace.history.linking import Linker
+from inferpace.history.points import Points
 from inferpace.metrics import LATENCY_LOADED, THROUGHPUT_ASYNC
 from inferpace.plan.cells import plan_model
+from inferpace.plan.commits import Commits, KeptSides
 from inferpace.plan.options import Options
 from inferpace.plan.resolving import resolve
 from inferpace.plan.sides import Side, make_side, on_named_runtimes
@@ -56,20 +62,23 @@ class Run:
             side = on_named_runtimes(make_side(self.resolved, scratch, self.progress))
             with machine.exclusively(self.progress.announce):
                 # Every model first, so that a mistake in the last stops it before any is stored.
-                return self._measure(side, self.plans(side))
+                return self._measure(side, self.plans(side), scratch)
 
-    def _measure(self, side: Side, models: list[list[PlannedCell]]) -> RunResult:
+    def _measure(self, side: Side, models: list[list[PlannedCell]], scratch: Path) -> RunResult:
         options, history = self.options, history_writer(side)
         history.require_readable(self.machine)
         record = run_record(side, history, self.machine, command=self.command)
         cells: list[CellResult] = []
         settings: list[CellResult] = []
         self.progress.expect(len(models))
+        linker = self._linker(scratch) if history.commit else None
         try:
             for plans in models:
-                name, quick = self.machine.name, options.quick
-                measured = ranked(measure(plans, options.wanted, self.progress, name, quick=quick))
-                cells += self._store(measured, record, history)
+                measured = ranked(self._timed(plans))
+                try:
+                    measured = self._entered(side, measured, history, linker)
+                finally:  # An interruption while they are linked must not lose them.
+                    cells += self._store(measured, record, history)
                 settings += self._store(self.at_other_settings(side, measured), record, history)
         finally:
             with saving(self._unsaved):
@@ -84,6 +93,27 @@ class Run:
             record=record.path,
             threads=next(threads, None),
         )
+
+    def _timed(self, plans: list[PlannedCell]) -> list[Measurement]:
+        options, name = self.options, self.machine.name
+        return measure(plans, options.wanted, self.progress, name, quick=options.quick, steps=1)
+
+    def _linker(self, scratch: Path) -> Linker:
+        commits = Commits.here(self.options.suite)
+        sides = KeptSides(commits, self.options, scratch, self.progress)
+        points = Points(commits.repository, self.resolved.project.results)
+        return Linker(sides, points, self.machine.name, self.progress)
+
+    def _entered(
+        self, side: Side, measured: list[Measurement], history: HistoryWriter, linker: Linker | None
+    ) -> list[Measurement]:
+        """The measurements, of which those that enter the history are linked to it."""
+        own = [one for one in measured if history.commit_for(one.result)]
+        if not (linker and own):
+            return measured
+        entered = linker.enter(replace(side, commit=history.commit), own, self.options.wanted)
+        by_cell = {one.run.cell: one for one in entered}
+        return [by_cell.get(one.run.cell, one) for one in measured]
 
     def _store(
         self, measured: list[Measurement], record: RecordWriter, history: HistoryWriter

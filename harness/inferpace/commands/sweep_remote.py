@@ -1,5 +1,6 @@
 """`inferpace sweep` on other machines."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from importlib.metadata import Distribution
 from pathlib import Path
@@ -7,6 +8,8 @@ from pathlib import Path
 from inferpace.commands.recording import history_writer, run_record
 from inferpace.commands.sweep import aims_of
 from inferpace.errors import CellFailure, InputError
+from inferpace.history.points import Points
+from inferpace.plan.commits import Commits, KeptSides
 from inferpace.plan.grid import Grid
 from inferpace.plan.options import Options
 from inferpace.plan.resolving import resolve
@@ -16,7 +19,8 @@ from inferpace.plugins import plugins_for
 from inferpace.progress import Progress
 from inferpace.remote.bundling import bundle
 from inferpace.remote.collecting import Collector, SweepContext
-from inferpace.remote.jobs import RemoteJob, Tree
+from inferpace.remote.jobs import BASE, RemoteJob, Tree
+from inferpace.remote.linking import FleetLinker
 from inferpace.remote.platforms import harness_requirements, harness_tree
 from inferpace.remote.slurm import Slurm, require_features
 from inferpace.remote.ssh import HARNESS, Ssh
@@ -70,14 +74,15 @@ def sweep_remote(options: Options, fleet: Fleet, grid: Grid, progress: Progress)
             project = bundle(side, models)
         backends, plugins = _needs(side, list(project.suite["models"]))
         harness = harness_tree(plugins)
-        carrier = _carrier(side, fleet, backends, plugins, harness)
+        carrier = _carrier({"": side}, fleet, backends, plugins, harness)
         history = history_writer(side)
+        linker = _linker(side, history.commit, fleet, scratch, progress) if history.commit else None
         arguments = _arguments(side, grid if fleet.tune else None)
         ours = [line.text for line in installed_runtimes(backends)]
         call = project.identity, arguments, targets, history.commit
         software = harness.key, carrier.runtimes, ours
         sweep = UnfinishedSweep(resolved.project.results, [call, software])
-        context, earlier = _context(side, models, fleet, history, sweep), sweep.records()
+        context, earlier = _context(side, models, fleet, history, linker, sweep), sweep.records()
         collectors = [
             Collector(target, context, [r for r in earlier if r.run.target == target], progress)
             for target in targets
@@ -91,8 +96,12 @@ def sweep_remote(options: Options, fleet: Fleet, grid: Grid, progress: Progress)
             if jobs:
                 sweep.begin()
                 carrier.carry_out(project, jobs)
+            if linker:
+                linker.link([arrival for one in collectors for arrival in one.unlinked])
         finally:
             with saving(unanswered):
+                for collector in collectors:
+                    collector.store_unlinked()
                 history.write()
     failures = [f"{one.target}: {why}" for one in collectors for why in one.troubles]
     if not failures:
@@ -142,15 +151,42 @@ def _needs(side: Side, names: list[str]) -> tuple[list[str], list[Distribution]]
     return backends, plugins_for({*backends, *side.suite.backends_named()}, formats)
 
 
+def _linker(
+    side: Side, commit: str, fleet: Fleet, scratch: Path, progress: Progress
+) -> FleetLinker:
+    def send(base: Side, head: Side, jobs: Sequence[RemoteJob]) -> None:
+        models = list(dict.fromkeys(model for job in jobs for model in job.models))
+        base, head = (one.on(side.resolved.backends) for one in (base, head))
+        project = bundle(head, models).against(bundle(base, models))
+        backends, plugins = _needs(head, list(project.suite["models"]))
+        carrier = _carrier({"": head, BASE: base}, fleet, backends, plugins, harness_tree(plugins))
+        carrier.carry_out(project, jobs)
+
+    options = side.resolved.options
+    commits = Commits.here(options.suite)
+    points = Points(commits.repository, side.resolved.project.results)
+    sides = KeptSides(commits, options, scratch, progress)
+    return FleetLinker(replace(side, commit=commit), sides, points, send)
+
+
 def _carrier(
-    side: Side, fleet: Fleet, backends: list[str], plugins: list[Distribution], harness: Tree
+    sides: dict[str, Side],
+    fleet: Fleet,
+    backends: list[str],
+    plugins: list[Distribution],
+    harness: Tree,
 ) -> Ssh | Slurm:
+    """What takes jobs to the fleet. The `sides` go by their folders in the bundle."""
+    needed = [(folder + b, side.runtimes, b) for folder, side in sides.items() for b in backends]
     try:
         if fleet.slurm:
-            pythons = {name: side.runtimes.interpreter(name) for name in backends}
+            pythons = {name: runtimes.interpreter(backend) for name, runtimes, backend in needed}
             others = {name: one.path for name, one in pythons.items() if one != Interpreter()}
-            return Slurm(side.resolved.project.root / ".asv" / "slurm", others, fleet.timeout)
-        wanted = {name: side.runtimes.requirements(name) for name in backends}
+            root = next(
+                s.resolved.project.root for s in sides.values() if not s.resolved.project.checkout
+            )
+            return Slurm(root / ".asv" / "slurm", others, fleet.timeout)
+        wanted = {name: runtimes.requirements(backend) for name, runtimes, backend in needed}
     except CellFailure as failure:
         raise InputError(f"{failure.reason}.") from None
     ours = installed_runtimes(backends)
@@ -175,7 +211,12 @@ def _arguments(side: Side, grid: Grid | None) -> list[str]:
 
 
 def _context(
-    side: Side, models: list[str], fleet: Fleet, history: HistoryWriter, sweep: UnfinishedSweep
+    side: Side,
+    models: list[str],
+    fleet: Fleet,
+    history: HistoryWriter,
+    linker: FleetLinker | None,
+    sweep: UnfinishedSweep,
 ) -> SweepContext:
     is_loaded = bool(side.resolved.options.requests)
     return SweepContext(
@@ -184,6 +225,7 @@ def _context(
         lambda cell: cell.is_right if fleet.tune else cell.ran and is_loaded,
         side.resolved.project.results,
         history,
+        linker,
         lambda identity, target: run_record(
             side, history, identity, command="sweep", sweep=sweep.id, target=target
         ),

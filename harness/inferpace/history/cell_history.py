@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from inferpace.history.alerts import Alert, AlertKind
-from inferpace.history.record_index import RecordIndex, SeriesKey
+from inferpace.history.record_index import RecordIndex, SeriesKey, StoredComparison
 from inferpace.history.series import Series
+from inferpace.history.stretches import Version
 from inferpace.history.timeline import Timeline
 from inferpace.results.records import Record
 from inferpace.suite.schema import Suite
@@ -16,10 +17,25 @@ from inferpace.suite.schema import Suite
 class CommitComparison:
     """A comparison of two commits of this branch, by their places in the timeline."""
 
-    record: Record
+    stored: StoredComparison
     base: int
     head: int | None
     """None: the working tree."""
+
+    @property
+    def record(self) -> Record:
+        """The record that holds it."""
+        return self.stored.record
+
+    @property
+    def is_with_anchor(self) -> bool:
+        """Whether it was made to show what many small changes add up to."""
+        return bool(self.stored.link and self.stored.link.with_anchor)
+
+    def holds(self, other: "CommitComparison") -> bool:
+        """Whether the other's commits lie between its own, and are not the same two."""
+        is_other = (self.base, self.head) != (other.base, other.head)
+        return is_other and other.head is not None and self.spans(other.base, other.head)
 
     def spans(self, before: int, after: int) -> bool:
         """Whether the commits from `before` to `after` all lie between its two."""
@@ -36,23 +52,37 @@ class CellHistory:
     key: SeriesKey
     series: list[Series]
 
-    def comparisons(self, decides: Callable[[Record], object]) -> list[CommitComparison]:
+    @property
+    def versions(self) -> dict[int, Version]:
+        """The cell's version at each place that has a record."""
+        return self.index.versions.get(self.key, {})
+
+    def comparisons(self, decides: Callable[[StoredComparison], object]) -> list[CommitComparison]:
         """The last comparison that `decides` accepts, for each pair of commits and options.
 
         A comparison with the working tree counts only until the next one.
         """
         places = self.timeline.places
-        records = list(filter(decides, self.index.commit_comparisons.get(self.key, ())))
+        accepted = list(filter(decides, self.index.commit_comparisons.get(self.key, ())))
         found = {}
-        for record in records:
-            assert record.sides
-            base = places.get(record.sides.base.commit or "")
-            head = places.get(record.sides.head.commit or "")
-            if base is None:
+        for one in accepted:
+            base, head = places.get(one.base or ""), places.get(one.head or "")
+            if base is None or not ((base < (head or 0)) if one.head else (one is accepted[-1])):
                 continue
-            if (base < (head or 0)) if record.sides.head.commit else (record is records[-1]):
-                found[base, head, record.run.arguments] = CommitComparison(record, base, head)
+            if head is not None and not one.record.run.arguments:
+                base, head = self._narrowed(base, head)
+            found[base, head, one.record.run.arguments] = CommitComparison(one, base, head)
         return list(found.values())
+
+    def _narrowed(self, base: int, head: int) -> tuple[int, int]:
+        """The same two versions, at the commits where they are nearest to each other."""
+        versions = self.versions
+        between = [place for place in range(base, head + 1) if place in versions]
+        if base not in versions or head not in versions:
+            return base, head
+        last = max(p for p in between[:-1] if p == base or versions[p].is_same(versions[base]))
+        later = (p for p in between if p > last)
+        return last, next(p for p in later if p == head or versions[p].is_same(versions[head]))
 
     def alert(
         self, kind: AlertKind, what: str, before: int | None, after: int | None, **more: Any

@@ -7,7 +7,7 @@ from inferpace.errors import Status
 from inferpace.history.alerts import Alert, AlertKind
 from inferpace.history.cell_history import CellHistory
 from inferpace.metrics import BROKEN, DRIFT_MAX_ABS
-from inferpace.results.comparison import Finding
+from inferpace.results.cell import Finding
 from inferpace.results.records import Record
 
 
@@ -42,7 +42,7 @@ def _in_the_history(history: CellHistory) -> Iterator[Alert]:
 
 
 def _in_comparisons(history: CellHistory) -> Iterator[Alert]:
-    comparisons = history.comparisons(lambda record: record.tells_if_right)
+    comparisons = history.comparisons(lambda one: one.record.tells_if_right and not one.link)
     latest = history.index.judged.get(history.key)
     for comparison in reversed(comparisons):
         record, head = comparison.record, comparison.head

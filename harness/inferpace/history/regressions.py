@@ -7,10 +7,11 @@ from dataclasses import dataclass, replace
 from inferpace import units
 from inferpace.history.alerts import Alert, AlertKind
 from inferpace.history.cell_history import CellHistory, CommitComparison
-from inferpace.history.change_points import Step, find_steps, may_have_risen
+from inferpace.history.change_points import Step
+from inferpace.history.record_index import StoredComparison
+from inferpace.history.stretches import raw_steps
 from inferpace.history.timeline import Commit
 from inferpace.metrics import METRICS, Metric
-from inferpace.results.records import Record
 from inferpace.suite.thresholds import threshold_for
 from inferpace.verdicts import Change, Verdict
 
@@ -71,9 +72,8 @@ class _MetricHistory:
         for series in self.history.series:
             if (points := series.metrics.get(self.metric.name)) and points.values[-1] > 0:
                 threshold = self._threshold(float(points.values[-1]))
-                if not (self._comparisons or may_have_risen(points, threshold)):
-                    continue
-                steps = find_steps(points, threshold)
+                versions, name = self.history.versions, self.metric.name
+                steps = raw_steps(points, versions, name, threshold, falls=bool(self._comparisons))
                 self._falls = max(self._falls, steps.falls, key=len)
                 for step in steps.rises:
                     judged = self._judged(step, threshold)
@@ -81,7 +81,8 @@ class _MetricHistory:
         # Taking turns finds changes that are too small to show in the history.
         for comparison in self._comparisons:
             change = self._change(comparison)
-            if change.verdict is Verdict.WORSE and comparison not in self._cited:
+            is_news = comparison not in self._cited and not self._is_told_better(comparison)
+            if change.verdict is Verdict.WORSE and is_news:
                 left = change.ratio * self._recovery(comparison)
                 # Of a large change, the measurements' own errors may leave a little.
                 if left > max(1 + change.threshold / 2, change.ratio**0.05):
@@ -90,7 +91,23 @@ class _MetricHistory:
                         what += f", since down to {units.percent(left)}"
                     ends = comparison.base, comparison.head
                     found = self._alert(AlertKind.CONFIRMED, what, *ends, left)
-                    yield replace(found, arguments=comparison.record.run.arguments)
+                    arguments, gradual = comparison.record.run.arguments, comparison.is_with_anchor
+                    yield replace(found, arguments=arguments, gradual=gradual)
+
+    def _is_told_better(self, comparison: CommitComparison) -> bool:
+        """Whether a longer creep includes it, or the history's own steps within it explain it."""
+        worse = [one for one in self._comparisons if self._change(one).verdict is Verdict.WORSE]
+        creeps = [one for one in worse if one.is_with_anchor]
+        creeps = [one for one in creeps if not any(other.holds(one) for other in creeps)]
+        if comparison.is_with_anchor:
+            return comparison not in creeps
+        steps = [one for one in worse if one.stored.link and not one.is_with_anchor]
+        within = [self._change(one) for one in steps + creeps if comparison.holds(one)]
+        if not within or comparison.record.run.arguments:
+            return False
+        change = self._change(comparison)
+        explained = math.prod(one.high or one.ratio for one in within)
+        return (change.low or change.ratio) <= explained * (1 + change.threshold)
 
     def _judged(self, step: Step, threshold: float) -> Alert:
         levels = " → ".join(units.amount(self.metric.unit, size) for size in (step.old, step.new))
@@ -135,16 +152,17 @@ class _MetricHistory:
         falls = (fall.ratio for fall in self._falls if fall.after > comparison.head)
         return min(by_turns, math.prod(falls))
 
-    def _decides(self, record: Record) -> bool:
-        change = record.changes.get(self.metric.name)
+    def _decides(self, comparison: StoredComparison) -> bool:
+        change = comparison.changes.get(self.metric.name)
         return bool(change and change.verdict is not Verdict.UNSURE)
 
     def _change(self, comparison: CommitComparison) -> Change:
-        return comparison.record.changes[self.metric.name]
+        return comparison.stored.changes[self.metric.name]
 
     def _by_turns(self, comparison: CommitComparison) -> str:
         change = self._change(comparison)
-        return f"{units.percent(change.ratio)}{units.interval(change.low, change.high)} in turns"
+        size = f"{units.percent(change.ratio)}{units.interval(change.low, change.high)}"
+        return f"{size} {'gradually, ' if comparison.is_with_anchor else ''}in turns"
 
     def _threshold(self, value: float) -> float:
         suite, model = self.history.suite, self.history.key[1].model

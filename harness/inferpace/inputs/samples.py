@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import zlib
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import repeat, starmap
@@ -27,6 +29,9 @@ from inferpace.system.files import sha256
 from inferpace.system.limits import require_disk
 from inferpace.tensors import Array, Tensors, blocks, read_series, write_series
 
+_MOST_TIMED = 16
+_VALUES_TIMED = 2**26
+"""Each worker holds the samples that it times in memory."""
 _BYTES_BESIDE_AN_ARRAY = 256
 """Its header, and its entries in the file's directory."""
 
@@ -50,9 +55,26 @@ class Samples:
     notes: tuple[str, ...] = ()
     made_up: tuple[str, ...] = ()
     """The inputs for which the user gave no values."""
+    sizes: tuple[int, ...] = ()
+    """The number of values in each sample."""
+    varying: frozenset[str] = frozenset()
+    """The inputs that are not the same in all samples."""
 
     def __iter__(self) -> Iterator[Tensors]:
         return read_series(self.path)
+
+    @property
+    def timed(self) -> tuple[int, ...]:
+        """The numbers of the samples that are timed: an even selection, from small to large.
+
+        Made-up samples of one shape are all the same job, so the first stands for them.
+        """
+        if self.varying <= set(self.made_up) and len(set(self.sizes)) <= 1:
+            return (0,)
+        fitting = _VALUES_TIMED // max(1, *self.sizes)
+        count = max(1, min(_MOST_TIMED, len(self.sizes), fitting))
+        by_size = np.argsort(self.sizes, kind="stable")
+        return tuple(sorted(int(part[len(part) // 2]) for part in np.array_split(by_size, count)))
 
     def digests(self, batched: Collection[str]) -> set[bytes]:
         """A hash of each sample or, where these inputs hold a batch, of each of its items."""
@@ -144,6 +166,8 @@ def store_samples(path: Path, series: Iterable[Tensors]) -> Samples:
     digests: dict[str, Any] = {}
     shapes: dict[str, list[int]] = {}
     dtypes: dict[str, str] = {}
+    counts: list[int] = []
+    checksums: dict[str, set[int]] = defaultdict(set)
 
     def noted(sample: Tensors) -> Tensors:
         for name, array in sample.items():
@@ -151,11 +175,15 @@ def store_samples(path: Path, series: Iterable[Tensors]) -> Samples:
             sizes = zip(shapes.get(name, array.shape), array.shape, strict=False)
             shapes[name] = [new if new == old else -1 for old, new in sizes]
             dtypes[name] = array.dtype.name
+            if len(checksums[name]) < 2:
+                checksums[name].add(zlib.crc32(np.ascontiguousarray(array).data))
+        counts.append(sum(array.size for array in sample.values()))
         return sample
 
     write_series(path, map(noted, series))
     hashes = {name: digest.hexdigest() for name, digest in digests.items()}
-    return Samples(path, hashes, shapes, dtypes)
+    varying = frozenset(name for name, seen in checksums.items() if len(seen) > 1)
+    return Samples(path, hashes, shapes, dtypes, sizes=tuple(counts), varying=varying)
 
 
 def adapt(samples: Samples, ports: Ports, path: Path) -> Samples:

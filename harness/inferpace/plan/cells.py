@@ -7,12 +7,12 @@ from inferpace.backends.registry import DEFAULT_BACKENDS, all_backends, runtime_
 from inferpace.backends.types import BackendConfig
 from inferpace.cells import Cell
 from inferpace.errors import CellFailure, UnverifiedFile, about
+from inferpace.plan.fingerprints import fingerprint
 from inferpace.plan.models import PreparedModel
 from inferpace.plan.runtimes import Runtimes
 from inferpace.plan.sides import Side
 from inferpace.runner.plans import BlockedCell, CellPlan, Peer, PlannedCell
 from inferpace.suite.checks import Parity
-from inferpace.system import machine
 
 
 def plan_model(side: Side, name: str) -> list[PlannedCell]:
@@ -30,18 +30,19 @@ def plan_cell(side: Side, cell: Cell, model: PreparedModel | None = None) -> Pla
         return BlockedCell(cell, failure)
     suite, spec = side.suite, side.suite.models[cell.model]
     readable = model.file_for(cell.backend)
-    file, threads = readable or model.main, suite.threads or machine.usable_cores()
+    file = readable or model.main
     config = BackendConfig(
         device=cell.device,
         model=str(file.graph.path),
         shapes=file.samples.shapes,
         outputs=file.graph.outputs,
-        threads=threads,
-        requests=suite.requests or threads,
-        options=suite.options.get(cell.backend, {}) | spec.options.get(cell.backend, {}),
+        threads=side.threads,
+        requests=side.requests,
+        options=side.runtime_options(cell),
     )
     with about(cell.model):
         check, own_baseline, notes = side.models.checks(model.accuracy_check, file)
+    made_up = file.samples.made_up or (check.baseline.manifest.made_up if check else ())
     return CellPlan(
         cell=cell,
         python=python,
@@ -51,6 +52,8 @@ def plan_cell(side: Side, cell: Cell, model: PreparedModel | None = None) -> Pla
         model_sha256=file.sha256,
         model_bytes=sum(path.stat().st_size for path in file.graph.files),
         accuracy_check=check,
+        timed=replace(file.samples, made_up=made_up).timed,
+        fingerprint=fingerprint(side, cell),
         notes=model.notes + notes,
         known=model.known,
         batched=model.batched,
@@ -59,7 +62,7 @@ def plan_cell(side: Side, cell: Cell, model: PreparedModel | None = None) -> Pla
         records_kernels=spec.operator is not None,
         unreadable=None if readable else _unreadable(cell.backend, model),
         own_baseline=own_baseline,
-        made_up=file.samples.made_up or (check.baseline.manifest.made_up if check else ()),
+        made_up=made_up,
         can_saturate=file.graph.can_saturate,
         explain_command=_explain_command(side, cell),
     )

@@ -1,5 +1,7 @@
 """Sides that are commits, or the working tree, of the repository around the suite."""
 
+import shutil
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -15,6 +17,9 @@ from inferpace.suite.project import SUITE_FILE, Project
 from inferpace.system.checkout import Checkout
 from inferpace.system.git import Repository
 from inferpace.system.scratch import scratch_folder
+
+_SIDES_KEPT = 3
+"""A commit, its last version and its anchor."""
 
 
 class NoSuiteYet(InputError):
@@ -49,28 +54,69 @@ class Commits:
         return Project.load(checkout.locate(self.working_tree.suite_file), checkout)
 
     @contextmanager
-    def side(
+    def side(self, commit: str | None, options: Options, progress: Progress) -> Iterator[Side]:
+        """The side of a commit, or for None of the working tree, for as long as the block."""
+        with scratch_folder() as scratch, _naming_files(scratch, commit):
+            yield self.side_in(scratch, commit, options, progress)
+
+    def side_in(
         self,
+        folder: Path,
         commit: str | None,
         options: Options,
         progress: Progress,
         *,
         needs_pins: bool = False,
-    ) -> Iterator[Side]:
-        """The side of a commit, or for None of the working tree.
+    ) -> Side:
+        """The same, with its files in a folder. It has those of the call's models that it lists."""
+        project = self.project(commit, folder) if commit else self.working_tree
+        typed = options.models or project.suite.models
+        names = list(dict.fromkeys(n for one in typed for n in project.suite.named(one)))
+        side = make_side(resolve(project, options, names), folder, progress, needs_pins=needs_pins)
+        return replace(side, label=_label(commit), commit=commit)
 
-        It has those of the call's models that its own suite lists.
-        """
-        label = commit[:8] if commit else "working tree"
-        with scratch_folder() as scratch:
-            try:
-                project = self.project(commit, scratch) if commit else self.working_tree
-                typed = options.models or project.suite.models
-                names = list(dict.fromkeys(n for one in typed for n in project.suite.named(one)))
-                resolved = resolve(project, options, names)
-                side = make_side(resolved, scratch, progress, needs_pins=needs_pins)
-                yield replace(side, label=label, commit=commit)
-            except InputError as error:
-                # The copy will be gone by the time that the message is read.
-                error.args = (str(error).replace(f"{scratch}/tree/", f"{label}:"),)
-                raise
+
+class KeptSides:
+    """The sides of the commits that were last asked for, each prepared once and judged by pins."""
+
+    def __init__(
+        self, commits: Commits, options: Options, scratch: Path, progress: Progress
+    ) -> None:
+        self._commits, self._options = commits, replace(options, models=())
+        self._scratch, self._progress = scratch, progress
+        self._kept: dict[str, Side] = {}
+        self._in_use: Counter[str] = Counter()
+
+    @contextmanager
+    def of(self, commit: str) -> Iterator[Side]:
+        """A commit's side, with all the models of its suite. Its files last for the block."""
+        self._in_use[commit] += 1
+        try:
+            with _naming_files(self._scratch / commit, commit):
+                side = self._kept.pop(commit, None) or self._prepared(commit)
+                self._kept[commit] = side  # The last one was used last.
+                yield side
+        finally:
+            self._in_use[commit] -= 1
+
+    def _prepared(self, commit: str) -> Side:
+        idle = [kept for kept in self._kept if not self._in_use[kept]]
+        for old in idle[: max(0, len(self._kept) + 1 - _SIDES_KEPT)]:
+            del self._kept[old]
+            shutil.rmtree(self._scratch / old)
+        (folder := self._scratch / commit).mkdir(exist_ok=True)
+        return self._commits.side_in(folder, commit, self._options, self._progress, needs_pins=True)
+
+
+def _label(commit: str | None) -> str:
+    return commit[:8] if commit else "working tree"
+
+
+@contextmanager
+def _naming_files(folder: Path, commit: str | None) -> Iterator[None]:
+    """The copy of a commit will be gone by the time that a message is read."""
+    try:
+        yield
+    except InputError as error:
+        error.args = (str(error).replace(f"{folder}/tree/", f"{_label(commit)}:"),)
+        raise

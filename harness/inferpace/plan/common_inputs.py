@@ -48,6 +48,7 @@ def _fed(side: Side, plan: CellPlan, samples: Samples, giver: CellPlan) -> CellP
         plan,
         config=replace(plan.config, shapes=samples.shapes),
         inputs=samples.path,
+        timed=giver.timed,
         optional_workloads={n: staged[n] for n in plan.optional_workloads if n in staged},
     )
 

@@ -1,6 +1,7 @@
 """Pairing the cells of two sides, and deciding on which inputs and by whose pins they run."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from inferpace.backends.registry import all_backends
@@ -56,6 +57,23 @@ def plan_files(side: Side, base: str, head: str) -> list[ComparisonPlan]:
         ComparisonPlan(after.cell, before, after, *_limits(side, base), tuple(notes))
         for before, after in zip(plan_model(side, base), plan_model(side, head), strict=True)
     ]
+
+
+def plan_versions(base: Side, head: Side, cell: Cell) -> ComparisonPlan:
+    """Compare one cell of two commits, each judged by its own pin."""
+    for side in (base, head):
+        if cell.model not in side.suite.models:
+            raise InputError(f"The suite of {side.label} has no model {cell.model}.")
+    old, new = plan_cell(base, cell), plan_cell(head, cell)
+    common = common_inputs(base, old, head, new)
+    plan = ComparisonPlan(cell, old, new, *_limits(head, cell.model), common_inputs=common)
+    return sparing_unchanged(plan)
+
+
+def sparing_unchanged(plan: ComparisonPlan) -> ComparisonPlan:
+    """The plan, which times nothing if both sides have the same fingerprint."""
+    fingerprints = [side.fingerprint for side in plan.runnable]
+    return replace(plan, is_unchanged=len(fingerprints) == 2 and len(set(fingerprints)) == 1)
 
 
 def plan_backends(side: Side, parity: Parity) -> list[ComparisonPlan]:
@@ -126,7 +144,7 @@ def _is_built_anew(listed: _Listed, rules: PreparedModel | None) -> bool:
     return own.main.sha256 != check.baseline.manifest.model_sha256
 
 
-def _limits(side: Side, name: str) -> tuple[tuple[Thresholds, ...], float]:
+def _limits(side: Side, name: str) -> tuple[tuple[Thresholds, ...], float | None]:
     options, spec = side.resolved.options, side.suite.models[name]
     thresholds = (options.thresholds, spec.threshold, side.suite.threshold)
     return thresholds, options.budget or spec.budget or side.suite.budget

@@ -50,6 +50,8 @@ class Options:
     """The words of `--with`."""
     requests: tuple[int, ...] = ()
     quick: bool = False
+    times_unchanged: bool = False
+    """`--all`: a cell whose fingerprint has not changed is timed all the same."""
     thresholds: Thresholds = field(default_factory=dict)
     budget: float | None = None
     bounds: Mapping[str, float] = field(default_factory=dict)
@@ -99,6 +101,7 @@ def parse_options(
     runtimes: Names = None,
     requests: Counts = None,
     quick: bool = False,
+    times_unchanged: bool = False,
     thresholds: Names = None,
     budget: float | None = None,
     bounds: Names = None,
@@ -124,6 +127,7 @@ def parse_options(
         runtimes=listed(runtimes),
         requests=parse_counts(requests, "--requests"),
         quick=quick,
+        times_unchanged=times_unchanged,
         thresholds=parse_thresholds(listed(thresholds)),
         budget=_within(budget, "--budget", 1.0, 1e9),
         bounds=_bounds(listed(bounds)),

@@ -76,11 +76,18 @@ class Runtimes:
 
     def interpreter(self, backend: str) -> Interpreter:
         """The interpreter that runs a backend. Its environment is made now, if need be."""
-        if python := self.own.get(backend) or self.own.get(runtime_of(backend)):
-            return python
-        if self.lines is None:
-            return self.python
-        return interpreter_for(self.requirements(backend), self.progress.announce)
+        existing = self._existing(backend)
+        return existing or interpreter_for(self.requirements(backend), self.progress.announce)
+
+    def is_locked(self, backend: str) -> bool:
+        """Whether requirements say what a backend runs on. An interpreter can change unseen."""
+        return not self._existing(backend)
+
+    def identity(self, backend: str) -> list[str]:
+        """What a backend runs on: the path of its interpreter, or its requirements."""
+        if python := self._existing(backend):
+            return [python.path]
+        return sorted(line.identity for line in self.requirements(backend))
 
     def requirements(self, backend: str) -> list[RequirementLine]:
         """What to install for a backend, here or on another machine."""
@@ -89,6 +96,10 @@ class Runtimes:
         if lines := lines_for(runtime_of(backend), self._lines):
             return lines
         raise unavailable(f"{RUNTIMES_FILE} names no release of {runtime_of(backend)}; add one")
+
+    def _existing(self, backend: str) -> Interpreter | None:
+        own = self.own.get(backend) or self.own.get(runtime_of(backend))
+        return own or (self.python if self.lines is None else None)
 
     @property
     def _lines(self) -> Sequence[RequirementLine]:

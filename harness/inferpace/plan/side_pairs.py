@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from inferpace.backends.registry import all_backends
 from inferpace.errors import InputError
@@ -56,13 +57,21 @@ def side_pair(
         if parity := _parity_of(base, head, options):
             before, after = replace(side, label=parity.base), replace(side, label=parity.head)
         elif base or head:
-            before, after = _runtime_sides(under(side, base), under(side, head))
+            before, after = _runtime_sides(*(_named(side, one, scratch) for one in (base, head)))
         elif are_models:
             before, after = (replace(on_named_runtimes(side), label=m) for m in options.models)
         else:
             before = after = on_named_runtimes(side)
         with machine.exclusively(progress.announce):
             yield SidePair(side, before, after, parity, are_models)
+
+
+def _named(side: Side, words: tuple[str, ...], scratch: Path) -> Side:
+    """The side that these words mean: another suite, or the same one under other runtimes."""
+    if len(words) != 1 or not words[0].endswith(".toml"):
+        return under(side, words)
+    resolved = resolve(Project.find(Path(words[0])), side.resolved.options)
+    return replace(make_side(resolved, scratch, side.runtimes.progress), label=words[0])
 
 
 def _runtime_sides(base: Side, head: Side) -> tuple[Side, Side]:

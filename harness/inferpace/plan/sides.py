@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from inferpace.backends.registry import all_runtimes, main_backend_of, runtime_of
 from inferpace.cells import Cell
@@ -11,6 +11,7 @@ from inferpace.plan.resolving import ResolvedSuite
 from inferpace.plan.runtimes import Runtimes
 from inferpace.progress import Progress
 from inferpace.suite.schema import Suite
+from inferpace.system import machine
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,21 @@ class Side:
     def suite(self) -> Suite:
         """Its suite, with the call's options applied."""
         return self.resolved.project.suite
+
+    @property
+    def threads(self) -> int:
+        """The threads that each cell gets."""
+        return self.suite.threads or machine.usable_cores()
+
+    @property
+    def requests(self) -> int:
+        """The requests that each cell has in flight under load."""
+        return self.suite.requests or self.threads
+
+    def runtime_options(self, cell: Cell) -> dict[str, Any]:
+        """The options that a cell's runtime is given. The model's win over the suite's."""
+        own = self.suite.models[cell.model].options
+        return self.suite.options.get(cell.backend, {}) | own.get(cell.backend, {})
 
     def on(self, backends: list[str]) -> Self:
         """The same side on other backends."""

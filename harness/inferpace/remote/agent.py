@@ -57,9 +57,11 @@ def tails_of(folder: Path) -> dict[str, Tail]:
     return {kind: Tail(folder, pattern) for kind, pattern in patterns.items()}
 
 
-def lay_out(folder: Path, suite: str, mounts: Mapping[str, Path]) -> None:
-    """Make a project in a folder: write the suite, and link each mount to its tree."""
-    (folder / "inferpace.toml").write_text(suite, encoding="utf-8")
+def lay_out(folder: Path, suites: Mapping[str, str], mounts: Mapping[str, Path]) -> None:
+    """Make a project in a folder: write its suites, and link each mount to its tree."""
+    for name, text in suites.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_text(text, encoding="utf-8")
     for name, tree in mounts.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).symlink_to(tree)
@@ -114,7 +116,7 @@ class _Agent:
         with tempfile.TemporaryDirectory(prefix="inferpace-job-") as name:
             folder = Path(name)
             mounts = {place: self._cache / key for place, key in plan["mounts"].items()}
-            lay_out(folder, plan["suite"], mounts)
+            lay_out(folder, plan["suites"], mounts)
             for place, key in plan["environments"].items():
                 self._make_environment(folder / place, key)
             self._say(exit=self._run([str(folder / plan["python"]), *plan["arguments"]], folder))

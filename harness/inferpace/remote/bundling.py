@@ -15,9 +15,9 @@ from inferpace.plan.sides import Side
 from inferpace.remote.jobs import Bundle, Tree, files_under
 from inferpace.suite.project import Project
 
-_KEPT_OF_A_SUITE = {"threads", "requests", "timeout", "options"}
+_KEPT_OF_A_SUITE = {"threads", "requests", "timeout", "options", "threshold", "budget"}
 _KEPT_OF_A_MODEL = {"variant_of", "operator", "precision", "tolerance", "task", "parity"}
-_KEPT_OF_A_MODEL |= {"independent", "options"}
+_KEPT_OF_A_MODEL |= {"independent", "options", "threshold", "budget"}
 
 
 def bundle(side: Side, models: Sequence[str]) -> Bundle:

@@ -5,8 +5,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from msgspec import structs
+
 from inferpace.progress import Progress
 from inferpace.remote.jobs import Lost
+from inferpace.remote.linking import Arrival, FleetLinker, fingerprinted
 from inferpace.results.cell import CellResult
 from inferpace.results.history_writer import HistoryWriter
 from inferpace.results.identity import Identity
@@ -30,6 +33,8 @@ class SweepContext:
     """Whether a cell with this result is measured at other settings too."""
     results: Path
     history: HistoryWriter
+    linker: FleetLinker | None
+    """None if the sweep enters no history."""
     new_record: Callable[[Identity, str], RecordWriter]
     """Starts the record of a machine, given the host or feature by which it was reached."""
 
@@ -47,6 +52,7 @@ class Collector:
         self._last_output = ""
         self._arriving: dict[tuple[str, str, bool], list[Record]] = defaultdict(list)
         self._writers: dict[Hardware | None, RecordWriter] = {}
+        self._waiting: list[tuple[list[Record], list[Arrival]]] = []
 
     @property
     def missing(self) -> list[str]:
@@ -86,7 +92,7 @@ class Collector:
     def receive(self, text: bytes) -> None:
         """Take a record's line. A model's cells are kept once all have come, and the first win."""
         try:
-            record = loads(text, Record)
+            record = structs.replace(loads(text, Record), history=None)
         except UNREADABLE as error:
             raise Lost(f"it sent a record that cannot be read: {error}") from None
         was_asked_for = record.model in self._context.models and not record.sides
@@ -99,9 +105,39 @@ class Collector:
             if _group(record) not in map(_group, self.cells):
                 self._keep(whole)
 
+    @property
+    def unlinked(self) -> list[Arrival]:
+        """The results that wait for a comparison with another version of their cell."""
+        return [arrival for _, arrivals in self._waiting for arrival in arrivals]
+
+    def store_unlinked(self) -> None:
+        """Store those results, with whatever comparisons have been made."""
+        while self._waiting:
+            self._store(*self._waiting.pop(0))
+
     def _keep(self, records: list[Record]) -> None:
+        run, history, linker = records[0].run, self._context.history, self._context.linker
+        name = self._writer_for(run).machine.name
+        cells = [record.recast(CellResult, machine=name) for record in records]
+        arrivals = [
+            Arrival(
+                linker.chain_of(fingerprinted(cell, linker.side)), self.target, run.hardware, self
+            )
+            for cell in cells
+            if linker and cell.ran and history.commit_for(cell)
+        ]
+        self.cells += cells
+        if any(arrival.chain.next_pairing() for arrival in arrivals):
+            self._waiting.append((records, arrivals))
+        else:
+            self._store(records, arrivals)
+        self.announce(f"Finished {cells[0].model}")
+
+    def _store(self, records: list[Record], arrivals: list[Arrival]) -> None:
         writer, history = self._writer_for(records[0].run), self._context.history
-        cells = [record.recast(CellResult, machine=writer.machine.name) for record in records]
+        entered = {one.chain.result.cell: one.chain.entered(one.chain.result) for one in arrivals}
+        plain = [record.recast(CellResult, machine=writer.machine.name) for record in records]
+        cells = [entered.get(cell.cell, cell) for cell in plain]
         history.add(writer.machine, cells)
         writer.append(
             [
@@ -109,8 +145,6 @@ class Collector:
                 for cell, record in zip(cells, records, strict=True)
             ]
         )
-        self.cells += cells
-        self.announce(f"Finished {cells[0].model}")
 
     def _writer_for(self, run: RunInfo) -> RecordWriter:
         """The record writer for a run's hardware. Nodes with one feature may differ in that."""

@@ -10,7 +10,11 @@ from typing import Any, Protocol, Self
 
 import tomli_w
 
+from inferpace.suite.project import SUITE_FILE
 from inferpace.system.files import drafts_in, sha256
+
+BASE = "base/"
+BASE_SUITE = BASE + SUITE_FILE
 
 
 @dataclass(frozen=True)
@@ -55,15 +59,30 @@ class Bundle:
     suite: dict[str, Any]
     mounts: dict[str, Tree]
     """The trees of files, by their folders in the project."""
+    base_suite: dict[str, Any] | None = None
+    """For a comparison, the suite of the project in the folder BASE."""
+
+    def against(self, base: "Bundle") -> "Bundle":
+        """This bundle with another one in its folder BASE."""
+        mounts = {f"{BASE}{place}": tree for place, tree in base.mounts.items()}
+        return Bundle(self.suite, self.mounts | mounts, base.suite)
 
     @property
     def identity(self) -> object:
         """Plain data that changes whenever the suite or any file does."""
         return [self.suite, {name: tree.key for name, tree in self.mounts.items()}]
 
-    def suite_text(self, interpreters: Mapping[str, str]) -> str:
-        """The suite as TOML, with these interpreters for the backends."""
-        return tomli_w.dumps(self.suite | {"interpreters": dict(interpreters)})
+    def suite_texts(self, interpreters: Mapping[str, str]) -> dict[str, str]:
+        """Each suite as TOML, by its path. Interpreters go by backend, the base's after BASE."""
+        own = {name: path for name, path in interpreters.items() if not name.startswith(BASE)}
+        texts = {SUITE_FILE: tomli_w.dumps(self.suite | {"interpreters": own})}
+        if self.base_suite:
+            others = interpreters.keys() - own.keys()
+            paths = {
+                name.removeprefix(BASE): str(Path("..", interpreters[name])) for name in others
+            }
+            texts[BASE_SUITE] = tomli_w.dumps(self.base_suite | {"interpreters": paths})
+        return texts
 
 
 class Listener(Protocol):

@@ -66,7 +66,7 @@ class Slurm:
                     width = min(len(job.models), max(1, _working_nodes().get(job.name, 0)))
                     for share in range(width):
                         folder = Path(tempfile.mkdtemp(dir=scratch))
-                        lay_out(folder, bundle.suite_text(self.interpreters), mounts)
+                        lay_out(folder, bundle.suite_texts(self.interpreters), mounts)
                         active += _submit(job, job.models[share::width], folder)
                 while active:
                     time.sleep(_POLL_SECONDS)

@@ -191,7 +191,7 @@ class _AgentSession:
         self._write(
             {
                 "python": pythons.pop(HARNESS),
-                "suite": self._bundle.suite_text(pythons),
+                "suites": self._bundle.suite_texts(pythons),
                 "mounts": {name: tree.key for name, tree in mounts.items()},
                 "environments": {name: tree.key for name, tree in environments.items()},
                 "arguments": self._job.arguments(self._job.models),

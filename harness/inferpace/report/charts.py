@@ -44,10 +44,12 @@ def history_chart(
     marks: Mapping[int, Sequence[str]],
     alerts: Sequence[Alert],
     bounded: bool,
+    raw: Mapping[str, Mapping[int, float]],
 ) -> Chart:
     """The chart of one metric across commits. Unless `bounded`, it has no band or tolerance.
 
-    `x` is a commit's place. The page names the commits, once for all its charts.
+    `x` is a commit's place. The page names the commits, once for all its charts. `raw` has
+    each machine's raw figures by place.
     """
     traces = [
         trace
@@ -55,6 +57,7 @@ def history_chart(
         if metric.name in one.metrics
         for trace in _series_traces(metric, one, number, bounded=bounded)
     ]
+    traces += [_raw_trace(metric, machine, figures) for machine, figures in raw.items() if figures]
     shapes = [_mark(place, changes) for place, changes in marks.items()]
     places = {commit.hash: place for place, commit in enumerate(commits)} if alerts else {}
     is_drift = metric.group is MetricGroup.DRIFT
@@ -105,6 +108,21 @@ def _series_traces(metric: Metric, series: Series, number: int, *, bounded: bool
         "showlegend": False,
     }
     return [aside | band, main]
+
+
+def _raw_trace(metric: Metric, machine: str, figures: Mapping[int, float]) -> Chart:
+    """Hidden until its name in the legend is clicked."""
+    scale, unit = _SCALES[metric.unit]
+    return {
+        "name": f"{_text(machine)}, raw",
+        "meta": {"machine": machine},
+        "x": _packed(np.array(list(figures))),
+        "y": _packed(np.array(list(figures.values())) * scale),
+        "mode": "markers",
+        "marker": {"color": "#666", "symbol": "x-thin-open"},
+        "visible": "legendonly",
+        "hovertemplate": f"%{{y:.4~g}} {unit} at %{{customdata}}",
+    }
 
 
 def _mark(place: int, changes: Sequence[str]) -> Chart:

@@ -2,7 +2,8 @@
 
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from inferpace.results.comparison import ComparisonResult, Finding
+from inferpace.results.cell import Finding
+from inferpace.results.comparison import ComparisonResult
 from inferpace.units import printable
 
 _NOT_JUDGED = (Finding.NOT_RUN, Finding.REMOVED, Finding.KNOWN)

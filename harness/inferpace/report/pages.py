@@ -18,7 +18,7 @@ from inferpace.history.alerts import Alert
 from inferpace.history.machines import COMPARED, MachineTable, latest_machine_table
 from inferpace.history.reading import History
 from inferpace.history.series import Points, Series
-from inferpace.metrics import METRICS
+from inferpace.metrics import METRICS, Metric
 from inferpace.report.charts import Chart, history_chart, run_charts
 from inferpace.report.html import STATIC, render
 from inferpace.results.records import Record
@@ -120,8 +120,14 @@ def _cell_page(
             marks[place] += [change for change in changes if change not in marks[place]]
     latest = [index.latest[name, cell] for name in machines if (name, cell) in index.latest]
     unbounded = () if all(record.is_held_by_element for record in latest) else _BY_ELEMENT
+
+    def raw(metric: Metric) -> dict[str, dict[int, float]]:
+        return {name: index.raw.get((name, cell), {}).get(metric.name, {}) for name in machines}
+
     charts = {
-        metric.title: history_chart(metric, series, commits, marks, alerts, metric not in unbounded)
+        metric.title: history_chart(
+            metric, series, commits, marks, alerts, metric not in unbounded, raw(metric)
+        )
         for metric in dict.fromkeys([*_FIRST, *METRICS.values()])
         if any(metric.name in one.metrics for one in series)
     }

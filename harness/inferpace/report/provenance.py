@@ -32,10 +32,19 @@ def _line(cell: CellResult, inputs: InputOrigin) -> str:
     elif not (inputs.made_up or inputs.given):
         origin = "none"
     if not (cell.drift and cell.baseline):
-        return f"Inputs: {origin}. Outputs were not checked."
+        return f"Inputs: {origin}{_timed(inputs.timed, None)}. Outputs were not checked."
     count = cell.baseline.samples
     samples = "1 sample" if count == 1 else f"{count} samples"
-    return f"Inputs: {origin}, {samples}. Baseline: {_baseline(cell, cell.baseline)}."
+    timed = _timed(inputs.timed, count)
+    return f"Inputs: {origin}, {samples}{timed}. Baseline: {_baseline(cell, cell.baseline)}."
+
+
+def _timed(timed: int | None, samples: int | None) -> str:
+    if not timed or timed == samples == 1:
+        return ""
+    if timed == samples:
+        return ", all timed"
+    return f", {timed} timed" if samples else f", {timed} sample{'s' if timed > 1 else ''} timed"
 
 
 def _baseline(cell: CellResult, baseline: BaselineIdentity) -> str:

@@ -79,6 +79,14 @@ def entry(cell: CellResult, metric: Metric, *, with_spread: bool = True) -> Entr
     return Entry(text, spread(figure.value, figure.low, figure.high))
 
 
+def to_fastest(cell: CellResult) -> str:
+    """A cell's latency in times the fastest's, such as `1.07× [1.05, 1.09]`."""
+    assert cell.to_fastest
+    ratio, low, high = cell.to_fastest.value, cell.to_fastest.low, cell.to_fastest.high
+    interval = f" [{units.digits(low)}, {units.digits(high)}]" if low and high else ""
+    return f"{units.digits(ratio)}×{interval}"
+
+
 def rate_per_item(cell: CellResult) -> str:
     """The inferences a second with several requests in flight, counting each item of a batch."""
     return units.rate(cell.per_item(THROUGHPUT_ASYNC)) if cell.value(THROUGHPUT_ASYNC) else ""

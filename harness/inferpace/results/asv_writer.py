@@ -133,7 +133,7 @@ def _add(
 ) -> None:
     stored = _stored(results, benchmark)
     # asv would drop the cells of a model that has left the suite since they were measured.
-    valued = [cell for cell, measured in by_params.items() if metric.name in measured.metrics]
+    valued = [cell for cell, measured in by_params.items() if metric.name in measured.tracked]
     others = [*stored, *(by_params if metric is BROKEN else valued)]
     axes = [
         list(dict.fromkeys([*axis, *(cell[place] for cell in others)]))

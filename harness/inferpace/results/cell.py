@@ -1,5 +1,6 @@
 """The result of one cell. Its fields are the keys of `--json` and of the records."""
 
+from enum import StrEnum
 from typing import Annotated, Any, Self, TypeVar
 
 from msgspec import UNSET, Meta, Struct, UnsetType, field
@@ -10,9 +11,27 @@ from inferpace.drift.baseline import Audit, Baseline
 from inferpace.drift.findings import Fault
 from inferpace.errors import Status
 from inferpace.metrics import Metric
+from inferpace.results.history_entry import HistoryEntry
 
 Size = Annotated[float, Meta(ge=0)]
 C = TypeVar("C", bound="CellResult")
+
+
+class Finding(StrEnum):
+    """What happened to a cell between two sides or commits, speed and memory aside."""
+
+    STOPPED = "stopped running"
+    NEW_FAULT = "new fault"
+    SHARED_FAULT = "shared fault"
+    KNOWN = "known issue"
+    MENDED = "mended"
+    STARTED = "started running"
+    MOVED = "drift moved"
+    NOT_RUN = "not run"
+    NOT_COMPARED = "not compared"
+    ADDED = "added"
+    REMOVED = "removed"
+    UNCHANGED = "unchanged"
 
 
 class Figure(Struct, frozen=True, gc=False, kw_only=True, omit_defaults=True):
@@ -97,6 +116,8 @@ class InputOrigin(Struct, frozen=True, gc=False):
 
     made_up: tuple[str, ...] = ()
     given: tuple[str, ...] = ()
+    timed: int | None = None
+    """How many of the samples the timed calls went through."""
 
 
 class CellResult(Struct, frozen=True, gc=False, kw_only=True):
@@ -114,6 +135,10 @@ class CellResult(Struct, frozen=True, gc=False, kw_only=True):
     """It is the fastest of its model's cells that are right."""
     tied: bool = False
     """It was not shown to be slower than the fastest."""
+    to_fastest: Figure | None = None
+    """Its latency ÷ that of the fastest, from their turns."""
+    busy: float | None = None
+    """The share of the CPUs that other processes used meanwhile, if enough to disturb it."""
     effective: WhatRan = WhatRan()
     metrics: dict[str, Figure] = {}
     """By metric name. A cell that did not run to the end has none."""
@@ -128,6 +153,11 @@ class CellResult(Struct, frozen=True, gc=False, kw_only=True):
     """None: it ran at the suite's threads, requests and batch."""
     recommended: tuple[str, ...] = ()
     """The aims for which a sweep found its setting the best."""
+    fingerprint: str | None = None
+    """A hash of its model, inputs, pin and rules, runtime, options, threads and device."""
+    finding: Finding | None = None
+    history: HistoryEntry | None = None
+    """What it added to the history, if it entered that."""
 
     @property
     def cell(self) -> Cell:
@@ -173,6 +203,11 @@ class CellResult(Struct, frozen=True, gc=False, kw_only=True):
         """The value of a metric, if it was measured."""
         figure = self.metrics.get(metric.name)
         return figure.value if figure else None
+
+    @property
+    def tracked(self) -> set[str]:
+        """The names of the metrics that it gives the history a value for."""
+        return {*self.metrics, *(self.history.levels if self.history else ())}
 
     def per_item(self, metric: Metric) -> float:
         """The value of a metric that was measured, shared among the items of a batch."""

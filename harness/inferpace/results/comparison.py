@@ -9,26 +9,10 @@ from typing import Any
 from inferpace.errors import ExitCode, Status
 from inferpace.metrics import METRICS
 from inferpace.results.base import CommandResult
-from inferpace.results.cell import CellResult
+from inferpace.results.cell import CellResult, Finding
 from inferpace.verdicts import Change, Verdict
 
 NARROWED = "narrowed"
-
-
-class Finding(StrEnum):
-    """What happened to a cell between two sides, speed and memory aside."""
-
-    STOPPED = "stopped running"
-    NEW_FAULT = "new fault"
-    SHARED_FAULT = "shared fault"
-    KNOWN = "known issue"
-    MENDED = "mended"
-    STARTED = "started running"
-    MOVED = "drift moved"
-    NOT_RUN = "not run"
-    NOT_COMPARED = "not compared"
-    ADDED = "added"
-    REMOVED = "removed"
 
 
 class CellComparison(CellResult, frozen=True, gc=False, kw_only=True):
@@ -37,7 +21,6 @@ class CellComparison(CellResult, frozen=True, gc=False, kw_only=True):
     base_status: Status | None = None
     changes: dict[str, Change] = {}
     """For each gated metric, the ratio of head to base and its verdict."""
-    finding: Finding | None = None
     summary: str = ""
     """The cell's verdict in a word or two."""
     failed: bool = False
@@ -51,7 +34,7 @@ class CellComparison(CellResult, frozen=True, gc=False, kw_only=True):
     @property
     def head(self) -> CellResult | None:
         """The head's own result. None for a cell that was removed."""
-        return None if self.finding is Finding.REMOVED else self.recast(CellResult)
+        return None if self.finding is Finding.REMOVED else self.recast(CellResult, finding=None)
 
     @property
     def is_broken(self) -> bool:

@@ -7,8 +7,8 @@ from itertools import product
 
 from inferpace import units
 from inferpace.errors import Status
-from inferpace.results.cell import CellResult
-from inferpace.results.comparison import CellComparison, Finding
+from inferpace.results.cell import CellResult, Finding
+from inferpace.results.comparison import CellComparison
 
 _AMPLE_PAIRS = 20
 _MORE_TIME = "raise --budget, or measure less with --only"
@@ -48,7 +48,7 @@ def unmeasured(
         ran = [cell for cell in own if cell.ran]
         if without_answer((model, cell.ran or cell.status is Status.KNOWN) for cell in own):
             unanswered.append(f"{model} ran on no backend")
-        elif without_answer((model, cell.metrics or cell.drift) for cell in ran):
+        elif without_answer((model, _has_a_figure(cell)) for cell in ran):
             unanswered.append(f"{model} gave none of the figures that --only asks for")
         unanswered += _unchecked(model, ran)
     used = {cell.device for cell in cells if cell.ran}
@@ -103,3 +103,7 @@ def _unchecked(model: str, cells: Sequence[CellResult]) -> Iterator[str]:
     for why, names in concerned.items():
         subjects = [model] if len(names) == len(cells) > 1 else names
         yield from (f"{subject}: {why}" for subject in subjects)
+
+
+def _has_a_figure(cell: CellResult) -> bool:
+    return bool(cell.metrics or cell.drift) or cell.finding is Finding.UNCHANGED

@@ -13,12 +13,12 @@ from inferpace.errors import Status
 from inferpace.metrics import METRICS
 from inferpace.results.cell import CellResult, Size
 from inferpace.results.comparison import CellComparison
+from inferpace.results.history_entry import CommitHash
 from inferpace.results.identity import RECORDS, Identity
 from inferpace.system.files import append_whole, require_writable
 from inferpace.system.hardware import Hardware
 from inferpace.system.serialising import FORMAT, UNREADABLE, dumps, loads, to_plain
 
-CommitHash = Annotated[str, Meta(pattern=r"^[0-9a-f]{40,64}\Z")]
 OnDamage = Callable[[Path, str], object]
 """Hears of a file that could not be read whole, and why."""
 
@@ -100,9 +100,8 @@ class Record(CellComparison, frozen=True, gc=False, kw_only=True):
         for name, figure in self.metrics.items():
             if not figure.value and name in METRICS and METRICS[name].is_timed:
                 raise ValueError(f"{name} is zero")
-        for name, change in self.changes.items():
-            if any(end is not None and end <= 0 for end in (change.ratio, change.low, change.high)):
-                raise ValueError(f"the change of {name} is no ratio")
+        for change in self.changes.values():
+            change.require_ratios()
         if self.effective.concurrency and self.effective.concurrency.requests < 1:
             raise ValueError("no request was in flight")
 

@@ -1,20 +1,19 @@
 """The mark of a remote sweep that has not finished, and the results that it has so far."""
 
-import hashlib
 from datetime import UTC, datetime
 from pathlib import Path
 
 from inferpace.results.identity import RECORDS
 from inferpace.results.records import Record, new_id, read_records
 from inferpace.system.files import write_text
-from inferpace.system.serialising import FORMAT, dumps
+from inferpace.system.serialising import FORMAT, digest, dumps
 
 
 class UnfinishedSweep:
     """A sweep that a later one with the same `identity` takes up again."""
 
     def __init__(self, results: Path, identity: object) -> None:
-        key = hashlib.sha256(dumps(identity).encode()).hexdigest()[:16]
+        key = digest(identity)
         self._results, folder = results, results / RECORDS / "unfinished"
         found = sorted(folder.glob(f"{key}.*"))
         self.id = found[-1].suffix[1:] if found else new_id(datetime.now(UTC))

@@ -2,7 +2,8 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Self
+from statistics import fmean
+from typing import NamedTuple, Self
 
 from inferpace.backends.types import Concurrency, Effective, Layer
 from inferpace.cells import Cell, Device, Precision
@@ -10,8 +11,16 @@ from inferpace.drift.findings import Drift
 from inferpace.drift.shifts import DriftedOutputs
 from inferpace.errors import CellFailure
 from inferpace.estimates import log_ratio
+from inferpace.metrics import METRICS, Metric
 from inferpace.runner.plans import CellPlan, PlannedCell
 from inferpace.suite.checks import KnownIssue
+
+
+class Turn(NamedTuple):
+    """A metric's value in one turn, and the number of calls behind it."""
+
+    value: float
+    calls: float
 
 
 @dataclass
@@ -22,8 +31,8 @@ class Readings:
     """By metric name."""
     calls: list[float] = field(default_factory=list)
     """The seconds of each call in the uninterrupted windows."""
-    turns: dict[str, list[float]] = field(default_factory=dict)
-    """By metric name, a value for each turn. The processes of one round have matching turns."""
+    turns: dict[str, list[Turn]] = field(default_factory=dict)
+    """By metric name. The processes of one round have matching turns."""
     profiles: list[list[Layer]] = field(default_factory=list)
     """For `explain`, the times of the layers in each turn."""
 
@@ -43,6 +52,8 @@ class CellRun:
     drifted_outputs: DriftedOutputs | None = None
     """Its files last as long as the rounds' cache."""
     kernels: list[str] | None = None
+    call_seconds: float | None = None
+    """About how long a call takes, once it is being timed."""
     rounds: list[Readings] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
@@ -79,14 +90,32 @@ class CellRun:
         """The metric's value in each process that has one."""
         return [readings.values[metric] for readings in self.rounds if metric in readings.values]
 
+    def calls_timed(self, metric: str) -> float:
+        """The number of calls behind the metric's ratios: in its turns, or else in its windows."""
+        return sum(
+            sum(turn.calls for turn in one.turns.get(metric, ())) or len(one.calls)
+            for one in self.rounds
+        )
+
     def log_ratios(self, other: "CellRun", metric: str) -> list[float]:
         """The log of this ÷ other for each round, per item: from their turns, else their values."""
-        ratios = []
         # A run that failed lacks the other's last round.
-        for ours, theirs in zip(self.rounds, other.rounds, strict=False):
-            if ours.values.get(metric) and theirs.values.get(metric):
-                a, b = ours.turns.get(metric, []), theirs.turns.get(metric, [])
-                if not a or len(a) != len(b):
-                    a, b = [ours.values[metric]], [theirs.values[metric]]
-                ratios.append(log_ratio(a, b) - math.log(self.batch / other.batch))
-        return ratios
+        return [
+            _log_ratio(ours, theirs, METRICS[metric]) - math.log(self.batch / other.batch)
+            for ours, theirs in zip(self.rounds, other.rounds, strict=False)
+            if ours.values.get(metric) and theirs.values.get(metric)
+        ]
+
+
+def _log_ratio(ours: Readings, theirs: Readings, metric: Metric) -> float:
+    a, b = ours.turns.get(metric.name, []), theirs.turns.get(metric.name, [])
+    if not a or len(a) != len(b):
+        return math.log(ours.values[metric.name] / theirs.values[metric.name])
+    if metric.is_mean:
+        # A median over the turns would drop those few in which a call stalls.
+        return math.log(_mean(a) / _mean(b))
+    return log_ratio([turn.value for turn in a], [turn.value for turn in b])
+
+
+def _mean(turns: list[Turn]) -> float:
+    return fmean([turn.value for turn in turns], [turn.calls for turn in turns])

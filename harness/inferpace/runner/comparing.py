@@ -1,5 +1,6 @@
 """Measuring one cell on two sides, one pair of processes after another, until a verdict."""
 
+import math
 from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
@@ -7,24 +8,32 @@ from statistics import median
 from time import monotonic
 from typing import NamedTuple
 
+from inferpace import units
 from inferpace.drift.shifts import is_shared
 from inferpace.errors import Status
-from inferpace.metrics import LATENCY, THROUGHPUT_ASYNC, Metric, MetricGroup
+from inferpace.metrics import LATENCY, THROUGHPUT_ASYNC, THROUGHPUT_SYNC, Metric, MetricGroup
 from inferpace.progress import Progress
+from inferpace.results.cell import Finding
 from inferpace.results.comparison import CellComparison, is_open
 from inferpace.runner.cell_run import CellRun
 from inferpace.runner.concluding import conclude
-from inferpace.runner.findings import find
+from inferpace.runner.findings import Found, find
 from inferpace.runner.plans import CommonInputs, ComparisonPlan
 from inferpace.runner.rounds import Pace, play_round
 from inferpace.runner.summarising import Measurement, summarise
 from inferpace.suite.thresholds import threshold_for
 from inferpace.system.scratch import temporary_folder
-from inferpace.verdicts import FEWEST_PAIRS, Change, Verdict, judge_change
+from inferpace.verdicts import FEWEST_PAIRS, Change, Verdict, judge_change, may_hide_stalls
 
-_CAREFUL = Pace(warm_up=0.04, window=0.04, turns=0.5, loaded_turns=0.5)
+DEFAULT_BUDGET = 120
+_LONGEST_BUDGET = 900
+_CALLS_IN_A_BUDGET = 1500
+
+_CAREFUL = Pace(warm_up=0.04, window=0.04, turns=0.5, loaded_turns=0.5, calls=10)
 _BRISK = Pace(warm_up=0.04, window=0.04, turns=0.1, loaded_turns=0.1)
-_PLAIN_CHANGE = 1.3
+_PLAIN_CHANGE = 1.15
+_CALLS_BEHIND_A_MEAN = 60
+"""Among so many, a stall in one call of 20 shows 19 times in 20."""
 _BUILT_ANEW = (
     "both sides drift, and `build` gives another model than was pinned, as it would if a file "
     "outside the repository had been replaced; restore that file, or pin the model anew"
@@ -61,16 +70,18 @@ class _Comparison:
     def measure(
         self, wanted: Collection[Metric], tests: int, progress: Progress
     ) -> dict[str, Change]:
-        deadline = monotonic() + self._plan.budget
-        gated = [metric for metric in wanted if metric.gate]
+        started, gated = monotonic(), [metric for metric in wanted if metric.gate]
+        if self._plan.is_unchanged:
+            self._check_unchanged(_about_drift(wanted))
+            return {}
         if gated and self._plan.common_inputs:
             wanted = self._judge_apart(self._plan.common_inputs, wanted)
         changes: dict[str, Change] = {}
-        pairs = 0
-        while wanted and (not pairs or monotonic() < deadline):
+        pairs, left = 0, math.inf
+        while wanted and left > 0:
             self._round(wanted, _pace(wanted, changes))
-            pairs += 1
-            progress.detail(f"pair {pairs}")
+            pairs, left = pairs + 1, started + self._budget() - monotonic()
+            progress.detail(f"{units.pairs(pairs)}, at most {max(left, 0):.0f} s left")
             changes = self._changes(gated, tests)
             wanted = _still_wanted(gated, changes, pairs) if self._both_run() else []
         return changes
@@ -89,16 +100,36 @@ class _Comparison:
         if shares_drift and self._plan.is_built_anew and head and head.result.status.is_fault:
             obstacle = obstacle or _BUILT_ANEW
         found = find(base, head, shares_drift=shares_drift, obstacle=obstacle)
+        if self._plan.is_unchanged and not found:
+            found = Found(Finding.UNCHANGED, "")
         return Compared(conclude(self._plan, base, head, changes, found, self._notes), base, head)
 
+    def _budget(self) -> float:
+        if self._plan.budget is not None:
+            return self._plan.budget
+        call = max(run.call_seconds or 0 for run in self._runs)
+        return min(max(DEFAULT_BUDGET, _CALLS_IN_A_BUDGET * call), _LONGEST_BUDGET)
+
+    def _check_unchanged(self, wanted: Collection[Metric]) -> None:
+        """One process that finds nothing wrong speaks for both sides. Otherwise both are run."""
+        base, head = self._runs
+        alone = replace(head, rounds=[], notes=[])
+        play_round([alone], wanted, _BRISK, self._cache / "alone")
+        if alone.failure or (alone.drift and alone.drift.fault):
+            self._round(wanted, _BRISK)
+        else:
+            self._base, self._head = replace(alone, cell=base.cell, plan=base.plan), alone
+            self._runs = [self._base, self._head]
+
     def _obstacle(self, changes: dict[str, Change]) -> str | None:
-        if not (self._no_common_inputs or changes or self._runs[-1].drift):
+        has_answer = changes or self._runs[-1].drift or self._plan.is_unchanged
+        if not (self._no_common_inputs or has_answer):
             return "it gave no figure to compare"
         return self._no_common_inputs
 
     def _judge_apart(self, common: CommonInputs, wanted: Collection[Metric]) -> list[Metric]:
         """Run each side on its own inputs, then give both the same. Returns what is left to do."""
-        self._round([metric for metric in wanted if metric.group is MetricGroup.DRIFT], _CAREFUL)
+        self._round(_about_drift(wanted), _CAREFUL)
         if not common.plans:
             self._no_common_inputs = common.explanation
         if not (common.plans and self._both_run()):
@@ -132,8 +163,22 @@ class _Comparison:
             if base and head and (ratios := head.log_ratios(base, metric.name)):
                 typical = median(base.samples(metric.name))
                 threshold = threshold_for(metric, typical, self._plan.thresholds)
-                changes[metric.name] = judge_change(ratios, threshold, tests)
+                change = judge_change(ratios, threshold, tests)
+                if change.verdict is Verdict.SAME and _may_stall(head, metric, ratios, threshold):
+                    change = replace(change, verdict=Verdict.UNSURE)
+                changes[metric.name] = change
         return changes
+
+
+def _about_drift(wanted: Collection[Metric]) -> list[Metric]:
+    return [metric for metric in wanted if metric.group is MetricGroup.DRIFT]
+
+
+def _may_stall(head: CellRun, metric: Metric, log_ratios: list[float], threshold: float) -> bool:
+    """Whether a mean time that looks the same may yet have risen, by stalls in a few calls."""
+    if metric is THROUGHPUT_SYNC and head.calls_timed(metric.name) < _CALLS_BEHIND_A_MEAN:
+        return True
+    return metric.is_mean and may_hide_stalls(log_ratios, threshold)
 
 
 def _pace(wanted: Collection[Metric], changes: dict[str, Change]) -> Pace:

@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from inferpace import units
 from inferpace.errors import Status
-from inferpace.results.comparison import NARROWED, CellComparison, Finding
+from inferpace.results.cell import Finding
+from inferpace.results.comparison import NARROWED, CellComparison
 from inferpace.runner.findings import Found
 from inferpace.runner.plans import ComparisonPlan
 from inferpace.runner.summarising import Measurement
@@ -34,7 +35,7 @@ def conclude(
     )
     every_note = [*plan.notes, *notes, *(note for side in sides for note in side.notes)]
     remarks = [
-        *([": ".join(found)] if found else []),
+        *([": ".join(found)] if found and found.explanation else []),
         *(f"{NARROWED}: {n}; if that is intended, pass --accept-baseline" for n in plan.narrowings),
         *_remarks_on_changes(facts),
         *_remarks_on_settings(plan),

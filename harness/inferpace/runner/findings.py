@@ -5,8 +5,7 @@ from typing import NamedTuple
 from inferpace.drift.shifts import has_moved
 from inferpace.errors import Status, UnverifiedFile
 from inferpace.metrics import DRIFT_MAX_ABS, DRIFT_SCORE
-from inferpace.results.cell import CellResult
-from inferpace.results.comparison import Finding
+from inferpace.results.cell import CellResult, Finding
 from inferpace.runner.summarising import Measurement
 
 

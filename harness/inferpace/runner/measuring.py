@@ -9,10 +9,11 @@ from inferpace.runner.cell_run import CellRun
 from inferpace.runner.plans import PlannedCell
 from inferpace.runner.rounds import Pace, play_round
 from inferpace.runner.summarising import Measurement, summarise
+from inferpace.system.load import LoadGauge
 from inferpace.system.scratch import temporary_folder
 
 _ROUNDS = 5
-_PACE = Pace(warm_up=0.05, window=0.12, turns=0.08)
+_PACE = Pace(warm_up=0.05, window=0.12, turns=0.08, calls=4)
 _QUICK_PACE = Pace(warm_up=0.05, window=0.08, turns=0.08)
 
 
@@ -23,8 +24,9 @@ def measure(
     machine: str = "",
     *,
     quick: bool = False,
+    steps: int = 0,
 ) -> list[Measurement]:
-    """Measure these cells in turns. Unless they are at other settings, that is one step."""
+    """Measure these cells in turns, and advance the progress by so many steps meanwhile."""
     runs = [CellRun.of(plan) for plan in plans]
     if not runs:
         return []
@@ -32,8 +34,10 @@ def measure(
     is_timed = any(metric.group is not MetricGroup.DRIFT for metric in wanted)
     rounds = _ROUNDS if is_timed and not quick else 1
     progress.announce(f"Measuring {model}" + (f" at {len(runs)} settings" if has_settings else ""))
+    gauge = LoadGauge()
     with about(model), temporary_folder() as cache:
         for _ in range(rounds):
             play_round(runs, wanted, _QUICK_PACE if quick else _PACE, cache)
-            progress.advance(0 if has_settings else 1 / rounds)
-    return [summarise(run, machine) for run in runs]
+            progress.advance(steps / rounds)
+    busy = gauge.busy() if is_timed else None
+    return [summarise(run, machine).changed(busy=busy) for run in runs]

@@ -27,6 +27,10 @@ class CellPlan:
     model_bytes: int
     accuracy_check: AccuracyCheck | None
     """None if the model has no baseline."""
+    timed: tuple[int, ...] = (0,)
+    """The numbers of the samples that the timed calls go through."""
+    fingerprint: str = ""
+    """A hash of all that the cell is made of; see `plan.fingerprints`."""
     notes: tuple[str, ...] = ()
     known: tuple[KnownIssue, ...] = ()
     """The model's known issues. Which of them holds depends on the runtime's version."""
@@ -99,7 +103,8 @@ class ComparisonPlan:
     """None: that side has no such cell."""
     thresholds: tuple[Thresholds, ...]
     """The most specific first."""
-    budget: float
+    budget: float | None
+    """None: as long as a model of its speed needs."""
     notes: tuple[str, ...] = ()
     narrowings: tuple[str, ...] = ()
     """The ways in which the head checks less than the base, if they were not accepted."""
@@ -107,6 +112,8 @@ class ComparisonPlan:
     """None: the sides are judged on the same inputs, and timed on those."""
     is_built_anew: bool = False
     """A function builds the model for a commit, and does not give the one that was pinned."""
+    is_unchanged: bool = False
+    """The sides have one fingerprint, and are only to be checked, not timed."""
 
     @property
     def runnable(self) -> list[CellPlan]:

@@ -1,9 +1,11 @@
-"""Which of a model's cells is the fastest that is right."""
+"""Which of a model's cells is the fastest that is right, and how far behind the others are."""
 
 import math
 from statistics import median
 
+from inferpace.estimates import estimate
 from inferpace.metrics import LATENCY, Metric
+from inferpace.results.cell import Figure
 from inferpace.runner.summarising import Measurement
 
 _CONVINCING_ROUNDS = 5
@@ -23,9 +25,12 @@ def ranked(measurements: list[Measurement], metric: Metric = LATENCY) -> list[Me
     def marked(one: Measurement) -> Measurement:
         if one is leader:
             return one.changed(fastest=True)
-        lags = one.run.log_ratios(leader.run, metric.name)
+        if not (lags := one.run.log_ratios(leader.run, metric.name)) or not one.result.ran:
+            return one
+        ratio = Figure(unit="ratio", **vars(estimate([math.exp(lag) for lag in lags])))
         needed = 0 if len(lags) >= _CONVINCING_ROUNDS else _PLAIN_LEAD
         looks_faster = one.result.per_item(metric) < leader.result.per_item(metric)
-        return one.changed(tied=looks_faster or min(lags) <= needed)
+        is_tied = one in rivals and (looks_faster or min(lags) <= needed)
+        return one.changed(tied=is_tied, to_fastest=ratio if metric is LATENCY else None)
 
-    return [marked(one) if one in rivals else one for one in measurements]
+    return list(map(marked, measurements))

@@ -7,11 +7,15 @@ from pathlib import Path
 from inferpace import metrics
 from inferpace.metrics import Metric
 from inferpace.runner.cell_run import CellRun
+from inferpace.runner.rhythm import Rhythm
 from inferpace.runner.session import WorkerSession
 from inferpace.runner.turns import Turns, take_turns
 from inferpace.worker.probe import Probe
 from inferpace.worker.workloads import WORKLOADS
 from inferpace.worker.workloads.base import Workload
+
+_CALLS_OF_A_LOADED_TURN = 4
+"""About so many, if the model is slow."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,8 @@ class Pace:
     """All the short turns together, which give the ratios between cells."""
     loaded_turns: float = 0
     """The same with several requests in flight."""
+    calls: int = 2
+    """The fewest calls in all the turns together, however long they take."""
 
 
 def play_round(
@@ -34,9 +40,12 @@ def play_round(
 
     def steps(turns: Turns) -> None:
         is_judged = metrics.BROKEN in wanted and not turns.sessions[0].run.rounds
-        for workload in WORKLOADS.values():
-            if any(metric in wanted for metric in workload.statistics):
-                _time_workload(turns, workload, pace)
+        timed = [one for one in WORKLOADS.values() if any(m in wanted for m in one.statistics)]
+        if timed or metrics.THROUGHPUT_ASYNC in wanted:
+            turns.each(WorkerSession.hold_samples)
+        rhythm = _rhythm_of(turns)
+        for workload in timed:
+            _time_workload(turns, workload, pace, rhythm)
         if metrics.LATENCY_RUNTIME in wanted:
             turns.each(WorkerSession.read_own_clock)
         if is_judged:
@@ -45,24 +54,42 @@ def play_round(
         if is_judged or metrics.THROUGHPUT_ASYNC in wanted:
             turns.each(WorkerSession.open_pipeline)
         if metrics.THROUGHPUT_ASYNC in wanted:
-            _time_several_in_flight(turns, pace)
+            _time_several_in_flight(turns, pace, rhythm)
         if is_judged:
             turns.each(lambda session: session.save(Probe.save_loaded_outputs))
 
     take_turns(runs, steps, wanted, cache)
 
 
-def _time_workload(everyone: Turns, workload: Workload, pace: Pace) -> None:
+def _rhythm_of(turns: Turns) -> Rhythm:
+    plans = [session.plan for session in turns.sessions]
+    calls = [session.run.call_seconds for session in turns.sessions]
+    return Rhythm(
+        min(filter(None, calls), default=1),
+        max(len(plan.timed) for plan in plans),
+        any(-1 in shape for plan in plans for shape in plan.config.shapes.values()),
+    )
+
+
+def _time_workload(everyone: Turns, workload: Workload, pace: Pace, rhythm: Rhythm) -> None:
     everyone.each(lambda session: session.select(workload))
     turns = Turns([session for session in everyone.sessions if workload.name in session.workloads])
-    if not turns.sessions:
-        return
-    turns.each(lambda session: session.time_calls(pace.warm_up))
-    turns.there_and_back(lambda session: session.window(pace.window))
-    turns.alternate(WorkerSession.turn, pace.turns)
+    if warm_up := rhythm.warm_up(pace.warm_up):
+        turns.each(lambda session: session.time_calls(warm_up))
+    fewest = rhythm.turns_for(pace.calls)
+    if rhythm.is_slow:
+        turns.there_and_back(lambda session: session.turn(rhythm), fewest)
+    else:
+        turns.there_and_back(lambda session: session.window(rhythm.window(pace.window)))
+        turns.alternate(lambda session: session.turn(rhythm), pace.turns, fewest)
 
 
-def _time_several_in_flight(turns: Turns, pace: Pace) -> None:
-    turns.each(lambda session: session.worker.call(Probe.time_pipeline, pace.warm_up))
-    turns.there_and_back(lambda session: session.pipeline_window(pace.window))
-    turns.alternate(WorkerSession.pipeline_turn, pace.loaded_turns)
+def _time_several_in_flight(turns: Turns, pace: Pace, rhythm: Rhythm) -> None:
+    if rhythm.warm_up(pace.warm_up):
+        turns.each(lambda session: session.time_pipeline(rhythm, pace.warm_up))
+    if rhythm.is_slow:
+        fewest = pace.calls // _CALLS_OF_A_LOADED_TURN if pace.loaded_turns else 0
+        turns.there_and_back(lambda session: session.pipeline_turn(rhythm), max(2, fewest))
+    else:
+        turns.there_and_back(lambda session: session.pipeline_window(rhythm, pace.window))
+        turns.alternate(lambda session: session.pipeline_turn(rhythm), pace.loaded_turns)

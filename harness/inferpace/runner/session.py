@@ -2,24 +2,25 @@
 
 import shutil
 from collections.abc import Callable, Collection
+from itertools import count
 from pathlib import Path
-from statistics import harmonic_mean, median
+from statistics import median
 
 from inferpace import metrics
 from inferpace.drift.findings import Drift
 from inferpace.drift.shifts import DriftedOutputs
 from inferpace.errors import CellFailure, Status, unavailable, unsupported
 from inferpace.metrics import METRICS, Metric
-from inferpace.runner.cell_run import CellRun, Readings
+from inferpace.runner.cell_run import CellRun, Readings, Turn
 from inferpace.runner.checking import check_outputs
 from inferpace.runner.plans import CellPlan
 from inferpace.runner.process import Worker
+from inferpace.runner.rhythm import TURN_SECONDS, Burst, Rhythm
 from inferpace.worker.probe import READINGS, Probe
+from inferpace.worker.rates import SteadyState
 from inferpace.worker.workloads.base import Workload
 
-_TURN_SECONDS = 0.02
 _PROFILED_TURN_SECONDS = 0.05
-_FEWEST_CALLS = 3
 _NO_BASELINE = "it has no baseline to judge its drift by"
 _NO_PROFILE = "the runtime has no profiler for this device, or every layer is too quick for it"
 
@@ -34,7 +35,7 @@ class WorkerSession:
         """The plan's workloads, less those that turn out not to apply."""
         self._readings = Readings()
         self._calls: list[float] = []
-        self._loaded_windows: list[tuple[float, float]] = []
+        self._loaded_windows: list[SteadyState] = []
         self._outputs: list[Path] = []
 
     def start(self) -> Worker:
@@ -61,34 +62,42 @@ class WorkerSession:
         if self.plan.records_kernels and not self.run.rounds:
             self.run.kernels = self.worker.call(Probe.kernels)
 
+    def hold_samples(self) -> None:
+        """Have the samples that are timed read into memory, and learn how long a call takes."""
+        self.run.call_seconds = self.worker.call(Probe.hold_samples, self.plan.timed)
+
     def select(self, workload: Workload) -> None:
         """Make `window` and `turn` time this workload, if the cell has it."""
         if workload.name not in self.workloads:
             return
         folder, is_main = self.workloads[workload.name], workload.name == self.plan.config.workload
         self._workload, self._calls = workload, self._readings.calls if is_main else []
+        self._turn_numbers = count()
         if lack := self.worker.call(Probe.select_workload, workload.name, folder):
             del self.workloads[workload.name]
             if not self.run.rounds:
                 self.run.notes.append(f"{workload.name} needs {lack}")
 
-    def time_calls(self, seconds: float) -> list[float]:
-        """The seconds of each call in a stretch of about this length."""
-        return [ns / 1e9 for ns in self.worker.call(Probe.time_calls, seconds, _FEWEST_CALLS)]
+    def time_calls(self, burst: Burst) -> list[float]:
+        """The seconds of each call of a burst."""
+        return [ns / 1e9 for ns in self.worker.call(Probe.time_calls, *burst)]
 
-    def window(self, seconds: float) -> None:
+    def window(self, burst: Burst) -> None:
         """Time an uninterrupted stretch of calls, for the absolute figures."""
-        self._calls += self.time_calls(seconds)
-        self._readings.values |= self._statistics(self._calls)
+        self._add_window(self.time_calls(burst))
 
-    def turn(self) -> None:
-        """Time a short turn, for the ratios between cells."""
-        self._add_turn(self._statistics(self.time_calls(_TURN_SECONDS)))
+    def turn(self, rhythm: Rhythm) -> None:
+        """Time a short turn, for the ratios between cells. A slow model's is a window too."""
+        calls = self.time_calls(rhythm.turn(next(self._turn_numbers)))
+        for name, value in self._statistics(calls).items():
+            self._readings.turns.setdefault(name, []).append(Turn(value, len(calls)))
+        if rhythm.is_slow:
+            self._add_window(calls)
 
     def read_own_clock(self) -> None:
         """Find how much of the latency the runtime's own clock covers."""
         values = self._readings.values
-        if share := self.worker.call(Probe.own_share, _TURN_SECONDS):
+        if share := self.worker.call(Probe.own_share, TURN_SECONDS):
             values[metrics.LATENCY_RUNTIME.name] = share * values[metrics.LATENCY.name]
 
     def read(self, wanted: Collection[Metric]) -> None:
@@ -107,17 +116,22 @@ class WorkerSession:
         """Switch to several requests in flight."""
         self.run.concurrency = self.worker.call(Probe.open_pipeline)
 
-    def pipeline_window(self, seconds: float) -> None:
-        """As `window`, with several requests in flight."""
-        self._loaded_windows.append(self.worker.call(Probe.time_pipeline, seconds))
-        times, latencies = zip(*self._loaded_windows, strict=True)
-        self._readings.values[metrics.THROUGHPUT_ASYNC.name] = harmonic_mean(times)
-        self._readings.values[metrics.LATENCY_LOADED.name] = median(latencies)
+    def time_pipeline(self, rhythm: Rhythm, seconds: float, number: int = 0) -> SteadyState:
+        """Keep all the requests in flight for about so long."""
+        burst = rhythm.loaded(seconds, self.plan.config.requests, number)
+        return self.worker.call(Probe.time_pipeline, *burst)
 
-    def pipeline_turn(self) -> None:
+    def pipeline_window(self, rhythm: Rhythm, seconds: float) -> None:
+        """As `window`, with several requests in flight."""
+        self._add_loaded_window(self.time_pipeline(rhythm, seconds, len(self._loaded_windows)))
+
+    def pipeline_turn(self, rhythm: Rhythm) -> None:
         """As `turn`, with several requests in flight."""
-        each, _ = self.worker.call(Probe.time_pipeline, _TURN_SECONDS)
-        self._add_turn({metrics.THROUGHPUT_ASYNC.name: each})
+        turns = self._readings.turns.setdefault(metrics.THROUGHPUT_ASYNC.name, [])
+        steady = self.time_pipeline(rhythm, TURN_SECONDS, len(turns))
+        turns.append(Turn(steady.each, steady.inferences))
+        if rhythm.is_slow:
+            self._add_loaded_window(steady)
 
     def save(self, method: Callable[[Probe, Path], None]) -> None:
         """Have the outputs written, if there is a baseline and they have not been judged yet."""
@@ -151,6 +165,13 @@ class WorkerSession:
     def _statistics(self, calls: list[float]) -> dict[str, float]:
         return {metric.name: of(calls) for metric, of in self._workload.statistics.items()}
 
-    def _add_turn(self, values: dict[str, float]) -> None:
-        for name, value in values.items():
-            self._readings.turns.setdefault(name, []).append(value)
+    def _add_window(self, calls: list[float]) -> None:
+        self._calls += calls
+        self._readings.values |= self._statistics(self._calls)
+
+    def _add_loaded_window(self, steady: SteadyState) -> None:
+        windows, values = self._loaded_windows, self._readings.values
+        windows.append(steady)
+        seconds, inferences = sum(w.seconds for w in windows), sum(w.inferences for w in windows)
+        values[metrics.THROUGHPUT_ASYNC.name] = seconds / inferences
+        values[metrics.LATENCY_LOADED.name] = median(window.latency for window in windows)

@@ -25,6 +25,7 @@ from inferpace.runner.cell_run import CellRun
 from inferpace.runner.plans import CellPlan
 from inferpace.suite.checks import KnownIssue
 from inferpace.system import machine
+from inferpace.system.serialising import digest
 
 _SATURATION = (
     "this CPU lacks VNNI, so products of 8-bit activations and signed 8-bit weights can saturate; "
@@ -43,9 +44,19 @@ class Measurement:
         """The same measurement, with these fields of its result replaced."""
         return replace(self, result=self.result.recast(CellResult, **changes))
 
+    def judged_as(self, checked: "Measurement") -> "Measurement":
+        """This timing, with what another process of the same cell showed of its outputs."""
+        judged = summarise(replace(self.run, drift=checked.run.drift), self.result.machine)
+        return judged.changed(busy=self.result.busy)
+
     def timings(self) -> list[ProcessTimings]:
         """Its raw timings, as the records keep them."""
-        return [ProcessTimings.thinned(one.calls, one.turns) for one in self.run.rounds]
+        return [
+            ProcessTimings.thinned(
+                one.calls, {name: [turn.value for turn in own] for name, own in one.turns.items()}
+            )
+            for one in self.run.rounds
+        ]
 
     def record_line(self, commit: str | None) -> tuple[CellResult, dict[str, object]]:
         """What a record keeps of it, in the history of that commit or of none."""
@@ -145,9 +156,20 @@ def _with_provenance(result: CellResult, plan: CellPlan) -> CellResult:
         inputs=InputOrigin(
             made_up=plan.made_up,
             given=tuple(name for name in plan.config.shapes if name not in plan.made_up),
+            timed=len(plan.timed) if _is_timed(result) else None,
         ),
         setting=plan.setting,
+        fingerprint=with_release(plan.fingerprint, result),
     )
+
+
+def with_release(fingerprint: str, result: CellResult) -> str:
+    """A plan's fingerprint with the release that ran, which requirements may leave open."""
+    return digest(fingerprint, result.effective.version)
+
+
+def _is_timed(result: CellResult) -> bool:
+    return any(METRICS[name].is_decisive for name in result.metrics)
 
 
 def _notes(run: CellRun) -> Iterator[str]:

@@ -37,15 +37,19 @@ class Turns:
                 except CellFailure as failure:
                     session.run.failure = failure
 
-    def there_and_back(self, step: Step) -> None:
+    def there_and_back(self, step: Step, at_least: int = 2) -> None:
         """Go A B B A, so that a steady change in the machine's speed falls on all alike."""
-        Turns(self.sessions + self.sessions[::-1]).each(step)
+        for _ in range(0, at_least, 2):
+            Turns(self.sessions + self.sessions[::-1]).each(step)
 
-    def alternate(self, step: Step, seconds_each: float) -> None:
-        """Go there and back for so long, if there is anyone to alternate with."""
-        end = monotonic() + seconds_each * len(self.sessions)
-        while monotonic() < end and sum(not one.run.failure for one in self.sessions) > 1:
+    def alternate(self, step: Step, seconds_each: float, at_least: int = 0) -> None:
+        """Go there and back for so long and so many turns, if there is anyone to alternate with."""
+        end, taken = monotonic() + seconds_each * len(self.sessions), 0
+        while sum(not one.run.failure for one in self.sessions) > 1:
+            if monotonic() >= end and taken >= at_least:
+                return
             self.there_and_back(step)
+            taken += 2
 
 
 def take_turns(

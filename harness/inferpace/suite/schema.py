@@ -123,7 +123,7 @@ class Suite(Table):
     requests: Count | None = None
     timeout: Seconds = 120
     threshold: Thresholds = {}
-    budget: Seconds = 120
+    budget: Seconds | None = None
     results: str = "results"
     search: Annotated[list[str], Listed] = []
     options: RuntimeOptions = {}

@@ -22,7 +22,7 @@ from uv import find_uv_bin
 
 from inferpace.backends.registry import all_runtimes
 from inferpace.errors import InputError
-from inferpace.system.files import cache_folder, sha256
+from inferpace.system.files import cache_folder
 from inferpace.system.requirements import RequirementLine, runtime_in
 
 _PILLOW = f"pillow=={metadata.version('pillow')}"
@@ -128,10 +128,7 @@ def is_installed(line: RequirementLine) -> bool:
 
 
 def _key(lines: Sequence[RequirementLine], platform: Sequence[str]) -> str:
-    contents = [
-        f"{line.package} {sha256(line.wheel)}" if line.wheel else line.text for line in lines
-    ]
-    identity = [*platform, _PILLOW, *sorted(contents)]
+    identity = [*platform, _PILLOW, *sorted(line.identity for line in lines)]
     return hashlib.sha256("\n".join(identity).encode()).hexdigest()[:16]
 
 

@@ -5,6 +5,7 @@ import math
 import os
 import platform
 import re
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -14,11 +15,11 @@ from typing import BinaryIO
 import psutil
 
 from inferpace.errors import InputError
+from inferpace.system.load import LoadGauge
 
 LOCK_VARIABLE = "INFERPACE_LOCK"
 _LOCK = "/tmp/inferpace.lock"
 """Not under TMPDIR, which CI and Slurm set anew for each job."""
-_BUSY_PERCENT = 15
 
 
 def describe(name: str | None = None) -> dict[str, str]:
@@ -61,9 +62,10 @@ def usable_cores() -> int:
 
 def disturbances() -> list[str]:
     """What would make a measurement unsteady or untypical just now."""
-    found = []
-    if (busy := psutil.cpu_percent(interval=0.3)) > _BUSY_PERCENT:
-        found.append(f"other processes use {busy:.0f}% of the CPU")
+    found, gauge = [], LoadGauge()
+    time.sleep(0.3)
+    if busy := gauge.busy():
+        found.append(f"other processes use {busy:.0%} of the CPU")
     governors = Path("/sys/devices/system/cpu").glob("cpu[0-9]*/cpufreq/scaling_governor")
     if slow := {path.read_text().strip() for path in governors} - {"performance"}:
         found.append(f"the CPU governor is {', '.join(sorted(slow))}, not performance")

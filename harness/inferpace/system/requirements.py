@@ -12,7 +12,7 @@ from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel
 
 from inferpace.backends.registry import all_runtimes
 from inferpace.errors import InputError
-from inferpace.system.files import read_text, require_content
+from inferpace.system.files import read_text, require_content, sha256
 
 _INCLUDE = re.compile(r"(?:-r|--requirement)[\s=]*(.+)")
 _LINKS = re.compile(r"(?:-f|--find-links)[\s=]*(.+)")
@@ -65,6 +65,11 @@ class RequirementLine:
     def about(self) -> str | None:
         """The name of the runtime that this line installs, or adds devices to."""
         return self.runtime or host_of(self.package or "")
+
+    @property
+    def identity(self) -> str:
+        """Its text or, for a local wheel, that file's hash wherever it lies."""
+        return f"{self.package} {sha256(self.wheel)}" if self.wheel else self.text
 
     @property
     def wheel(self) -> Path | None:

@@ -1,5 +1,6 @@
 """The one way from typed values to JSON and back."""
 
+import hashlib
 import json
 from pathlib import Path
 from typing import Any, TypeVar
@@ -29,6 +30,11 @@ def dumps(value: object, indent: int | None = None) -> str:
     """The value as JSON, with a final newline."""
     # msgspec's own writer would turn NaN into null, and refuses a file name that is not Unicode.
     return json.dumps(to_plain(value), indent=indent, allow_nan=False) + "\n"
+
+
+def digest(*values: object) -> str:
+    """A short hash of these values, whatever the order of their keys."""
+    return hashlib.sha256(json.dumps(to_plain(values), sort_keys=True).encode()).hexdigest()[:16]
 
 
 def loads(text: bytes, kind: type[T]) -> T:

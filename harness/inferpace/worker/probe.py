@@ -1,12 +1,13 @@
 """Every reading that can be taken from one cell in one process. Both drivers use only these."""
 
 import gc
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import islice, pairwise
+from itertools import cycle, islice, pairwise
 from pathlib import Path
 from statistics import median
 from time import perf_counter
+from typing import TypeVar
 
 import numpy as np
 
@@ -19,9 +20,11 @@ from inferpace.errors import unsupported
 from inferpace.metrics import Metric
 from inferpace.tensors import Tensors, endless_series, read_series, series_length, write_series
 from inferpace.worker.memory import PeakMemory
-from inferpace.worker.rates import WAVES, steady_state
+from inferpace.worker.rates import SteadyState, steady_state
 from inferpace.worker.workloads import WORKLOADS
 from inferpace.worker.workloads.base import NotApplicable
+
+T = TypeVar("T")
 
 _CALLS_IN_MEMORY = 3
 
@@ -31,7 +34,7 @@ class Probe:
 
     def __init__(self, backend_class: type[Backend]) -> None:
         self._class = backend_class
-        self._unit: Call | None = None
+        self._units: list[Call] = []
 
     def version(self) -> str:
         """The release of the runtime."""
@@ -47,9 +50,9 @@ class Probe:
         It must come before all the methods that follow.
         """
         self._inputs = inputs
-        self._feed = next(read_series(inputs))
+        self._feeds = [next(read_series(inputs))]
         self._workload = WORKLOADS[config.workload]
-        self._unit = None
+        self._units = []
         self._backend = backend = self._class(config)
         values: dict[str, int | float] = {}
         memory = PeakMemory()
@@ -61,12 +64,10 @@ class Probe:
             values[metrics.RESHAPE.name] = perf_counter() - read
         backend.compile()
         values[metrics.COMPILE.name] = perf_counter() - start
-        call = self._workload.unit(backend, self._feed, inputs.parent)
+        (call,) = self._workload.units(backend, self._feeds, inputs.parent)
         call()
         values[metrics.FIRST_RESULT.name] = perf_counter() - start
-        for _ in range(_CALLS_IN_MEMORY - 1):
-            backend.reset()
-            call()
+        self._call_seconds = min(time_apart(call, backend.reset, 0, _CALLS_IN_MEMORY - 1)) / 1e9
         if (added := memory.added()) is not None:
             values[metrics.MEMORY.name] = added
         return values
@@ -88,30 +89,40 @@ class Probe:
 
     def profile(self, seconds: float) -> list[Layer] | None:
         """The time of each layer, if the runtime has a profiler."""
-        return self._backend.profile(self._feed, seconds)
+        return self._backend.profile(self._feeds[0], seconds)
+
+    def hold_samples(self, numbers: Sequence[int]) -> float:
+        """Make the timed calls go through these samples. Returns about how long a call takes."""
+        self._feeds = list(read_series(self._inputs, numbers))
+        return self._call_seconds
 
     def select_workload(self, name: str, folder: Path) -> str | None:
         """Make `time_calls` time this workload. If it cannot, returns what it needs."""
         try:
-            self._unit = WORKLOADS[name].unit(self._backend, self._feed, folder)
+            self._units = WORKLOADS[name].units(self._backend, self._feeds, folder)
         except NotApplicable as lack:
             return str(lack)
         return None
 
-    def time_calls(self, seconds: float, at_least: int) -> list[int]:
-        """The nanoseconds of each of a run of calls, with the first left out as warm-up."""
-        call = self._unit or self._backend.bind(self._feed)
+    def time_calls(
+        self, seconds: float, at_least: int, first: int = 0, lead_in: bool = True
+    ) -> list[int]:
+        """The nanoseconds of each of a run of calls; see `Burst`."""
+        units = self._units or [self._backend.bind(feed) for feed in self._feeds]
+        call = _one_after_another(_starting_at(first - lead_in, units))
         with _without_gc():
             if self._backend.is_stateful:
-                return time_apart(call, self._backend.reset, seconds, at_least + 1)[1:]
-            call()
+                return time_apart(call, self._backend.reset, seconds, at_least + lead_in)[lead_in:]
+            if lead_in:
+                call()
             stamps = stamp_calls(call, seconds, at_least)
         return [end - start for start, end in pairwise(stamps)]
 
     def own_share(self, seconds: float) -> float | None:
         """How much of a call the runtime's own clock covers. Reading it would slow timed calls."""
-        call, end = self._backend.bind(self._feed), perf_counter() + seconds
+        call = _one_after_another([self._backend.bind(feed) for feed in self._feeds])
         shares: list[float] = []
+        end = perf_counter() + seconds
         while self._backend.own_time() and (not shares or perf_counter() < end):
             self._backend.reset()
             start = perf_counter()
@@ -145,14 +156,14 @@ class Probe:
 
     def open_pipeline(self) -> Concurrency:
         """Switch to several requests in flight, for good."""
-        self._unit = None
+        self._units = []
         self._pipeline = self._backend.pipeline()
         return self._pipeline.concurrency
 
-    def time_pipeline(self, seconds: float) -> tuple[float, float]:
-        """The seconds per inference and the median latency, with all requests in flight."""
+    def time_pipeline(self, seconds: float, waves: int, first: int = 0) -> SteadyState:
+        """Keep all requests in flight for so long and so many calls each, from that sample on."""
         with _without_gc():
-            spans = self._pipeline.saturate(self._feed, seconds, WAVES)
+            spans = self._pipeline.saturate(_starting_at(first, self._feeds), seconds, waves)
         return steady_state(spans, self._pipeline.concurrency.requests)
 
     def save_loaded_outputs(self, path: Path) -> None:
@@ -170,6 +181,18 @@ READINGS: dict[Metric, Callable[[Probe, Path], float | None]] = {
 
 Each method gets a folder that lasts for all the processes of the cell.
 """
+
+
+def _starting_at(first: int, items: list[T]) -> list[T]:
+    first %= len(items)
+    return items[first:] + items[:first]
+
+
+def _one_after_another(calls: list[Call]) -> Call:
+    if len(calls) == 1:
+        return calls[0]  # Nothing of ours is added to what is timed.
+    upcoming = cycle(calls)
+    return lambda: next(upcoming)()
 
 
 def _numeric(results: Tensors) -> Tensors:

@@ -4,6 +4,7 @@ import os
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import cycle
 from pathlib import Path
 from time import perf_counter_ns
 from typing import Any
@@ -97,7 +98,7 @@ class _Futures:
     net: Net
     concurrency: Concurrency
 
-    def saturate(self, feed: Tensors, seconds: float, waves: int) -> list[Span]:
+    def saturate(self, feeds: Sequence[Tensors], seconds: float, waves: int) -> list[Span]:
         in_flight: deque[tuple[int, Any]] = deque()
         spans: list[Span] = []
 
@@ -106,9 +107,9 @@ class _Futures:
             future.get()
             spans.append((start, perf_counter_ns()))
 
-        deadline = perf_counter_ns() + seconds * 1e9
+        deadline, upcoming = perf_counter_ns() + seconds * 1e9, cycle(feeds)
         while len(spans) < waves * self.concurrency.requests or perf_counter_ns() < deadline:
-            in_flight.append((perf_counter_ns(), self.net.start(feed)))
+            in_flight.append((perf_counter_ns(), self.net.start(next(upcoming))))
             if len(in_flight) == self.concurrency.requests:
                 finish_oldest()
         while in_flight:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from time import monotonic
 
 from rich import box
 from rich import progress as bars
@@ -16,6 +17,9 @@ from inferpace.results.cell import CellResult
 from inferpace.units import printable
 
 WIDTH = 100
+
+_QUIET_SECONDS = 30
+"""A log that has no bar gets a line this often."""
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -58,6 +62,18 @@ def say_provenance(cells: Sequence[CellResult]) -> None:
         say(line)
 
 
+def say_if_busy(cells: Sequence[CellResult]) -> None:
+    """Print a warning if other processes disturbed any of these cells."""
+    if busy := [cell for cell in cells if cell.busy]:
+        share = max(cell.busy or 0 for cell in busy)
+        models = ", ".join(dict.fromkeys(cell.model for cell in busy))
+        say(
+            f"The machine was busy: other processes used up to {share:.0%} of the CPU while "
+            f"measuring {models}. The raw times are too long; trust only the ratios from turns.",
+            "yellow",
+        )
+
+
 def say_unanswered(reasons: Iterable[str]) -> None:
     """Print a line for each question that a command left open."""
     for why in reasons:
@@ -70,20 +86,27 @@ class _Bar(Progress):
     def __init__(self, bar: bars.Progress) -> None:
         self._bar = bar
         self._task = bar.add_task("Starting", total=None, detail="")
+        self._logged = monotonic()
 
     def announce(self, activity: str) -> None:
         self._bar.update(self._task, description=activity, detail="", refresh=True)
-        if self._bar.disable:
-            self._bar.console.print(activity, soft_wrap=True)
+        self._log(activity)
 
     def detail(self, remark: str) -> None:
         self._bar.update(self._task, detail=remark, refresh=True)
+        if monotonic() > self._logged + _QUIET_SECONDS:
+            self._log(f"  {remark}")
 
     def expect(self, steps: int) -> None:
         self._bar.update(self._task, total=steps, completed=0, refresh=True)
 
     def advance(self, steps: float = 1) -> None:
         self._bar.update(self._task, advance=steps, refresh=True)
+
+    def _log(self, line: str) -> None:
+        self._logged = monotonic()
+        if self._bar.disable:
+            self._bar.console.print(line, soft_wrap=True)
 
 
 @contextmanager

@@ -9,15 +9,17 @@ from rich.text import Text
 from inferpace import metrics, units
 from inferpace.errors import Status
 from inferpace.metrics import COLUMNS
-from inferpace.report.table import figure_table
+from inferpace.report.table import figure_table, to_fastest
 from inferpace.report.terminal.console import (
     console,
     say,
+    say_if_busy,
     say_provenance,
     say_remarks,
     say_unanswered,
     table,
 )
+from inferpace.report.terminal.history import link_remarks
 from inferpace.report.terminal.settings import rank_mark, show_recommendations, show_settings
 from inferpace.results.cell import CellResult
 from inferpace.results.run import RunResult
@@ -27,13 +29,16 @@ def show_run(run: RunResult) -> None:
     """Print the table of a run, then its remarks, its settings and where it was saved."""
     cells = run.cells
     _show_figures(cells)
+    _say_ratios(cells)
     say_provenance(cells)
     # Why a cell is unchecked follows below, among the reasons for having no answer.
     explained = [cell for cell in cells if cell.reason and cell.status is not Status.UNCHECKED]
     remarks = [(cell.cell, f"{cell.status}: {cell.reason}") for cell in explained]
     remarks += [(cell.cell, f"note: {note}") for cell in cells for note in cell.notes]
     remarks += [(cell.cell, words) for cell in cells if (words := _own_clock(cell))]
+    remarks += [(cell.cell, words) for cell in cells for words in link_remarks(cell)]
     say_remarks(remarks, [cell.cell for cell in cells])
+    say_if_busy(cells)
     show_settings(run.settings)
     say_unanswered(run.unanswered)
     say(_what_ran(run), "dim")
@@ -69,6 +74,15 @@ def _show_figures(cells: list[CellResult]) -> None:
         console().print()
         console().print(Text(", ".join(legend), "dim"))
     print()
+
+
+def _say_ratios(cells: list[CellResult]) -> None:
+    """The turns give these far more surely than the table's figures would."""
+    for model, group in groupby(cells, lambda cell: cell.model):
+        own = list(group)
+        if others := [f"{c.backend} {c.device} {to_fastest(c)}" for c in own if c.to_fastest]:
+            fastest = next(f"{cell.backend} {cell.device}" for cell in own if cell.fastest)
+            say(f"{model}: latency ÷ that of {fastest}, in turns: {', '.join(others)}")
 
 
 def _place(cell: CellResult) -> Text | Table:

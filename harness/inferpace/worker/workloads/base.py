@@ -45,6 +45,10 @@ class Inputs(Protocol):
         """The shape of each input, by name."""
 
     @property
+    def timed(self) -> tuple[int, ...]:
+        """The numbers of the samples that are timed."""
+
+    @property
     def images(self) -> Sequence[ImageInput]:
         """The inputs that are fed with images."""
 
@@ -57,11 +61,11 @@ class Workload(ABC):
     """Its metrics, each with the function that makes it from the seconds of many units."""
 
     def stage(self, inputs: Inputs, folder: Path) -> None:  # noqa: B027 - most need nothing
-        """In the parent, write what `unit` will need. May raise NotApplicable."""
+        """In the parent, write what `units` will need. May raise NotApplicable."""
 
     @abstractmethod
-    def unit(self, backend: Backend, feed: Tensors, folder: Path) -> Call:
-        """In the worker, the call that does one unit of the work. May raise NotApplicable."""
+    def units(self, backend: Backend, feeds: Sequence[Tensors], folder: Path) -> list[Call]:
+        """In the worker, the calls that each do one unit of the work. May raise NotApplicable."""
 
     def outputs(self, backend: Backend, feed: Tensors) -> Tensors:
         """What is stored as the baseline of one sample, and what is compared with that."""
@@ -74,5 +78,5 @@ class SingleCall(Workload):
     name = SINGLE_CALL
     statistics: ClassVar[Statistics] = {metrics.LATENCY: median, metrics.THROUGHPUT_SYNC: fmean}
 
-    def unit(self, backend: Backend, feed: Tensors, folder: Path) -> Call:
-        return backend.bind(feed)
+    def units(self, backend: Backend, feeds: Sequence[Tensors], folder: Path) -> list[Call]:
+        return [backend.bind(feed) for feed in feeds]

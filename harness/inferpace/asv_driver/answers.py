@@ -1,0 +1,112 @@
+"""The values of asv's benchmarks. A cell is measured once for all of them, as `history` does it."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+
+from inferpace.cells import Cell
+from inferpace.errors import InputError
+from inferpace.history.linking import Linker
+from inferpace.metrics import Metric
+from inferpace.plan.cells import plan_cell
+from inferpace.plan.commits import KeptSides
+from inferpace.progress import Progress
+from inferpace.results.asv_values import SKIPPED, AsvValue, compared_values, judged_value
+from inferpace.results.cell import CellResult
+from inferpace.results.comparison import is_open
+from inferpace.results.history_entry import Link
+from inferpace.results.records import RecordWriter
+from inferpace.runner.measuring import measure
+from inferpace.runner.plans import BlockedCell
+
+Results = dict[Cell, CellResult]
+
+
+@dataclass
+class Answers:
+    """Measures a model at a commit when asv first asks for any of its cells."""
+
+    sides: KeptSides
+    linker: Linker | None
+    """None: each cell gets one quick round, and no other version is looked at."""
+    record: RecordWriter | None
+    progress: Progress
+    cells: Collection[Cell]
+    wanted: Collection[Metric]
+    """What asv has selected."""
+    bases: Mapping[str, str]
+    """For the head of `asv continuous`, its base."""
+    _results: dict[tuple[str, str], Results | InputError] = field(default_factory=dict)
+
+    def result(self, commit: str, cell: Cell) -> CellResult | None:
+        """A cell's result, or None if the commit lacks its model. May raise InputError."""
+        if (base := self.bases.get(commit)) and (base, cell.model) not in self._results:
+            self._keep(base, cell.model)
+        if (commit, cell.model) not in self._results:
+            self._keep(commit, cell.model)
+        results = self._results[commit, cell.model]
+        if isinstance(results, InputError):
+            raise results
+        return results.get(cell)
+
+    def value(self, commit: str, cell: Cell, metric: Metric) -> AsvValue:
+        """A benchmark's value. Raises InputError if there is none that asv may judge."""
+        if not (result := self.result(commit, cell)):
+            return SKIPPED
+        for head, base in self.bases.items():
+            if metric.gate and commit in (base, head):
+                ends = self.result(base, cell), self.result(head, cell)
+                if values := _in_turns(*ends, base, metric):
+                    return values[commit == head]
+        return judged_value(result, metric)
+
+    def _keep(self, commit: str, model: str) -> None:
+        try:
+            self._results[commit, model] = self._measure(commit, model)
+        except InputError as error:
+            self._results[commit, model] = error
+
+    def _measure(self, commit: str, model: str) -> Results:
+        with self.sides.of(commit) as side:
+            if model not in side.suite.models:
+                return {}
+            # If nothing of a model ran on either side, asv would take that for no change.
+            if not side.models.find(model):
+                blocked = plan_cell(side, next(c for c in self.cells if c.model == model))
+                assert isinstance(blocked, BlockedCell)
+                raise InputError(f"{model} cannot be measured: {blocked.failure.reason}")
+            plans = [plan_cell(side, cell) for cell in self.cells if cell.model == model]
+            if self.linker:
+                measured = self.linker.measure(side, plans, self.wanted, self.bases.get(commit))
+            else:
+                measured = measure(plans, self.wanted, self.progress, quick=True)
+        if self.record:
+            self.record.append([one.record_line(commit) for one in measured])
+        return {one.run.cell: one.result for one in measured}
+
+
+def _in_turns(
+    base: CellResult | None, head: CellResult | None, base_commit: str, metric: Metric
+) -> tuple[AsvValue, AsvValue] | None:
+    """The values of both sides, if both have the metric."""
+    if not (base and base.history and head and head.history):
+        return None
+    level = base.history.levels.get(metric.name)
+    if not (level and metric.name in head.history.levels):
+        return None
+    link = next((one for one in head.history.links if one.base == base_commit), None)
+    if link and metric.name in link.changes:
+        _require_a_verdict(head.cell, link, metric)
+        return compared_values(level.value, link.changes[metric.name])
+    if head.fingerprint != base.fingerprint:
+        raise InputError(f"{head.cell} could not be compared: {head.history.restart}")
+    return compared_values(level.value, None)
+
+
+def _require_a_verdict(cell: Cell, link: Link, metric: Metric) -> None:
+    """asv has no word for `unsure`, and would pass it."""
+    change = link.changes[metric.name]
+    if is_open(metric.name, change) and not link.is_worse:
+        raise InputError(
+            f"{cell} is unsure of {metric.name} after {change.pairs} pairs. Raise the suite's "
+            "`budget` or `threshold`, or use a quieter machine."
+        )

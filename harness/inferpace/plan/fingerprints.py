@@ -1,0 +1,27 @@
+"""A cell's fingerprint: a hash of all that decides how fast it runs and how it is judged."""
+
+from inferpace.cells import Cell
+from inferpace.drift.accuracy_check import AccuracyCheck
+from inferpace.plan.sides import Side
+from inferpace.system.files import sha256
+from inferpace.system.serialising import digest
+
+
+def fingerprint(side: Side, cell: Cell) -> str:
+    """The hash of a cell as its side states it. No name or path of the model is part of it."""
+    model = side.models.get(cell.model)
+    file = model.file_for(cell.backend) or model.main
+    return digest(
+        [cell.backend, cell.device, side.runtimes.identity(cell.backend)],
+        [side.threads, side.requests, side.runtime_options(cell)],
+        [file.sha256, file.samples.hashes],
+        [model.parity, model.batched, [one.model_dump(exclude={"model"}) for one in model.known]],
+        _rules(model.accuracy_check) if model.is_pinned and model.accuracy_check else None,
+    )
+
+
+def _rules(check: AccuracyCheck) -> list[object]:
+    decoder = check.decoder and sha256(check.decoder.path, *check.decoder.files.values())
+    pin = check.baseline.stored
+    hashes = [pin.model_sha256, pin.outputs_sha256, pin.noise_sha256]
+    return [hashes, check.precision, check.rules, check.task, decoder]

@@ -1,0 +1,75 @@
+"""How calls are spent: few on a slow model, and on every side the same samples in each turn."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+TURN_SECONDS = 0.02
+_FEWEST_CALLS = 3
+_SLOW_CALL = 0.05
+_WAVES = 4
+"""Calls for each request in flight that leave a steady stretch between ramp-up and drain."""
+_WAVES_IF_SLOW = 2
+
+
+class Burst(NamedTuple):
+    """A run of calls, as a worker is asked for it."""
+
+    seconds: float
+    at_least: int
+    first: int = 0
+    """The sample with which it starts."""
+    lead_in: bool = True
+    """Whether one more call comes first, off the clock, to wake the threads and fill the caches."""
+
+
+@dataclass(frozen=True)
+class Rhythm:
+    """The bursts of the processes that take turns with each other. It is the same for them all."""
+
+    call: float
+    """The seconds of the quickest one's call."""
+    samples: int = 1
+    """How many samples the calls go through."""
+    shapes_differ: bool = False
+
+    @property
+    def is_slow(self) -> bool:
+        """Whether waking up is nothing beside a call, so that each call is a turn and counts."""
+        return self.call >= _SLOW_CALL
+
+    def warm_up(self, seconds: float) -> Burst | None:
+        """What comes before any timing. A runtime may compile anew for each shape that it meets."""
+        if self.shapes_differ:
+            return Burst(seconds, self.samples, lead_in=False)
+        return None if self.is_slow else Burst(seconds, _FEWEST_CALLS)
+
+    def window(self, seconds: float) -> Burst:
+        """An uninterrupted stretch, in which every sample comes equally often."""
+        if self.samples == 1:
+            return Burst(seconds, _FEWEST_CALLS)
+        return Burst(0, self._whole_passes(self._calls_in(seconds)))
+
+    def turn(self, number: int) -> Burst:
+        """A process's turn of that number. Ending it by the clock would part the sides' samples."""
+        calls = 1 if self.is_slow else self._calls_in(TURN_SECONDS)
+        if self.samples == 1 and not self.is_slow:
+            return Burst(TURN_SECONDS, _FEWEST_CALLS)
+        return Burst(0, calls, number * calls % self.samples, lead_in=not self.is_slow)
+
+    def turns_for(self, calls: int) -> int:
+        """How many turns it takes to make so many calls, and to go through all the samples."""
+        return math.ceil(self._whole_passes(calls) / self.turn(0).at_least)
+
+    def loaded(self, seconds: float, requests: int, number: int = 0) -> tuple[float, int, int]:
+        """The seconds, the calls of each request and the first sample of a turn under load."""
+        waves = _WAVES_IF_SLOW if self.is_slow else _WAVES
+        if self.shapes_differ:
+            waves += math.ceil(self.samples / requests)
+        return seconds, waves, number * waves * requests % self.samples
+
+    def _calls_in(self, seconds: float) -> int:
+        return max(_FEWEST_CALLS, round(seconds / self.call))
+
+    def _whole_passes(self, calls: int) -> int:
+        return math.ceil(calls / self.samples) * self.samples

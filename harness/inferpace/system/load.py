@@ -1,0 +1,31 @@
+"""How much of the machine other processes use."""
+
+import os
+from time import monotonic
+
+import psutil
+
+_BUSY_SHARE = 0.15
+
+
+class LoadGauge:
+    """A gauge of the CPU time that others have used since it was made."""
+
+    def __init__(self) -> None:
+        self._started, self._before = monotonic(), _others_seconds()
+
+    def busy(self) -> float | None:
+        """Their share of all the CPUs, if that is enough to disturb a measurement.
+
+        Our own workers count as others until they have ended.
+        """
+        capacity = (monotonic() - self._started) * (psutil.cpu_count() or 1)
+        share = (_others_seconds() - self._before) / capacity
+        return min(1.0, round(share, 2)) if share > _BUSY_SHARE else None
+
+
+def _others_seconds() -> float:
+    times = psutil.cpu_times()._asdict()
+    # What a hypervisor steals is gone too. Interrupts are mostly of our own making.
+    used: float = sum(times.get(kind, 0) for kind in ("user", "nice", "system", "steal"))
+    return used - sum(os.times()[:4])
