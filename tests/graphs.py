@@ -302,3 +302,12 @@ def detector(score=1.0, kind="f32", anchors=100, last_axis=False):
     nodes.append(node("Transpose", "rows", "y", perm=order))
     shape = [[1, 8, anchors][axis] for axis in order]
     return model(nodes, {"x": [1, 16, anchors]}, {"y": shape}, stored)
+
+
+def chain(nodes, export="", rows=1):
+    """The same outputs from so many nodes, to which a scripted backend's time is proportional."""
+    steps = [node("Identity", f"t{n}", f"t{n + 1}") for n in range(nodes - 1)]
+    steps.append(node("MatMul", f"t{nodes - 1} w", "y"))
+    made = model(steps, {"t0": [rows, 32]}, {"y": [rows, 8]}, {"w": weights(32, 8)})
+    made.doc_string = export
+    return made

@@ -1,12 +1,17 @@
 """The real asv, with no wrapper, on one cell."""
 
+import json
 import subprocess
 
 import pytest
+from asv.commands.compare import _is_result_better
+from asv_runner.statistics import compute_stats
 
 import graphs
 from conftest import BIN
+from inferpace.results.asv_values import compared_values
 from inferpace.system import machine
+from inferpace.verdicts import Change, Verdict
 
 TOP = "backends = ['onnxruntime']\nthreads = 1"
 
@@ -29,33 +34,77 @@ def flagged(done):
 
 def test_check_run_and_publish(tracked):
     assert tracked.asv("check").returncode == 0
-    assert tracked.asv("run", "-e", "-a", "rounds=1").returncode == 0
+    assert tracked.asv("run", "-e").returncode == 0
     (file,) = tracked.root.glob("results/*/*-asv-py*.json")
     results = {n.rpartition("track_")[2]: r[0][0] for n, r in tracked.json(file)["results"].items()}
     timed = ["compile", "first_result", "latency", "throughput_sync", "throughput_async"]
     assert all(0 < results[name] < 60 for name in timed)
     assert results["memory"] > 1e5
     assert (results["broken"], results["max_abs"] < 1e-4) == (0, True)
-    listed = tracked.json("results/benchmarks.json")
-    rounds = {b["metric"] for b in listed.values() if isinstance(b, dict) and b["rounds"] == 10}
-    assert rounds == set(timed)
-    tracked.run()
+    (cell,) = tracked.run(only=None).cells
+    assert cell.history.levels["latency"].value == results["latency"], "both have one series"
     assert tracked.asv("publish").returncode == 0
     assert tracked.json(".asv/html/index.json")["params"]["driver"] == ["asv", "inferpace"]
 
 
-def test_continuous_passes_an_empty_commit(tracked):
+def test_continuous_passes_an_empty_commit_with_no_process_for_a_benchmark(tracked, monkeypatch):
+    log = tracked.root.parent / "started"
+    trap = f"import sys; print(*sys.orig_argv, file=open({str(log)!r}, 'a'))"
+    monkeypatch.setenv("PYTHONPATH", str(tracked.write("../trap/sitecustomize.py", trap).parent))
     tracked.commit()
-    assert continuous(tracked, "latency|broken|max_abs", "--factor", "1.3").returncode == 0
+    assert continuous(tracked, ".", "--factor", "1.000001").returncode == 0
+    started = log.read_text()
+    assert started.count("worker/main.py") == 7, "a check of each commit, and five rounds of one"
+    assert "benchmark.py run" not in started
 
 
 @pytest.mark.alone
 def test_continuous_fails_a_model_that_is_twice_as_slow(tracked):
     tracked.write("m.onnx", graphs.residual(8, idle=8))
     tracked.commit()
-    # More rounds than the default, so that a machine whose own speed swings twofold will do.
-    done = continuous(tracked, "latency|broken", "--factor", "1.3", "-a", "rounds=16")
+    done = continuous(tracked, "latency|broken")
     assert (done.returncode, flagged(done)) == (1, {"latency"})
+    assert [alert["kind"] for alert in tracked.report().concerns] == ["confirmed regression"]
+
+
+def test_continuous_does_not_pass_what_stays_unsure(tracked):
+    tracked.single(graphs.residual(8, idle=1), top=f"{TOP}\nbudget = 0.1")
+    tracked.commit()
+    done = continuous(tracked, "latency")
+    assert (done.returncode, "is unsure of latency" in done.stdout) == (2, True)
+
+
+@pytest.mark.parametrize("with_samples", [False, True])
+@pytest.mark.parametrize(
+    ("change", "is_flagged"),
+    [
+        (Change(1.035, 1.016, 1.2, Verdict.WORSE, 0.03, 13), True),
+        (Change(1.15, 1.14, 1.16, Verdict.SAME, 0.2, 6), False),
+        (Change(1.5, 1.49, 1.51, Verdict.UNSURE, 0.03, 6), False),
+        (Change(1.5, None, None, Verdict.UNSURE, 0.03, 1), False),
+    ],
+)
+def test_asvs_own_comparison_reaches_our_verdict(change, is_flagged, with_samples):
+    (old, old_stats), (new, new_stats) = [
+        (value, (stats, side["samples"] if with_samples else None))
+        for side in compared_values(0.01, change)
+        for value, stats in [compute_stats(side["samples"], 1)]
+    ]
+    assert new / old == pytest.approx(change.ratio)
+    assert _is_result_better(old, new, old_stats, new_stats, 1.03) == is_flagged
+
+
+def test_a_benchmark_of_the_users_own_still_runs(tracked):
+    tracked.write("benchmarks/own.py", "def track_answer():\n    return 42\n")
+    assert "42" in tracked.asv("run", "-b", "answer").stdout.partition("track_answer")[2]
+
+
+def test_each_set_of_variables_is_measured_under_them(tracked):
+    conf = tracked.json("asv.conf.json") | {"matrix": {"env": {"PYTHONHOME": [None, "/nowhere"]}}}
+    tracked.write("asv.conf.json", json.dumps(conf))
+    tracked.asv("run", "-b", "broken")
+    files = sorted(tracked.root.glob("results/*/*-asv-*.json"), key=lambda file: len(file.name))
+    assert [tracked.json(f)["results"]["drift.Drift.track_broken"][0] for f in files] == [[0], [1]]
 
 
 def test_continuous_fails_outputs_that_drift(tracked):
@@ -146,7 +195,7 @@ def test_a_crash_in_one_round_is_not_forgotten_in_the_next(tracked, monkeypatch)
     monkeypatch.setenv("PYTHONPATH", str(tracked.write("trap/sitecustomize.py", trap).parent))
     tracked.suite("backends = ['onnxruntime', 'opencv']\n[models.m]\npath = 'm.onnx'")
     tracked.commit()
-    tracked.asv("run", "-b", "latency", "-a", "rounds=2")
+    tracked.asv("run", "-b", "latency")
     (file,) = tracked.root.glob("results/*/*-asv-*.json")
     crashed, fine = tracked.json(file)["results"]["latency.Latency.track_latency"][0]
     assert crashed is None and fine > 0
@@ -159,12 +208,6 @@ def test_quick_leaves_real_results_alone(tracked):
     assert tracked.asv("run", "--quick", "-b", "memory").returncode == 0
     assert real.read_bytes() == before
     assert list(tracked.root.glob("results/*/*-asv-quick-*.json"))
-
-
-def test_six_rounds_are_refused(tracked):
-    done = tracked.asv("run", "-a", "rounds=6")
-    assert done.returncode == 1
-    assert "exactly 6 rounds" in done.stdout
 
 
 def test_asv_waits_for_another_measurement(tracked):

@@ -154,6 +154,35 @@ def test_a_host_runs_the_pinned_release_and_can_tune(work, hosts, old_python):
     assert {line["effective"]["version"] for line in kept(work)} == {"1.18.0"}
 
 
+@pytest.mark.parametrize("carrier", ["ssh", "slurm"])
+def test_each_machine_measures_a_changed_cell_in_turns_with_its_last_version(
+    work, request, carrier, old_python
+):
+    def swept():
+        if carrier == "ssh":
+            sweep = over_ssh(work, request.getfixturevalue("hosts"), "a", "--only=memory")
+        else:
+            sweep = on_slurm(work, request.getfixturevalue("cluster"), "old", "--only=memory")
+        assert finish(sweep)[0] == 0
+        return max(kept(work), key=lambda line: line["run"]["id"])
+
+    work.single(graphs.dense(), top=TOP)
+    work.write("runtimes.txt", "onnxruntime==1.18.0")
+    work.track()
+    first = swept()
+    work.commit()
+    same = swept()
+    assert same["history"]["levels"] == first["history"]["levels"]
+    (work.root / "runtimes.txt").write_text("onnxruntime")
+    work.commit()
+    changed = swept()
+    (link,) = changed["history"]["links"]
+    assert (link["base"], link["head"]) == (same["commit"], changed["commit"])
+    level = first["metrics"]["memory"]["value"] * link["changes"]["memory"]["ratio"]
+    assert changed["history"]["levels"]["memory"]["value"] == pytest.approx(level)
+    assert len(kept(work)) == 3
+
+
 @pytest.mark.parametrize(
     "host",
     [Platform("3.12", "linux", "aarch64", "2.35"), Platform("3.13", "darwin", "arm64", "", "14.0")],

@@ -6,8 +6,8 @@ import pytest
 from inferpace.cells import Cell
 from inferpace.clock import stamp_calls
 from inferpace.errors import Status
-from inferpace.estimates import estimate, tails
-from inferpace.runner.cell_run import Readings, Turn
+from inferpace.estimates import Turn, estimate, tails
+from inferpace.runner.cell_run import Readings
 from inferpace.runner.ranking import ranked
 from inferpace.worker.rates import steady_state
 from scripted import made_up

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import median
+from statistics import fmean, median
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,6 +30,13 @@ class Estimate:
     """One value for each process."""
 
 
+class Turn(NamedTuple):
+    """A metric's value in one turn, and the number of calls behind it."""
+
+    value: float
+    calls: float
+
+
 def estimate(samples: Sequence[float]) -> Estimate:
     """The median, with a 90% interval that assumes no distribution. That takes 5 samples."""
     ordered, count = sorted(samples), len(samples)
@@ -51,3 +59,14 @@ def tails(calls: Sequence[float]) -> dict[str, Estimate]:
 def log_ratio(numerators: Sequence[float], denominators: Sequence[float]) -> float:
     """The typical log ratio of values taken in turns."""
     return median(math.log(a / b) for a, b in zip(numerators, denominators, strict=True))
+
+
+def of_typical_turn(ours: Sequence[Turn], theirs: Sequence[Turn]) -> float:
+    """The typical log ratio of two processes' turns."""
+    return log_ratio([turn.value for turn in ours], [turn.value for turn in theirs])
+
+
+def of_all_calls(ours: Sequence[Turn], theirs: Sequence[Turn]) -> float:
+    """The log ratio of two processes' mean times, over all the calls of all their turns."""
+    first, second = (fmean(*zip(*turns, strict=True)) for turns in (ours, theirs))
+    return math.log(first / second)

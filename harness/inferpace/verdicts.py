@@ -6,7 +6,7 @@ and nothing is assumed about the shape of the noise.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from statistics import fmean
 
@@ -51,6 +51,11 @@ class Change:
             raise ValueError("a change is no ratio")
 
     @property
+    def is_near_one(self) -> bool:
+        """Whether the ratio moved by less than half the threshold, whatever the verdict."""
+        return max(self.ratio, 1 / self.ratio) < 1 + self.threshold / 2
+
+    @property
     def looks_better(self) -> bool:
         """Whether the ratio fell by more than the threshold, whatever the verdict."""
         return self.ratio < 1 / (1 + self.threshold)
@@ -91,14 +96,28 @@ def judge_change(log_ratios: Sequence[float], threshold: float, tests: int) -> C
     )
 
 
-def may_hide_stalls(log_ratios: Sequence[float], threshold: float) -> bool:
-    """Whether a minority of the pairs is so much worse that the mean time may have risen.
+def judge_mean_change(
+    typical: Sequence[float], whole: Sequence[float], threshold: float, tests: int
+) -> Change:
+    """The change of a mean time, from the log ratios of the typical turn and of all the calls.
 
-    The median takes no notice of stalls that are too rare to fall into most pairs. This only ever
-    withholds a `same`, so it adds no false alarm.
+    The typical turn drops the machine's stalls, and so gives a verdict soon. It drops a model's
+    stalls too, so its verdict stands only if all the calls together do not speak against it.
     """
-    limited = [min(max(ratio, -_LARGEST_PULL), _LARGEST_PULL) for ratio in log_ratios]
-    return fmean(limited) > math.log1p(threshold)
+    steady, counted = (judge_change(ratios, threshold, 2 * tests) for ratios in (typical, whole))
+    if counted.verdict in (Verdict.WORSE, Verdict.BETTER):
+        return counted
+    limit, line = math.log1p(threshold), math.log1p(threshold / 2)
+    # Stalls that are too rare to fall into most pairs show in a mean, and in no median.
+    mean = fmean(min(max(ratio, -_LARGEST_PULL), _LARGEST_PULL) for ratio in whole)
+    has_fallen = counted.looks_better and (counted.high or 0) < 1
+    stands = {
+        Verdict.SAME: mean <= limit and not (counted.looks_worse or has_fallen),
+        Verdict.WORSE: mean > line,
+        Verdict.BETTER: mean < -line,
+        Verdict.UNSURE: not counted.looks_worse,
+    }
+    return steady if stands[steady.verdict] else replace(counted, verdict=Verdict.UNSURE)
 
 
 def _wealth(wins: int, bets: int) -> float:

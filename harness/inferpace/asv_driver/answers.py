@@ -76,7 +76,7 @@ class Answers:
                 raise InputError(f"{model} cannot be measured: {blocked.failure.reason}")
             plans = [plan_cell(side, cell) for cell in self.cells if cell.model == model]
             if self.linker:
-                measured = self.linker.measure(side, plans, self.wanted, self.bases.get(commit))
+                measured = self.linker.measure(side, plans, self.wanted)
             else:
                 measured = measure(plans, self.wanted, self.progress, quick=True)
         if self.record:

@@ -156,11 +156,11 @@ class InferpaceEnvironment(Environment):  # type: ignore[misc]
         # What ran under other variables or on fewer cores is not the cell that the history has.
         is_apart = self._is_quick or self.env_vars or self._cores
         points = Points(commits.repository, None if is_apart else results)
-        linker = None if self._is_quick else Linker(sides, points, identity.name, progress)
-        is_kept = not (is_apart or self._arguments.get("dry_run"))
-        record = RecordWriter(results, identity, command="asv") if is_kept else None
         head, *others = _call.commits
         bases = {head: others[0]} if self._is_compared and others != [head] else {}
+        linker = None if self._is_quick else Linker(sides, points, identity.name, progress, bases)
+        is_kept = not (is_apart or self._arguments.get("dry_run"))
+        record = RecordWriter(results, identity, command="asv") if is_kept else None
         return Answers(sides, linker, record, progress, selection.cells, selection.wanted, bases)
 
     @property

@@ -56,11 +56,10 @@ def perform_gate(
     html: Path | None,
 ) -> NoReturn:
     """Carry a comparison out. Its reports are written even if it is interrupted."""
-    from inferpace.report.html import to_html
     from inferpace.report.junit import to_junit
     from inferpace.report.markdown import to_markdown
 
-    reports = (markdown, to_markdown), (junit, to_junit), (html, to_html)
+    reports = (markdown, to_markdown), (junit, to_junit), (html, _to_html)
     perform(command, show_comparison, json_file, *reports, on_interrupt=result_so_far)
 
 
@@ -94,3 +93,9 @@ def _write(files: Iterable[tuple[Path, Callable[[R], str]]], result: R) -> None:
 
 def _to_json(result: CommandResult) -> str:
     return dumps(result.to_json(), indent=2)
+
+
+def _to_html(comparison: ComparisonResult) -> str:
+    from inferpace.report.html import to_html  # A fleet's hosts compare, and get no templates.
+
+    return to_html(comparison)

@@ -28,6 +28,7 @@ class Pairing:
 
     other: Point
     other_is_base: bool
+    with_anchor: bool = False
 
 
 @dataclass(frozen=True)
@@ -153,7 +154,8 @@ class Chain:
             if name in anchor.entry.levels
         )
         is_due = (last.changes_since_anchor + 1) % _CHANGES_BETWEEN_ANCHOR_CHECKS == 0
-        return Pairing(anchor, reference.pairing.other_is_base) if has_crept or is_due else None
+        pairing = Pairing(anchor, reference.pairing.other_is_base, with_anchor=True)
+        return pairing if has_crept or is_due else None
 
     def _anchor_outcome(self) -> _Outcome | None:
         pairing = self._with_anchor()
@@ -197,7 +199,7 @@ class Chain:
     def _link(self, outcome: _Outcome) -> Link:
         ends = outcome.pairing.other.commit, self._commit
         base, head = ends if outcome.pairing.other_is_base else ends[::-1]
-        return Link(base, head, outcome.changes, outcome is self._anchor_outcome())
+        return Link(base, head, outcome.changes, outcome.pairing.with_anchor)
 
     def _why_it_restarts(self) -> str:
         for commit, outcome in self._outcomes.items():

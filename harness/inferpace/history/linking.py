@@ -1,6 +1,6 @@
 """Measuring a commit's cells for the history: in turns with their other versions, or not at all."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 
@@ -26,8 +26,16 @@ from inferpace.worker.workloads import measurable
 class Linker:
     """Gives the results of one command, on one machine, their entries in the history."""
 
-    def __init__(self, sides: KeptSides, points: Points, machine: str, progress: Progress) -> None:
-        self._sides, self._points = sides, points
+    def __init__(
+        self,
+        sides: KeptSides,
+        points: Points,
+        machine: str,
+        progress: Progress,
+        bases: Mapping[str, str] | None = None,
+    ) -> None:
+        """A commit in `bases` is gated against its base there, whatever results lie nearer."""
+        self._sides, self._points, self._bases = sides, points, bases or {}
         self._machine, self._progress = machine, progress
 
     def measure(
@@ -35,16 +43,12 @@ class Linker:
         side: Side,
         plans: Sequence[PlannedCell],
         wanted: Collection[Metric],
-        base: str | None = None,
     ) -> list[Measurement]:
-        """Check one model's cells, and time those that have changed.
-
-        With `base`, they are measured against that commit, whatever results lie nearer.
-        """
+        """Check one model's cells, and time those that have changed."""
         drift = [metric for metric in wanted if metric.group is MetricGroup.DRIFT]
         timing = [metric for metric in wanted if metric not in drift]
         checked = {one.run.cell: one for one in self._measure(plans, drift)}
-        chains = self._chains(side, checked.values(), wanted, base)
+        chains = self._chains(side, checked.values(), wanted)
         timed = self._compare(side, chains, timing)
         results = checked | {cell: one.judged_as(checked[cell]) for cell, one in timed.items()}
         lacking = {cell for cell, chain in chains.items() if chain.lacking and cell not in timed}
@@ -74,9 +78,8 @@ class Linker:
         side: Side,
         measured: Iterable[Measurement],
         wanted: Collection[Metric],
-        base: str | None = None,
     ) -> dict[Cell, Chain]:
-        chains = {}
+        chains, base = {}, self._bases.get(side.commit or "")
         for one in measured:
             if one.run.plan and one.result.ran:
                 own = measurable(wanted, one.run.plan.optional_workloads)
@@ -105,7 +108,7 @@ class Linker:
             try:
                 other = stack.enter_context(self._sides.of(commit))
                 ends = (other, side) if pairing.other_is_base else (side, other)
-                plan = plan_versions(*ends, cell)
+                plan = replace(plan_versions(*ends, cell), is_gate=commit in self._bases.values())
             except InputError as error:
                 return error.gist, None
             progress.announce(f"Comparing {cell} with {commit[:8]}")

@@ -150,7 +150,17 @@ class _MetricHistory:
             if later.base >= reached and change.verdict is Verdict.BETTER:
                 by_turns, reached = by_turns * change.ratio, later.head or 0
         falls = (fall.ratio for fall in self._falls if fall.after > comparison.head)
-        return min(by_turns, math.prod(falls))
+        return min(by_turns, math.prod(falls), self._fall_in_turns(comparison))
+
+    def _fall_in_turns(self, comparison: CommitComparison) -> float:
+        """How far the series has fallen since, by ratios alone, if that is beyond the threshold."""
+        place, threshold = comparison.head or 0, self._change(comparison).threshold
+        name, versions, fall = self.metric.name, self.history.versions, 1.0
+        for points in filter(None, (series.metrics.get(name) for series in self.history.series)):
+            then, now = versions.get(place), versions.get(int(points.places[-1]))
+            if (old := points.at(place)) and then and now and then.is_joined(now, name):
+                fall = min(fall, float(points.values[-1]) / old)
+        return fall if fall < 1 / (1 + threshold) else 1
 
     def _decides(self, comparison: StoredComparison) -> bool:
         change = comparison.changes.get(self.metric.name)

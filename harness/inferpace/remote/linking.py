@@ -18,7 +18,10 @@ from inferpace.results.records import Record
 from inferpace.runner.summarising import with_release
 from inferpace.system.hardware import Hardware
 from inferpace.system.serialising import UNREADABLE, loads
+from inferpace.units import printable
 from inferpace.worker.workloads import measurable
+
+_LONGEST_REASON = 400
 
 Send = Callable[[Side, Side, Sequence[RemoteJob]], None]
 """Carries out jobs that compare a base with a head."""
@@ -110,7 +113,7 @@ class _Answers:
     """Receives the comparisons of one host, or of the nodes with one feature."""
 
     def __init__(self, listener: Listener) -> None:
-        self._listener, self._trouble = listener, "the machine sent no comparison"
+        self._listener, self._last_output = listener, "no reason was given"
         self._records: dict[tuple[Cell, Hardware | None], Record] = {}
 
     def announce(self, activity: str) -> None:
@@ -118,9 +121,10 @@ class _Answers:
 
     def note_output(self, text: str) -> None:
         self._listener.note_output(text)
+        self._last_output = printable(text).strip() or self._last_output
 
     def fail(self, why: str) -> None:
-        self._trouble = why
+        self._last_output = printable(why)
         self._listener.fail(why)
 
     def receive(self, text: bytes) -> None:
@@ -134,6 +138,6 @@ class _Answers:
         """The comparison for an arrival, from its own hardware, or why there is none."""
         record = self._records.get((arrival.chain.result.cell, arrival.hardware))
         if not (record and record.base):
-            return self._trouble
+            return f"the machine sent no comparison ({self._last_output[:_LONGEST_REASON]})"
         own = fingerprinted(record, head).fingerprint
         return record.recast(CellComparison, base=fingerprinted(record.base, base), fingerprint=own)

@@ -1,26 +1,18 @@
 """A cell while it is measured: the raw readings that pile up for it."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from statistics import fmean
-from typing import NamedTuple, Self
+from typing import Self
 
 from inferpace.backends.types import Concurrency, Effective, Layer
 from inferpace.cells import Cell, Device, Precision
 from inferpace.drift.findings import Drift
 from inferpace.drift.shifts import DriftedOutputs
 from inferpace.errors import CellFailure
-from inferpace.estimates import log_ratio
-from inferpace.metrics import METRICS, Metric
+from inferpace.estimates import Turn, of_typical_turn
 from inferpace.runner.plans import CellPlan, PlannedCell
 from inferpace.suite.checks import KnownIssue
-
-
-class Turn(NamedTuple):
-    """A metric's value in one turn, and the number of calls behind it."""
-
-    value: float
-    calls: float
 
 
 @dataclass
@@ -97,25 +89,19 @@ class CellRun:
             for one in self.rounds
         )
 
-    def log_ratios(self, other: "CellRun", metric: str) -> list[float]:
+    def log_ratios(
+        self,
+        other: "CellRun",
+        metric: str,
+        of_turns: Callable[[list[Turn], list[Turn]], float] = of_typical_turn,
+    ) -> list[float]:
         """The log of this ÷ other for each round, per item: from their turns, else their values."""
+        ratios = []
         # A run that failed lacks the other's last round.
-        return [
-            _log_ratio(ours, theirs, METRICS[metric]) - math.log(self.batch / other.batch)
-            for ours, theirs in zip(self.rounds, other.rounds, strict=False)
-            if ours.values.get(metric) and theirs.values.get(metric)
-        ]
-
-
-def _log_ratio(ours: Readings, theirs: Readings, metric: Metric) -> float:
-    a, b = ours.turns.get(metric.name, []), theirs.turns.get(metric.name, [])
-    if not a or len(a) != len(b):
-        return math.log(ours.values[metric.name] / theirs.values[metric.name])
-    if metric.is_mean:
-        # A median over the turns would drop those few in which a call stalls.
-        return math.log(_mean(a) / _mean(b))
-    return log_ratio([turn.value for turn in a], [turn.value for turn in b])
-
-
-def _mean(turns: list[Turn]) -> float:
-    return fmean([turn.value for turn in turns], [turn.calls for turn in turns])
+        for ours, theirs in zip(self.rounds, other.rounds, strict=False):
+            if ours.values.get(metric) and theirs.values.get(metric):
+                a, b = ours.turns.get(metric, []), theirs.turns.get(metric, [])
+                if not a or len(a) != len(b):
+                    a, b = [Turn(ours.values[metric], 1)], [Turn(theirs.values[metric], 1)]
+                ratios.append(of_turns(a, b) - math.log(self.batch / other.batch))
+        return ratios

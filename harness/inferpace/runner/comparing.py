@@ -11,7 +11,15 @@ from typing import NamedTuple
 from inferpace import units
 from inferpace.drift.shifts import is_shared
 from inferpace.errors import Status
-from inferpace.metrics import LATENCY, THROUGHPUT_ASYNC, THROUGHPUT_SYNC, Metric, MetricGroup
+from inferpace.estimates import of_all_calls
+from inferpace.metrics import (
+    LATENCY,
+    METRICS,
+    THROUGHPUT_ASYNC,
+    THROUGHPUT_SYNC,
+    Metric,
+    MetricGroup,
+)
 from inferpace.progress import Progress
 from inferpace.results.cell import Finding
 from inferpace.results.comparison import CellComparison, is_open
@@ -23,14 +31,17 @@ from inferpace.runner.rounds import Pace, play_round
 from inferpace.runner.summarising import Measurement, summarise
 from inferpace.suite.thresholds import threshold_for
 from inferpace.system.scratch import temporary_folder
-from inferpace.verdicts import FEWEST_PAIRS, Change, Verdict, judge_change, may_hide_stalls
+from inferpace.verdicts import FEWEST_PAIRS, Change, Verdict, judge_change, judge_mean_change
 
 DEFAULT_BUDGET = 120
 _LONGEST_BUDGET = 900
 _CALLS_IN_A_BUDGET = 1500
 
-_CAREFUL = Pace(warm_up=0.04, window=0.04, turns=0.5, loaded_turns=0.5, calls=10)
 _BRISK = Pace(warm_up=0.04, window=0.04, turns=0.1, loaded_turns=0.1)
+_STEADY = Pace(warm_up=0.04, window=0.04, turns=0.25, loaded_turns=0.25, calls=10)
+_CAREFUL = Pace(warm_up=0.04, window=0.04, turns=0.5, loaded_turns=0.5, calls=16)
+_PATIENT = replace(_CAREFUL, turns=2, calls=32)
+"""So that stalls which are rare fall into most pairs."""
 _PLAIN_CHANGE = 1.15
 _CALLS_BEHIND_A_MEAN = 60
 """Among so many, a stall in one call of 20 shows 19 times in 20."""
@@ -79,11 +90,11 @@ class _Comparison:
         changes: dict[str, Change] = {}
         pairs, left = 0, math.inf
         while wanted and left > 0:
-            self._round(wanted, _pace(wanted, changes))
+            self._round(wanted, _pace(wanted, changes, pairs))
             pairs, left = pairs + 1, started + self._budget() - monotonic()
             progress.detail(f"{units.pairs(pairs)}, at most {max(left, 0):.0f} s left")
             changes = self._changes(gated, tests)
-            wanted = _still_wanted(gated, changes, pairs) if self._both_run() else []
+            wanted = _still_wanted(self._worth_pursuing(changes), pairs) if self._both_run() else []
         return changes
 
     def conclusion(self, changes: dict[str, Change], machine: str) -> Compared:
@@ -103,6 +114,13 @@ class _Comparison:
         if self._plan.is_unchanged and not found:
             found = Found(Finding.UNCHANGED, "")
         return Compared(conclude(self._plan, base, head, changes, found, self._notes), base, head)
+
+    def _worth_pursuing(self, changes: dict[str, Change]) -> dict[Metric, Change]:
+        return {
+            METRICS[name]: change
+            for name, change in changes.items()
+            if self._plan.is_gate or change.pairs < FEWEST_PAIRS or not change.is_near_one
+        }
 
     def _budget(self) -> float:
         if self._plan.budget is not None:
@@ -129,7 +147,7 @@ class _Comparison:
 
     def _judge_apart(self, common: CommonInputs, wanted: Collection[Metric]) -> list[Metric]:
         """Run each side on its own inputs, then give both the same. Returns what is left to do."""
-        self._round(_about_drift(wanted), _CAREFUL)
+        self._round(_about_drift(wanted), _BRISK)
         if not common.plans:
             self._no_common_inputs = common.explanation
         if not (common.plans and self._both_run()):
@@ -160,13 +178,10 @@ class _Comparison:
     def _changes(self, gated: list[Metric], tests: int) -> dict[str, Change]:
         base, head, changes = self._base, self._head, {}
         for metric in gated:
-            if base and head and (ratios := head.log_ratios(base, metric.name)):
+            if base and head and head.log_ratios(base, metric.name):
                 typical = median(base.samples(metric.name))
                 threshold = threshold_for(metric, typical, self._plan.thresholds)
-                change = judge_change(ratios, threshold, tests)
-                if change.verdict is Verdict.SAME and _may_stall(head, metric, ratios, threshold):
-                    change = replace(change, verdict=Verdict.UNSURE)
-                changes[metric.name] = change
+                changes[metric.name] = _change(base, head, metric, threshold, tests)
         return changes
 
 
@@ -174,29 +189,37 @@ def _about_drift(wanted: Collection[Metric]) -> list[Metric]:
     return [metric for metric in wanted if metric.group is MetricGroup.DRIFT]
 
 
-def _may_stall(head: CellRun, metric: Metric, log_ratios: list[float], threshold: float) -> bool:
-    """Whether a mean time that looks the same may yet have risen, by stalls in a few calls."""
-    if metric is THROUGHPUT_SYNC and head.calls_timed(metric.name) < _CALLS_BEHIND_A_MEAN:
-        return True
-    return metric.is_mean and may_hide_stalls(log_ratios, threshold)
+def _change(base: CellRun, head: CellRun, metric: Metric, threshold: float, tests: int) -> Change:
+    ratios = head.log_ratios(base, metric.name)
+    if not metric.is_mean:
+        return judge_change(ratios, threshold, tests)
+    whole = head.log_ratios(base, metric.name, of_all_calls)
+    change = judge_mean_change(ratios, whole, threshold, tests)
+    are_few = metric is THROUGHPUT_SYNC and head.calls_timed(metric.name) < _CALLS_BEHIND_A_MEAN
+    is_unearned = are_few and change.verdict is Verdict.SAME
+    return replace(change, verdict=Verdict.UNSURE) if is_unearned else change
 
 
-def _pace(wanted: Collection[Metric], changes: dict[str, Change]) -> Pace:
+def _pace(wanted: Collection[Metric], changes: dict[str, Change], pairs: int) -> Pace:
     """A plain change needs as many pairs as a slight one, but far fewer turns in each."""
-    decisive = [metric.name for metric in wanted if metric.is_decisive]
-    ratios = [changes[name].ratio for name in decisive if name in changes]
-    is_plain = ratios and all(max(ratio, 1 / ratio) > _PLAIN_CHANGE for ratio in ratios)
-    return _BRISK if is_plain else _CAREFUL
+    if pairs >= 2 * FEWEST_PAIRS and THROUGHPUT_SYNC in wanted and LATENCY not in wanted:
+        return _PATIENT
+    ratios = [change.ratio for name, change in changes.items() if METRICS[name].is_decisive]
+    if ratios and all(max(ratio, 1 / ratio) > _PLAIN_CHANGE for ratio in ratios):
+        return _BRISK
+    return _STEADY if pairs < FEWEST_PAIRS else _CAREFUL
 
 
-def _still_wanted(gated: list[Metric], changes: dict[str, Change], pairs: int) -> list[Metric]:
+def _still_wanted(changes: dict[Metric, Change], pairs: int) -> list[Metric]:
     """What the next round must measure. A verdict, once reached, gets no more samples."""
     if any(change.verdict is Verdict.WORSE for change in changes.values()):
         return []
-    measured = {metric: changes[metric.name] for metric in gated if metric.name in changes}
-    unsure = {m: change for m, change in measured.items() if change.verdict is Verdict.UNSURE}
-    if LATENCY in unsure and unsure[LATENCY].ratio > _PLAIN_CHANGE:
-        # This will fail the cell, and a slow model needs the whole budget to show it.
+    unsure = {m: change for m, change in changes.items() if change.verdict is Verdict.UNSURE}
+    latency = unsure.get(LATENCY)
+    if latency and latency.ratio > (
+        _PLAIN_CHANGE if pairs < FEWEST_PAIRS else 1 + latency.threshold
+    ):
+        # This is about to fail the cell, and the time is better spent on showing it.
         return [metric for metric in unsure if metric is not THROUGHPUT_ASYNC]
     worth_it = any(is_open(m.name, change) or change.looks_better for m, change in unsure.items())
     return list(unsure) if pairs < FEWEST_PAIRS or worth_it else []

@@ -114,6 +114,8 @@ class ComparisonPlan:
     """A function builds the model for a commit, and does not give the one that was pinned."""
     is_unchanged: bool = False
     """The sides have one fingerprint, and are only to be checked, not timed."""
+    is_gate: bool = True
+    """A gate must earn `same`. Otherwise a ratio near 1 is answer enough, however unsure."""
 
     @property
     def runnable(self) -> list[CellPlan]:

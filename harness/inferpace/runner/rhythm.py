@@ -27,8 +27,9 @@ class Burst(NamedTuple):
 class Rhythm:
     """The bursts of the processes that take turns with each other. It is the same for them all."""
 
-    call: float
-    """The seconds of the quickest one's call."""
+    quickest: float
+    slowest: float
+    """The seconds that their calls take."""
     samples: int = 1
     """How many samples the calls go through."""
     shapes_differ: bool = False
@@ -36,7 +37,7 @@ class Rhythm:
     @property
     def is_slow(self) -> bool:
         """Whether waking up is nothing beside a call, so that each call is a turn and counts."""
-        return self.call >= _SLOW_CALL
+        return self.quickest >= _SLOW_CALL
 
     def warm_up(self, seconds: float) -> Burst | None:
         """What comes before any timing. A runtime may compile anew for each shape that it meets."""
@@ -44,15 +45,15 @@ class Rhythm:
             return Burst(seconds, self.samples, lead_in=False)
         return None if self.is_slow else Burst(seconds, _FEWEST_CALLS)
 
-    def window(self, seconds: float) -> Burst:
-        """An uninterrupted stretch, in which every sample comes equally often."""
+    def window(self, seconds: float, call: float) -> Burst:
+        """An uninterrupted stretch of such calls, in which every sample comes equally often."""
         if self.samples == 1:
             return Burst(seconds, _FEWEST_CALLS)
-        return Burst(0, self._whole_passes(self._calls_in(seconds)))
+        return Burst(0, self._whole_passes(_calls_in(seconds, call)))
 
     def turn(self, number: int) -> Burst:
         """A process's turn of that number. Ending it by the clock would part the sides' samples."""
-        calls = 1 if self.is_slow else self._calls_in(TURN_SECONDS)
+        calls = 1 if self.is_slow else _calls_in(TURN_SECONDS, self.slowest)
         if self.samples == 1 and not self.is_slow:
             return Burst(TURN_SECONDS, _FEWEST_CALLS)
         return Burst(0, calls, number * calls % self.samples, lead_in=not self.is_slow)
@@ -68,8 +69,9 @@ class Rhythm:
             waves += math.ceil(self.samples / requests)
         return seconds, waves, number * waves * requests % self.samples
 
-    def _calls_in(self, seconds: float) -> int:
-        return max(_FEWEST_CALLS, round(seconds / self.call))
-
     def _whole_passes(self, calls: int) -> int:
         return math.ceil(calls / self.samples) * self.samples
+
+
+def _calls_in(seconds: float, call: float) -> int:
+    return max(_FEWEST_CALLS, round(seconds / call))

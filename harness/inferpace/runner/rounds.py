@@ -63,9 +63,10 @@ def play_round(
 
 def _rhythm_of(turns: Turns) -> Rhythm:
     plans = [session.plan for session in turns.sessions]
-    calls = [session.run.call_seconds for session in turns.sessions]
+    calls = [one.run.call_seconds for one in turns.sessions if one.run.call_seconds] or [1]
     return Rhythm(
-        min(filter(None, calls), default=1),
+        min(calls),
+        max(calls),
         max(len(plan.timed) for plan in plans),
         any(-1 in shape for plan in plans for shape in plan.config.shapes.values()),
     )
@@ -80,7 +81,7 @@ def _time_workload(everyone: Turns, workload: Workload, pace: Pace, rhythm: Rhyt
     if rhythm.is_slow:
         turns.there_and_back(lambda session: session.turn(rhythm), fewest)
     else:
-        turns.there_and_back(lambda session: session.window(rhythm.window(pace.window)))
+        turns.there_and_back(lambda session: session.window(rhythm, pace.window))
         turns.alternate(lambda session: session.turn(rhythm), pace.turns, fewest)
 
 

@@ -4,14 +4,15 @@ import shutil
 from collections.abc import Callable, Collection
 from itertools import count
 from pathlib import Path
-from statistics import median
+from statistics import fmean, median
 
 from inferpace import metrics
 from inferpace.drift.findings import Drift
 from inferpace.drift.shifts import DriftedOutputs
 from inferpace.errors import CellFailure, Status, unavailable, unsupported
+from inferpace.estimates import Turn
 from inferpace.metrics import METRICS, Metric
-from inferpace.runner.cell_run import CellRun, Readings, Turn
+from inferpace.runner.cell_run import CellRun, Readings
 from inferpace.runner.checking import check_outputs
 from inferpace.runner.plans import CellPlan
 from inferpace.runner.process import Worker
@@ -64,7 +65,13 @@ class WorkerSession:
 
     def hold_samples(self) -> None:
         """Have the samples that are timed read into memory, and learn how long a call takes."""
-        self.run.call_seconds = self.worker.call(Probe.hold_samples, self.plan.timed)
+        first, samples = self.worker.call(Probe.hold_samples, self.plan.timed), len(self.plan.timed)
+        if samples == 1:
+            self.run.call_seconds = first
+        elif not self.run.rounds:
+            # The others may take far longer than the first, and longer still when they are new.
+            passes = [self.time_calls(Burst(0, samples, lead_in=False)) for _ in range(2)]
+            self.run.call_seconds = fmean(passes[-1])
 
     def select(self, workload: Workload) -> None:
         """Make `window` and `turn` time this workload, if the cell has it."""
@@ -82,9 +89,10 @@ class WorkerSession:
         """The seconds of each call of a burst."""
         return [ns / 1e9 for ns in self.worker.call(Probe.time_calls, *burst)]
 
-    def window(self, burst: Burst) -> None:
+    def window(self, rhythm: Rhythm, seconds: float) -> None:
         """Time an uninterrupted stretch of calls, for the absolute figures."""
-        self._add_window(self.time_calls(burst))
+        assert self.run.call_seconds
+        self._add_window(self.time_calls(rhythm.window(seconds, self.run.call_seconds)))
 
     def turn(self, rhythm: Rhythm) -> None:
         """Time a short turn, for the ratios between cells. A slow model's is a window too."""

@@ -92,7 +92,7 @@ class Probe:
         return self._backend.profile(self._feeds[0], seconds)
 
     def hold_samples(self, numbers: Sequence[int]) -> float:
-        """Make the timed calls go through these samples. Returns about how long a call takes."""
+        """Make the timed calls go through these samples. Returns the seconds of `load`'s call."""
         self._feeds = list(read_series(self._inputs, numbers))
         return self._call_seconds
 

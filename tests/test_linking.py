@@ -1,0 +1,261 @@
+"""A history of ratios: the series shows what the commits did, whatever the machine did."""
+
+import shutil
+import sys
+from itertools import count
+
+import pytest
+
+import graphs
+import inferpace
+import scripted
+from inferpace.commands.history import history
+from inferpace.commands.merge import merge
+from inferpace.errors import Status
+from inferpace.history.alerts import AlertKind
+from inferpace.history.reading import History
+from inferpace.history.scanning import find_alerts
+from inferpace.plan.options import parse_options
+from inferpace.progress import Progress
+from inferpace.results import asv_writer
+from inferpace.suite.project import Project
+from scripted import Script, follow
+
+pytestmark = pytest.mark.scripted
+
+TOP = "backends = ['onnxruntime']\nthreads = 1\n"
+ONLY = "latency,drift"
+_discovered = []
+
+
+class Repository:
+    def __init__(self, work, monkeypatch):
+        self.work, self._patch, self._exports = work, monkeypatch, count()
+        work.single(graphs.chain(100), top=TOP)
+        self.commits = [work.track()]
+
+    def commit(self, nodes=None):
+        """Commit a new export with so many nodes, or no change."""
+        if nodes:
+            self.work.write("m.onnx", graphs.chain(nodes, str(next(self._exports))))
+        self.commits.append(self.work.commit())
+
+    def machine(self, slowness):
+        self._patch.setitem(scripted.SLOWNESS, "onnxruntime", slowness)
+
+    def fill(self, revisions="HEAD", only=ONLY, **options):
+        return history(parse_options(only=only, **options), revisions, Progress()).cells
+
+    def run(self, only=ONLY):
+        (cell,) = self.work.run(only=only).cells
+        return cell
+
+    def series(self, metric="latency"):
+        (series,) = History.read(Project.find()).series
+        values = series.metrics[metric].values
+        return pytest.approx((values / values[0]).tolist(), rel=1e-3)
+
+    def alerts(self):
+        place = self.commits.index
+        return [
+            (one.kind, place(one.before.hash), place(one.after.hash), one.gradual)
+            for one in find_alerts(History.read(Project.find()))
+        ]
+
+
+def step(after):
+    return AlertKind.CONFIRMED, after - 1, after, False
+
+
+@pytest.fixture
+def repository(work, monkeypatch):
+    def discover_once(folder, discover=asv_writer._discover):
+        _discovered[:] = _discovered or discover(folder)
+        return _discovered
+
+    monkeypatch.setattr(asv_writer, "_discover", discover_once)
+    return Repository(work, monkeypatch)
+
+
+def test_steps_are_confirmed_at_their_commits_on_a_machine_that_swings(repository):
+    for nodes, slowness in [(None, 1), (100, 3), (105, 1), (None, 5), (105, 2), (118, 1)]:
+        repository.commit(nodes)
+        repository.machine(slowness)
+        repository.fill()
+    assert repository.series() == [1, 1, 1, 1.05, 1.05, 1.05, 1.18]
+    assert sorted(repository.alerts()) == [step(3), step(6)]
+
+
+def test_an_unchanged_cell_is_checked_and_timed_only_if_all_are_asked_for(repository):
+    repository.commit()
+    first, second = repository.fill()
+    assert (first.finding, second.finding) == (None, "unchanged")
+    assert second.is_right and "latency" not in second.metrics
+    assert second.fingerprint == first.fingerprint
+    repository.commit()
+    repository.machine(9)
+    (third,) = repository.fill(times_unchanged=True)
+    assert third.metrics["latency"].value > 5 * first.metrics["latency"].value
+    assert repository.series() == [1, 1, 1]
+
+
+def test_an_unchanged_cell_still_shows_its_fault(repository, monkeypatch):
+    repository.fill()
+    repository.commit()
+    follow(monkeypatch, lambda _: Script(error=1))
+    (cell,) = repository.fill()
+    assert (cell.finding, cell.status) == ("unchanged", Status.DRIFTED)
+    assert [kind for kind, *_ in repository.alerts()] == [AlertKind.DRIFTED]
+
+
+def test_a_run_on_a_busy_machine_keeps_its_raw_time_out_of_the_series(repository):
+    calm = repository.run()
+    repository.commit()
+    repository.machine(9)
+    busy = repository.run()
+    repository.commit(110)
+    repository.run()
+    assert (repository.series(), repository.alerts()) == ([1, 1, 1.1], [step(2)])
+    index = History.read(Project.find()).index
+    raw = index.raw[busy.machine, busy.cell]["latency"][1]
+    assert raw == busy.metrics["latency"].value > 5 * calm.metrics["latency"].value
+    repository.work.report()
+    (page,) = repository.work.root.glob(".asv/report/cells/*.html")
+    assert f"{busy.machine}, raw" in page.read_text()
+
+
+def test_many_small_changes_are_one_creep_until_they_are_undone(repository):
+    for nodes in range(101, 111):
+        repository.commit(nodes)
+    repository.fill()
+    assert repository.alerts() == [(AlertKind.CONFIRMED, 0, 10, True)]
+    for nodes in (108, 106, 104, 102, 100):
+        repository.commit(nodes)
+    repository.fill()
+    assert repository.alerts() == []
+
+
+def test_the_errors_of_many_ratios_do_not_pile_up(repository, monkeypatch):
+    load = scripted.ScriptedBackend.load
+
+    def biased(self, config, inputs):
+        values = load(self, config, inputs)
+        self._nanoseconds *= 1.01 if repository.commits[-1] in config["model"] else 1
+        self._nanoseconds = round(self._nanoseconds)
+        return values
+
+    monkeypatch.setattr(scripted.ScriptedBackend, "load", biased)
+    for _ in range(8):
+        repository.commit(100)
+        repository.fill()
+    levels = repository.series().expected
+    assert max(levels) < 1.035 and repository.alerts() == []
+
+
+def test_a_step_that_is_made_good_is_no_longer_listed(repository):
+    for nodes in (120, None, 100):
+        repository.commit(nodes)
+    repository.fill()
+    assert (repository.series(), repository.alerts()) == ([1, 1.2, 1.2, 1], [])
+
+
+def test_commits_may_be_filled_in_before_and_between_those_that_have_results(repository):
+    for nodes in (None, 105, None, 105, 118):
+        repository.commit(nodes)
+    repository.run()
+    repository.machine(4)
+    repository.fill(repository.commits[0])
+    assert repository.alerts() == [(AlertKind.CONFIRMED, 0, 5, False)]
+    repository.fill()
+    assert repository.series() == [1, 1, 1.05, 1.05, 1.05, 1.18]
+    assert sorted(repository.alerts()) == [step(2), step(5)]
+
+
+def test_a_metric_that_is_asked_for_later_gets_a_series_of_ratios_too(repository):
+    repository.commit(110)
+    repository.fill()
+    repository.fill(repository.commits[0], only="latency,throughput")
+    repository.machine(4)
+    repository.fill(only="latency,throughput")
+    assert repository.series("throughput_sync") == [1, 1.1]
+
+
+def test_a_version_that_cannot_be_had_starts_a_marked_stretch(repository, monkeypatch):
+    repository.fill()
+    repository.commit(100)
+    repository.machine(3)
+    gone = repository.commits[0]
+    follow(monkeypatch, lambda p: Script(Status.UNAVAILABLE if gone in p.config.model else None))
+    (cell,) = repository.fill()
+    assert f"{gone[:8]} gives no ratio: it is unavailable now" in cell.history.restart
+    (alert,) = find_alerts(History.read(Project.find()))
+    assert alert.kind is AlertKind.SUSPECTED
+    assert any(change.startswith("restart from raw times") for change in alert.changes)
+
+
+def test_a_release_that_the_requirements_leave_open_is_part_of_the_fingerprint(
+    repository, monkeypatch
+):
+    repository.fill()
+    repository.commit()
+    follow(monkeypatch, lambda _: Script(version="2"))
+    (cell,) = repository.fill()
+    assert cell.finding is None and cell.history.restart and "latency" in cell.metrics
+
+
+def test_an_existing_interpreter_is_unchanged_only_within_one_command(repository):
+    repository.work.single(
+        graphs.chain(100), top=f"{TOP}interpreters.onnxruntime = '{sys.executable}'"
+    )
+    repository.commit()
+    repository.commit()
+    since = f"{repository.commits[0]}.."
+    assert [cell.finding for cell in repository.fill(since)] == [None, "unchanged"]
+    assert repository.work.continuous(only=ONLY).cells[0].finding == "unchanged"
+    repository.commit()
+    repository.machine(3)
+    (cell,) = repository.fill(since)
+    assert cell.finding is None and cell.history.restart
+    assert repository.alerts() == [(AlertKind.SUSPECTED, 2, 3, False)]
+
+
+def test_only_the_cells_of_a_changed_runtime_change(work):
+    work.single(graphs.chain(3), top="backends = ['onnxruntime', 'opencv']")
+    work.track()
+    lines = (work.root / "runtimes.txt").read_text().replace("onnxruntime==", "onnxruntime>=")
+    work.write("runtimes.txt", lines)
+    work.commit()
+    assert [cell.summary for cell in work.continuous(only=ONLY).cells] == ["same", "unchanged"]
+
+
+def test_other_shapes_are_another_job_whose_time_is_not_carried_over(work, monkeypatch):
+    repository = Repository(work, monkeypatch)
+    for rows in (1, 4):
+        work.single(graphs.chain(100, rows="n"), top=TOP, keys=f"shape = '[{rows},32]'")
+        work.pin()
+        repository.commit()
+    _, cell = repository.fill(f"{repository.commits[0]}..")
+    assert "other shapes" in cell.history.restart
+    assert repository.series().expected == pytest.approx([1, 4], rel=0.01)
+
+
+def test_unchanged_results_that_were_made_apart_and_merged_raise_no_alert(repository, tmp_path):
+    repository.run()
+    shutil.move("results", tmp_path / "elsewhere")
+    repository.commit()
+    repository.machine(9)
+    repository.run()
+    merge(Project.find(), [tmp_path / "elsewhere"], Progress())
+    assert repository.series().expected[1] > 5 and repository.alerts() == []
+
+
+def test_a_run_that_is_interrupted_while_it_is_linked_keeps_its_cells(repository, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    repository.run()
+    repository.commit(110)
+    monkeypatch.setattr("inferpace.history.linking.compare_cell", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        repository.run()
+    assert [cell.commit for cell in inferpace.load_results("results").cells] == repository.commits
