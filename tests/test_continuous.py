@@ -58,7 +58,11 @@ def test_models_are_matched_by_name(work):
     work.suite(TOP + entry("new") + entry("kept"))
     work.commit()
     result = work.continuous()
-    assert findings(result) == {"new": Finding.ADDED, "kept": None, "gone": Finding.REMOVED}
+    assert findings(result) == {
+        "new": Finding.ADDED,
+        "kept": Finding.UNCHANGED,
+        "gone": Finding.REMOVED,
+    }
     assert (result.exit_code, work.continuous(accept=True).exit_code) == (
         ExitCode.FAULT,
         ExitCode.OK,

@@ -108,6 +108,16 @@ def test_an_unchanged_cell_still_shows_its_fault(repository, monkeypatch):
     assert [kind for kind, *_ in repository.alerts()] == [AlertKind.DRIFTED]
 
 
+def test_a_known_issue_still_excuses_a_cell_that_is_compared(repository, monkeypatch):
+    known = "known = { model = 'm', reason = 'rounds badly' }"
+    repository.work.single(graphs.chain(100), top=TOP + known)
+    repository.commit()
+    repository.commit(100)
+    follow(monkeypatch, lambda _: Script(error=1))
+    *_, cell = repository.fill()
+    assert cell.history.links and cell.status is Status.KNOWN
+
+
 def test_a_run_on_a_busy_machine_keeps_its_raw_time_out_of_the_series(repository):
     calm = repository.run()
     repository.commit()
@@ -155,7 +165,7 @@ def test_the_errors_of_many_ratios_do_not_pile_up(repository, monkeypatch):
 def test_a_step_that_is_made_good_is_no_longer_listed(repository):
     for nodes in (120, None, 100):
         repository.commit(nodes)
-    repository.fill()
+    repository.fill(only=None)
     assert (repository.series(), repository.alerts()) == ([1, 1.2, 1.2, 1], [])
 
 

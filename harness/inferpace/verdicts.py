@@ -5,12 +5,13 @@ and nothing is assumed about the shape of the noise.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from statistics import fmean
 
 from inferpace.estimates import estimate
+from inferpace.metrics import Metric
 
 FALSE_ALARMS = 0.01
 """The chance that a report on equal sides says `worse` or `better` anywhere, at most."""
@@ -66,10 +67,15 @@ class Change:
         return self.ratio > 1 + self.threshold
 
 
+def count_tests(metrics: Iterable[Metric]) -> int:
+    """How many tests these metrics' verdicts take. That of a mean takes two."""
+    return sum(2 if metric.is_mean else 1 for metric in metrics if metric.gate)
+
+
 def judge_change(log_ratios: Sequence[float], threshold: float, tests: int) -> Change:
     """The change that log ratios show, with its verdict.
 
-    `tests` is the number of verdicts in the whole report, which share FALSE_ALARMS.
+    `tests` is the number of tests in the whole report, which share FALSE_ALARMS.
     """
     typical = estimate(log_ratios)
     low, high = typical.low, typical.high
@@ -104,7 +110,7 @@ def judge_mean_change(
     The typical turn drops the machine's stalls, and so gives a verdict soon. It drops a model's
     stalls too, so its verdict stands only if all the calls together do not speak against it.
     """
-    steady, counted = (judge_change(ratios, threshold, 2 * tests) for ratios in (typical, whole))
+    steady, counted = (judge_change(ratios, threshold, tests) for ratios in (typical, whole))
     if counted.verdict in (Verdict.WORSE, Verdict.BETTER):
         return counted
     limit, line = math.log1p(threshold), math.log1p(threshold / 2)

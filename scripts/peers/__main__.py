@@ -1,21 +1,20 @@
 """inferpace beside its peers: `make peers`, or `python -m scripts.peers [TASK...] [MODEL.onnx...]`.
 
 The tools alternate, and each task prints ratios. Files join the default suite's models in the task
-`polygraphy`. Exits 1 if a target is missed. It takes about 25 minutes; keep the machine idle.
+`polygraphy`. Exits 1 if a target is missed. It takes about 15 minutes; keep the machine idle.
 """
 
 import sys
 import tempfile
 from pathlib import Path
 
-from scripts.peers import bare_asv, benchmark_app, loadgen, polygraphy_tolerance
+from scripts.peers import benchmark_app, loadgen, polygraphy_tolerance
 from scripts.peers.lineup import Lineup
 
 TASKS = {
     "benchmark_app": benchmark_app.compare,
     "loadgen": loadgen.compare,
     "polygraphy": polygraphy_tolerance.compare,
-    "asv": bare_asv.compare,
 }
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ from inferpace.results.records import RecordWriter, SideInfo, SidesInfo
 from inferpace.runner.comparing import compare_cell
 from inferpace.runner.plans import ComparisonPlan
 from inferpace.suite.project import Project
+from inferpace.verdicts import count_tests
 from inferpace.worker.workloads import measurable
 
 
@@ -59,7 +60,7 @@ def compare_sides(
     """Compare and record one cell after another. `wanted` replaces the call's own metrics."""
     options, machine = head.resolved.options, record.machine.name
     wanted = wanted or options.wanted
-    tests = _number_of_verdicts(plans, wanted)
+    tests = _number_of_tests(plans, wanted)
     sides = SidesInfo(SideInfo(base.label, base.commit), SideInfo(head.label, head.commit))
     result = ComparisonResult(base.label, head.label, [], [], machine, record.path, tuple(notes))
     progress.expect(len(plans))
@@ -92,8 +93,8 @@ def _on_unchanged(plans: Sequence[ComparisonPlan], wanted: Collection[Metric]) -
     return [f"{count} of {len(plans)} cells are unchanged, and were not timed; --all times them"]
 
 
-def _number_of_verdicts(plans: Sequence[ComparisonPlan], wanted: Collection[Metric]) -> int:
+def _number_of_tests(plans: Sequence[ComparisonPlan], wanted: Collection[Metric]) -> int:
     """The verdicts of one report share its chance of a false alarm."""
     contested = [p.runnable for p in plans if len(p.runnable) == 2 and not p.is_unchanged]
     staged = {name for sides in contested for side in sides for name in side.optional_workloads}
-    return len(contested) * sum(1 for metric in measurable(wanted, staged) if metric.gate)
+    return len(contested) * count_tests(measurable(wanted, staged))

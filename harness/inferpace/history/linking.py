@@ -8,7 +8,7 @@ from inferpace.cells import Cell
 from inferpace.errors import InputError, about
 from inferpace.history.chain import Chain, Pairing, start_chain
 from inferpace.history.points import Points
-from inferpace.metrics import Metric, MetricGroup
+from inferpace.metrics import METRICS, Metric, MetricGroup
 from inferpace.plan.commits import KeptSides
 from inferpace.plan.comparisons import plan_versions
 from inferpace.plan.sides import Side
@@ -20,6 +20,7 @@ from inferpace.runner.measuring import measure
 from inferpace.runner.plans import PlannedCell
 from inferpace.runner.ranking import ranked
 from inferpace.runner.summarising import Measurement
+from inferpace.verdicts import count_tests
 from inferpace.worker.workloads import measurable
 
 
@@ -91,7 +92,7 @@ class Linker:
     ) -> dict[Cell, Measurement]:
         """Make the comparisons that the chains ask for. Returns what they measured of this side."""
         timed: dict[Cell, Measurement] = {}
-        tests = sum(len(chain.wanted) for chain in chains.values())
+        tests = count_tests(METRICS[name] for chain in chains.values() for name in chain.wanted)
         for cell, chain in chains.items():
             while pairing := chain.next_pairing():
                 comparison, own = self._in_turns(side, cell, pairing, wanted, tests)

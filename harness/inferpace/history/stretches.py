@@ -11,6 +11,9 @@ from inferpace.history.change_points import Step, Steps, find_steps, may_have_ri
 from inferpace.history.series import Points
 from inferpace.results.records import Record
 
+_DOUBT_OF_RAW_STEPS = 0.25
+"""So much of a raw step may be left when the ratios since have undone all that was real."""
+
 
 @dataclass(frozen=True)
 class Version:
@@ -55,12 +58,21 @@ def raw_steps(
     if not (falls or may_have_risen(starts, threshold)):
         return Steps([], [])
     ends = dict(zip(starts.places, points.places[np.roll(~joined, -1)], strict=True))
+    moved = dict(zip(points.places, since[-1] / since, strict=True))
 
-    def placed(steps: list[Step]) -> list[Step]:
-        return [replace(step, before=int(ends[step.before])) for step in steps]
+    def as_it_was(step: Step) -> Step:
+        old, new = (float(level / moved[step.after]) for level in (step.old, step.new))
+        return replace(step, before=int(ends[step.before]), old=old, new=new)
+
+    def is_made_good(step: Step) -> bool:
+        left = step.ratio * moved[step.after]
+        return bool(
+            left < step.ratio and left < max(1 + threshold, step.ratio**_DOUBT_OF_RAW_STEPS)
+        )
 
     steps = find_steps(starts, threshold)
-    return Steps(placed(steps.rises), placed(steps.falls))
+    rises = [step for step in steps.rises if not is_made_good(step)]
+    return Steps(list(map(as_it_was, rises)), list(map(as_it_was, steps.falls)))
 
 
 def _joined(points: Points, versions: Mapping[int, Version], metric: str) -> list[bool]:

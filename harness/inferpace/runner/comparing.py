@@ -43,6 +43,7 @@ _CAREFUL = Pace(warm_up=0.04, window=0.04, turns=0.5, loaded_turns=0.5, calls=16
 _PATIENT = replace(_CAREFUL, turns=2, calls=32)
 """So that stalls which are rare fall into most pairs."""
 _PLAIN_CHANGE = 1.15
+_FEWEST_IF_PLAIN = 3
 _CALLS_BEHIND_A_MEAN = 60
 """Among so many, a stall in one call of 20 shows 19 times in 20."""
 _BUILT_ANEW = (
@@ -62,7 +63,7 @@ class Compared(NamedTuple):
 def compare_cell(
     plan: ComparisonPlan, wanted: Collection[Metric], tests: int, progress: Progress, machine: str
 ) -> Compared:
-    """Compare the two sides of a cell. `tests` is the number of verdicts in the whole report."""
+    """Compare the two sides of a cell. `tests` is the number of tests in the whole report."""
     with temporary_folder() as cache:
         comparison = _Comparison(plan, cache)
         return comparison.conclusion(comparison.measure(wanted, tests, progress), machine)
@@ -216,8 +217,11 @@ def _still_wanted(changes: dict[Metric, Change], pairs: int) -> list[Metric]:
         return []
     unsure = {m: change for m, change in changes.items() if change.verdict is Verdict.UNSURE}
     latency = unsure.get(LATENCY)
-    if latency and latency.ratio > (
-        _PLAIN_CHANGE if pairs < FEWEST_PAIRS else 1 + latency.threshold
+    is_plain = latency and latency.ratio > _PLAIN_CHANGE
+    if (
+        latency
+        and latency.looks_worse
+        and pairs >= (_FEWEST_IF_PLAIN if is_plain else FEWEST_PAIRS)
     ):
         # This is about to fail the cell, and the time is better spent on showing it.
         return [metric for metric in unsure if metric is not THROUGHPUT_ASYNC]

@@ -46,8 +46,8 @@ class Measurement:
 
     def judged_as(self, checked: "Measurement") -> "Measurement":
         """This timing, with what another process of the same cell showed of its outputs."""
-        judged = summarise(replace(self.run, drift=checked.run.drift), self.result.machine)
-        return judged.changed(busy=self.result.busy)
+        run = replace(self.run, plan=checked.run.plan, drift=checked.run.drift)
+        return summarise(run, self.result.machine).changed(busy=self.result.busy)
 
     def timings(self) -> list[ProcessTimings]:
         """Its raw timings, as the records keep them."""

@@ -6,7 +6,15 @@ from rich.text import Text
 
 from inferpace import metrics
 from inferpace.history.machines import COMPARED, machine_table
-from inferpace.report.terminal.console import console, say, say_provenance, say_unanswered, table
+from inferpace.report.terminal.console import (
+    console,
+    say,
+    say_if_busy,
+    say_provenance,
+    say_unanswered,
+    table,
+)
+from inferpace.report.terminal.history import link_remarks
 from inferpace.report.terminal.run import history_of
 from inferpace.report.terminal.settings import show_recommendations
 from inferpace.results.maintenance import MergeResult
@@ -25,6 +33,9 @@ def show_remote_sweep(result: RemoteResult) -> None:
     for cell in cells:
         if cell.reason:
             say(f"{cell.cell} on {cell.machine}: {cell.status}: {cell.reason}")
+        for remark in link_remarks(cell):
+            say(f"{cell.cell} on {cell.machine}: {remark}")
+    say_if_busy(cells)
     for model, note in dict.fromkeys((cell.model, note) for cell in cells for note in cell.notes):
         say(f"{model}: note: {note}")
     say_unanswered(result.unanswered)
