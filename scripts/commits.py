@@ -128,7 +128,8 @@ def asv_suite() -> bool:
     copy_the_default_suite()
     ran = within("asv run, default suite", call(BIN / "asv", "run"), 240)
     shutil.rmtree("results")
-    return within("asv continuous, an empty commit", call(BIN / "asv", "continuous"), 240) and ran
+    compared = call(BIN / "asv", "continuous", "HEAD~", "HEAD")
+    return within("asv continuous, an empty commit", compared, 240) and ran
 
 
 if __name__ == "__main__":

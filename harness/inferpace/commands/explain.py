@@ -20,8 +20,8 @@ from inferpace.plan.sides import Side
 from inferpace.progress import Progress
 from inferpace.results.inconclusive import without_answer
 from inferpace.runner.cell_run import CellRun
-from inferpace.runner.comparing import DEFAULT_BUDGET
 from inferpace.runner.measuring import measure
+from inferpace.runner.pacing import DEFAULT_BUDGET
 from inferpace.runner.plans import CellPlan, PlannedCell
 from inferpace.runner.summarising import summarise
 

@@ -74,7 +74,7 @@ def sweep_remote(options: Options, fleet: Fleet, grid: Grid, progress: Progress)
             project = bundle(side, models)
         backends, plugins = _needs(side, list(project.suite["models"]))
         harness = harness_tree(plugins)
-        carrier = _carrier({"": side}, fleet, backends, plugins, harness)
+        carrier = _carrier(resolved.project.root, {"": side}, fleet, backends, plugins, harness)
         history = history_writer(side)
         linker = _linker(side, history.commit, fleet, scratch, progress) if history.commit else None
         arguments = _arguments(side, grid if fleet.tune else None)
@@ -159,8 +159,10 @@ def _linker(
         base, head = (one.on(side.resolved.backends) for one in (base, head))
         project = bundle(head, models).against(bundle(base, models))
         backends, plugins = _needs(head, list(project.suite["models"]))
-        carrier = _carrier({"": head, BASE: base}, fleet, backends, plugins, harness_tree(plugins))
-        carrier.carry_out(project, jobs)
+        root, both = side.resolved.project.root, {"": head, BASE: base}
+        _carrier(root, both, fleet, backends, plugins, harness_tree(plugins)).carry_out(
+            project, jobs
+        )
 
     options = side.resolved.options
     commits = Commits.here(options.suite)
@@ -170,6 +172,7 @@ def _linker(
 
 
 def _carrier(
+    root: Path,
     sides: dict[str, Side],
     fleet: Fleet,
     backends: list[str],
@@ -182,9 +185,6 @@ def _carrier(
         if fleet.slurm:
             pythons = {name: runtimes.interpreter(backend) for name, runtimes, backend in needed}
             others = {name: one.path for name, one in pythons.items() if one != Interpreter()}
-            root = next(
-                s.resolved.project.root for s in sides.values() if not s.resolved.project.checkout
-            )
             return Slurm(root / ".asv" / "slurm", others, fleet.timeout)
         wanted = {name: runtimes.requirements(backend) for name, runtimes, backend in needed}
     except CellFailure as failure:

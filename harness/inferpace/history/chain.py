@@ -19,7 +19,7 @@ from inferpace.results.history_entry import HistoryEntry, Level, Link
 from inferpace.verdicts import Change, Verdict
 
 _CHANGES_BETWEEN_ANCHOR_CHECKS = 4
-_STEPS = (Verdict.WORSE, Verdict.BETTER)
+_NOT_AS_IT_WAS = "its runtime or its files may no longer be what they were"
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,10 @@ class _Outcome:
     @property
     def verdicts(self) -> set[Verdict]:
         return {change.verdict for change in self.changes.values()}
+
+    @property
+    def is_step(self) -> bool:
+        return not self.verdicts.isdisjoint([Verdict.WORSE, Verdict.BETTER])
 
 
 class Chain:
@@ -91,35 +95,29 @@ class Chain:
 
     def entered(self, timed: CellResult) -> CellResult:
         """The result with its entry. `timed` must have the raw figures of what is `lacking`."""
-        reference, anchored = self._reference(), self._anchor_outcome()
-        levels = raw_levels(timed, self._commit)
-        tried, anchor, count, restart = tuple(self.wanted), None, 0, None
-        if twin := self._twin:
-            levels |= twin.entry.levels
-            tried = tuple(dict.fromkeys([*twin.entry.tried, *tried]))
-            anchor, count = twin.entry.anchor or twin.commit, twin.entry.changes_since_anchor
-        elif reference:
-            levels |= self._levels(reference)
-            if anchored and not anchored.obstacle:
-                levels |= self._levels(anchored)
-            if self._keeps_anchor(reference, anchored):
-                last = reference.pairing.other
-                anchor, count = (
-                    last.entry.anchor or last.commit,
-                    last.entry.changes_since_anchor + 1,
-                )
+        raw = raw_levels(timed, self._commit)
+        links = tuple(self._link(one) for one in self._outcomes.values() if one.changes)
+        entry = HistoryEntry(levels=raw, tried=tuple(self.wanted), locked=self._locked, links=links)
+        if self._twin:
+            entry = _carried_over(entry, self._twin)
+        elif reference := self._reference():
+            entry = self._by_ratios(entry, reference)
         elif self.wanted and self._points:
-            restart = self._why_it_restarts()
-        entry = HistoryEntry(
-            levels=levels,
-            tried=tried,
-            locked=self._locked,
-            anchor=anchor,
-            changes_since_anchor=count,
-            links=tuple(self._link(one) for one in self._outcomes.values() if one.changes),
-            restart=restart,
-        )
+            entry = structs.replace(entry, restart=self._why_it_restarts())
         return timed.recast(CellResult, history=entry)
+
+    def _by_ratios(self, entry: HistoryEntry, reference: _Outcome) -> HistoryEntry:
+        pairing, last = self._with_anchor(), reference.pairing.other
+        anchored = self._outcomes.get(pairing.other.commit) if pairing else None
+        levels = entry.levels | self._levels(reference)
+        if anchored and not anchored.obstacle:
+            levels |= self._levels(anchored)
+        # A creep keeps its anchor, so that the next comparison shows all of it.
+        is_spent = anchored and (anchored.obstacle or Verdict.BETTER in anchored.verdicts)
+        if reference.is_step or is_spent:
+            return structs.replace(entry, levels=levels)
+        count = last.entry.changes_since_anchor + 1
+        return structs.replace(entry, levels=levels, anchor=last.anchor, changes_since_anchor=count)
 
     def _is_same(self, point: Point) -> bool:
         return point.is_of(self.result, locked=self._locked)
@@ -141,7 +139,7 @@ class Chain:
 
     def _with_anchor(self) -> Pairing | None:
         reference = None if self._twin else self._reference()
-        if not reference or not reference.verdicts.isdisjoint(_STEPS):
+        if not reference or reference.is_step:
             return None
         last = reference.pairing.other.entry
         anchor = self._points.get(last.anchor or "")
@@ -157,21 +155,9 @@ class Chain:
         pairing = Pairing(anchor, reference.pairing.other_is_base, with_anchor=True)
         return pairing if has_crept or is_due else None
 
-    def _anchor_outcome(self) -> _Outcome | None:
-        pairing = self._with_anchor()
-        return self._outcomes.get(pairing.other.commit) if pairing else None
-
-    def _keeps_anchor(self, reference: _Outcome, anchored: _Outcome | None) -> bool:
-        """A creep keeps it, so that the next comparison shows all of the creep."""
-        if anchored and (anchored.obstacle or Verdict.BETTER in anchored.verdicts):
-            return False
-        return reference.verdicts.isdisjoint(_STEPS)
-
     def _levels(self, outcome: _Outcome) -> dict[str, Level]:
-        known, power = (
-            outcome.pairing.other.entry.levels,
-            1 if outcome.pairing.other_is_base else -1,
-        )
+        known = outcome.pairing.other.entry.levels
+        power = 1 if outcome.pairing.other_is_base else -1
         levels = {}
         for name in known.keys() & outcome.changes.keys():
             change = outcome.changes[name]
@@ -191,7 +177,7 @@ class Chain:
         if not other.ran:
             return f"it is {other.status} now: {other.reason}"
         if not pairing.other.is_of(other, locked=self._locked):
-            return "its runtime or its files may no longer be what they were"
+            return _NOT_AS_IT_WAS
         if pairing.other.shapes != self.result.shapes:
             return "its inputs have other shapes"
         return None if comparison.changes else comparison.gist
@@ -202,13 +188,24 @@ class Chain:
         return Link(base, head, outcome.changes, outcome.pairing.with_anchor)
 
     def _why_it_restarts(self) -> str:
-        for commit, outcome in self._outcomes.items():
+        if self._outcomes:
+            commit, outcome = next(iter(self._outcomes.items()))
             return f"the version of {commit[:8]} gives no ratio: {outcome.obstacle}"
         if self._around.own:
-            return "its runtime or its files may no longer be what they were"
+            return _NOT_AS_IT_WAS
         if self._with_neighbours():
             return "it was interrupted before it was compared"
         return "none of the commits that have results leads to this one"
+
+
+def _carried_over(entry: HistoryEntry, twin: Point) -> HistoryEntry:
+    return structs.replace(
+        entry,
+        levels=entry.levels | twin.entry.levels,
+        tried=tuple(dict.fromkeys(twin.entry.tried + entry.tried)),
+        anchor=twin.anchor,
+        changes_since_anchor=twin.entry.changes_since_anchor,
+    )
 
 
 def start_chain(

@@ -37,6 +37,11 @@ class Point:
             entry = HistoryEntry(levels=levels, tried=tuple(levels))
         return cls(commit, entry, result.fingerprint, _job(result), result.shapes, is_fresh)
 
+    @property
+    def anchor(self) -> str:
+        """The commit of its anchor, which may be its own."""
+        return self.entry.anchor or self.commit
+
     def is_of(self, result: CellResult, *, locked: bool) -> bool:
         """Whether a result of today is of the same version of the cell."""
         if not (locked or self.is_fresh):

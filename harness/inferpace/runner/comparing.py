@@ -12,38 +12,21 @@ from inferpace import units
 from inferpace.drift.shifts import is_shared
 from inferpace.errors import Status
 from inferpace.estimates import of_all_calls
-from inferpace.metrics import (
-    LATENCY,
-    METRICS,
-    THROUGHPUT_ASYNC,
-    THROUGHPUT_SYNC,
-    Metric,
-    MetricGroup,
-)
+from inferpace.metrics import THROUGHPUT_SYNC, Metric, MetricGroup
 from inferpace.progress import Progress
 from inferpace.results.cell import Finding
-from inferpace.results.comparison import CellComparison, is_open
+from inferpace.results.comparison import CellComparison
 from inferpace.runner.cell_run import CellRun
 from inferpace.runner.concluding import conclude
 from inferpace.runner.findings import Found, find
+from inferpace.runner.pacing import BRISK, default_budget, pace_for, still_wanted
 from inferpace.runner.plans import CommonInputs, ComparisonPlan
 from inferpace.runner.rounds import Pace, play_round
 from inferpace.runner.summarising import Measurement, summarise
 from inferpace.suite.thresholds import threshold_for
 from inferpace.system.scratch import temporary_folder
-from inferpace.verdicts import FEWEST_PAIRS, Change, Verdict, judge_change, judge_mean_change
+from inferpace.verdicts import Change, Verdict, judge_change, judge_mean_change
 
-DEFAULT_BUDGET = 120
-_LONGEST_BUDGET = 900
-_CALLS_IN_A_BUDGET = 1500
-
-_BRISK = Pace(warm_up=0.04, window=0.04, turns=0.1, loaded_turns=0.1)
-_STEADY = Pace(warm_up=0.04, window=0.04, turns=0.25, loaded_turns=0.25, calls=10)
-_CAREFUL = Pace(warm_up=0.04, window=0.04, turns=0.5, loaded_turns=0.5, calls=16)
-_PATIENT = replace(_CAREFUL, turns=2, calls=32)
-"""So that stalls which are rare fall into most pairs."""
-_PLAIN_CHANGE = 1.15
-_FEWEST_IF_PLAIN = 3
 _CALLS_BEHIND_A_MEAN = 60
 """Among so many, a stall in one call of 20 shows 19 times in 20."""
 _BUILT_ANEW = (
@@ -88,15 +71,16 @@ class _Comparison:
             return {}
         if gated and self._plan.common_inputs:
             wanted = self._judge_apart(self._plan.common_inputs, wanted)
-        changes: dict[str, Change] = {}
+        changes: dict[Metric, Change] = {}
         pairs, left = 0, math.inf
         while wanted and left > 0:
-            self._round(wanted, _pace(wanted, changes, pairs))
+            self._round(wanted, pace_for(wanted, changes, pairs))
             pairs, left = pairs + 1, started + self._budget() - monotonic()
             progress.detail(f"{units.pairs(pairs)}, at most {max(left, 0):.0f} s left")
             changes = self._changes(gated, tests)
-            wanted = _still_wanted(self._worth_pursuing(changes), pairs) if self._both_run() else []
-        return changes
+            is_gate = self._plan.is_gate
+            wanted = still_wanted(changes, pairs, is_gate=is_gate) if self._both_run() else []
+        return {metric.name: change for metric, change in changes.items()}
 
     def conclusion(self, changes: dict[str, Change], machine: str) -> Compared:
         base = summarise(self._base, machine) if self._base else None
@@ -116,26 +100,18 @@ class _Comparison:
             found = Found(Finding.UNCHANGED, "")
         return Compared(conclude(self._plan, base, head, changes, found, self._notes), base, head)
 
-    def _worth_pursuing(self, changes: dict[str, Change]) -> dict[Metric, Change]:
-        return {
-            METRICS[name]: change
-            for name, change in changes.items()
-            if self._plan.is_gate or change.pairs < FEWEST_PAIRS or not change.is_near_one
-        }
-
     def _budget(self) -> float:
         if self._plan.budget is not None:
             return self._plan.budget
-        call = max(run.call_seconds or 0 for run in self._runs)
-        return min(max(DEFAULT_BUDGET, _CALLS_IN_A_BUDGET * call), _LONGEST_BUDGET)
+        return default_budget(max(run.call_seconds or 0 for run in self._runs))
 
     def _check_unchanged(self, wanted: Collection[Metric]) -> None:
         """One process that finds nothing wrong speaks for both sides. Otherwise both are run."""
         base, head = self._runs
         alone = replace(head, rounds=[], notes=[])
-        play_round([alone], wanted, _BRISK, self._cache / "alone")
+        play_round([alone], wanted, BRISK, self._cache / "alone")
         if alone.failure or (alone.drift and alone.drift.fault):
-            self._round(wanted, _BRISK)
+            self._round(wanted, BRISK)
         else:
             self._base, self._head = replace(alone, cell=base.cell, plan=base.plan), alone
             self._runs = [self._base, self._head]
@@ -148,7 +124,7 @@ class _Comparison:
 
     def _judge_apart(self, common: CommonInputs, wanted: Collection[Metric]) -> list[Metric]:
         """Run each side on its own inputs, then give both the same. Returns what is left to do."""
-        self._round(_about_drift(wanted), _BRISK)
+        self._round(_about_drift(wanted), BRISK)
         if not common.plans:
             self._no_common_inputs = common.explanation
         if not (common.plans and self._both_run()):
@@ -176,13 +152,13 @@ class _Comparison:
     def _both_run(self) -> bool:
         return sum(not run.failure for run in self._runs) == 2
 
-    def _changes(self, gated: list[Metric], tests: int) -> dict[str, Change]:
+    def _changes(self, gated: list[Metric], tests: int) -> dict[Metric, Change]:
         base, head, changes = self._base, self._head, {}
         for metric in gated:
             if base and head and head.log_ratios(base, metric.name):
                 typical = median(base.samples(metric.name))
                 threshold = threshold_for(metric, typical, self._plan.thresholds)
-                changes[metric.name] = _change(base, head, metric, threshold, tests)
+                changes[metric] = _change(base, head, metric, threshold, tests)
         return changes
 
 
@@ -199,31 +175,3 @@ def _change(base: CellRun, head: CellRun, metric: Metric, threshold: float, test
     are_few = metric is THROUGHPUT_SYNC and head.calls_timed(metric.name) < _CALLS_BEHIND_A_MEAN
     is_unearned = are_few and change.verdict is Verdict.SAME
     return replace(change, verdict=Verdict.UNSURE) if is_unearned else change
-
-
-def _pace(wanted: Collection[Metric], changes: dict[str, Change], pairs: int) -> Pace:
-    """A plain change needs as many pairs as a slight one, but far fewer turns in each."""
-    if pairs >= 2 * FEWEST_PAIRS and THROUGHPUT_SYNC in wanted and LATENCY not in wanted:
-        return _PATIENT
-    ratios = [change.ratio for name, change in changes.items() if METRICS[name].is_decisive]
-    if ratios and all(max(ratio, 1 / ratio) > _PLAIN_CHANGE for ratio in ratios):
-        return _BRISK
-    return _STEADY if pairs < FEWEST_PAIRS else _CAREFUL
-
-
-def _still_wanted(changes: dict[Metric, Change], pairs: int) -> list[Metric]:
-    """What the next round must measure. A verdict, once reached, gets no more samples."""
-    if any(change.verdict is Verdict.WORSE for change in changes.values()):
-        return []
-    unsure = {m: change for m, change in changes.items() if change.verdict is Verdict.UNSURE}
-    latency = unsure.get(LATENCY)
-    is_plain = latency and latency.ratio > _PLAIN_CHANGE
-    if (
-        latency
-        and latency.looks_worse
-        and pairs >= (_FEWEST_IF_PLAIN if is_plain else FEWEST_PAIRS)
-    ):
-        # This is about to fail the cell, and the time is better spent on showing it.
-        return [metric for metric in unsure if metric is not THROUGHPUT_ASYNC]
-    worth_it = any(is_open(m.name, change) or change.looks_better for m, change in unsure.items())
-    return list(unsure) if pairs < FEWEST_PAIRS or worth_it else []

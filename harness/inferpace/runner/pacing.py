@@ -1,0 +1,57 @@
+"""How a comparison spends its time: for how long, at what pace, and on which metrics."""
+
+from collections.abc import Collection, Mapping
+
+from inferpace.metrics import LATENCY, THROUGHPUT_ASYNC, THROUGHPUT_SYNC, Metric
+from inferpace.results.comparison import is_open
+from inferpace.runner.rounds import Pace
+from inferpace.verdicts import FEWEST_PAIRS, Change, Verdict
+
+DEFAULT_BUDGET = 120
+_LONGEST_BUDGET = 900
+_CALLS_IN_A_BUDGET = 1500
+
+BRISK = Pace(warm_up=0.04, window=0.04, turns=0.1, loaded_turns=0.1)
+_STEADY = Pace(warm_up=0.04, window=0.04, turns=0.25, loaded_turns=0.25, calls=10)
+_CAREFUL = Pace(warm_up=0.04, window=0.04, turns=0.5, loaded_turns=0.5, calls=16)
+_PATIENT = Pace(warm_up=0.04, window=0.04, turns=2, loaded_turns=0.5, calls=32)
+"""So that stalls which are rare fall into most pairs."""
+_PLAIN_CHANGE = 1.15
+_FEWEST_IF_PLAIN = 3
+
+
+def default_budget(call: float) -> float:
+    """The seconds for comparing a cell whose calls take so long."""
+    return min(max(DEFAULT_BUDGET, _CALLS_IN_A_BUDGET * call), _LONGEST_BUDGET)
+
+
+def pace_for(wanted: Collection[Metric], changes: Mapping[Metric, Change], pairs: int) -> Pace:
+    """A plain change needs as many pairs as a slight one, but far fewer turns in each."""
+    if pairs >= 2 * FEWEST_PAIRS and THROUGHPUT_SYNC in wanted and LATENCY not in wanted:
+        return _PATIENT
+    ratios = [change.ratio for metric, change in changes.items() if metric.is_decisive]
+    if ratios and all(max(ratio, 1 / ratio) > _PLAIN_CHANGE for ratio in ratios):
+        return BRISK
+    return _STEADY if pairs < FEWEST_PAIRS else _CAREFUL
+
+
+def still_wanted(changes: Mapping[Metric, Change], pairs: int, *, is_gate: bool) -> list[Metric]:
+    """What the next round must measure. A verdict, once reached, gets no more samples."""
+    if any(change.verdict is Verdict.WORSE for change in changes.values()):
+        return []
+    unsure = {
+        metric: change
+        for metric, change in changes.items()
+        if change.verdict is Verdict.UNSURE
+        if is_gate or change.pairs < FEWEST_PAIRS or not change.is_near_one
+    }
+    if LATENCY in unsure and _is_about_to_fail(unsure[LATENCY]):
+        return [metric for metric in unsure if metric is not THROUGHPUT_ASYNC]
+    worth_it = any(is_open(m.name, change) or change.looks_better for m, change in unsure.items())
+    return list(unsure) if pairs < FEWEST_PAIRS or worth_it else []
+
+
+def _is_about_to_fail(latency: Change) -> bool:
+    """If so, the time is better spent on showing it than on the dearest metric."""
+    fewest = _FEWEST_IF_PLAIN if latency.ratio > _PLAIN_CHANGE else FEWEST_PAIRS
+    return latency.looks_worse and latency.pairs >= fewest
