@@ -44,7 +44,7 @@ test-devices: $(READY) .drivers/ready
 		--channel conda-forge pocl-cpu
 	touch $@
 
-# inferpace beside benchmark_app, LoadGen, Polygraphy and bare asv. Keep the machine idle.
+# inferpace beside benchmark_app, LoadGen and Polygraphy. Keep the machine idle.
 peers: $(READY)
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint requirements.lock --editable '.[peers]'
 	$(BIN)/python -m scripts.peers

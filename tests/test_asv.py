@@ -8,6 +8,7 @@ from asv.commands.compare import _is_result_better
 from asv_runner.statistics import compute_stats
 
 import graphs
+import inferpace
 from conftest import BIN
 from inferpace.results.asv_values import compared_values
 from inferpace.system import machine
@@ -92,6 +93,14 @@ def test_asvs_own_comparison_reaches_our_verdict(change, is_flagged, with_sample
     ]
     assert new / old == pytest.approx(change.ratio)
     assert _is_result_better(old, new, old_stats, new_stats, 1.03) == is_flagged
+
+
+def test_a_range_is_measured_from_its_oldest_commit_on(tracked):
+    commits = [tracked.commit() for _ in range(3)]
+    assert tracked.asv("run", "-b", "broken", "HEAD~3..HEAD").returncode == 0
+    cells = inferpace.load_results("results").cells
+    assert [cell.commit for cell in cells] == commits
+    assert [cell.finding for cell in cells] == [None, "unchanged", "unchanged"]
 
 
 def test_a_benchmark_of_the_users_own_still_runs(tracked):
@@ -188,7 +197,7 @@ def test_a_crash_in_one_round_is_not_forgotten_in_the_next(tracked, monkeypatch)
     hit = repr(str(tracked.root / "hit"))
     trap = f"""
         import os, sys
-        if "worker/main.py" in " ".join(sys.orig_argv) and not os.path.exists({hit}):
+        if "worker/main.py onnxruntime" in " ".join(sys.orig_argv) and not os.path.exists({hit}):
             open({hit}, "w").close()
             os.abort()
     """

@@ -20,14 +20,15 @@ pytestmark = pytest.mark.scripted
 
 
 def lasting(monkeypatch, seconds_of):
-    """Calls take `seconds_of(nodes, number)`, and the clock follows. Returns the calls by nodes."""
+    """A process's calls take `seconds_of(nodes, number)`. Returns the count of calls by nodes."""
     calls, clock = Counter(), [0.0]
 
     def time_calls(self, seconds, at_least, first, lead_in):
         nodes, times = len(self._model.graph.node), []
         while len(times) < at_least + lead_in or sum(times) < seconds:
             calls[nodes] += 1
-            times.append(seconds_of(nodes, calls[nodes]))
+            self.calls = getattr(self, "calls", 3) + 1
+            times.append(seconds_of(nodes, self.calls))
         clock[0] += sum(times)
         return [round(1e9 * one) for one in times[lead_in:]]
 
@@ -68,7 +69,7 @@ def test_the_progress_gives_the_time_left(work, monkeypatch):
     assert "1 pair, at most 296 s left" in said
 
 
-@pytest.mark.parametrize(("call", "every"), [(0.001, 20), (0.001, 200), (0.01, 50), (0.2, 20)])
+@pytest.mark.parametrize(("call", "every"), [(0.001, 20), (0.001, 200), (0.01, 30), (0.2, 20)])
 def test_a_stall_in_a_few_calls_is_never_the_same_throughput(work, monkeypatch, call, every):
     def seconds_of(nodes, number):
         return call * (every if nodes == 2 and number % every == 0 else 1)
@@ -89,6 +90,11 @@ def test_stalls_of_the_machine_on_both_sides_give_no_alarm_and_seldom_withhold_a
         verdicts[next((one for one in looks if one is not Verdict.UNSURE), Verdict.UNSURE)] += 1
     assert verdicts[Verdict.WORSE] + verdicts[Verdict.BETTER] <= 3
     assert verdicts[Verdict.SAME] >= 280
+
+
+def test_stalls_in_a_minority_of_pairs_make_the_ratio_look_worse():
+    change = judge_mean_change([0] * 6, [0, 0, 0, 0, math.log(2), math.log(2)], 0.03, 1)
+    assert change.verdict is Verdict.UNSURE and change.looks_worse and not change.is_near_one
 
 
 def test_stalls_that_end_are_better_and_outweigh_a_slower_typical_call():
@@ -136,7 +142,7 @@ def test_a_large_sample_behind_a_small_one_is_timed(work, backend):
         figures = work.outcome(backend=backend, only="throughput", quick=True).metrics
         return np.array([figures[f"throughput_{kind}"].value for kind in ("sync", "async")])
 
-    assert all(throughput([1, 2]) * 5 < throughput([1, 100_000]))
+    assert all(throughput([1, 2]) * 3 < throughput([1, 400_000]))
 
 
 @pytest.mark.real

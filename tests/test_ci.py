@@ -107,7 +107,7 @@ def test_results_may_lie_outside_the_repository(work, monkeypatch, written):
     assert work.track() == work.run().commit
     assert work.continuous("HEAD", None).exit_code is ExitCode.OK
     assert work.asv("run", "-b", "track_broken").returncode == 0
-    assert len(list(home.glob("store/records/*.jsonl"))) == 2
+    assert len(list(home.glob("store/records/*.jsonl"))) == 3
     assert len(list(home.glob("store/*/*-py3*.json"))) == 2
     assert not work.report().damaged
     assert work.git("status", "--porcelain") == ""

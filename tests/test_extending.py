@@ -35,7 +35,7 @@ def test_a_metric_that_is_added_in_two_files_shows_everywhere(work, tmp_path):
     assert work.json("run.json")["cells"][0]["metrics"]["threads"]["value"] == 7
     (file,) = work.root.glob("results/*/*-inferpace-*.json")
     assert work.json(file)["results"]["Threads.track_threads"][0] == [7]
-    gate = ("continuous", "HEAD", "--only=memory", "--budget=1")
+    gate = ("continuous", "HEAD", "--only=memory", "--budget=1", "--all")
     assert "alive" in type_in(*gate, "--markdown=gate.md", "--html=gate.html")
     assert "| alive |" in (work.root / "gate.md").read_text()
     assert "<td>threads</td>" in (work.root / "gate.html").read_text()

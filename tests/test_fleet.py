@@ -154,6 +154,50 @@ def test_a_host_runs_the_pinned_release_and_can_tune(work, hosts, old_python):
     assert {line["effective"]["version"] for line in kept(work)} == {"1.18.0"}
 
 
+@pytest.mark.parametrize(
+    "host",
+    [Platform("3.12", "linux", "aarch64", "2.35"), Platform("3.13", "darwin", "arm64", "", "14.0")],
+)
+def test_the_harness_has_wheels_for_other_architectures(old_python, host):
+    texts = "\n".join(line.text for line in harness_requirements([]))
+    command = [BIN / "uv", "pip", "compile", "-", "--only-binary=:all:", *host.options]
+    variables = os.environ | {"MACOSX_DEPLOYMENT_TARGET": "14.0"}
+    done = subprocess.run(command, input=texts, env=variables, capture_output=True, text=True)
+    assert "openvino==" in done.stdout, done.stderr
+
+
+def test_slurm_runs_each_feature_and_splits_the_models_over_its_nodes(two, cluster):
+    def jobs():
+        return set(cluster.ask("squeue", "-h", "--states=all", "-o%i %f %h").splitlines())
+
+    earlier = jobs()
+    code, _ = finish(on_slurm(two, cluster, "old,any", "--only=drift"))
+    assert (code, tally(two)) == (0, once_each("old", "any"))
+    submitted = [job.partition(" ")[2] for job in jobs() - earlier]
+    assert sorted(submitted) == ["any NO", "any NO", "old NO"]
+    assert "Did you mean 'new'" in finish(on_slurm(two, cluster, "neww"))[1]
+
+
+@pytest.mark.parametrize("mishap", ["killed", "requeued"])
+def test_a_slurm_job_that_is_killed_or_runs_twice(two, cluster, mishap):
+    options = "old,new", "--only=latency,throughput"
+    sweep = on_slurm(two, cluster, *options)
+    wait_for(sweep, f"new: Finished {ODD}")
+    job = cluster.ask("squeue", "-h", "-wn2", "-o%i").strip()
+    theirs = [p for p in psutil.process_iter() if str(two.root) in command_of(p)]
+    if mishap == "killed":
+        cluster.ask("scancel", "--full", f"--signal={signal.SIGKILL.value}", job)
+    else:
+        cluster.ask("scontrol", "requeue", job)
+    code, output = finish(sweep)
+    assert (code, f"Failed: new: job {job}" in output) == (3, True)
+    assert theirs and until(lambda: are_gone(theirs) and not cluster.ask("squeue", "-h"), 20)
+    assert max(tally(two).values()) == 1
+    missing = (once_each("old", "new") - tally(two)).total()
+    code, output = finish(on_slurm(two, cluster, *options))
+    assert (code, output.count("Measuring"), tally(two)) == (0, missing, once_each("old", "new"))
+
+
 @pytest.mark.parametrize("carrier", ["ssh", "slurm"])
 def test_each_machine_measures_a_changed_cell_in_turns_with_its_last_version(
     work, request, carrier, old_python
@@ -181,43 +225,3 @@ def test_each_machine_measures_a_changed_cell_in_turns_with_its_last_version(
     level = first["metrics"]["memory"]["value"] * link["changes"]["memory"]["ratio"]
     assert changed["history"]["levels"]["memory"]["value"] == pytest.approx(level)
     assert len(kept(work)) == 3
-
-
-@pytest.mark.parametrize(
-    "host",
-    [Platform("3.12", "linux", "aarch64", "2.35"), Platform("3.13", "darwin", "arm64", "", "14.0")],
-)
-def test_the_harness_has_wheels_for_other_architectures(old_python, host):
-    texts = "\n".join(line.text for line in harness_requirements([]))
-    command = [BIN / "uv", "pip", "compile", "-", "--only-binary=:all:", *host.options]
-    variables = os.environ | {"MACOSX_DEPLOYMENT_TARGET": "14.0"}
-    done = subprocess.run(command, input=texts, env=variables, capture_output=True, text=True)
-    assert "openvino==" in done.stdout, done.stderr
-
-
-def test_slurm_runs_each_feature_and_splits_the_models_over_its_nodes(two, cluster):
-    code, _ = finish(on_slurm(two, cluster, "old,any", "--only=drift"))
-    assert (code, tally(two)) == (0, once_each("old", "any"))
-    jobs = cluster.ask("squeue", "-h", "--states=all", "-o%f %h").splitlines()
-    assert sorted(jobs) == ["any NO", "any NO", "old NO"]
-    assert "Did you mean 'new'" in finish(on_slurm(two, cluster, "neww"))[1]
-
-
-@pytest.mark.parametrize("mishap", ["killed", "requeued"])
-def test_a_slurm_job_that_is_killed_or_runs_twice(two, cluster, mishap):
-    options = "old,new", "--only=latency,throughput"
-    sweep = on_slurm(two, cluster, *options)
-    wait_for(sweep, f"new: Finished {ODD}")
-    job = cluster.ask("squeue", "-h", "-wn2", "-o%i").strip()
-    theirs = [p for p in psutil.process_iter() if str(two.root) in command_of(p)]
-    if mishap == "killed":
-        cluster.ask("scancel", "--full", f"--signal={signal.SIGKILL.value}", job)
-    else:
-        cluster.ask("scontrol", "requeue", job)
-    code, output = finish(sweep)
-    assert (code, f"Failed: new: job {job}" in output) == (3, True)
-    assert theirs and until(lambda: are_gone(theirs) and not cluster.ask("squeue", "-h"), 20)
-    assert max(tally(two).values()) == 1
-    missing = (once_each("old", "new") - tally(two)).total()
-    code, output = finish(on_slurm(two, cluster, *options))
-    assert (code, output.count("Measuring"), tally(two)) == (0, missing, once_each("old", "new"))

@@ -19,6 +19,7 @@ from inferpace.plan.options import parse_options
 from inferpace.progress import Progress
 from inferpace.results import asv_writer
 from inferpace.suite.project import Project
+from inferpace.system.requirements import RequirementLine
 from scripted import Script, follow
 
 pytestmark = pytest.mark.scripted
@@ -269,3 +270,57 @@ def test_a_run_that_is_interrupted_while_it_is_linked_keeps_its_cells(repository
     with pytest.raises(KeyboardInterrupt):
         repository.run()
     assert [cell.commit for cell in inferpace.load_results("results").cells] == repository.commits
+
+
+def test_a_time_on_the_other_versions_inputs_is_not_taken_for_the_cells_own(repository):
+    (old,) = repository.fill()
+    repository.work.single(graphs.chain(100, rows="n"), top=TOP, keys="shape = '[4,32]'")
+    repository.work.pin()
+    repository.commit()
+    (new,) = repository.fill()
+    assert new.metrics["latency"].value == pytest.approx(4 * old.metrics["latency"].value, rel=0.01)
+
+
+def test_a_comparison_under_a_new_runtime_does_not_clear_that_runtimes_step(
+    repository, monkeypatch
+):
+    repository.fill()
+    repository.commit(100)
+    repository.machine(3)
+    follow(monkeypatch, lambda _: Script(version="2"))
+    repository.fill()
+    assert repository.alerts() == [(AlertKind.SUSPECTED, 0, 1, False)]
+
+
+def test_a_restart_on_a_quieter_machine_does_not_undo_a_confirmed_step(repository, monkeypatch):
+    repository.machine(5)
+    repository.commit(112)
+    repository.fill()
+    repository.commit()
+    repository.machine(1)
+    follow(monkeypatch, lambda _: Script(version="2"))
+    repository.fill()
+    assert repository.alerts() == [step(1)]
+
+
+def test_the_latest_run_keeps_the_cells_that_were_not_timed_again(work):
+    top = "backends = ['onnxruntime', 'opencv']\n"
+    work.single(graphs.chain(3), top=top)
+    work.track()
+    work.single(graphs.chain(3), top=top + "options.onnxruntime.enable_mem_pattern = false")
+    work.commit()
+    history(parse_options(only=ONLY), "HEAD", Progress())
+    (records,) = History.read(Project.find()).index.runs.values()
+    assert [(one.backend, "latency" in one.metrics) for one in records] == [
+        ("onnxruntime", True),
+        ("opencv", True),
+    ]
+
+
+def test_a_folder_of_wheels_counts_by_its_contents(tmp_path):
+    def identity(folder, content):
+        (tmp_path / folder / "wheels").mkdir(parents=True)
+        (tmp_path / folder / "wheels/a.whl").write_text(content)
+        return RequirementLine.parse("-f wheels", tmp_path / folder).identity
+
+    assert identity("here", "one") == identity("there", "one") != identity("later", "two")

@@ -121,9 +121,14 @@ def judge_mean_change(
         Verdict.SAME: mean <= limit and not (counted.looks_worse or has_fallen),
         Verdict.WORSE: mean > line,
         Verdict.BETTER: mean < -line,
-        Verdict.UNSURE: not counted.looks_worse,
+        Verdict.UNSURE: mean <= limit and not counted.looks_worse,
     }
-    return steady if stands[steady.verdict] else replace(counted, verdict=Verdict.UNSURE)
+    if stands[steady.verdict]:
+        return steady
+    if mean > limit and not counted.looks_worse:
+        ratio = math.exp(mean)
+        counted = replace(counted, ratio=ratio, high=counted.high and max(counted.high, ratio))
+    return replace(counted, verdict=Verdict.UNSURE)
 
 
 def _wealth(wins: int, bets: int) -> float:

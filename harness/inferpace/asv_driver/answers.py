@@ -17,6 +17,7 @@ from inferpace.results.history_entry import Link
 from inferpace.results.records import RecordWriter
 from inferpace.runner.measuring import measure
 from inferpace.runner.plans import BlockedCell
+from inferpace.verdicts import Verdict
 
 Results = dict[Cell, CellResult]
 
@@ -35,6 +36,8 @@ class Answers:
     """What asv has selected."""
     bases: Mapping[str, str]
     """For the head of `asv continuous`, its base."""
+    factor: float
+    """asv shows no change that is smaller."""
     _results: dict[tuple[str, str], Results | InputError] = field(default_factory=dict)
 
     def result(self, commit: str, cell: Cell) -> CellResult | None:
@@ -55,7 +58,7 @@ class Answers:
         for head, base in self.bases.items():
             if metric.gate and commit in (base, head):
                 ends = self.result(base, cell), self.result(head, cell)
-                if values := _in_turns(*ends, base, metric):
+                if values := _in_turns(*ends, base, metric, self.factor):
                     return values[commit == head]
         return judged_value(result, metric)
 
@@ -85,7 +88,11 @@ class Answers:
 
 
 def _in_turns(
-    base: CellResult | None, head: CellResult | None, base_commit: str, metric: Metric
+    base: CellResult | None,
+    head: CellResult | None,
+    base_commit: str,
+    metric: Metric,
+    factor: float,
 ) -> tuple[AsvValue, AsvValue] | None:
     """The values of both sides, if both have the metric."""
     if not (base and base.history and head and head.history):
@@ -95,17 +102,19 @@ def _in_turns(
         return None
     link = next((one for one in head.history.links if one.base == base_commit), None)
     if link and metric.name in link.changes:
-        _require_a_verdict(head.cell, link, metric)
+        _require_a_verdict(head.cell, link, metric, factor)
         return compared_values(level.value, link.changes[metric.name])
     if head.fingerprint != base.fingerprint:
         raise InputError(f"{head.cell} could not be compared: {head.history.restart}")
     return compared_values(level.value, None)
 
 
-def _require_a_verdict(cell: Cell, link: Link, metric: Metric) -> None:
-    """asv has no word for `unsure`, and would pass it."""
+def _require_a_verdict(cell: Cell, link: Link, metric: Metric, factor: float) -> None:
+    """asv has no word for `unsure`, and would pass it. One `worse` metric ends a comparison."""
     change = link.changes[metric.name]
-    if is_open(metric.name, change) and not link.is_worse:
+    worse = [one.ratio for one in link.changes.values() if one.verdict is Verdict.WORSE]
+    is_moot = worse and (max(worse) > factor or change.ratio <= factor)
+    if is_open(metric.name, change) and not is_moot:
         raise InputError(
             f"{cell} is unsure of {metric.name} after {change.pairs} pairs. Raise the suite's "
             "`budget` or `threshold`, or use a quieter machine."

@@ -60,10 +60,18 @@ def setup() -> None:
 
     def noted(conf: Any, repo: Any, environments: Any, commits: list[str], **options: Any) -> Any:
         benchmarks = discover(conf, repo, environments, commits, **options)
+        if "steps" in arguments and len(commits) > 1:
+            commits[:] = _oldest_first(commits)  # This is `asv run`, and the list is its own.
         _call.selection, _call.commits = Selection.of(benchmarks), commits
         return benchmarks
 
     Benchmarks.discover = noted
+
+
+def _oldest_first(commits: list[str]) -> list[str]:
+    """asv starts with the newest, and a history is best built in its own order."""
+    places = {commit: place for place, (commit, *_) in enumerate(_claimed()[0].repository.log())}
+    return sorted(commits[::-1], key=lambda commit: places.get(commit, len(places)))
 
 
 class _Logged(Progress):
@@ -161,7 +169,8 @@ class InferpaceEnvironment(Environment):  # type: ignore[misc]
         linker = None if self._is_quick else Linker(sides, points, identity.name, progress, bases)
         is_kept = not (is_apart or self._arguments.get("dry_run"))
         record = RecordWriter(results, identity, command="asv") if is_kept else None
-        return Answers(sides, linker, record, progress, selection.cells, selection.wanted, bases)
+        asked, factor = (selection.cells, selection.wanted), self._arguments.get("factor", 1)
+        return Answers(sides, linker, record, progress, *asked, bases, factor)
 
     @property
     def _cores(self) -> list[int] | None:

@@ -17,7 +17,7 @@ from inferpace.results.cell import Finding
 from inferpace.results.comparison import CellComparison
 from inferpace.runner.comparing import compare_cell
 from inferpace.runner.measuring import measure
-from inferpace.runner.plans import PlannedCell
+from inferpace.runner.plans import CellPlan, PlannedCell
 from inferpace.runner.ranking import ranked
 from inferpace.runner.summarising import Measurement
 from inferpace.verdicts import count_tests
@@ -115,10 +115,11 @@ class Linker:
             progress.announce(f"Comparing {cell} with {commit[:8]}")
             with about(cell.model):
                 comparison, base, head = compare_cell(plan, wanted, tests, progress, self._machine)
-        own = head if pairing.other_is_base else base
-        is_own_job = not plan.common_inputs or pairing.other_is_base
-        is_telling = own and (not own.result.ran or (comparison.changes and is_own_job))
-        return comparison, own if is_telling else None
+        own, as_planned = (head, plan.head) if pairing.other_is_base else (base, plan.base)
+        assert own and isinstance(as_planned, CellPlan)
+        # Both may have been timed on the other's inputs, which says nothing of this side's own.
+        is_own_job = comparison.changes and own.result.shapes == as_planned.config.shapes
+        return comparison, own if is_own_job or not own.result.ran else None
 
     def _entered(self, side: Side, one: Measurement, chains: dict[Cell, Chain]) -> Measurement:
         if not (one.result.ran and side.commit):

@@ -164,9 +164,11 @@ class RecordIndex:
         key = record.machine, record.model
         held, recency = runs.get(key), self._recency(record)
         if held and held[0].run.id == record.run.id and self._recency(held[0]) == recency:
-            held.append(record)
+            runs[key] = [*(one for one in held if one.cell != record.cell or one.setting), record]
         elif not held or self._recency(held[0]) <= recency:
-            runs[key] = [record]
+            # Of a past commit only the changed cells are timed, and the others stay as they were.
+            stay = held if held and record.run.command in _OF_PAST_COMMITS else []
+            runs[key] = [record, *(_unranked(one) for one in stay if one.cell != record.cell)]
 
     def _recency(self, record: Record) -> tuple[datetime, int]:
         """A sort key, oldest first. What was measured of a past commit counts as of its date."""
@@ -180,6 +182,10 @@ class RecordIndex:
 def _interned(version: Version) -> Version:
     """One copy for the many commits at which a cell is unchanged."""
     return version
+
+
+def _unranked(record: Record) -> Record:
+    return structs.replace(record, fastest=False, tied=False, to_fastest=None)
 
 
 def _bare(record: Record) -> Record:

@@ -119,7 +119,9 @@ class _MetricHistory:
             if head is None or comparison.record.run.arguments:
                 continue
             has_fall = any(spans(fall.before, fall.after) for fall in self._falls)
-            if spans(*ends) and not has_fall and (change.high or math.inf) <= 1 + threshold:
+            # A link across a restart could not see what caused that, such as another runtime.
+            may_clear = not (has_fall or comparison.stored.link)
+            if spans(*ends) and may_clear and (change.high or math.inf) <= 1 + threshold:
                 return self._alert(AlertKind.CLEARED, f"{size}, but {turns}", *ends, 1)
             # A far smaller change is another one.
             if change.verdict is Verdict.WORSE and change.ratio**2 >= step.ratio:
@@ -149,7 +151,9 @@ class _MetricHistory:
                 return 0
             if later.base >= reached and change.verdict is Verdict.BETTER:
                 by_turns, reached = by_turns * change.ratio, later.head or 0
-        falls = (fall.ratio for fall in self._falls if fall.after > comparison.head)
+        # Raw times do not undo what the history itself found in turns.
+        raw = [] if comparison.stored.link else self._falls
+        falls = (fall.ratio for fall in raw if fall.after > comparison.head)
         return min(by_turns, math.prod(falls), self._fall_in_turns(comparison))
 
     def _fall_in_turns(self, comparison: CommitComparison) -> float:

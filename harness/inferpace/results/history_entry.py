@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from inferpace.verdicts import Change, Verdict
+from inferpace.verdicts import Change
 
 CommitHash = Annotated[str, Meta(pattern=r"^[0-9a-f]{40,64}\Z")]
 Positive = Annotated[float, Meta(gt=0)]
@@ -29,11 +29,6 @@ class Link(Struct, frozen=True, gc=False):
     changes: dict[str, Change]
     with_anchor: bool = False
     """Other versions lie between the two, none of them a step from the one before."""
-
-    @property
-    def is_worse(self) -> bool:
-        """Whether any metric is."""
-        return any(change.verdict is Verdict.WORSE for change in self.changes.values())
 
     def __post_init__(self) -> None:
         for change in self.changes.values():

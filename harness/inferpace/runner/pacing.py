@@ -1,6 +1,7 @@
 """How a comparison spends its time: for how long, at what pace, and on which metrics."""
 
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 
 from inferpace.metrics import LATENCY, THROUGHPUT_ASYNC, THROUGHPUT_SYNC, Metric
 from inferpace.results.comparison import is_open
@@ -12,9 +13,9 @@ _LONGEST_BUDGET = 900
 _CALLS_IN_A_BUDGET = 1500
 
 BRISK = Pace(warm_up=0.04, window=0.04, turns=0.1, loaded_turns=0.1)
-_STEADY = Pace(warm_up=0.04, window=0.04, turns=0.25, loaded_turns=0.25, calls=10)
-_CAREFUL = Pace(warm_up=0.04, window=0.04, turns=0.5, loaded_turns=0.5, calls=16)
-_PATIENT = Pace(warm_up=0.04, window=0.04, turns=2, loaded_turns=0.5, calls=32)
+_STEADY = replace(BRISK, turns=0.25, loaded_turns=0.25, calls=10)
+_CAREFUL = replace(BRISK, turns=0.5, loaded_turns=0.5, calls=20, turns_under_load=4)
+_PATIENT = replace(_CAREFUL, turns=2, calls=32)
 """So that stalls which are rare fall into most pairs."""
 _PLAIN_CHANGE = 1.15
 _FEWEST_IF_PLAIN = 3
@@ -32,7 +33,8 @@ def pace_for(wanted: Collection[Metric], changes: Mapping[Metric, Change], pairs
     ratios = [change.ratio for metric, change in changes.items() if metric.is_decisive]
     if ratios and all(max(ratio, 1 / ratio) > _PLAIN_CHANGE for ratio in ratios):
         return BRISK
-    return _STEADY if pairs < FEWEST_PAIRS else _CAREFUL
+    # One long pair comes before any verdict, since a stall may only come late in a process.
+    return _STEADY if pairs < FEWEST_PAIRS - 1 else _CAREFUL
 
 
 def still_wanted(changes: Mapping[Metric, Change], pairs: int, *, is_gate: bool) -> list[Metric]:

@@ -14,9 +14,6 @@ from inferpace.worker.probe import Probe
 from inferpace.worker.workloads import WORKLOADS
 from inferpace.worker.workloads.base import Workload
 
-_CALLS_OF_A_LOADED_TURN = 4
-"""About so many, if the model is slow."""
-
 
 @dataclass(frozen=True)
 class Pace:
@@ -31,6 +28,8 @@ class Pace:
     """The same with several requests in flight."""
     calls: int = 2
     """The fewest calls in all the turns together, however long they take."""
+    turns_under_load: int = 2
+    """How many turns a slow model takes with several requests in flight."""
 
 
 def play_round(
@@ -89,8 +88,7 @@ def _time_several_in_flight(turns: Turns, pace: Pace, rhythm: Rhythm) -> None:
     if rhythm.warm_up(pace.warm_up):
         turns.each(lambda session: session.time_pipeline(rhythm, pace.warm_up))
     if rhythm.is_slow:
-        fewest = pace.calls // _CALLS_OF_A_LOADED_TURN if pace.loaded_turns else 0
-        turns.there_and_back(lambda session: session.pipeline_turn(rhythm), max(2, fewest))
+        turns.there_and_back(lambda session: session.pipeline_turn(rhythm), pace.turns_under_load)
     else:
         turns.there_and_back(lambda session: session.pipeline_window(rhythm, pace.window))
         turns.alternate(lambda session: session.pipeline_turn(rhythm), pace.loaded_turns)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 from urllib.parse import unquote, urlsplit
@@ -28,12 +29,15 @@ class RequirementLine:
 
     text: str
     requirement: Requirement | None = None
+    wheels: Path | None = None
+    """The local folder of `--find-links`."""
 
     @classmethod
     def parse(cls, text: str, folder: Path, locate: Locate = Path) -> Self:
         """The line that a text means. A path in it is relative to `folder`."""
         if (links := _LINKS.fullmatch(text)) and "://" not in links[1]:
-            return cls(f"--find-links {locate(folder / links[1]).resolve().as_uri()}")
+            wheels = locate(folder / links[1]).resolve()
+            return cls(f"--find-links {wheels.as_uri()}", wheels=wheels)
         if text.startswith(("-c", "--constraint", "-e", "--editable")):
             raise InputError(f"'{text}' is not supported. Name the releases or wheels themselves.")
         if text.startswith("-"):
@@ -66,9 +70,11 @@ class RequirementLine:
         """The name of the runtime that this line installs, or adds devices to."""
         return self.runtime or host_of(self.package or "")
 
-    @property
+    @cached_property
     def identity(self) -> str:
-        """Its text or, for a local wheel, that file's hash wherever it lies."""
+        """Its text or, for local wheels, their hash wherever they lie."""
+        if self.wheels:
+            return f"--find-links {sha256(*sorted(self.wheels.glob('*.whl')))}"
         return f"{self.package} {sha256(self.wheel)}" if self.wheel else self.text
 
     @property
