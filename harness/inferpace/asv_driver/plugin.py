@@ -61,17 +61,18 @@ def setup() -> None:
     def noted(conf: Any, repo: Any, environments: Any, commits: list[str], **options: Any) -> Any:
         benchmarks = discover(conf, repo, environments, commits, **options)
         if "steps" in arguments and len(commits) > 1:
-            commits[:] = _oldest_first(commits)  # This is `asv run`, and the list is its own.
+            _sort_oldest_first(commits)  # This is `asv run`, which goes on with this very list.
         _call.selection, _call.commits = Selection.of(benchmarks), commits
         return benchmarks
 
     Benchmarks.discover = noted
 
 
-def _oldest_first(commits: list[str]) -> list[str]:
+def _sort_oldest_first(commits: list[str]) -> None:
     """asv starts with the newest, and a history is best built in its own order."""
     places = {commit: place for place, (commit, *_) in enumerate(_claimed()[0].repository.log())}
-    return sorted(commits[::-1], key=lambda commit: places.get(commit, len(places)))
+    commits.reverse()  # Those of other branches stay in this order.
+    commits.sort(key=lambda commit: places.get(commit, len(places)))
 
 
 class _Logged(Progress):
