@@ -111,6 +111,10 @@ class ScriptedBackend:
             "latency": latency,
         }
 
+    def time_wave(self, number):
+        requests = self._config["requests"]
+        return self._nanoseconds / 1e9 * requests / min(2, requests)
+
     def save_outputs(self, path):
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL

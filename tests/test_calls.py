@@ -3,17 +3,20 @@
 import math
 from collections import Counter
 from itertools import count
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import graphs
 import scripted
+from inferpace.backends.types import Concurrency
 from inferpace.progress import Progress
 from inferpace.runner import comparing
 from inferpace.runner.rhythm import Rhythm
 from inferpace.system import load
 from inferpace.verdicts import Verdict, judge_mean_change
+from inferpace.worker.probe import Probe
 from scripted import ScriptedBackend
 
 pytestmark = pytest.mark.scripted
@@ -67,6 +70,32 @@ def test_the_progress_gives_the_time_left(work, monkeypatch):
     lasting(monkeypatch, lambda *_: 0.2)
     compared(work, "latency")
     assert "1 pair, at most 296 s left" in said
+
+
+def test_the_time_left_does_not_grow_when_a_later_call_is_slower(work, monkeypatch):
+    said, calls = [], count(1)
+    monkeypatch.setattr(Progress, "detail", lambda _, remark: said.append(remark))
+    lasting(monkeypatch, lambda *_: 0.2)
+    monkeypatch.setattr(ScriptedBackend, "hold_samples", lambda *_: 0.2 + next(calls) / 100)
+    compared(work, "latency")
+    left = [int(remark.split()[-3]) for remark in said]
+    assert len(left) > 2 and left == sorted(left, reverse=True)
+
+
+@pytest.mark.parametrize(("streams", "verdict"), [((2, 2), Verdict.WORSE), ((2, 3), Verdict.SAME)])
+def test_single_waves_count_only_between_sides_that_fill_alike(work, monkeypatch, streams, verdict):
+    def nodes(backend):
+        return len(backend._model.graph.node)
+
+    def open_pipeline(self):
+        return {"method": "scripted", "requests": 3, "streams": streams[nodes(self) - 1]}
+
+    lasting(monkeypatch, lambda *_: 0.2)
+    monkeypatch.setattr(ScriptedBackend, "open_pipeline", open_pipeline)
+    monkeypatch.setattr(ScriptedBackend, "time_wave", lambda self, _: nodes(self))
+    cell = compared(work, "throughput")
+    assert cell.changes["throughput_async"].verdict is verdict
+    assert cell.head.metrics["throughput_async"].value == pytest.approx(0.01)
 
 
 @pytest.mark.parametrize(("call", "every"), [(0.001, 20), (0.001, 200), (0.01, 30), (0.2, 20)])
@@ -143,6 +172,25 @@ def test_a_large_sample_behind_a_small_one_is_timed(work, backend):
         return np.array([figures[f"throughput_{kind}"].value for kind in ("sync", "async")])
 
     assert all(throughput([1, 2]) * 3 < throughput([1, 400_000]))
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("backend", ["openvino", "onnxruntime", "opencv"])
+def test_every_runtime_takes_waves_after_its_steady_window(work, monkeypatch, backend):
+    monkeypatch.setattr(Rhythm, "is_slow", True)
+    files = [work.write(name, graphs.chain(1)) for name in ("a.onnx", "b.onnx")]
+    work.compare(*files, backends=backend, only="throughput", threads=2, budget=1)
+    (record,) = work.root.glob("results/records/*.jsonl")
+    turns = work.json(record)["processes"][0]["turns"]["throughput_async"]
+    assert len(turns) == 1 + 6 and min(turns) > 0
+
+
+def test_each_wave_takes_the_next_samples():
+    waves = []
+    pipeline = SimpleNamespace(concurrency=Concurrency("any", 2), infer_all=waves.append)
+    for number in range(3):
+        Probe.time_wave(SimpleNamespace(_pipeline=pipeline, _feeds=list("abc")), number)
+    assert waves == [["a", "b"], ["c", "a"], ["b", "c"]]
 
 
 @pytest.mark.real

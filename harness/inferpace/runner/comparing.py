@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from statistics import median
 from time import monotonic
@@ -75,7 +76,7 @@ class _Comparison:
         pairs, left = 0, math.inf
         while wanted and left > 0:
             self._round(wanted, pace_for(wanted, changes, pairs))
-            pairs, left = pairs + 1, started + self._budget() - monotonic()
+            pairs, left = pairs + 1, started + self._budget - monotonic()
             progress.detail(f"{units.pairs(pairs)}, at most {max(left, 0):.0f} s left")
             changes = self._changes(gated, tests)
             is_gate = self._plan.is_gate
@@ -100,7 +101,9 @@ class _Comparison:
             found = Found(Finding.UNCHANGED, "")
         return Compared(conclude(self._plan, base, head, changes, found, self._notes), base, head)
 
+    @cached_property
     def _budget(self) -> float:
+        """It is set by the first round, so that the time left never grows."""
         if self._plan.budget is not None:
             return self._plan.budget
         return default_budget(max(run.call_seconds or 0 for run in self._runs))

@@ -12,9 +12,9 @@ DEFAULT_BUDGET = 120
 _LONGEST_BUDGET = 900
 _CALLS_IN_A_BUDGET = 1500
 
-BRISK = Pace(warm_up=0.04, window=0.04, turns=0.1, loaded_turns=0.1)
-_STEADY = replace(BRISK, turns=0.25, loaded_turns=0.25, calls=10)
-_CAREFUL = replace(BRISK, turns=0.5, loaded_turns=0.5, calls=20, turns_under_load=4)
+BRISK = Pace(warm_up=0.04, window=0.04, turns=0.1, loaded_turns=0.1, waves=2)
+_STEADY = replace(BRISK, turns=0.25, loaded_turns=0.25, calls=10, waves=6)
+_CAREFUL = replace(BRISK, turns=0.5, loaded_turns=0.5, calls=20, waves=12)
 _PATIENT = replace(_CAREFUL, turns=2, calls=32)
 """So that stalls which are rare fall into most pairs."""
 _PLAIN_CHANGE = 1.15

@@ -14,6 +14,9 @@ from inferpace.worker.probe import Probe
 from inferpace.worker.workloads import WORKLOADS
 from inferpace.worker.workloads.base import Workload
 
+_WAVES_IN_A_STEADY_TURN = 3
+"""A slow model's steady state lies between one wave of ramp-up and one of drain."""
+
 
 @dataclass(frozen=True)
 class Pace:
@@ -28,8 +31,8 @@ class Pace:
     """The same with several requests in flight."""
     calls: int = 2
     """The fewest calls in all the turns together, however long they take."""
-    turns_under_load: int = 2
-    """How many turns a slow model takes with several requests in flight."""
+    waves: int = 0
+    """What a slow model gets in place of `loaded_turns`, in calls of each request."""
 
 
 def play_round(
@@ -87,8 +90,20 @@ def _time_workload(everyone: Turns, workload: Workload, pace: Pace, rhythm: Rhyt
 def _time_several_in_flight(turns: Turns, pace: Pace, rhythm: Rhythm) -> None:
     if rhythm.warm_up(pace.warm_up):
         turns.each(lambda session: session.time_pipeline(rhythm, pace.warm_up))
-    if rhythm.is_slow:
-        turns.there_and_back(lambda session: session.pipeline_turn(rhythm), pace.turns_under_load)
-    else:
+    if not rhythm.is_slow:
         turns.there_and_back(lambda session: session.pipeline_window(rhythm, pace.window))
         turns.alternate(lambda session: session.pipeline_turn(rhythm), pace.loaded_turns)
+    elif pace.waves and _fill_and_drain_alike(turns):
+        # Steady turns of a slow model lie too far apart to share the machine's swings.
+        turns.each(lambda session: session.pipeline_turn(rhythm))
+        turns.there_and_back(WorkerSession.wave_turn, pace.waves)
+    else:
+        count = max(2, pace.waves // _WAVES_IN_A_STEADY_TURN)
+        turns.there_and_back(lambda session: session.pipeline_turn(rhythm), count)
+
+
+def _fill_and_drain_alike(turns: Turns) -> bool:
+    """Whether ramp-up and drain cost all sides the same share, and so leave their ratios true."""
+    opened = filter(None, (session.run.concurrency for session in turns.sessions))
+    layouts = {(one.requests, one.streams, one.threads) for one in opened}
+    return len(turns.sessions) > 1 and len(layouts) == 1

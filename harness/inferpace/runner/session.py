@@ -141,6 +141,13 @@ class WorkerSession:
         if rhythm.is_slow:
             self._add_loaded_window(steady)
 
+    def wave_turn(self) -> None:
+        """Time one call of every request: a turn that includes ramp-up and drain."""
+        turns = self._readings.turns.setdefault(metrics.THROUGHPUT_ASYNC.name, [])
+        assert self.run.concurrency
+        requests = self.run.concurrency.requests
+        turns.append(Turn(self.worker.call(Probe.time_wave, len(turns)) / requests, requests))
+
     def save(self, method: Callable[[Probe, Path], None]) -> None:
         """Have the outputs written, if there is a baseline and they have not been judged yet."""
         if self.plan.accuracy_check and not self.run.drift:

@@ -166,6 +166,15 @@ class Probe:
             spans = self._pipeline.saturate(_starting_at(first, self._feeds), seconds, waves)
         return steady_state(spans, self._pipeline.concurrency.requests)
 
+    def time_wave(self, number: int) -> float:
+        """The seconds in which every request makes one call. Each wave takes the next samples."""
+        requests = self._pipeline.concurrency.requests
+        feeds = list(islice(cycle(_starting_at(number * requests, self._feeds)), requests))
+        with _without_gc():
+            start = perf_counter()
+            self._pipeline.infer_all(feeds)
+            return perf_counter() - start
+
     def save_loaded_outputs(self, path: Path) -> None:
         """Write the outputs of samples in flight together, until each request has had two."""
         at_once = 2 * self._pipeline.concurrency.requests
