@@ -2,6 +2,7 @@
 
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
+from onnxruntime.quantization import quantize_dynamic
 
 F32, F16, I64, U8 = np.float32, np.float16, np.int64, np.uint8
 
@@ -50,6 +51,11 @@ def dense(seed=0, batch=1, output="y", width=16, dtype=F32):
         {output: (dtype, [batch, width])},
         {"w1": weights(32, 64, seed=seed, dtype=dtype), "w2": weights(64, width, dtype=dtype)},
     )
+
+
+def quantise(source, target, **options):
+    """The weights get 7 bits, since those of 8 saturate on a CPU without VNNI."""
+    quantize_dynamic(source, target, reduce_range=True, **options)
 
 
 def residual(blocks, idle=0):

@@ -9,7 +9,6 @@ from xml.etree import ElementTree
 
 import openvino
 import pytest
-from onnxruntime.quantization import quantize_dynamic
 
 import graphs
 from conftest import BIN
@@ -53,7 +52,7 @@ def test_a_budget_too_short_gives_no_answer(work):
 def test_the_head_file_is_judged_by_the_bases_baseline_at_its_own_precision(work):
     work.write("a/m.onnx", graphs.dense())
     work.write("b/m.onnx", graphs.dense(seed=1))
-    quantize_dynamic("a/m.onnx", "int8.onnx")
+    graphs.quantise("a/m.onnx", "int8.onnx")
     assert work.compare("a/m.onnx", "b/m.onnx", backends=ORT).cells[0].finding is Finding.NEW_FAULT
     (pair,) = work.compare("a/m.onnx", "int8.onnx", backends=ORT).cells
     assert (pair.head.status, pair.failed) == (Status.OK, False)

@@ -6,7 +6,6 @@ import numpy as np
 import onnx
 import openvino as ov
 import pytest
-from onnxruntime.quantization import quantize_dynamic
 
 import graphs
 from inferpace.drift.findings import Fault
@@ -62,7 +61,7 @@ def test_a_replaced_model_is_judged_by_the_old_pin(work):
 def test_swapping_in_a_quantised_file_does_not_widen_its_own_tolerance(work):
     work.single(graphs.dense())
     work.pin()
-    quantize_dynamic("m.onnx", "m.onnx")
+    graphs.quantise("m.onnx", "m.onnx")
     assert work.outcome().status is Status.DRIFTED
     work.suite("[models.m]\npath = 'm.onnx'\nprecision = 'int8'")
     assert work.outcome().is_right
@@ -91,8 +90,8 @@ def test_variants_share_the_baseline_and_get_their_own_defaults(work):
     work.write("m.onnx", graphs.dense())
     work.write("half.onnx", graphs.dense(dtype=graphs.F16))
     work.write("other.onnx", graphs.dense(seed=1))
-    quantize_dynamic("m.onnx", "int8.onnx")
-    quantize_dynamic("other.onnx", "wrong.onnx")
+    graphs.quantise("m.onnx", "int8.onnx")
+    graphs.quantise("other.onnx", "wrong.onnx")
     work.write("stretched.onnx", graphs.scaled(onnx.load("int8.onnx"), 2))
     ov.save_model(ov.Core().read_model("m.onnx"), "ir.xml")
     files = ["half.onnx", "int8.onnx", "ir.xml", "wrong.onnx", "stretched.onnx"]

@@ -236,7 +236,7 @@ def test_a_quantised_file_ranks_the_layer_with_an_outlier_first(work):
     layers = matrices()
     layers[1][0, 0] = 100
     work.write("exact.onnx", stack(*layers))
-    quantize_static("exact.onnx", "int8.onnx", Calibration())
+    quantize_static("exact.onnx", "int8.onnx", Calibration(), reduce_range=True)
     found = explain("exact.onnx", "int8.onnx", backend="onnxruntime")
     worst, *rest = found.explained[0].head.ranking.layers
     assert worst.name == "product1"

@@ -24,7 +24,7 @@ VARIANT = "[models.q]\npath = 'q.onnx'\nvariant_of = 'm'"
 @pytest.fixture
 def pair(work):
     work.single(graphs.dense(width=64), keys=VARIANT)
-    quantize_dynamic("m.onnx", "q.onnx")
+    graphs.quantise("m.onnx", "q.onnx")
     return work
 
 
@@ -50,9 +50,9 @@ def test_beside_a_pin_its_own_baseline_is_computed_once(pair, monkeypatch):
 def test_a_quantised_original_may_be_quantised_anew_but_not_replaced(pair):
     pair.suite("[models.q]\npath = 'q.onnx'")
     pair.pin()
-    quantize_dynamic("m.onnx", "q.onnx", per_channel=True, reduce_range=True)
+    graphs.quantise("m.onnx", "q.onnx", per_channel=True)
     assert pair.outcome().is_right
-    quantize_dynamic(pair.write("m.onnx", graphs.dense(seed=1, width=64)), "q.onnx")
+    graphs.quantise(pair.write("m.onnx", graphs.dense(seed=1, width=64)), "q.onnx")
     assert pair.outcome().status is Status.DRIFTED
 
 
@@ -67,6 +67,11 @@ def test_a_quantised_original_may_be_quantised_anew_but_not_replaced(pair):
 def test_saturation_is_a_note_with_its_cause_and_fix(
     pair, monkeypatch, features, seven_bits, is_noted
 ):
+    # Products are added in pairs. With every other weight zero, no real CPU saturates.
+    weights = graphs.weights(32, 64)
+    weights[::2] = 0
+    ports = {"x": [1, 32]}, {"y": [1, 64]}
+    pair.write("m.onnx", graphs.model([node("MatMul", "x w", "y")], *ports, {"w": weights}))
     quantize_dynamic("m.onnx", "q.onnx", reduce_range=seven_bits)
     monkeypatch.setattr(machine, "cpu_features", lambda: features)
     outcome = pair.outcome("q")
@@ -74,9 +79,20 @@ def test_saturation_is_a_note_with_its_cause_and_fix(
     assert any("VNNI" in note and "reduce_range" in note for note in outcome.notes) is is_noted
 
 
+@pytest.mark.real
+def test_saturation_far_beyond_the_rounding_is_a_fault_of_the_runtime(pair):
+    features = machine.cpu_features()
+    if "ssse3" not in features or any("vnni" in feature for feature in features):
+        pytest.skip("needs an x86 CPU without VNNI")
+    quantize_dynamic("m.onnx", "q.onnx")
+    cells = pair.run("q.onnx", backends=["onnxruntime", "opencv"]).cells
+    assert [cell.status for cell in cells] == [Status.DRIFTED, Status.OK]
+    assert any("reduce_range" in note for note in cells[0].notes)
+
+
 def test_two_logits_at_a_near_tie_cannot_show_a_fault(work):
     work.single(graphs.dense(width=2), keys=VARIANT)
-    quantize_dynamic(work.write("other.onnx", graphs.dense(seed=1, width=2)), "q.onnx")
+    graphs.quantise(work.write("other.onnx", graphs.dense(seed=1, width=2)), "q.onnx")
     outcome = work.outcome("q")
     assert outcome.status is Status.UNCHECKED and "give more samples" in outcome.reason
     work.single(graphs.dense(width=2), keys=f"samples = 32\n{VARIANT}")
