@@ -87,6 +87,16 @@ def test_steps_are_confirmed_at_their_commits_on_a_machine_that_swings(repositor
     assert sorted(repository.alerts()) == [step(3), step(6)]
 
 
+def test_a_step_is_confirmed_in_every_metric_and_not_only_the_first(repository):
+    repository.commit(200)
+    _, cell = repository.fill(only="latency,throughput")
+    (link,) = cell.history.links
+    assert {name: change.verdict for name, change in link.changes.items()} == dict.fromkeys(
+        ["latency", "throughput_sync", "throughput_async"], "worse"
+    )
+    assert repository.alerts() == [step(1)]
+
+
 def test_an_unchanged_cell_is_checked_and_timed_only_if_all_are_asked_for(repository):
     repository.commit()
     first, second = repository.fill()

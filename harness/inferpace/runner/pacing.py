@@ -39,15 +39,16 @@ def pace_for(wanted: Collection[Metric], changes: Mapping[Metric, Change], pairs
 
 def still_wanted(changes: Mapping[Metric, Change], pairs: int, *, is_gate: bool) -> list[Metric]:
     """What the next round must measure. A verdict, once reached, gets no more samples."""
-    if any(change.verdict is Verdict.WORSE for change in changes.values()):
-        return []
     unsure = {
         metric: change
         for metric, change in changes.items()
         if change.verdict is Verdict.UNSURE
         if is_gate or change.pairs < FEWEST_PAIRS or not change.is_near_one
     }
-    if LATENCY in unsure and _is_about_to_fail(unsure[LATENCY]):
+    if any(change.verdict is Verdict.WORSE for change in changes.values()):
+        # A gate has its answer, whereas a history needs the step confirmed in each series.
+        return [] if is_gate else [m for m, change in unsure.items() if change.looks_worse]
+    if is_gate and LATENCY in unsure and _is_about_to_fail(unsure[LATENCY]):
         return [metric for metric in unsure if metric is not THROUGHPUT_ASYNC]
     worth_it = any(is_open(m.name, change) or change.looks_better for m, change in unsure.items())
     return list(unsure) if pairs < FEWEST_PAIRS or worth_it else []

@@ -115,7 +115,10 @@ class ComparisonPlan:
     is_unchanged: bool = False
     """The sides have one fingerprint, and are only to be checked, not timed."""
     is_gate: bool = True
-    """A gate must earn `same`. Otherwise a ratio near 1 is answer enough, however unsure."""
+    """A gate must earn `same`, and stops at one `worse`.
+
+    A history takes a ratio near 1 however unsure it is, and confirms each that looks worse.
+    """
 
     @property
     def runnable(self) -> list[CellPlan]:
