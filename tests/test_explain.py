@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from onnx import helper
-from onnxruntime.quantization import CalibrationDataReader, quantize_static
+from onnxruntime.quantization import quantize_static
 
 import graphs
 from graphs import F32, I64, U8, node
@@ -227,16 +227,11 @@ def test_two_files_part_at_the_changed_node_though_all_values_were_renamed(work)
 
 
 def test_a_quantised_file_ranks_the_layer_with_an_outlier_first(work):
-    class Calibration(CalibrationDataReader):
-        feeds = iter([{"x": graphs.weights(8, 32, seed=seed) * 3} for seed in range(4)])
-
-        def get_next(self):
-            return next(self.feeds, None)
-
+    samples = [{"x": graphs.weights(8, 32, seed=seed) * 3} for seed in range(4)]
     layers = matrices()
     layers[1][0, 0] = 100
     work.write("exact.onnx", stack(*layers))
-    quantize_static("exact.onnx", "int8.onnx", Calibration(), reduce_range=True)
+    quantize_static("exact.onnx", "int8.onnx", graphs.Calibration(*samples), reduce_range=True)
     found = explain("exact.onnx", "int8.onnx", backend="onnxruntime")
     worst, *rest = found.explained[0].head.ranking.layers
     assert worst.name == "product1"

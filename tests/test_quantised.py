@@ -81,8 +81,7 @@ def test_saturation_is_a_note_with_its_cause_and_fix(
 
 @pytest.mark.real
 def test_saturation_far_beyond_the_rounding_is_a_fault_of_the_runtime(pair):
-    features = machine.cpu_features()
-    if "ssse3" not in features or any("vnni" in feature for feature in features):
+    if not machine.lacks_vnni():
         pytest.skip("needs an x86 CPU without VNNI")
     quantize_dynamic("m.onnx", "q.onnx")
     cells = pair.run("q.onnx", backends=["onnxruntime", "opencv"]).cells

@@ -189,13 +189,11 @@ def _notes(run: CellRun) -> Iterator[str]:
 
 
 def _may_saturate(plan: CellPlan) -> bool:
-    features = machine.cpu_features()
     return (
         plan.can_saturate
         and runtime_of(plan.cell.backend) in ("onnxruntime", "openvino")
         and Device.parse(plan.cell.device).is_cpu
-        and "ssse3" in features
-        and not any("vnni" in feature for feature in features)
+        and machine.lacks_vnni()
     )
 
 

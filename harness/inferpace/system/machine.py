@@ -50,6 +50,12 @@ def cpu_features() -> frozenset[str]:
     return frozenset(listed[1].split() if listed else ())
 
 
+def lacks_vnni() -> bool:
+    """Whether this is an x86 CPU on which sums of 8-bit products can saturate."""
+    features = cpu_features()
+    return "ssse3" in features and not any("vnni" in feature for feature in features)
+
+
 def usable_cores() -> int:
     """The number of physical cores, or fewer if this process is confined to fewer."""
     limits = [psutil.cpu_count(logical=False) or os.cpu_count() or 1]
