@@ -13,8 +13,10 @@ import onnx
 import onnxruntime
 
 from inferpace.backends.types import BackendConfig, Concurrency, Effective
+from inferpace.cells import Precision
 from inferpace.drift.findings import Drift
 from inferpace.errors import CellFailure, Status
+from inferpace.results.cell import FileInfo
 from inferpace.runner import session, turns
 from inferpace.runner.cell_run import CellRun
 from inferpace.runner.plans import CellPlan
@@ -24,7 +26,7 @@ from inferpace.runner.summarising import summarise
 from inferpace.system.environments import Interpreter
 from inferpace.system.load import LoadGauge
 from inferpace.system.serialising import to_plain
-from inferpace.tensors import read_series, write_series
+from inferpace.tensors import read_series, stacked, unstacked, write_series
 
 SLOWNESS = {"openvino": 1, "onnxruntime": 1.5, "opencv": 4}
 CALLS_IN_A_TURN = 14
@@ -116,15 +118,21 @@ class ScriptedBackend:
         return self._nanoseconds / 1e9 * requests / min(2, requests)
 
     def save_outputs(self, path):
+        write_series(Path(path), self._outputs(read_series(self._inputs)))
+
+    def save_stacked_outputs(self, inputs, path):
+        write_series(Path(path), stacked(self._outputs(unstacked(read_series(Path(inputs))))))
+
+    def _outputs(self, samples):
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.intra_op_num_threads = 1
         model = onnxruntime.InferenceSession(self._config["model"], options)
         names = [output.name for output in model.get_outputs()]
-        results = (model.run(None, sample) for sample in read_series(self._inputs))
+        results = (model.run(None, sample) for sample in samples)
         if error := self._script.error:
             results = ([array + error for array in arrays] for arrays in results)
-        write_series(Path(path), (dict(zip(names, r, strict=True)) for r in results))
+        return (dict(zip(names, r, strict=True)) for r in results)
 
     save_loaded_outputs = save_outputs
 
@@ -132,7 +140,9 @@ class ScriptedBackend:
 def made_up(cell, drift=Drift(), **readings):  # noqa: B008
     """The measurement of a cell that ran, with this drift and these readings."""
     config = BackendConfig(cell.device, "", {}, {}, 1, 1, {})
-    plan = CellPlan(cell, Interpreter(), config, Path(), 1, "", 0, None)
+    plan = CellPlan(
+        cell, Interpreter(), config, Path(), 1, "", FileInfo("", 0, Precision.F32), None
+    )
     ran = Effective("1", cell.device, None, None)
     return summarise(CellRun(cell, plan, effective=ran, drift=drift, **readings))
 

@@ -12,6 +12,8 @@ from PIL import Image
 
 import graphs
 from inferpace.errors import InputError
+from inferpace.inputs.export_folder import ExportFolder
+from inferpace.inputs.given import Recipe
 from inferpace.inputs.samples import make_samples
 from inferpace.models.graph import TensorSpec
 from inferpace.suite.inputs import InputSpec
@@ -25,7 +27,9 @@ def tensors(data, shape=(1, "h", "w", 3), dtype="uint8", **preprocess):
     ports = {"x": TensorSpec("x", np.dtype(dtype), shape)}
     fit = {"fit": "none"} if "h" in shape else {}
     spec = InputSpec(data=data, preprocess=fit | preprocess)
-    return [s["x"] for s in make_samples(Project(Path.cwd(), Suite()), spec, ports, Path("s.out"))]
+    project = Project(Path.cwd(), Suite())
+    recipe = Recipe(project, spec, ports, ExportFolder(project))
+    return [sample["x"] for sample in make_samples(recipe, Path("s.out"))]
 
 
 def save(name, pixels=PIXELS, **options):

@@ -8,6 +8,8 @@ import pytest
 
 import graphs
 from inferpace.errors import InputError
+from inferpace.inputs.export_folder import ExportFolder
+from inferpace.inputs.given import Recipe
 from inferpace.inputs.samples import make_samples
 from inferpace.models.graph import TensorSpec
 from inferpace.models.loading import load_graph
@@ -24,7 +26,8 @@ PAIR = X | {"k": TensorSpec("k", np.dtype("uint8"), ("N", 2))}
 def samples(ports=X, **keys):
     with tempfile.TemporaryDirectory() as folder:
         project = Project(Path.cwd(), Suite())
-        return list(make_samples(project, InputSpec(**keys), ports, Path(folder, "samples.npz")))
+        recipe = Recipe(project, InputSpec(**keys), ports, ExportFolder(project))
+        return list(make_samples(recipe, Path(folder, "samples.npz")))
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,8 @@ import graphs
 from graphs import MASKS, detector, framed, masked
 from inferpace.commands.baseline import status
 from inferpace.errors import InputError
-from inferpace.inputs.samples import make_samples
-from inferpace.plan import preparing
+from inferpace.inputs.given import Recipe
+from inferpace.plan import originals
 from inferpace.results.maintenance import PinState
 from inferpace.suite.project import Project
 
@@ -100,7 +100,7 @@ def as_first_pinned(work, made_up_by_type=False):
     """Pin `m`, and leave of the pin what the first format had."""
     with pytest.MonkeyPatch.context() as patch:
         if made_up_by_type:
-            patch.setattr(preparing, "make_samples", partial(make_samples, by_role=False))
+            patch.setattr(originals, "Recipe", partial(Recipe, by_role=False))
         work.pin()
     manifest = work.json("baselines/m/pin.json")
     for key in ("noise_sha256", "orderings", "keys_sha256", "audit", "warnings", "made_up"):

@@ -1,12 +1,13 @@
 """The Python API, for notebooks and tests. `import inferpace` offers all of it."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
 from numpy.typing import NDArray
 
 from inferpace.backends.registry import all_backends
@@ -30,6 +31,7 @@ from inferpace.system.scratch import scratch_folder
 Sample = NDArray[Any] | Mapping[str, Any]
 """The array for a model's only input, or arrays by input name. One more axis counts samples."""
 Inputs = Name | Sample | Iterable[Sample] | None
+Labels = Name | NDArray[Any] | Sequence[Any] | None
 R = TypeVar("R")
 
 
@@ -41,6 +43,12 @@ def run(
     devices: Names = None,
     shape: str | None = None,
     inputs: Inputs = None,
+    expected: Inputs = None,
+    pytorch: Name | None = None,
+    labels: Labels = None,
+    classes: Name | Sequence[str] | None = None,
+    task: str | None = None,
+    max_drop: str | float | None = None,
     threads: int | None = None,
     timeout: float | None = None,
     only: Names = None,
@@ -54,20 +62,24 @@ def run(
     """Measure the speed and drift of models on every backend, as `inferpace run` does.
 
     `models` are files or names from the suite; None means the whole suite. The keywords are the
-    command's options, with `runtimes` for `--with`. `inputs` is a path, a sample or a list of
-    samples. `verbose` prints what the command would, and `progress` hears of each activity.
+    command's options, with `runtimes` for `--with`. `inputs` and `expected` are a path, a sample or
+    a list of samples. `labels` and `classes` are a path or a list. `verbose` prints what the
+    command would, and `progress` hears of each activity.
 
     A cell that drifts or crashes raises nothing: see its `status`, and the result's `exit_code`.
     Raises InputError for a mistake in the call, the suite or the inputs.
     """
-    with _as_path(inputs) as path:
+    with _as_files(inputs=inputs, expected=expected, labels=labels, classes=classes) as files:
         options = parse_options(
             models,
             suite=suite,
             backends=backends,
             devices=devices,
             shape=shape,
-            inputs=path,
+            **files,
+            pytorch=pytorch,
+            task=task,
+            max_drop=max_drop,
             threads=threads,
             timeout=timeout,
             only=only,
@@ -89,6 +101,12 @@ def compare(
     devices: Names = None,
     shape: str | None = None,
     inputs: Inputs = None,
+    expected: Inputs = None,
+    pytorch: Name | None = None,
+    labels: Labels = None,
+    classes: Name | Sequence[str] | None = None,
+    task: str | None = None,
+    max_drop: str | float | None = None,
     threads: int | None = None,
     timeout: float | None = None,
     only: Names = None,
@@ -113,14 +131,17 @@ def compare(
     before, after = listed(base), listed(head)
     if models is None and len(before) == len(after) == 1 and not any(map(_is_side, before + after)):
         models, before, after = before + after, (), ()
-    with _as_path(inputs) as path:
+    with _as_files(inputs=inputs, expected=expected, labels=labels, classes=classes) as files:
         options = parse_options(
             models,
             suite=suite,
             backends=backends,
             devices=devices,
             shape=shape,
-            inputs=path,
+            **files,
+            pytorch=pytorch,
+            task=task,
+            max_drop=max_drop,
             threads=threads,
             timeout=timeout,
             only=only,
@@ -170,17 +191,28 @@ def _carry_out(
 
 
 @contextmanager
-def _as_path(inputs: Inputs) -> Iterator[Name | None]:
-    """Arrays go through temporary files, so that they are checked exactly as a user's files are."""
-    if inputs is None or isinstance(inputs, str | PathLike):
-        yield inputs
+def _as_files(**given: Any) -> Iterator[dict[str, Any]]:
+    """Values go through temporary files, so that they are checked exactly as a user's files are."""
+    values = {k: v for k, v in given.items() if not (v is None or isinstance(v, str | PathLike))}
+    if not values:
+        yield given
         return
     with scratch_folder() as scratch:
-        (folder := scratch / "inputs").mkdir()
-        save_samples(inputs, folder)
         try:
-            yield folder
+            yield given | {name: _saved(name, value, scratch) for name, value in values.items()}
         except InputError as error:
             # The files will be gone by the time that the message is read.
-            message = re.sub(rf"{re.escape(str(folder))}/0*(\d+)\.npz", r"inputs[\1]", str(error))
-            raise InputError(message) from None
+            place = re.escape(str(scratch))
+            message = re.sub(rf"{place}/(\w+)/0*(\d+)\.npz", r"\1[\2]", str(error))
+            raise InputError(re.sub(rf"{place}/(\w+)(\.\w+)?", r"`\1`", message)) from None
+
+
+def _saved(keyword: str, value: Any, folder: Path) -> Path:
+    if keyword == "labels":
+        np.save(path := folder / "labels.npy", np.array(list(value)))
+    elif keyword == "classes":
+        (path := folder / "classes.txt").write_text("\n".join(map(str, value)), encoding="utf-8")
+    else:
+        (path := folder / keyword).mkdir()
+        save_samples(value, path, keyword)
+    return path

@@ -1,7 +1,8 @@
 """From raw samples to figures: pure functions."""
 
 import math
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean, median
 from typing import NamedTuple
@@ -17,6 +18,8 @@ _TAILS = {
     metrics.LATENCY_P99: (99, 662),
 }
 _COVERAGE = 0.9
+_DRAWS = 400_000
+_FEWEST_DRAWS = 4000
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,12 @@ class Estimate:
     high: float | None = None
     samples: tuple[float, ...] = ()
     """One value for each process."""
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """The two ends of its interval or, without one, its value twice."""
+        low, high = (self.value if end is None else end for end in (self.low, self.high))
+        return low, high
 
 
 class Turn(NamedTuple):
@@ -45,6 +54,37 @@ def estimate(samples: Sequence[float]) -> Estimate:
         rank += 1
     low, high = (ordered[rank - 1], ordered[-rank]) if rank else (None, None)
     return Estimate(median(ordered), low, high, tuple(samples))
+
+
+def tally(values: Iterable[float]) -> Counter[float]:
+    """How often each value occurs, to two significant digits."""
+    return Counter(float(f"{value:.2g}") for value in values)
+
+
+def mean_interval(
+    counts: Mapping[float, float], least: float, most: float, coverage: float = _COVERAGE
+) -> tuple[float, float]:
+    """The interval of the mean of items that lie from `least` to `most`, from their tally.
+
+    It is a Bayesian bootstrap with one more item at the worst end (Gaffke's bound), so it allows
+    for what a few items have not shown. For a share it is the exact interval of Clopper-Pearson.
+    """
+    seen = sorted((value, count) for value, count in counts.items() if count)
+    random, draws = np.random.default_rng(0), max(_FEWEST_DRAWS, _DRAWS // (len(seen) + 1))
+    unseen = random.standard_exponential(draws)
+    weights, sums = unseen.copy(), np.zeros(draws)
+    for value, count in seen:
+        weight = random.standard_gamma(count, draws)
+        weights += weight
+        sums += value * weight
+    low = np.quantile((sums + least * unseen) / weights, (1 - coverage) / 2)
+    high = np.quantile((sums + most * unseen) / weights, (1 + coverage) / 2)
+    return max(least, float(low)), min(most, float(high))
+
+
+def share_of(count: int, total: int) -> Estimate:
+    """The share that so many items are of all, with its 90% interval."""
+    return Estimate(count / (total or 1), *mean_interval({1: count, 0: total - count}, 0, 1))
 
 
 def tails(calls: Sequence[float]) -> dict[str, Estimate]:

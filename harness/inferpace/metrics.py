@@ -48,7 +48,7 @@ class Column:
 
 @dataclass(frozen=True)
 class Metric:
-    """A figure of a cell. Lower is always better, since asv knows no other direction."""
+    """A figure of a cell. Lower is better in all that are tracked: asv knows no other way."""
 
     name: str
     title: str
@@ -144,12 +144,19 @@ DRIFT_SCORE = _drift("drift_score", "Largest error of a task's score", "error")
 DRIFT_BOX = _drift("drift_box", "1 - IoU of the worst box", "distance")
 DRIFT_MISSED = _drift("drift_missed", "Missed detections", "count", tracked=False)
 DRIFT_EXTRA = _drift("drift_extra", "Extra detections", "count", tracked=False)
+DRIFT_KL = _drift("drift_kl", "Mean KL divergence of the class scores", "nats", tracked=False)
 DRIFT_PARITY = _drift(
     "drift_parity",
     "Largest distance from a peer backend",
     "error",
     column=Column("parity", is_minor=True),
 )
+ACCURACY = _drift(
+    "accuracy", "Score on the labelled items", "share", column=Column("accuracy"), tracked=False
+)
+ACCURACY_TOP_K = _drift("accuracy_top_k", "Top-k accuracy", "share", tracked=False)
+ACCURACY_ERROR = _drift("accuracy_error", "1 - accuracy", "share")
+FLIPS = _drift("flips", "Share of answers that differ from the original's", "share", tracked=False)
 BROKEN = _drift("broken", "1 if the cell did not run, or drifted", "flag")
 
 METRICS = {metric.name: metric for metric in list(globals().values()) if isinstance(metric, Metric)}

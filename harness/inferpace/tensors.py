@@ -7,6 +7,7 @@ zip comment. Equal contents give equal bytes, and reading holds one set in memor
 import zipfile
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,20 @@ def blocks(array: Array) -> Iterator[Array]:
     """An array's elements in runs of BLOCK, as flat views if the array is contiguous."""
     flat = array.reshape(-1)
     return (flat[start : start + BLOCK] for start in range(0, flat.size, BLOCK))
+
+
+def stacked(series: Iterable[Tensors]) -> Iterator[Tensors]:
+    """Each run of sets with equal shapes as one set, with one more axis. That is quick to store."""
+    for _, alike in groupby(series, lambda tensors: [array.shape for array in tensors.values()]):
+        sets = list(alike)
+        yield {name: np.array([tensors[name] for tensors in sets]) for name in sets[0]}
+
+
+def unstacked(stacks: Iterable[Tensors]) -> Iterator[Tensors]:
+    """The sets that `stacked` joined."""
+    for stack in stacks:
+        for index in range(len(next(iter(stack.values())))):
+            yield {name: array[index, ...] for name, array in stack.items()}
 
 
 def write_series(path: Path, series: Iterable[Tensors], *, compress: bool = False) -> None:

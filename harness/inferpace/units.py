@@ -22,6 +22,11 @@ def megabytes(size: float) -> str:
     return f"{size / 1e9:.1f} GB" if size >= 1e10 else f"{size / 1e6:.0f} MB"
 
 
+def file_size(size: float) -> str:
+    """A number of bytes to three digits, such as `67.4 MB` or `26.5 kB`."""
+    return f"{digits(size / 1e3)} kB" if size < 9.995e5 else f"{digits(size / 1e6)} MB"
+
+
 def percent(ratio: float) -> str:
     """A ratio as a signed change, such as `+5.0%` for 1.05."""
     change = 100 * (ratio - 1)
@@ -31,6 +36,23 @@ def percent(ratio: float) -> str:
 def interval(low: float | None, high: float | None) -> str:
     """The interval of a ratio, to follow its `percent`. Empty if there is none."""
     return "" if low is None or high is None else f" [{percent(low)}, {percent(high)}]"
+
+
+def share(value: float) -> str:
+    """A share as a percentage, such as `86.7%`. Only none and all read as 0% and 100%."""
+    if value in (0, 1):
+        return f"{value:.0%}"
+    return f"{100 * min(value, 0.999):.1f}%" if value >= 0.001 else f"{100 * value:.1g}%"
+
+
+def share_interval(value: float, low: float | None, high: float | None) -> str:
+    """A share with its interval, such as `2.3% [1.0%, 4.6%]`."""
+    return share(value) + ("" if low is None or high is None else f" [{share(low)}, {share(high)}]")
+
+
+def points(difference: float) -> str:
+    """A difference of two shares in percentage points, with its sign, such as `-1.5`."""
+    return f"{100 * difference:+.{1 if abs(difference) >= 0.01 else 2}f}" if difference else "0"
 
 
 def pairs(count: int) -> str:
@@ -50,7 +72,8 @@ def rate_spread(value: float, low: float, high: float) -> str:
 
 def amount(unit: str, value: float) -> str:
     """A value in the form that suits a metric's unit."""
-    return {"seconds": duration, "bytes": megabytes, "count": "{:g}".format}.get(unit, error)(value)
+    forms = {"seconds": duration, "bytes": megabytes, "count": "{:g}".format, "share": share}
+    return forms.get(unit, error)(value)
 
 
 def error(value: float) -> str:

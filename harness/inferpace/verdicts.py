@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from statistics import fmean
 
+from inferpace import units
 from inferpace.estimates import estimate
 from inferpace.metrics import Metric
 
@@ -37,7 +38,10 @@ class Verdict(StrEnum):
 
 @dataclass(frozen=True)
 class Change:
-    """Head ÷ base, with its 90% interval once there are pairs enough for one."""
+    """Head ÷ base, with its 90% interval once there are pairs enough for one.
+
+    For accuracy, the interval and the threshold are of the `difference`, and the pairs are items.
+    """
 
     ratio: float
     low: float | None
@@ -45,10 +49,20 @@ class Change:
     verdict: Verdict
     threshold: float
     pairs: int
+    difference: float | None = None
+    """Head - base, for accuracy alone."""
+
+    def __str__(self) -> str:
+        """Its size and interval, as in `+5.0% [+4.1%, +5.8%]` or `-1.5 points [-2.6, -0.40]`."""
+        if self.difference is None:
+            return units.percent(self.ratio) + units.interval(self.low, self.high)
+        ends = ", ".join(units.points(end or 0) for end in (self.low, self.high))
+        return f"{units.points(self.difference)} points [{ends}]"
 
     def require_ratios(self) -> None:
         """Raise ValueError if a stored change is damaged."""
-        if any(end is not None and end <= 0 for end in (self.ratio, self.low, self.high)):
+        ends = (self.ratio, self.low, self.high) if self.difference is None else ()
+        if any(end is not None and end <= 0 for end in ends):
             raise ValueError("a change is no ratio")
 
     @property
@@ -63,7 +77,9 @@ class Change:
 
     @property
     def looks_worse(self) -> bool:
-        """Whether the ratio rose by more than the threshold, whatever the verdict."""
+        """Whether it got worse by more than the threshold, whatever the verdict."""
+        if self.difference is not None:
+            return self.difference < -self.threshold
         return self.ratio > 1 + self.threshold
 
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from inferpace.cells import Cell
 from inferpace.errors import InputError
 from inferpace.history.linking import Linker
-from inferpace.metrics import Metric
+from inferpace.metrics import ACCURACY, ACCURACY_ERROR, Metric
 from inferpace.plan.cells import plan_cell
 from inferpace.plan.commits import KeptSides
 from inferpace.progress import Progress
-from inferpace.results.asv_values import SKIPPED, AsvValue, compared_values, judged_value
+from inferpace.results.asv_values import SKIPPED, AsvValue, compared_values, judged_value, within
 from inferpace.results.cell import CellResult
 from inferpace.results.comparison import is_open
 from inferpace.results.history_entry import Link
@@ -56,9 +56,10 @@ class Answers:
         if not (result := self.result(commit, cell)):
             return SKIPPED
         for head, base in self.bases.items():
-            if metric.gate and commit in (base, head):
+            if (metric.gate or metric is ACCURACY_ERROR) and commit in (base, head):
                 ends = self.result(base, cell), self.result(head, cell)
-                if values := _in_turns(*ends, base, metric, self.factor):
+                compared = _in_turns if metric.gate else _on_the_same_items
+                if values := compared(*ends, base, metric, self.factor):
                     return values[commit == head]
         return judged_value(result, metric)
 
@@ -107,6 +108,28 @@ def _in_turns(
     if head.fingerprint != base.fingerprint:
         raise InputError(f"{head.cell} could not be compared: {head.history.restart}")
     return compared_values(level.value, None)
+
+
+def _on_the_same_items(
+    base: CellResult | None,
+    head: CellResult | None,
+    base_commit: str,
+    metric: Metric,
+    factor: float,
+) -> tuple[AsvValue, AsvValue] | None:
+    """Both sides' errors on the labelled items, which differ for asv only if the head is worse."""
+    links = head.history.links if head and head.history else ()
+    changes = (one.changes.get(ACCURACY.name) for one in links if one.base == base_commit)
+    change, old = next(changes, None), base.value(metric) if base else None
+    if not (head and change and old is not None):
+        return None
+    new = max(0, old - (change.difference or 0))
+    if change.verdict is Verdict.SAME:
+        return within(old, 0), within(new, max(change.threshold, abs(new - old)))
+    if change.verdict is Verdict.WORSE and new > factor * old:
+        return within(old, 0), within(new, 0)
+    # asv would pass it: it has no word for `unsure`, and shows no change below its factor.
+    raise InputError(f"{head.cell}: accuracy is {change.verdict}, {change}.")
 
 
 def _require_a_verdict(cell: Cell, link: Link, metric: Metric, factor: float) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 from inferpace.asv_driver.selection import with_what_they_need
 from inferpace.cells import Cell
 from inferpace.errors import InputError
-from inferpace.metrics import METRICS, Metric
+from inferpace.metrics import ACCURACY_ERROR, METRICS, Metric
 from inferpace.plan.cells import plan_cell
 from inferpace.plan.options import Options
 from inferpace.plan.resolving import resolve
@@ -63,6 +63,8 @@ class Cells:
         names = (getattr(method, "metric", None) for _, method in getmembers(type(self)))
         own = [METRICS[name] for name in names if name]
         models = [n for n, model in suite.models.items() if measurable(own, model.workloads) == own]
+        if ACCURACY_ERROR in own:
+            models = list(filter(suite.has_labels, models))
         return [models, suite.backends, suite.devices]
 
     def measure(self, metric: Metric, cell: Cell) -> AsvValue:

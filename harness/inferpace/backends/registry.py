@@ -19,7 +19,7 @@ class Runtime:
     numpy2_since: str = "0"
     """Older releases fail to import under NumPy 2, and their metadata does not say so."""
     plugins: str | None = None
-    """A regular expression for the distributions that add devices to it."""
+    """A regular expression for the distributions that are installed for it alone."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,10 @@ _ONNXRUNTIME = Runtime(
     plugins="onnxruntime-ep-.+",
 )
 _OPENCV = Runtime("opencv", "cv2", "opencv(-contrib)?-python(-headless)?", "4.10.0.84")
+# What a source module is likely to import is installed for PyTorch alone.
+_TORCH = Runtime("torch", "torch", "torch", "2.3", "torchvision|torchaudio|transformers|timm")
+PYTORCH = "pytorch"
+"""The name of the backend that runs a model's source, and of the format that it reads."""
 _BUILT_IN = [
     BackendSpec(name, title, f"inferpace.backends.{implementation}", runtime, formats)
     for name, title, implementation, runtime, formats in (
@@ -53,6 +57,7 @@ _BUILT_IN = [
         ("opencv", "OpenCV's own engine", "opencv.dnn:OpenCv", _OPENCV, ("onnx",)),
         ("opencv-openvino", "OpenCV", "opencv.openvino:OpenCvOpenVino", _OPENCV, ("onnx", "ir")),
         ("opencv-gapi", "G-API", "opencv.gapi:OpenCvGapi", _OPENCV, ("onnx", "ir")),
+        (PYTORCH, "PyTorch", "pytorch:PyTorch", _TORCH, (PYTORCH,)),
     )
 ]
 LAYER_BY_LAYER = BackendSpec(

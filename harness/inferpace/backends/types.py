@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
 from inferpace.tensors import Tensors
 
@@ -32,6 +32,20 @@ class BackendConfig:
     options: dict[str, Option]
     workload: str = SINGLE_CALL
     """The workload that gives the first result, and the outputs that are judged."""
+
+
+@dataclass(frozen=True)
+class ModuleSource:
+    """Where a PyTorch module comes from. As JSON, this is the model file of that backend."""
+
+    path: str
+    """A .pt2 file, or the Python file that has `function`."""
+    function: str = ""
+    arguments: dict[str, Any] = field(default_factory=dict)
+    folder: str = ""
+    """The folder in which the function runs."""
+    pad_id: int | None = None
+    """The token with which the model's texts are padded."""
 
 
 @dataclass(frozen=True)

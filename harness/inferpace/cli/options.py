@@ -11,7 +11,7 @@ Models = Annotated[
     list[str] | None,
     Argument(
         metavar="[MODEL]...",
-        help="ONNX or IR files, names from the suite, or ops:NAME. None: the whole suite.",
+        help="Model files or folders, names from the suite, or ops:NAME. None: the whole suite.",
         show_default=False,
     ),
 ]
@@ -39,8 +39,38 @@ Inputs = Annotated[
     Option(
         "--inputs",
         metavar="PATH",
-        help="An image, a .npy, .npz or .pb file, a folder, or values: 'rate=16000,size=[48,64]'.",
+        help="Images, arrays, a file of texts, a folder, or values: 'rate=16000,size=[48,64]'.",
     ),
+]
+Expected = Annotated[
+    Path | None,
+    Option("--expected", metavar="PATH", help="Your own outputs as the baseline: .npz or .pb."),
+]
+PyTorch = Annotated[
+    str | None,
+    Option("--pytorch", metavar="SOURCE", help="The model's source: FILE.pt2 or FILE.py:FUNCTION."),
+]
+Labels = Annotated[
+    Path | None,
+    Option(
+        "--labels",
+        metavar="PATH",
+        help="A folder for each class, or a CSV, JSON Lines, .npy, idx or COCO file.",
+    ),
+]
+Classes = Annotated[
+    Path | None,
+    Option(
+        "--classes", metavar="FILE", help="The classes' names, one to a line. Default: config.json."
+    ),
+]
+Task = Annotated[
+    str | None,
+    Option("--task", metavar="KIND", help="classification, detection or embedding."),
+]
+MaxDrop = Annotated[
+    str | None,
+    Option("--max-drop", metavar="SIZE", help="How far accuracy may fall. Default: 1%, one point."),
 ]
 Renames = Annotated[
     list[str] | None,

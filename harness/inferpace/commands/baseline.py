@@ -1,6 +1,7 @@
 """`inferpace baseline pin` and `status`."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from inferpace.drift.accuracy_check import AccuracyCheck
 from inferpace.drift.baseline import Baseline
@@ -9,7 +10,7 @@ from inferpace.drift.judging import explain_nan
 from inferpace.drift.pins import Pin
 from inferpace.errors import CellFailure, InputError, about
 from inferpace.inputs.samples import Samples
-from inferpace.plan.baselines import compute_baseline, doubts
+from inferpace.plan.baselines import doubts
 from inferpace.plan.preparing import PreparedModels
 from inferpace.progress import Progress
 from inferpace.results.maintenance import BaselineResult, PinReport, PinState
@@ -31,10 +32,10 @@ def pin(project: Project, names: Sequence[str], progress: Progress) -> BaselineR
             progress.announce(f"Computing the baseline of {name}")
             try:
                 with about(name):
-                    graph, samples = models.read(name)
-                    folder, timeout = models.new_folder(), project.suite.timeout
-                    baseline = compute_baseline(graph, samples, folder, timeout, progress)
-                    accuracy_check = models.accuracy_check(name, baseline)
+                    original = models.read(name)
+                    graph, samples = original.graph, original.samples
+                    baseline = models.fresh_baseline(name, original)
+                    accuracy_check = models.accuracy_check(name, baseline, original)
                     if undefined := accuracy_check.undefined():
                         raise InputError(f"It cannot be pinned: {explain_nan(min(undefined))}.")
             except CellFailure as failure:
@@ -48,7 +49,7 @@ def pin(project: Project, names: Sequence[str], progress: Progress) -> BaselineR
                     *evidence.unchecked,
                     *evidence.notes,
                     *samples.notes,
-                    *_move(Pin(project, name), baseline, samples),
+                    *_move(Pin(project, name), accuracy_check, samples),
                 ]
                 reports[name] = PinReport(name, PinState.PINNED, details)
             progress.advance()
@@ -70,7 +71,7 @@ def _status(models: PreparedModels, name: str) -> PinReport:
     try:
         if not (baseline := stored.read()):
             return PinReport(name, PinState.MISSING, [f"run {stored.command}"])
-        graph, _ = models.read(name, baseline)
+        graph = models.read(name, baseline).graph
     except InputError as error:
         return PinReport(name, PinState.INVALID, [str(error)])
     except CellFailure as failure:
@@ -88,12 +89,14 @@ def _originals(project: Project, names: Sequence[str]) -> list[str]:
 
 def _described(baseline: Baseline) -> str:
     manifest = baseline.manifest
-    audit = manifest.audit or "of an earlier release, and so not audited; pin it anew"
     samples = "1 sample" if manifest.samples == 1 else f"{manifest.samples} samples"
+    if manifest.source:
+        return f"{samples}, from {manifest.runtime}"
+    audit = manifest.audit or "of an earlier release, and so not audited; pin it anew"
     return f"{samples}, by {manifest.runtime} on {manifest.cpu}, {audit}"
 
 
-def _move(stored: Pin, new: Baseline, samples: Samples) -> list[str]:
+def _move(stored: Pin, new: AccuracyCheck, samples: Samples) -> list[str]:
     """How far the new baseline is from the one that it replaces."""
     try:
         old = stored.read()
@@ -101,5 +104,6 @@ def _move(stored: Pin, new: Baseline, samples: Samples) -> list[str]:
         return ["replaces a damaged pin"]
     if not old:
         return []
-    check = AccuracyCheck(old, old.manifest.precision)
-    return [f"the new pin {check.distance_to(new, samples.path)}"]
+    is_alike = old.manifest.outputs.keys() == new.baseline.manifest.outputs.keys()
+    check = replace(new, baseline=old) if is_alike else AccuracyCheck(old, old.manifest.precision)
+    return [f"the new pin {check.distance_to(new.baseline, samples.path)}"]

@@ -158,9 +158,9 @@ class _Search:
             return side.only(replace(cell, model=name))
 
         sides = alone(base), alone(head)
-        if symptom.metric:
+        if symptom.metric and symptom.metric.gate:
             result = self._compare(*sides, [symptom.metric])
-        elif symptom.seen.status is Status.DRIFTED:
+        elif symptom.metric or symptom.seen.status is Status.DRIFTED:
             result = self._compare(*sides, self._options.wanted_drift)
         else:
             # A crash may lie in any part of the measuring, and one pair goes through them all.

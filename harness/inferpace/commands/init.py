@@ -5,11 +5,11 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from inferpace.backends.registry import DEFAULT_BACKENDS, all_backends
+from inferpace.backends.registry import DEFAULT_BACKENDS, PYTORCH, all_backends
 from inferpace.commands.baseline import pin
 from inferpace.drift.pins import Pin
 from inferpace.errors import InputError
-from inferpace.models.formats import all_formats, format_of
+from inferpace.models.formats import all_formats, format_of, model_in
 from inferpace.plan.options import Options
 from inferpace.plan.runtimes import RUNTIMES_FILE, installed_runtimes
 from inferpace.progress import Progress
@@ -30,7 +30,10 @@ def init(options: Options, progress: Progress) -> InitResult:
     # A monorepo's suite is completed where it lies. A new one goes to the top.
     root = project.root if project.suite_file else repository.top
     result, backends = InitResult([], root), options.backends or DEFAULT_BACKENDS
+    if "pytorch" in options.quality and not options.backends:
+        backends = (*backends, PYTORCH)
     models = [Path(os.path.abspath(typed)) for typed in options.models]  # noqa: PTH100
+    models = [model_in(path) if path.is_dir() else path for path in models]
     if project.suite_file:
         before = start = read_text(project.suite_file)
     else:
@@ -87,7 +90,9 @@ def _tables(project: Project, root: Path, models: list[Path], options: Options) 
     paths = dict.fromkeys(drafting.written(path, root) for path in models)
     names = drafting.names_for([path for path in paths if path not in listed], project.suite.models)
     data = options.inputs and drafting.written(options.inputs.absolute(), root)
-    keys = {"shape": options.shape, "data": data}
+    keys = {"shape": options.shape, "data": data, "max_drop": options.max_drop}
+    for key, typed in options.quality.items():
+        keys[key] = typed if key == "task" else drafting.written(Path(typed).absolute(), root)
     return {
         name: drafting.table(name, {"path": path} | keys, options.constants)
         for name, path in names.items()
@@ -124,7 +129,7 @@ def _append(path: Path, text: str) -> None:
 
 def _found(repository: Repository, backends: Iterable[str]) -> list[Path]:
     """The repository's model files in the formats that these backends read."""
-    read = {name for backend in backends for name in all_backends()[backend].formats}
+    read = {name for backend in backends for name in all_backends()[backend].formats} - {PYTORCH}
     patterns = [f"*{one.suffix}" for one in all_formats().values() if one.name in read]
 
     def has_its_weights(path: Path) -> bool:

@@ -64,7 +64,14 @@ class _Sweep(Run):
             found = find_devices(side.runtimes, backend, side.suite.timeout)
             real = [device for device in found.devices if device not in found.software]
             places += [(backend, device) for device in dict.fromkeys([*resolved.devices, *real])]
-        return [[plan_cell(side, Cell(m, *place)) for place in places] for m in resolved.models]
+        return [
+            [
+                plan_cell(side, Cell(m, *place))
+                for place in places
+                if place[0] in resolved.backends_of(m)
+            ]
+            for m in resolved.models
+        ]
 
     def at_other_settings(self, side: Side, measured: list[Measurement]) -> list[Measurement]:
         right = [one for one in measured if one.result.is_right]

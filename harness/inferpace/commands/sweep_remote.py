@@ -11,6 +11,7 @@ from inferpace.errors import CellFailure, InputError
 from inferpace.history.points import Points
 from inferpace.plan.commits import Commits, KeptSides
 from inferpace.plan.grid import Grid
+from inferpace.plan.labelled import require_quality
 from inferpace.plan.options import Options
 from inferpace.plan.resolving import resolve
 from inferpace.plan.runtimes import installed_runtimes
@@ -67,7 +68,7 @@ def sweep_remote(options: Options, fleet: Fleet, grid: Grid, progress: Progress)
         require_features(targets)
     resolved = resolve(Project.find(options.suite), options)
     with scratch_folder() as scratch:
-        side = on_named_runtimes(make_side(resolved, scratch, progress))
+        side = on_named_runtimes(make_side(resolved, scratch, progress)).without_pytorch()
         # Not held any longer: this machine may be one of the hosts.
         with machine.exclusively(progress.announce):
             models, unanswered = _available(side)
@@ -135,7 +136,7 @@ def _available(side: Side) -> tuple[list[str], list[str]]:
     models, reasons = [], []
     for name in side.resolved.models:
         try:
-            side.models.get(name)
+            require_quality(side.models.get(name), side.suite.timeout)
             models.append(name)
         except CellFailure as failure:
             reasons.append(f"{name} was sent nowhere: {failure.reason}")

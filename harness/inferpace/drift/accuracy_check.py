@@ -10,7 +10,7 @@ from typing import Self
 from inferpace.cells import Precision
 from inferpace.drift.baseline import Baseline
 from inferpace.drift.bounds import TaskErrors
-from inferpace.drift.classification import Labels
+from inferpace.drift.classification import Labels, has_positions
 from inferpace.drift.decoders import DECODERS, from_function
 from inferpace.drift.detection import Detections
 from inferpace.drift.findings import TASK, Drift
@@ -18,10 +18,12 @@ from inferpace.drift.judging import Pairs, judge, nan_outputs
 from inferpace.drift.noise import OutputNoise
 from inferpace.drift.ordering import reordered
 from inferpace.drift.padding import without_padding
+from inferpace.drift.recognising import Assumption
 from inferpace.drift.tolerance import (
     FORMATS,
     Tolerance,
     for_another_quantisation,
+    for_answers,
     overridden,
     task_tolerance,
     tolerance_for,
@@ -45,8 +47,15 @@ class AccuracyCheck:
     rules: tuple[ToleranceRule, ...] = ()
     task: Task | None = None
     decoder: Script | None = None
+    """The task's function."""
     is_own: bool = False
     """The baseline is a quantised file's own, from which a run should differ by rounding alone."""
+    on_own_inputs: bool = False
+    """None of the inputs is made up, so the model's answers to them mean something."""
+    assumption: Assumption | None = None
+    """Without a stated task, the one that the outputs suggest. It holds below FP32."""
+    labels_decide: bool = False
+    """Whether this file is as good as its original is decided on labelled items."""
 
     def __post_init__(self) -> None:
         self.require_outputs(rule.output for rule in self.rules if rule.output != TASK)
@@ -63,21 +72,37 @@ class AccuracyCheck:
     def under(self, computed_in: Precision, holds: Callable[[ToleranceRule], bool]) -> Self:
         """The check for one cell: at its precision, with the rules whose conditions it meets."""
         precision = Precision.coarsest(self.precision, computed_in)
-        return replace(self, precision=precision, rules=tuple(filter(holds, self.rules)))
+        check = replace(self, precision=precision, rules=tuple(filter(holds, self.rules)))
+        if self.assumption and check.judges_answers:
+            return replace(check, task=self.assumption.task)
+        return replace(check, assumption=None)
+
+    @property
+    def judges_answers(self) -> bool:
+        """Whether it asks what a lower precision did to the model's answers."""
+        return self.on_own_inputs and self.precision is not Precision.F32
+
+    @property
+    def task_decides(self) -> bool:
+        """Whether its task can tell a good file from a bad one where the outputs' values cannot."""
+        if not self.task or (self.assumption and self.assumption.is_guess):
+            return False
+        return self.task.kind in ("classification", "detection") or self.labels_decide
 
     def tolerances(self) -> dict[str, Tolerance]:
         """The tolerance of each output and of the task, after the suite's rules."""
         outputs, task = self.baseline.manifest.outputs, self.task
         by_slice = self.baseline.slices()
         found = {n: tolerance_for(outputs[n], self.precision, by_slice.get(n)) for n in outputs}
-        if self.precision is Precision.INT8 and not self.is_own:
+        if self._is_requantised:
             found = {name: for_another_quantisation(one) for name, one in found.items()}
-        if task and task.kind == "embedding":
+            found |= {name: _without_bounds(found[name]) for name in self._left_to_answers()}
+        if task and task.kind == "embedding" and not self.assumption:
             default = task_tolerance(task.kind, self.precision)
             cosine = overridden(default, TASK, self.precision, self.rules).cosine
             found[self._main_output()] = replace(found[self._main_output()], cosine=cosine)
-        elif task:
-            found[TASK] = task_tolerance(task.kind, self.precision)
+        elif task and task.kind in ("classification", "detection"):
+            found[TASK] = self._task_tolerance(task.kind)
         found = {name: overridden(t, name, self.precision, self.rules) for name, t in found.items()}
         for name, output in outputs.items():
             if _is_disputed(output, found[name]):
@@ -100,8 +125,7 @@ class AccuracyCheck:
 
     def reordered(self, expected: Tensors, actual: Tensors, keys: Tensors | None = None) -> Tensors:
         """The actual outputs with their selected rows in the order of the expected ones."""
-        is_requantised = self.precision is Precision.INT8 and not self.is_own
-        reach = FORMATS[Precision.BF16 if is_requantised else self.precision].reach
+        reach = FORMATS[Precision.BF16 if self._is_requantised else self.precision].reach
         return reordered(expected, actual, self.baseline.manifest.orderings, keys or {}, reach)
 
     def judge(
@@ -123,7 +147,7 @@ class AccuracyCheck:
 
     def decoded(self, outputs: Path) -> list[list[list[float]]]:
         """The rows that its decoder function finds in each sample. Empty without one."""
-        if not (self.task and self.decoder):
+        if not (self.task and self.task.decoder and self.decoder):
             return []
         with self.decoder.loaded() as function:
             decode = from_function(function)
@@ -142,13 +166,43 @@ class AccuracyCheck:
         drift = plain.judge(plain.pairs(other.outputs, inputs))
         if figure := drift.figures.get(DRIFT_MAX_ABS.name):
             side = "beyond" if drift.fault else "within"
-            return f"moved by {figure.value:.2g}, {side} the old pin's tolerance"
+            words = f"moved by {figure.value:.2g}, {side} the old pin's tolerance"
+            loose = replace(self, rules=(), labels_decide=False).under(
+                Precision.INT8, lambda _: True
+            )
+            answers = drift.fault and loose.judge(loose.pairs(other.outputs, inputs)).answers
+            return f"{words}; {answers}" if answers else words
         return f"differs in that {drift.symptom}" if drift.fault else "is as random as the old one"
 
     def weakness_of_task(self) -> str | None:
         """The reason why agreeing with the baseline on its task proves little, if there is one."""
         with self._task_errors(self.tolerances().get(TASK)) as task:
             return task.weakness(read_series(self.baseline.outputs)) if task else None
+
+    @property
+    def _is_requantised(self) -> bool:
+        return self.precision is Precision.INT8 and not self.is_own
+
+    def _task_tolerance(self, kind: str) -> Tolerance:
+        rounding = task_tolerance(kind, self.precision)
+        if not self.judges_answers:
+            return rounding
+        keeps_rounding = not (self.assumption or self.precision is Precision.INT8)
+        if self.labels_decide and not self.is_own:
+            return rounding if keeps_rounding else Tolerance()
+        return for_answers(rounding, keeps_rounding=keeps_rounding)
+
+    def _left_to_answers(self) -> list[str]:
+        """The outputs whose direction says nothing of a quantised file: one near tie turns it."""
+        if not (self.task and self.judges_answers and self.task_decides):
+            return []
+        if self.task.kind != "classification":
+            every = [self.task.output] if self.task.output else list(self.baseline.manifest.outputs)
+            return every if self.labels_decide else []
+        # Where most positions are background, a file could lose all the others with few flips.
+        name = self._main_output()
+        scores = next(read_series(self.baseline.outputs))[name]
+        return [name] if self.labels_decide or not has_positions(scores) else []
 
     @contextmanager
     def _task_errors(
@@ -160,7 +214,7 @@ class AccuracyCheck:
         elif task.kind == "classification":
             near = _INT8_NEAR_TIE if tolerance.score is None else 2 * tolerance.score
             floor = _FP32_SCORE_FLOOR if self.precision is Precision.F32 else 1
-            yield Labels(self._main_output(), task.top, near, floor)
+            yield Labels(self._main_output(), task.axis, task.top, near, floor)
         elif self.decoder:
             with self.decoder.loaded() as function:
                 yield Detections(task, from_function(function))
@@ -176,6 +230,10 @@ class AccuracyCheck:
                 f"Say which output the task is about: `task.output`, one of {outputs}."
             )
         return outputs[0]
+
+
+def _without_bounds(tolerance: Tolerance) -> Tolerance:
+    return replace(tolerance, cosine=None, length=None, relative_error=None, disagreement=None)
 
 
 def _is_disputed(output: OutputNoise, tolerance: Tolerance) -> bool:

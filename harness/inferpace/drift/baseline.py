@@ -47,6 +47,16 @@ class Audit:
 
 
 @dataclass(frozen=True)
+class BaselineSource:
+    """What gave a baseline's outputs, if the model's own file did not."""
+
+    key: Literal["expected", "pytorch"]
+    """The suite's key that names it."""
+    sha256: str | None = None
+    """That of the files of expected outputs."""
+
+
+@dataclass(frozen=True)
 class Manifest:
     """Where a baseline came from. In a pin this is `pin.json`."""
 
@@ -71,6 +81,11 @@ class Manifest:
     """What the reference runtime itself said against its result."""
     made_up: tuple[str, ...] = ()
     """The inputs for which the user gave no values."""
+    source: BaselineSource | None = None
+
+    def is_of(self, model_sha256: str) -> bool:
+        """Whether the outputs are those of that very file."""
+        return self.model_sha256 == model_sha256 and not self.source
 
 
 @dataclass(frozen=True)

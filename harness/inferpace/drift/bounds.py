@@ -6,6 +6,7 @@ from typing import Protocol
 
 from inferpace.cells import Precision
 from inferpace.drift import slices
+from inferpace.drift.answers import Answers, judge_answers
 from inferpace.drift.findings import TASK, Drift, ErrorFigure, Fault, Mismatch
 from inferpace.drift.gathering import Errors
 from inferpace.drift.tolerance import Tolerance
@@ -26,6 +27,10 @@ class TaskErrors(Protocol):
     @property
     def detail(self) -> str:
         """The counts behind the errors, in words."""
+
+    @property
+    def answers(self) -> Answers:
+        """How many answers there are, and what became of them."""
 
     def unordered(self, expected: Tensors) -> Iterable[str]:
         """The outputs that the task judges instead of their elements being compared."""
@@ -68,7 +73,9 @@ def judge_task(errors: TaskErrors, tolerance: Tolerance) -> Drift:
         for aspect, bound in tolerance.bounds().items()
         if (size := getattr(errors, aspect, None)) is not None
     ]
-    return _drift(TASK, checks)
+    if tolerance.flips is None and tolerance.kl is None:
+        return _drift(TASK, checks)
+    return judge_answers(errors.answers, tolerance).joined(_drift(TASK, checks))
 
 
 def _drift(name: str, checks: list[_Check]) -> Drift:

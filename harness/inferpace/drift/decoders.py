@@ -32,16 +32,23 @@ def rows7(outputs: Tensors, task: Task) -> Decoded:
 
 def ssd(outputs: Tensors, task: Task) -> Decoded:
     """The detections in the four outputs of a TensorFlow SSD: boxes, classes, scores and count."""
-
-    def named(word: str) -> str:
-        return _only(outputs, f"'{word}' in its name", lambda name, _: word in name.lower())
-
-    names = tuple(map(named, ["boxes", "classes", "scores", "num"]))
+    names = tuple(_named(outputs, word) for word in ("boxes", "classes", "scores", "num"))
     boxes, labels, scores, counts = (outputs[name] for name in names)
     item, place = np.nonzero(np.arange(scores.shape[1]) < counts.reshape(-1, 1))
     corners = boxes[item, place][:, [1, 0, 3, 2]]
     rows = np.column_stack([item, labels[item, place], scores[item, place], corners])
     return Decoded(rows, names)
+
+
+def boxes(outputs: Tensors, task: Task) -> Decoded:
+    """The detections in three outputs, as torchvision gives them: boxes, labels and scores."""
+    names = tuple(_named(outputs, word) for word in ("box", "label", "score"))
+    corners, labels, scores = (outputs[name] for name in names)
+    if not corners.shape == (*labels.shape, 4) == (*scores.shape, 4):
+        raise ValueError("it needs one label and one score for each box of 4 values")
+    item = np.indices(np.atleast_2d(scores).shape)[0]
+    columns = [item.ravel(), labels.ravel(), scores.ravel(), corners.reshape(-1, 4)]
+    return Decoded(np.column_stack(columns), names)
 
 
 def yolov3(outputs: Tensors, task: Task) -> Decoded:
@@ -72,7 +79,7 @@ def yolov2(outputs: Tensors, task: Task) -> Decoded:
     return Decoded(np.column_stack([item, label, score, centre - half, centre + half]))
 
 
-DECODERS: dict[str, Decoder] = {d.__name__: d for d in (rows7, ssd, yolov3, yolov2)}
+DECODERS: dict[str, Decoder] = {d.__name__: d for d in (rows7, ssd, boxes, yolov3, yolov2)}
 
 
 def from_function(function: Callable[[Tensors], object]) -> Decoder:
@@ -98,6 +105,10 @@ def softmax(logits: Array) -> Array:
 def _sigmoid(x: Array) -> Array:
     y: Array = (1 + np.tanh(x / 2)) / 2
     return y
+
+
+def _named(outputs: Tensors, word: str) -> str:
+    return _only(outputs, f"'{word}' in its name", lambda name, _: word in name.lower())
 
 
 def _only(outputs: Tensors, what: str, test: Callable[[str, Array], bool]) -> str:

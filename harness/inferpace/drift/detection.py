@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from inferpace import metrics
+from inferpace.drift.answers import Answers
 from inferpace.drift.bounds import TaskErrors
 from inferpace.drift.decoders import Decoded, Decoder
 from inferpace.drift.findings import ErrorFigure
@@ -41,6 +42,11 @@ class Detections(TaskErrors):
     @property
     def detail(self) -> str:
         return f"{self.missed} missed, {self.extra} extra and {self.matched} matched detections"
+
+    @property
+    def answers(self) -> Answers:
+        wrong = self.missed + self.extra
+        return Answers("detections", wrong + self.matched, wrong)
 
     def unordered(self, expected: Tensors) -> Iterable[str]:
         return self._of_baseline(expected).unordered

@@ -90,6 +90,8 @@ def _notes_on_the_reference(check: AccuracyCheck) -> Iterator[str]:
     manifest = check.baseline.manifest
     for warning in manifest.warnings:
         yield f"the baseline's runtime, {manifest.runtime}, warns: {warning}"
+    if check.assumption:
+        yield check.assumption.words
     if manifest.audit and manifest.audit.is_changed:
         yield (
             f"{manifest.runtime} computes {', '.join(manifest.audit.corrected)} inexactly even "

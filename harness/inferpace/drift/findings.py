@@ -22,6 +22,7 @@ class Fault(StrEnum):
     VALUES = "wrong values"
     LEAK = "leak between batch items"
     PARITY = "differs from another backend"
+    ANSWERS = "other answers"
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,9 @@ class ErrorFigure:
     value: float
     harmless: float
     """How far the value may move without any output leaving its tolerance."""
+    low: float | None = None
+    high: float | None = None
+    """The 90% interval of a share of items."""
 
     @classmethod
     def within(cls, share: float, bound: float | None) -> Self:
@@ -81,13 +85,15 @@ class Drift:
     notes: tuple[str, ...] = ()
     conclusive: bool = True
     """False if the baseline can show a result to be wrong, but not to be right."""
+    answers: str | None = None
+    """Below FP32, how many of the answers changed, in words."""
     fails_own_check: bool = False
     """The runtime computes a quantised file wrongly, whatever that file's distance from another."""
 
     @property
     def is_malformed(self) -> bool:
         """Whether there is a fault other than wrong values, such as a wrong shape."""
-        return any(mismatch.fault is not Fault.VALUES for mismatch in self.mismatches)
+        return any(one.fault not in (Fault.VALUES, Fault.ANSWERS) for one in self.mismatches)
 
     def mismatches_as(self, fault: Fault, reference: str) -> tuple[Mismatch, ...]:
         """The mismatches, relabelled as `fault` against a reference other than the baseline."""
@@ -105,6 +111,7 @@ class Drift:
             used=self.used | {n: max(one, self.used.get(n, one)) for n, one in other.used.items()},
             unchecked=self.unchecked + other.unchecked,
             notes=self.notes + other.notes,
+            answers=self.answers or other.answers,
         )
 
     @property
@@ -118,6 +125,8 @@ class Drift:
         if not self.mismatches:
             return None
         worst = self.mismatches[0]
+        if worst.fault is Fault.ANSWERS:
+            return worst.words
         others = len({mismatch.output for mismatch in self.mismatches}) - 1
         wrong = "1 more output is" if others == 1 else f"{others} more outputs are"
         more = f" (and {wrong} wrong)" if others else ""

@@ -61,6 +61,7 @@ def judge(
     figures = larger(
         _figures(errors) if errors else {}, task.figures(tolerances[TASK]) if task else {}
     )
+    figures |= drift.figures
     return replace(
         drift,
         mismatches=tuple(sorted(drift.mismatches, key=lambda one: one.severity, reverse=True)),

@@ -12,7 +12,9 @@ from inferpace.drift.accuracy_check import AccuracyCheck
 from inferpace.drift.baseline import Baseline
 from inferpace.drift.findings import Drift, Fault, Mismatch
 from inferpace.drift.noise import OutputNoise
+from inferpace.metrics import DRIFT_KL, FLIPS
 
+_OF_ANSWERS = (FLIPS.name, DRIFT_KL.name)
 _EXPLAINED = 3
 """An error up to so many times a file's own scatter may come of its quantisation alone."""
 _AS_LARGE_AS_THE_VALUES = 0.9
@@ -31,11 +33,10 @@ def judge_quantised(
     """The drift of a run, which `against` judges by one check. `own` is the file's own baseline."""
     noise = own.manifest.outputs
     drift = _without_scatter(against(check), noise, check)
-    if (
-        check.is_own
-        or drift.is_malformed
-        or not noise.keys() >= set(check.baseline.manifest.outputs)
-    ):
+    if check.is_own:  # That a file agrees with itself says nothing of its answers.
+        figures = {name: one for name, one in drift.figures.items() if name not in _OF_ANSWERS}
+        return replace(drift, figures=figures, answers=None)
+    if drift.is_malformed or not noise.keys() >= set(check.baseline.manifest.outputs):
         return drift
     itself = _without_scatter(against(stricter := own_check(check, own)), noise, stricter)
     unchecked = tuple(dict.fromkeys(drift.unchecked + itself.unchecked))
@@ -61,7 +62,7 @@ def _without_scatter(drift: Drift, noise: Mapping[str, OutputNoise], check: Accu
     drift = replace(drift, mismatches=tuple(m for m in drift.mismatches if m not in explained))
     what = f"'{explained[0].output}' {explained[0].words}"
     why = f"{what}, but this file's own rounding moves it about as far"
-    if check.task and check.task.kind != "embedding":
+    if check.task_decides:
         return replace(drift, notes=(*drift.notes, f"{why}, so its task decides"))
     why += "; to judge so noisy a file, give it a `task`, or state a tolerance that you accept"
     return replace(drift, unchecked=(*drift.unchecked, why), conclusive=False)

@@ -18,7 +18,7 @@ from inferpace.tensors import Array
 MARGIN = 32
 """An FP32 tolerance, in times the noise."""
 
-_STATED_BOUNDS = ("max_abs", "cosine", "length", "disagreement", "score", "box")
+_STATED_BOUNDS = ("max_abs", "cosine", "length", "disagreement", "score", "box", "flips", "kl")
 _BOUNDS = (*_STATED_BOUNDS, "relative_error")
 
 
@@ -58,6 +58,8 @@ class Tolerance:
     disagreement: float | None = None
     score: float | None = None
     box: float | None = None
+    flips: float | None = None
+    kl: float | None = None
     relative_error: float | None = None
     """For each group of slices of like size, the length of its error as a share of its own."""
     noise: ElementNoise | None = None
@@ -155,6 +157,8 @@ FORMATS = {
 }
 _QUANTISATION = {"cosine": 0.05, "length": 0.25}
 """A cosine cannot see a wrong scale, so the length of each item is bounded too."""
+_MOST_FLIPS = 0.1
+_LARGEST_KL = 0.1
 # For each task: at f32, f16, bf16 and int8.
 _TASKS = {
     "classification": [
@@ -176,6 +180,14 @@ _TASKS = {
 def task_tolerance(kind: str, precision: Precision) -> Tolerance:
     """The default tolerance for a kind of task at a precision."""
     return _TASKS[kind][list(Precision).index(precision)]
+
+
+def for_answers(rounding: Tolerance, *, keeps_rounding: bool) -> Tolerance:
+    """A task's tolerance on the user's own inputs, where what counts is how many answers change."""
+    if not keeps_rounding:
+        score = rounding.score if rounding.box else None  # No KL holds a detection's score.
+        rounding = replace(rounding, disagreement=None, score=score)
+    return replace(rounding, flips=_MOST_FLIPS, kl=_LARGEST_KL)
 
 
 def tolerance_for(

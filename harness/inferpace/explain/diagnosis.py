@@ -99,6 +99,11 @@ class Diagnosis:
             return replace(self._in_the_reference_too() or self._in_the_file(drift), sample=index)
         return replace(self._in_the_runtime(), sample=index)
 
+    def culprit_of_answers(self) -> Culprit:
+        """The cause of answers that changed, although the runtime computes the file correctly."""
+        account = "Reduced precision is the cause: the runtime computes this file correctly."
+        return self._in_the_rounding() or Culprit(Cause.PRECISION, account)
+
     def _in_the_runtime(self) -> Culprit:
         trace, arithmetic = self._trace, self.model.graph.arithmetic
         isolation = Isolation(
@@ -157,6 +162,13 @@ class Diagnosis:
                 Cause.FILE,
                 f"{lead} The model file has changed since it was pinned. To find the node, run "
                 "`inferpace explain OLD.onnx NEW.onnx`; to accept it, `inferpace baseline pin`.",
+            )
+        if not self.original and (manifest := self.accuracy_check.baseline.manifest).source:
+            return Culprit(
+                Cause.FILE,
+                f"{lead} The export is not the model that gave the baseline ({manifest.runtime}), "
+                "or that was given other inputs. Check the export's settings, and that the source "
+                "ran in evaluation mode.",
             )
         if not self.original:
             return Culprit(

@@ -1,10 +1,12 @@
 """Taking one cell's model apart, if that is possible, to find the cause of its fault."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
 from inferpace.cells import Precision
 from inferpace.drift.accuracy_check import AccuracyCheck
+from inferpace.drift.findings import Fault
 from inferpace.drift.quantised import own_check
 from inferpace.errors import CellFailure, Status
 from inferpace.explain.diagnosis import Cause, Culprit, Diagnosis, ModelWithSamples
@@ -29,6 +31,9 @@ def ready_to_examine(plan: PlannedCell, side: Side) -> PlannedCell:
     # To excuse a known issue is the gate's business. Here it is what was asked about.
     plan = replace(plan, known=())
     original = side.models.get(side.suite.original_of(plan.cell.model)).main
+    spec = side.suite.models[side.suite.original_of(plan.cell.model)]
+    if spec.expected or spec.pytorch:
+        return plan
     if plan.accuracy_check or not side.resolved.options.is_judged or original.format is not ONNX:
         return plan
     # The reference runtime refuses a file in which nodes share a name, but not a renamed copy.
@@ -68,6 +73,7 @@ def examined(
         found = replace(found, notes=(*found.notes, hint))
     if plan.own_baseline and run.drift and run.drift.fails_own_check:
         check, original, is_replaced = own_check(check, plan.own_baseline), file, False
+    check = replace(check, on_own_inputs=False)  # One sample at a time cannot judge answers.
     progress.announce(f"Examining {run.cell}")
     reference, reference_config = reference_for(file.graph, file.samples, plan.timeout)
     with reference, UntimedRunner(plan.python, run.cell.backend, plan.timeout) as runtime:
@@ -83,13 +89,20 @@ def examined(
             budget,
             progress.detail,
         )
-        return _diagnosed(found, diagnosis)
+        of_answers = (
+            run.drift and run.drift.fault is Fault.ANSWERS and not run.drift.fails_own_check
+        )
+        return _diagnosed(
+            found, diagnosis, diagnosis.culprit_of_answers if of_answers else diagnosis.culprit
+        )
 
 
-def _diagnosed(found: SideExplanation, diagnosis: Diagnosis) -> SideExplanation:
+def _diagnosed(
+    found: SideExplanation, diagnosis: Diagnosis, culprit: Callable[[], Culprit]
+) -> SideExplanation:
     try:
         if found.status not in (Status.OK, Status.UNCHECKED):
-            found = _blaming(found, diagnosis.culprit())
+            found = _blaming(found, culprit())
         return replace(found, ranking=diagnosis.ranking)
     except CellFailure as failure:
         why = f"the model could not be taken apart: {failure.reason}"

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from msgspec import structs
 
 from inferpace.history.points import Neighbours, Point, Points, raw_levels
-from inferpace.metrics import Metric
+from inferpace.metrics import ACCURACY, Metric
 from inferpace.plan.sides import Side
 from inferpace.results.cell import CellResult
 from inferpace.results.comparison import CellComparison
@@ -60,7 +60,7 @@ class Chain:
         *,
         locked: bool,
     ) -> None:
-        """`wanted` are the names of gated metrics, and `points` all of the cell's, by commit."""
+        """`wanted` are the names of the metrics to compare, and `points` the cell's, by commit."""
         self.result, self._commit, self.wanted = result, commit, wanted
         self._around, self._points, self._locked = around, points, locked
         self._outcomes: dict[str, _Outcome] = {}
@@ -218,6 +218,8 @@ def start_chain(
     """The chain of a result of the side's commit: among its neighbours, or after `base`."""
     assert side.commit
     names, known = [metric.name for metric in wanted if metric.gate], points.of(result)
+    if result.quality:
+        names.append(ACCURACY.name)
     if base:
         around = Neighbours(earlier=known.get(base))
     else:

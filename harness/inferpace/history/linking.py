@@ -8,7 +8,7 @@ from inferpace.cells import Cell
 from inferpace.errors import InputError, about
 from inferpace.history.chain import Chain, Pairing, start_chain
 from inferpace.history.points import Points
-from inferpace.metrics import METRICS, Metric, MetricGroup
+from inferpace.metrics import ACCURACY, BROKEN, METRICS, Metric, MetricGroup
 from inferpace.plan.commits import KeptSides
 from inferpace.plan.comparisons import plan_versions
 from inferpace.plan.sides import Side
@@ -53,7 +53,7 @@ class Linker:
         timed = self._compare(side, chains, timing)
         results = checked | {cell: one.judged_as(checked[cell]) for cell, one in timed.items()}
         lacking = {cell for cell, chain in chains.items() if chain.lacking and cell not in timed}
-        raw = self._measure([plan for plan in plans if plan.cell in lacking], timing)
+        raw = self._measure([plan for plan in plans if plan.cell in lacking and timing], timing)
         for one in ranked([one.judged_as(checked[one.run.cell]) for one in raw]):
             results[one.run.cell] = one
         for cell, chain in chains.items():
@@ -94,8 +94,10 @@ class Linker:
         timed: dict[Cell, Measurement] = {}
         tests = count_tests(METRICS[name] for chain in chains.values() for name in chain.wanted)
         for cell, chain in chains.items():
+            # Accuracy is compared wherever outputs are judged.
+            compared = [*wanted, BROKEN] if ACCURACY.name in chain.wanted else wanted
             while pairing := chain.next_pairing():
-                comparison, own = self._in_turns(side, cell, pairing, wanted, tests)
+                comparison, own = self._in_turns(side, cell, pairing, compared, tests)
                 chain.add(pairing, comparison)
                 if own:
                     timed.setdefault(cell, own)

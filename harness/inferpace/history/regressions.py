@@ -174,9 +174,8 @@ class _MetricHistory:
         return comparison.stored.changes[self.metric.name]
 
     def _by_turns(self, comparison: CommitComparison) -> str:
-        change = self._change(comparison)
-        size = f"{units.percent(change.ratio)}{units.interval(change.low, change.high)}"
-        return f"{size} {'gradually, ' if comparison.is_with_anchor else ''}in turns"
+        gradually = "gradually, " if comparison.is_with_anchor else ""
+        return f"{self._change(comparison)} {gradually}in turns"
 
     def _threshold(self, value: float) -> float:
         suite, model = self.history.suite, self.history.key[1].model

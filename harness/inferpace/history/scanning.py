@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 
+from inferpace.history.accuracy import find_accuracy_drops
 from inferpace.history.alerts import Alert, AlertKind
 from inferpace.history.cell_history import CellHistory
 from inferpace.history.faults import find_faults
@@ -23,7 +24,7 @@ def find_alerts(history: History) -> list[Alert]:
     for key in dict.fromkeys([*by_key, *history.index.latest, *history.index.commit_comparisons]):
         own = CellHistory(suite, history.timeline, history.index, key, by_key[key])
         if _is_current(own):
-            alerts += find_faults(own) + find_regressions(own)
+            alerts += [*find_faults(own), *find_regressions(own), *find_accuracy_drops(own)]
     return sorted(alerts, key=lambda alert: (list(AlertKind).index(alert.kind), -alert.ratio))
 
 

@@ -30,8 +30,8 @@ def is_array_file(path: Path) -> bool:
     return path.suffix.lower() in _SUFFIXES
 
 
-def read_arrays(path: Path, ports: Ports) -> Tensors:
-    """The file's arrays by input. A lone array without a name goes to the only input."""
+def load_arrays(path: Path) -> Tensors:
+    """The file's arrays by name. That of an `.npy` file has the name that `numpy.savez` gives."""
     require_content(path)
     try:
         with path.open("rb") as stream:
@@ -40,12 +40,17 @@ def read_arrays(path: Path, ports: Ports) -> Tensors:
             require_memory(2 * _declared_size(stream), f"Reading {path}", fix)
             stream.seek(0)
             loaded = np.load(stream, allow_pickle=False)
-            arrays = {_NAMELESS: loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
+            return {_NAMELESS: loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
     except (ValueError, EOFError, zipfile.BadZipFile, zlib.error):
         raise InputError(
             f"{path} is truncated, or is no .npy or .npz file of numbers. "
             "Save it again with numpy.save or numpy.savez."
         ) from None
+
+
+def read_arrays(path: Path, ports: Ports) -> Tensors:
+    """The file's arrays by input. A lone array without a name goes to the only input."""
+    arrays = load_arrays(path)
     if list(arrays) != [_NAMELESS] or _NAMELESS in ports:
         return arrays
     if len(ports) != 1:
@@ -56,24 +61,24 @@ def read_arrays(path: Path, ports: Ports) -> Tensors:
     return dict.fromkeys(ports, arrays[_NAMELESS])
 
 
-def save_samples(samples: object, folder: Path) -> None:
+def save_samples(samples: object, folder: Path, keyword: str) -> None:
     """Write a caller's sample, or each of a list of them, to a file that `read_arrays` takes."""
     is_one = isinstance(samples, Mapping) or hasattr(samples, "__array__")
     several = [samples] if is_one or not isinstance(samples, Iterable) else list(samples)
     if not several:
-        raise InputError("`inputs` is empty. Give at least one sample.")
+        raise InputError(f"`{keyword}` is empty. Give at least one sample.")
     for number, sample in enumerate(several):
         if not (isinstance(sample, Mapping) or hasattr(sample, "__array__")):
             raise InputError(
-                f"`inputs` holds a {type(sample).__name__}. Give a path, an array, a dictionary of "
-                "arrays by input name, or a list of arrays or of such dictionaries."
+                f"`{keyword}` holds a {type(sample).__name__}. Give a path, an array, a dictionary "
+                "of arrays by name, or a list of arrays or of such dictionaries."
             )
         named = sample if isinstance(sample, Mapping) else {_NAMELESS: sample}
         try:
             arrays = {str(name): np.asarray(value) for name, value in named.items()}
             write_arrays(folder / f"{number:08}.npz", arrays)
         except (ValueError, TypeError, RuntimeError) as error:
-            raise InputError(f"inputs[{number}] is no array of numbers: {error}") from None
+            raise InputError(f"{keyword}[{number}] is no array of numbers: {error}") from None
 
 
 def _declared_size(stream: IO[bytes]) -> int:
@@ -111,7 +116,7 @@ def zipped(sources: Iterable[Iterable[Tensors]]) -> Iterator[Tensors]:
 
 
 def as_rows(
-    arrays: Tensors, ports: Ports, shapes: dict[str, Shape], *, in_batches: bool
+    arrays: Tensors, ports: Ports, shapes: dict[str, Shape], *, are_items: bool
 ) -> tuple[Tensors, str | None]:
     """The arrays as a stack of samples of one row each, if that is the likelier meaning.
 
@@ -133,7 +138,7 @@ def as_rows(
         return arrays, None
     name, array = next(iter(batched.items()))
     stacked = arrays | {name: array[:, np.newaxis] for name, array in batched.items()}
-    if in_batches or 1 in (leading[name] for name in batched):
+    if are_items or 1 in (leading[name] for name in batched):
         return stacked, None
     rows, start = len(array), f"the {len(array)} rows of '{name}' are taken as"
     as_batch, as_samples = (format_shapes({name: (n, *array.shape[1:])}) for n in (rows, 1))

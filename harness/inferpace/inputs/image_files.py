@@ -31,6 +31,11 @@ def is_image_file(path: Path) -> bool:
     return path.name.lower().endswith(_ENCODED + _IDX + _RAW)
 
 
+def is_single_image(path: Path) -> bool:
+    """Whether the path's suffix is that of a format which holds exactly one image."""
+    return path.name.lower().endswith(_ENCODED)
+
+
 def read_images(path: Path, frame: Sequence[int] | None) -> Iterator[Array]:
     """Each image in the file, as 8-bit RGB or grey. `frame` is a raw frame's width and height."""
     require_content(path)

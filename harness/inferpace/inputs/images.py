@@ -31,9 +31,26 @@ class ImageFeed:
 
     @classmethod
     def plan(
-        cls, port: TensorSpec, shape: Shape | None, files: list[Path], spec: Preprocess
+        cls,
+        port: TensorSpec,
+        shape: Shape | None,
+        files: list[Path],
+        spec: Preprocess,
+        size: tuple[int, int] | None = None,
     ) -> Self:
-        """The feed for an input, whose shape and type decide whatever the suite leaves unsaid."""
+        """The feed for an input, whose shape and type decide whatever the suite leaves unsaid.
+
+        `size` is the width and height for an input of channels first that leaves them open.
+        """
+        if (
+            size
+            and not shape
+            and port.shape
+            and len(port.shape) == 4
+            and not {1, 3}.intersection(port.shape[2:])
+        ):
+            usual = zip(port.shape, (1, 3, size[1], size[0]), strict=True)
+            shape = tuple(own if isinstance(own, int) else other for own, other in usual)
         sizes = shape or port.shape or ()
         layouts = [
             name for name, axes in _AXES.items() if len(sizes) == 4 and sizes[axes[0]] in (1, 3)
@@ -56,7 +73,7 @@ class ImageFeed:
         as_bytes = port.dtype.kind != "f"
         preprocessing = Preprocessing(
             None if spec.fit == "none" else (int(width), int(height)),
-            **spec.model_dump(include={"fit", "crop", "fill", "filter", "mean", "std"}),
+            **spec.model_dump(include={"fit", "crop", "resize", "fill", "filter", "mean", "std"}),
             colour=colour,
             scale=spec.scale or (1 if as_bytes else 1 / 255),
             layout=layouts[0],
@@ -68,7 +85,7 @@ class ImageFeed:
     def samples(self) -> Iterator[Tensors]:
         """The preprocessed images, joined into batches of the input's size."""
         singles = ({self.name: self.preprocessing.apply(*item)} for item in self.items())
-        return batched(singles, self.batch, [self.name])
+        return singles if self.batch == 1 else batched(singles, self.batch, [self.name])
 
     def items(self) -> Iterator[tuple[Array, Region | None]]:
         """Each image, once for each region of interest."""

@@ -29,22 +29,27 @@ def read_tensor_files(files: Iterable[Path], ports: Ports) -> Iterator[tuple[Pat
         yield origin, dict(_read(file, ports) for file in together)
 
 
-def _read(path: Path, ports: Ports) -> tuple[str, Array]:
+def load_tensor(path: Path) -> tuple[str, Array]:
+    """The name and the values of the tensor in a .pb file."""
     import onnx  # It takes long.
     from google.protobuf.message import DecodeError
 
     require_content(path)
     try:
         tensor = onnx.load_tensor(path, format="protobuf")
-        array = onnx.numpy_helper.to_array(tensor, str(path.parent))
+        return tensor.name, onnx.numpy_helper.to_array(tensor, str(path.parent))
     except (DecodeError, TypeError, ValueError, KeyError):
         raise InputError(
             f"{path} is truncated, or is no ONNX tensor. Download or save it again."
         ) from None
+
+
+def _read(path: Path, ports: Ports) -> tuple[str, Array]:
+    name, array = load_tensor(path)
     # The zoo's tensors often have no name, or one that their model no longer uses.
     names, numbered = list(ports), _NUMBERED.fullmatch(path.name)
-    if tensor.name in ports:
-        return tensor.name, array
+    if name in ports:
+        return name, array
     if len(names) == 1:
         return names[0], array
     if numbered and int(numbered[1]) < len(names):

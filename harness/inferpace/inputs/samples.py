@@ -6,7 +6,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from itertools import repeat, starmap
+from itertools import groupby, repeat, starmap
 from pathlib import Path
 from typing import Any
 
@@ -15,15 +15,15 @@ import numpy as np
 from inferpace.errors import InputError
 from inferpace.inputs.arrays import converted, split, zipped
 from inferpace.inputs.batches import batched
-from inferpace.inputs.given import gather
+from inferpace.inputs.given import Recipe, gather
 from inferpace.inputs.images import ImageFeed
 from inferpace.inputs.random_values import random_values
 from inferpace.inputs.roles import MadeUp
+from inferpace.inputs.texts import TOKENS, padded_without_mask
 from inferpace.models import dimensions
 from inferpace.models.dimensions import Shape
 from inferpace.models.graph import Ports, TensorSpec
 from inferpace.suite.inputs import InputSpec
-from inferpace.suite.project import Project
 from inferpace.suite.shapes import ShapeRequest
 from inferpace.system.files import sha256
 from inferpace.system.limits import require_disk
@@ -76,6 +76,11 @@ class Samples:
         by_size = np.argsort(self.sizes, kind="stable")
         return tuple(sorted(int(part[len(part) // 2]) for part in np.array_split(by_size, count)))
 
+    @property
+    def are_own(self) -> bool:
+        """Whether the user gave the values that tell the samples apart."""
+        return not self.made_up or bool(self.varying.difference(self.made_up))
+
     def digests(self, batched: Collection[str]) -> set[bytes]:
         """A hash of each sample or, where these inputs hold a batch, of each of its items."""
         found = set()
@@ -89,28 +94,79 @@ class Samples:
         return found
 
 
-def make_samples(
-    project: Project, spec: InputSpec, ports: Ports, path: Path, *, by_role: bool = True
-) -> Samples:
-    """Write the samples that `spec` asks for to `path`: given values, constants and made-up ones.
-
-    Without `by_role`, values are made up by their type alone, and rows are never samples.
-    """
+def make_samples(recipe: Recipe, path: Path) -> Samples:
+    """Write the recipe's samples to `path`: given values, constants and made-up ones."""
+    spec, ports = recipe.spec, recipe.ports
     for name in spec.inputs:
         dimensions.require_input(ports, name)
-    request = dimensions.requested(ports, spec.shape)
-    given = gather(project, spec, ports, request.shapes, splits_rows=by_role)
+    given, completion = gather(recipe), _Completion(recipe)
     parts: Iterable[Tensors] = zipped(given.sources)
     if not given.sources:
         parts = repeat({}, spec.samples * (spec.batch or 1))
-        _require_disk(spec, ports, request, path.parent)
-    made_up: dict[str, None] = {}
+        _require_disk(spec, ports, completion.request, path.parent)
+    chosen = recipe.chosen
+    kept = (part for number, part in enumerate(parts) if chosen is None or number in chosen)
+    stored = store_samples(path, _joined(starmap(completion.of, enumerate(kept)), recipe))
+    constants = {name for name, source in spec.inputs.items() if source.value is not None}
+    structural = {name for name, port in ports.items() if port.is_mask or port.sizing}
+    keys = spec.model_dump(mode="json", include=set(InputSpec.model_fields), exclude_defaults=True)
+    identity = json.dumps([keys, sha256(*given.machine_dependent)], sort_keys=True)
+    return replace(
+        stored,
+        recipe=hashlib.sha256(identity.encode()).hexdigest(),
+        reproducible=not given.machine_dependent,
+        fixed=frozenset(constants | structural),
+        images=tuple(given.images),
+        notes=tuple(dict.fromkeys(given.notes)),
+        made_up=tuple(completion.made_up),
+    )
 
-    def completed(index: int, part: Tensors) -> Tensors:
+
+def stream_samples(recipe: Recipe) -> Iterator[Tensors]:
+    """A sample for each of the given ones. What they lack is made up once for each shape."""
+    completion = _Completion(recipe)
+
+    def completed() -> Iterator[Tensors]:
+        parts = zipped(gather(recipe).sources)
+        for _, alike in groupby(parts, lambda part: [array.shape for array in part.values()]):
+            rest = None
+            for part in alike:
+                if rest is None:
+                    whole = completion.of(0, part)
+                    rest = {name: one for name, one in whole.items() if one is not part.get(name)}
+                yield part | rest
+
+    return _joined(completed(), recipe)
+
+
+def make_as_first_pinned(recipe: Recipe, path: Path, pinned: Mapping[str, str]) -> Samples:
+    """The samples of a pin without a noise file, whose inputs have the hashes `pinned`.
+
+    Its inputs had no roles, and which of them were known to index a table, only a hash can tell.
+    """
+    ports, recipe = recipe.ports, replace(recipe, by_role=False)
+    plain = {name: replace(port, table_rows=None) for name, port in ports.items()}
+    samples = make_samples(replace(recipe, ports=plain), path)
+    other = [name for name in samples.made_up if samples.hashes[name] != pinned.get(name)]
+    if not other:
+        return samples
+    return make_samples(replace(recipe, ports=plain | {n: ports[n] for n in other}), path)
+
+
+class _Completion:
+    """Makes whole samples of the given parts, and notes which inputs it made up."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        self._recipe = recipe
+        self.request = dimensions.requested(recipe.ports, recipe.spec.shape)
+        self.made_up: dict[str, None] = {}
+
+    def of(self, index: int, part: Tensors) -> Tensors:
         """A whole sample: constants, which win over everything, given values, and made-up ones."""
+        spec, ports = self._recipe.spec, self._recipe.ports
         constants = _constants(spec, ports)
-        known = request.shapes | {name: array.shape for name, array in part.items()}
-        shapes = _final_shapes(spec, ports, constants, known, request.sizes)
+        known = self.request.shapes | {name: array.shape for name, array in part.items()}
+        shapes = _final_shapes(spec, ports, constants, known, self.request.sizes)
         sample = {}
         for name, shape in shapes.items():
             bounds = spec.inputs[name].range if name in spec.inputs else None
@@ -118,47 +174,27 @@ def make_samples(
                 sample[name] = _broadcast(constants[name], name, shape)
             elif name in part:
                 sample[name] = part[name]
-            elif bounds or not by_role:
+            elif bounds or not self._recipe.by_role:
                 sample[name] = random_values(ports[name], shape, bounds, spec.seed, index)
             else:
                 sample[name] = MadeUp(ports, shapes, spec.seed, index).values(ports[name])
-        made_up.update((name, None) for name in shapes if name not in constants | part)
+        if (
+            self._recipe.pads_texts
+            and index
+            and TOKENS in shapes.keys() - (constants | part).keys()
+        ):
+            sample[TOKENS] = padded_without_mask(sample[TOKENS], ports, self._recipe.export)
+        self.made_up.update((name, None) for name in shapes if name not in constants | part)
         return sample
 
-    series: Iterator[Tensors] = starmap(completed, enumerate(parts))
-    if spec.batch and spec.batch > 1:
-        if not (names := dimensions.batch_inputs(ports)):
-            raise InputError("`batch` needs inputs whose first axis is 1 or dynamic. Use `shape`.")
-        series = batched(series, spec.batch, names)
-    constants = {name for name, source in spec.inputs.items() if source.value is not None}
-    structural = {name for name, port in ports.items() if port.is_mask or port.sizing}
-    keys = spec.model_dump(mode="json", include=set(InputSpec.model_fields), exclude_defaults=True)
-    recipe = json.dumps([keys, sha256(*given.machine_dependent)], sort_keys=True)
-    stored = store_samples(path, series)
-    return replace(
-        stored,
-        recipe=hashlib.sha256(recipe.encode()).hexdigest(),
-        reproducible=not given.machine_dependent,
-        fixed=frozenset(constants | structural),
-        images=tuple(given.images),
-        notes=tuple(dict.fromkeys(given.notes)),
-        made_up=tuple(made_up),
-    )
 
-
-def make_as_first_pinned(
-    project: Project, spec: InputSpec, ports: Ports, path: Path, pinned: Mapping[str, str]
-) -> Samples:
-    """The samples of a pin without a noise file, whose inputs have the hashes `pinned`.
-
-    Its inputs had no roles, and which of them were known to index a table, only a hash can tell.
-    """
-    plain = {name: replace(port, table_rows=None) for name, port in ports.items()}
-    samples = make_samples(project, spec, plain, path, by_role=False)
-    other = [name for name in samples.made_up if samples.hashes[name] != pinned.get(name)]
-    if not other:
+def _joined(samples: Iterator[Tensors], recipe: Recipe) -> Iterator[Tensors]:
+    size = recipe.spec.batch or 1
+    if size == 1:
         return samples
-    return make_samples(project, spec, plain | {n: ports[n] for n in other}, path, by_role=False)
+    if not (names := dimensions.batch_inputs(recipe.ports)):
+        raise InputError("`batch` needs inputs whose first axis is 1 or dynamic. Use `shape`.")
+    return batched(samples, size, names)
 
 
 def store_samples(path: Path, series: Iterable[Tensors]) -> Samples:

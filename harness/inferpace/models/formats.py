@@ -1,4 +1,4 @@
-"""The model formats: their base class, the two built-in ones, and those of plug-ins.
+"""The model formats: their base class, the built-in ones, and those of plug-ins.
 
 A format imports its library inside its methods, so that only the formats in use are imported.
 """
@@ -10,6 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import ClassVar
 
+from inferpace.backends.registry import PYTORCH
 from inferpace.backends.types import Option
 from inferpace.errors import InputError
 from inferpace.models.graph import Graph, NotReshapable, Rewrite, Selection
@@ -150,6 +151,19 @@ class _OpenVinoIr(ModelFormat):
         return ir_format.reverse(path, selection, folder)
 
 
+class _PyTorch(ModelFormat):
+    """Only ever the source of an export, since nothing but PyTorch can tell its inputs."""
+
+    name, title, suffix = PYTORCH, "PyTorch", ".pt2"
+    reference = Reference(PYTORCH)
+
+    def inspect(self, path: Path, hints: InspectionHints) -> Graph:
+        raise InputError(
+            f"{path} is a PyTorch program. Name its export as the model, and this file with "
+            "--pytorch, or as that model's `pytorch` in the suite."
+        )
+
+
 ONNX: ModelFormat = _Onnx()
 IR: ModelFormat = _OpenVinoIr()
 
@@ -157,7 +171,18 @@ IR: ModelFormat = _OpenVinoIr()
 @cache
 def all_formats() -> dict[str, ModelFormat]:
     """Every format by its name, the built-in ones first."""
-    return with_plugins([ONNX, IR], FORMATS_GROUP, ModelFormat)
+    return with_plugins([ONNX, IR, _PyTorch()], FORMATS_GROUP, ModelFormat)
+
+
+def model_in(folder: Path) -> Path:
+    """The model file of an exported folder. Raises InputError unless that is plain."""
+    suffixes = {one.suffix for one in all_formats().values() if one.name != PYTORCH}
+    files = sorted(path for path in folder.iterdir() if path.suffix.lower() in suffixes)
+    usual = [path for path in files if path.name in ("model.onnx", "openvino_model.xml")]
+    if len(found := usual or files) != 1:
+        names = f"the models {', '.join(path.name for path in found)}" if found else "no model"
+        raise InputError(f"The folder {folder} has {names}. Name one model file.")
+    return found[0]
 
 
 def format_of(path: Path) -> ModelFormat:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from inferpace.errors import InputError
 from inferpace.models import dimensions
-from inferpace.models.formats import InspectionHints, Shapes, format_of
+from inferpace.models.formats import InspectionHints, Shapes, format_of, model_in
 from inferpace.models.functions import Script
 from inferpace.models.graph import Graph, NotReshapable
 from inferpace.models.renaming import renamed
@@ -22,6 +22,10 @@ def load_graph(
     """Find, download or build a model file, and check that it is whole."""
     if isinstance(source, Model) and source.build:
         path = _build(project, source.build, scratch)
+    elif source.is_local and (folder := project.resolve(str(source.path))).is_dir():
+        path = fetch(
+            project, source.model_copy(update={"path": f"{source.path}/{model_in(folder).name}"})
+        )
     else:
         path = fetch(project, source)
         if source.beside:

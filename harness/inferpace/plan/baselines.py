@@ -35,6 +35,14 @@ def compute_baseline(
     graph: Graph, samples: Samples, folder: Path, timeout: float, progress: Progress
 ) -> Baseline:
     """Run and audit the reference, and keep its outputs in `folder`. May raise CellFailure."""
+    measured = measure_baseline(graph, samples, folder, timeout, progress)
+    return audited(measured, graph, samples, timeout, progress)
+
+
+def measure_baseline(
+    graph: Graph, samples: Samples, folder: Path, timeout: float, progress: Progress
+) -> Baseline:
+    """The same without the audit."""
     runner, config = reference_for(graph, samples, timeout)
     outputs, noise_file, keys = (folder / f"{name}.npz" for name in ("outputs", "noise", "keys"))
     with runner, temporary_folder() as scratch:
@@ -72,14 +80,13 @@ def compute_baseline(
         warnings=tuple(warnings),
         made_up=samples.made_up,
     )
-    baseline = Baseline(manifest, outputs, False, noise_file, keys if has_keys else None)
-    return audited(baseline, graph, samples, timeout, progress)
+    return Baseline(manifest, outputs, False, noise_file, keys if has_keys else None)
 
 
 def doubts(graph: Graph, baseline: Baseline) -> list[str]:
     """Notes on where the baseline contradicts the file, which may itself be wrong."""
     # With dynamic inputs, a fixed output size is most often left over from the export.
-    if any(port.is_dynamic for port in graph.inputs.values()):
+    if baseline.manifest.source or any(port.is_dynamic for port in graph.inputs.values()):
         return []
     outputs = next(read_series(baseline.outputs))
     return [

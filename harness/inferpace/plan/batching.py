@@ -26,6 +26,7 @@ def in_batches(model: PreparedModel, size: int, folder: Path) -> PreparedModel:
         model,
         files=tuple(_batched_file(file, size, folder / file.format.name) for file in model.files),
         accuracy_check=replace(check, baseline=replace(check.baseline, outputs=stacked, keys=None)),
+        quality=None,
         parity=(),
         optional_workloads={},
     )

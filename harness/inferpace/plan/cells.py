@@ -3,14 +3,15 @@
 import shlex
 from dataclasses import replace
 
-from inferpace.backends.registry import DEFAULT_BACKENDS, all_backends, runtime_of
+from inferpace.backends.registry import DEFAULT_BACKENDS, PYTORCH, all_backends, runtime_of
 from inferpace.backends.types import BackendConfig
 from inferpace.cells import Cell
 from inferpace.errors import CellFailure, UnverifiedFile, about
 from inferpace.plan.fingerprints import fingerprint
-from inferpace.plan.models import PreparedModel
+from inferpace.plan.models import ModelFile, PreparedModel
 from inferpace.plan.runtimes import Runtimes
 from inferpace.plan.sides import Side
+from inferpace.results.cell import FileInfo
 from inferpace.runner.plans import BlockedCell, CellPlan, Peer, PlannedCell
 from inferpace.suite.checks import Parity
 
@@ -50,8 +51,11 @@ def plan_cell(side: Side, cell: Cell, model: PreparedModel | None = None) -> Pla
         inputs=file.samples.path,
         timeout=suite.timeout,
         model_sha256=file.sha256,
-        model_bytes=sum(path.stat().st_size for path in file.graph.files),
+        file=FileInfo(
+            file.name, _size(model.main if file.source_name else file), file.graph.precision
+        ),
         accuracy_check=check,
+        quality=model.quality,
         timed=replace(file.samples, made_up=made_up).timed,
         fingerprint=fingerprint(side, cell),
         notes=model.notes + notes,
@@ -74,6 +78,10 @@ def plan_on_any_runtime(side: Side, cell: Cell, model: PreparedModel | None = No
     if runtimes.lines is None and runtime_of(cell.backend) not in runtimes.named:
         side = replace(side, runtimes=Runtimes.of(side.resolved.project, runtimes.progress))
     return plan_cell(side, cell, model)
+
+
+def _size(file: ModelFile) -> int:
+    return sum(path.stat().st_size for path in file.graph.as_exported.files)
 
 
 def _explain_command(side: Side, cell: Cell) -> str:
@@ -102,6 +110,8 @@ def _require_own_files(side: Side, model: PreparedModel) -> None:
 
 
 def _unreadable(backend: str, model: PreparedModel) -> str:
+    if backend == PYTORCH:
+        return "PyTorch runs a model's source; name that with --pytorch or `pytorch`"
     why = f"{all_backends()[backend].title} does not read {model.main.format.title}"
     readers = [name for name in all_backends() if model.file_for(name)]
     if readers and set(readers).isdisjoint(DEFAULT_BACKENDS):

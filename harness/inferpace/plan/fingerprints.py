@@ -10,13 +10,14 @@ from inferpace.system.serialising import digest
 def fingerprint(side: Side, cell: Cell) -> str:
     """The hash of a cell as its side states it. No name or path of the model is part of it."""
     model = side.models.get(cell.model)
-    file = model.file_for(cell.backend) or model.main
+    file, quality = model.file_for(cell.backend) or model.main, model.quality
     return digest(
         [cell.backend, cell.device, side.runtimes.identity(cell.backend)],
         [side.threads, side.requests, side.runtime_options(cell)],
         [file.sha256, file.samples.hashes],
         [model.parity, model.batched, [one.model_dump(exclude={"model"}) for one in model.known]],
         _rules(model.accuracy_check) if model.is_pinned and model.accuracy_check else None,
+        *([quality.identity, quality.terms, quality.max_drop] if quality else []),
     )
 
 

@@ -5,11 +5,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
-from inferpace.backends.registry import all_backends
+from inferpace.backends.registry import PYTORCH, all_backends
 from inferpace.drift.accuracy_check import AccuracyCheck
 from inferpace.inputs.samples import Samples
-from inferpace.models.formats import ModelFormat, format_of
+from inferpace.models.formats import ModelFormat, all_formats, format_of
 from inferpace.models.graph import Graph
+from inferpace.quality.check import QualityCheck
 from inferpace.suite.checks import KnownIssue, Parity
 
 
@@ -22,11 +23,18 @@ class ModelFile:
     samples: Samples
     unhashed: tuple[Path, ...] = ()
     """The files that it comes from and whose contents neither its pin nor the suite records."""
+    source_name: str | None = None
+    """For a model's PyTorch source, the function or file that the suite names."""
+
+    @property
+    def name(self) -> str:
+        """What the user calls it."""
+        return self.source_name or self.graph.as_exported.path.name
 
     @property
     def format(self) -> ModelFormat:
         """The format of the file."""
-        return format_of(self.graph.path)
+        return all_formats()[PYTORCH] if self.source_name else format_of(self.graph.path)
 
 
 @dataclass(frozen=True)
@@ -34,9 +42,10 @@ class PreparedModel:
     """What runs, which is its files, and how that is judged, which may be another side's rules."""
 
     files: tuple[ModelFile, ...]
-    """The model's own file, then those that were converted from it."""
+    """The model's own file, then those that were converted from it, and its source."""
     accuracy_check: AccuracyCheck | None
     notes: tuple[str, ...] = ()
+    quality: QualityCheck | None = None
     known: tuple[KnownIssue, ...] = ()
     parity: tuple[Parity, ...] = ()
     batched: tuple[str, ...] = ()

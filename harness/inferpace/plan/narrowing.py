@@ -14,6 +14,7 @@ from inferpace.metrics import METRICS
 from inferpace.models.interface import interface_losses
 from inferpace.plan.models import PreparedModel
 from inferpace.plan.sides import Side
+from inferpace.quality.check import QualityCheck
 from inferpace.runner.plans import ComparisonPlan
 from inferpace.suite.schema import Suite
 from inferpace.suite.thresholds import threshold_for
@@ -80,10 +81,10 @@ def _lost_interface(old: PreparedModel, new: PreparedModel) -> Iterator[str]:
     yield from interface_losses(old.main.graph, new.main.graph)
     successors = {file.format: file for file in new.files}
     for file in old.files[1:]:
-        if file.format in successors:
+        if file.format in successors and not file.source_name:
             losses = interface_losses(file.graph, successors[file.format].graph)
             yield from (f"{loss}, as {file.format.title}" for loss in losses)
-        else:
+        elif file.format not in successors:
             yield f"has no {file.format.title} file"
 
 
@@ -101,6 +102,7 @@ def _raised_thresholds(base: Side, old_name: str, head: Side, new_name: str) -> 
 def _lost_checks(old: PreparedModel, new: PreparedModel) -> Iterator[str]:
     if count := _lost_samples(old, new):
         yield f"no longer runs {count} of the base's samples"
+    yield from _lost_quality(old.quality, new.quality)
     for issue in new.known:
         if not any(earlier.covers(issue) for earlier in old.known):
             yield f"has a new or wider known issue, '{issue.reason}'"
@@ -111,6 +113,19 @@ def _lost_checks(old: PreparedModel, new: PreparedModel) -> Iterator[str]:
         yield "no longer checks that the items of a batch are independent"
     for workload in old.optional_workloads.keys() - new.optional_workloads.keys():
         yield f"no longer times {workload}"
+
+
+def _lost_quality(old: QualityCheck | None, new: QualityCheck | None) -> Iterator[str]:
+    if old and not new:
+        yield "has no labels"
+    if not (old and new):
+        return
+    if old.identity != new.identity:
+        yield "has other labelled items or labels"
+    elif old.terms != new.terms:
+        yield "has other classes, or scores its items in another way"
+    if new.max_drop > old.max_drop:
+        yield f"has a higher max_drop: {100 * old.max_drop:.3g}% → {100 * new.max_drop:.3g}%"
 
 
 def _lost_samples(old: PreparedModel, new: PreparedModel) -> int:

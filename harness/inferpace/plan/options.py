@@ -13,9 +13,9 @@ from typing import Any, TypeVar
 from inferpace.backends.registry import backend_name
 from inferpace.cells import Device
 from inferpace.errors import InputError, suggest
-from inferpace.metrics import METRICS, Metric, MetricGroup
+from inferpace.metrics import ACCURACY, METRICS, Metric, MetricGroup
 from inferpace.suite.shapes import parse_shapes
-from inferpace.suite.thresholds import Thresholds, parse_thresholds
+from inferpace.suite.thresholds import Thresholds, parse_share, parse_thresholds
 from inferpace.worker.workloads import OPTIONAL_WORKLOADS
 
 Name = str | os.PathLike[str]
@@ -26,6 +26,7 @@ Counts = str | int | Iterable[int] | None
 Number = TypeVar("Number", int, float)
 
 _LARGEST_COUNT = 1024
+_TASKS = ("classification", "detection", "embedding")
 _NEXT_CONSTANT = re.compile(r",(?=[^,\[\]=]+=)")
 
 
@@ -41,6 +42,9 @@ class Options:
     inputs: Path | None = None
     constants: Mapping[str, Any] = field(default_factory=dict)
     """By input, the values that `--inputs` gives in place of a path."""
+    quality: Mapping[str, Any] = field(default_factory=dict)
+    """The keys of a model that say what it is held to, such as `labels`, as they were typed."""
+    max_drop: float | None = None
     renames: Mapping[str, str] = field(default_factory=dict)
     """For the second model's inputs and outputs, the names that the first has."""
     threads: int | None = None
@@ -83,6 +87,10 @@ class Options:
         """The options that change what a cell measures, as they would be typed again."""
         constants = ",".join(f"{name}={json.dumps(one)}" for name, one in self.constants.items())
         given = {"suite": self.suite, "shape": self.shape, "inputs": self.inputs or constants}
+        given |= {
+            **self.quality,
+            "max-drop": f"{100 * self.max_drop:g}%" if self.max_drop else None,
+        }
         pairs = [*given.items(), ("threads", self.threads), *(("with", s) for s in self.runtimes)]
         return [f"--{option}={value}" for option, value in pairs if value]
 
@@ -95,6 +103,12 @@ def parse_options(
     devices: Names = None,
     shape: str | None = None,
     inputs: Name | None = None,
+    expected: Name | None = None,
+    pytorch: Name | None = None,
+    labels: Name | None = None,
+    classes: Name | None = None,
+    task: str | None = None,
+    max_drop: str | float | None = None,
     threads: int | None = None,
     timeout: float | None = None,
     only: Names = None,
@@ -120,6 +134,8 @@ def parse_options(
         shape=shape,
         inputs=Path(inputs) if inputs and not constants else None,
         constants=constants,
+        quality=_quality(task, pytorch, expected=expected, labels=labels, classes=classes),
+        max_drop=None if max_drop is None else parse_share(str(max_drop), "--max-drop"),
         renames=_renames(listed(renames)),
         threads=_within(threads, "--threads", 1, 10**6),
         timeout=_within(timeout, "--timeout", 0.1, 1e6),
@@ -164,10 +180,25 @@ def _within(value: Number | None, option: str, least: Number, most: Number) -> N
 
 def _metric_groups(lists: Iterable[str]) -> tuple[MetricGroup, ...]:
     words = [word.strip().lower() for text in lists if text for word in text.split(",")]
+    words = [MetricGroup.DRIFT if word == ACCURACY.name else word for word in words]
     for word in words:
         if word not in list(MetricGroup):
             raise InputError(f"--only does not know '{word}'. {suggest(word, MetricGroup)}")
     return tuple(map(MetricGroup, words))
+
+
+def _quality(task: str | None, pytorch: Name | None, **files: Name | None) -> dict[str, str]:
+    for option, path in files.items():
+        if path and not Path(path).exists():
+            raise InputError(f"{path} does not exist. Check the path given to --{option}.")
+    if task and task.lower() not in _TASKS:
+        raise InputError(f"--task does not know '{task}'. {suggest(task.lower(), _TASKS)}")
+    if pytorch and not re.search(r"\.pt2$|\.py:\w+$", str(pytorch)):
+        raise InputError(f"Write --pytorch as FILE.pt2 or FILE.py:FUNCTION, not '{pytorch}'.")
+    if pytorch and files["expected"]:
+        raise InputError("Give either --expected or --pytorch: each is a baseline.")
+    given = {**files, "pytorch": pytorch, "task": task}
+    return {key: str(value) for key, value in given.items() if value}
 
 
 def _bounds(texts: Iterable[str]) -> dict[str, float]:

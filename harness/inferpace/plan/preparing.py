@@ -1,32 +1,46 @@
 """Preparing a suite's models: fetching their files, making samples, and finding baselines."""
 
 import tempfile
-from collections.abc import Callable, Collection, Hashable, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from inferpace.backends.registry import PYTORCH
 from inferpace.cells import Precision
 from inferpace.drift.accuracy_check import AccuracyCheck
 from inferpace.drift.baseline import Baseline
 from inferpace.drift.pins import Pin
+from inferpace.drift.recognising import recognise, with_defaults
 from inferpace.errors import CellFailure, InputError, about
-from inferpace.inputs.samples import Samples, adapt, make_as_first_pinned, make_samples
+from inferpace.inputs.expected import expected_files
+from inferpace.inputs.samples import Samples, adapt
 from inferpace.models import dimensions
 from inferpace.models.functions import Script
 from inferpace.models.graph import Graph
 from inferpace.models.loading import load_graph, reshaped_for, unhashed_files
 from inferpace.models.renaming import paired_names, renamed
 from inferpace.operators import get_case
-from inferpace.plan.baselines import compute_baseline, doubts
+from inferpace.plan.baselines import compute_baseline, doubts, measure_baseline
 from inferpace.plan.kept_baselines import completed, kept_baseline
+from inferpace.plan.labelled import max_drop_of, quality_check
 from inferpace.plan.models import ModelFile, PreparedModel
+from inferpace.plan.originals import Original, read_original
+from inferpace.plan.pytorch_sources import source_file, source_interpreter
+from inferpace.plan.source_baselines import (
+    from_files,
+    from_pytorch,
+    require_own_inputs,
+    require_same_source,
+)
 from inferpace.progress import Progress
+from inferpace.runner.untimed import UntimedRunner
 from inferpace.suite.checks import ToleranceRule
 from inferpace.suite.project import Project
 from inferpace.suite.schema import Model
 from inferpace.suite.sources import Function, ModelSource
 from inferpace.system.files import sha256
+from inferpace.tensors import read_series
 from inferpace.worker.workloads import WORKLOADS
 from inferpace.worker.workloads.base import NotApplicable
 
@@ -43,14 +57,16 @@ class PreparedModels:
         judged: bool = True,
         needs_pins: bool = False,
         off_suite: Collection[str] = (),
+        runtimes: Sequence[str] = (),
     ) -> None:
         """`judged`: drift is asked for. `needs_pins`: nothing makes up for a missing pin.
 
-        `off_suite` are the models for which no pin can hold.
+        `off_suite` are the models for which no pin can hold. `runtimes` are the words of `--with`.
         """
         self.project = project
         self._scratch, self._progress = scratch, progress
         self._judged, self._needs_pins, self._off_suite = judged, needs_pins, off_suite
+        self._runtimes = runtimes
         self._own_baselines: dict[Hashable, Baseline | CellFailure] = {}
         self._known: dict[str, PreparedModel | CellFailure] = {}
 
@@ -87,18 +103,25 @@ class PreparedModels:
         """The samples in the types that a graph takes. Raises InputError if it cannot take them."""
         return adapt(samples, graph.inputs, self.new_folder() / "inputs.npz")
 
-    def read(self, name: str, pinned: Baseline | None = None) -> tuple[Graph, Samples]:
+    def read(self, name: str, pinned: Baseline | None = None) -> Original:
         """An original's file and samples as the suite gives them today, or as they were pinned."""
-        project, spec = self.project, self.project.suite.models[name]
-        graph = load_graph(project, spec, self.new_folder())
-        shapes = dimensions.required_shapes(graph.inputs, spec.shape, spec.batch)
-        graph = reshaped_for(graph, shapes, folder := self.new_folder())
-        recipe = project, spec, graph.inputs, folder / "inputs.npz"
-        if pinned and not pinned.noise:
-            samples = make_as_first_pinned(*recipe, pinned.manifest.inputs_sha256)
-        else:
-            samples = make_samples(*recipe)
-        return graph, Pin(project, name).pinned_samples(pinned, samples) if pinned else samples
+        original = read_original(self.project, name, self.new_folder(), pinned)
+        require_same_source(self.project, name, pinned)
+        return original
+
+    def fresh_baseline(self, name: str, original: Original) -> Baseline:
+        """An original's baseline, from its source or else from itself. May raise CellFailure."""
+        spec, graph, samples = self.project.suite.models[name], original.graph, original.samples
+        if spec.expected:
+            require_own_inputs(samples)
+            files = expected_files(self.project, spec.expected)
+            return from_files(self._baseline(measure_baseline, graph, samples), files)
+        if spec.pytorch:
+            source = self._source(original, spec)
+            python = source_interpreter(self.project, self._runtimes, self._progress)
+            runner = UntimedRunner(python, PYTORCH, self.project.suite.timeout)
+            return from_pytorch(self._baseline(measure_baseline, graph, samples), source, runner)
+        return self._baseline(compute_baseline, graph, samples)
 
     def checks(
         self, check: AccuracyCheck | None, file: ModelFile
@@ -110,7 +133,7 @@ class PreparedModels:
         is_quantised = check and file.graph.arithmetic is check.precision is Precision.INT8
         if not (check and is_quantised and self._judged):
             return check, None, ()
-        if check.baseline.noise and check.baseline.manifest.model_sha256 == file.sha256:
+        if check.baseline.noise and check.baseline.manifest.is_of(file.sha256):
             return replace(check, is_own=True), check.baseline, ()
         key = file.sha256, tuple(file.samples.hashes.items())
         if key not in self._own_baselines:
@@ -125,12 +148,19 @@ class PreparedModels:
             return check, None, (why,)
         return check, own, ()
 
-    def accuracy_check(self, name: str, baseline: Baseline) -> AccuracyCheck:
+    def accuracy_check(self, name: str, baseline: Baseline, original: Original) -> AccuracyCheck:
         """What an original's outputs are held to, given its baseline."""
         # An original keeps the precision of the file that was pinned. Otherwise, swapping in a
         # quantised file would widen its own tolerance.
         plain = AccuracyCheck(baseline, baseline.manifest.precision)
-        return self._as_stated(plain, self.project.suite.models[name])
+        if original.samples.are_own and not set(baseline.manifest.made_up) >= set(
+            original.samples.shapes
+        ):
+            assumption = recognise(next(read_series(baseline.outputs)), len(original.classes))
+            plain = replace(plain, on_own_inputs=True, assumption=assumption)
+        spec = self.project.suite.models[name]
+        spec = spec.model_copy(update={"task": spec.task or original.implied_task})
+        return self._as_stated(plain, spec, len(original.classes))
 
     def new_folder(self) -> Path:
         """A temporary folder that lasts as long as the models do."""
@@ -140,14 +170,14 @@ class PreparedModels:
         """A function may read any file of its commit, and writing them all can take long.
 
         An input function first gets those nearby, which do if it gives the pinned inputs. Nothing
-        would show that a builder or a decoder had missed a file, so they get all.
+        would show that any other function had missed a file, so they get all.
         """
         project, spec = self.project, self.project.suite.models[name]
         original = self._original_of(name)
         self._progress.announce(f"Preparing {name}")
         if not (checkout := project.checkout):
             return self._prepared(name, original)
-        if spec.build or (spec.task and isinstance(spec.task.decoder, Function)):
+        if spec.build or isinstance(spec.pytorch, Function) or (spec.task and spec.task.function):
             checkout.take_all()
         elif spec.generate:
             checkout.take_nearby([project.root, project.resolve(spec.generate.file).parent])
@@ -174,6 +204,7 @@ class PreparedModels:
                 model = self._with_workload(model, workload, inputs)
             return replace(
                 model.with_parity(spec.parity),
+                quality=model.quality and replace(model.quality, max_drop=max_drop_of(suite, name)),
                 known=tuple(issue for issue in suite.known if issue.concerns(name)),
                 batched=_batched(model.main, spec, original_spec),
             )
@@ -187,27 +218,37 @@ class PreparedModels:
             raise CellFailure(failure.status, reason) from None
 
     def _original(self, name: str) -> PreparedModel:
-        pin = Pin(self.project, name)
+        spec, pin = self.project.suite.models[name], Pin(self.project, name)
         baseline = None if name in self._off_suite else pin.read()
-        graph, samples = self.read(name, baseline)
-        file = self._file(graph, samples, self.project.suite.models[name])
-        notes = list(samples.notes)
+        original = self.read(name, baseline)
+        file = self._file(original.graph, original.samples, spec)
+        notes = list(original.samples.notes)
         if baseline and not baseline.noise and self._judged:
             baseline = self._completed(baseline, file)
-            notes.append(pin.reason_to_renew(baseline, self._has_better_inputs(name, samples)))
+            notes.append(pin.reason_to_renew(baseline, self._has_better_inputs(name, file.samples)))
         elif not baseline and self._judged and not self._needs_pins:
             try:
-                baseline = self._baseline(compute_baseline, graph, samples)
+                baseline = self.fresh_baseline(name, original)
             except CellFailure as failure:
                 notes.append(f"drift was not judged, as the baseline run failed: {failure.reason}")
-            if baseline and name not in self._off_suite:
+            if baseline and name not in self._off_suite and not baseline.manifest.source:
                 notes.append(f"no pin, so a changed model file would go unseen; run {pin.command}")
-        check = self.accuracy_check(name, baseline) if baseline else None
+        check = self.accuracy_check(name, baseline, original) if baseline else None
         if baseline and baseline.manifest.model_sha256 == file.sha256:
-            notes = [*doubts(graph, baseline), *notes]
+            notes = [*doubts(file.graph, baseline), *notes]
             if baseline.pinned:
                 file = replace(file, unhashed=())
-        return PreparedModel((file,), check, tuple(notes))
+        files = [file]
+        try:
+            files += [self._source(original, spec)] if spec.pytorch else []
+        except CellFailure as failure:
+            notes.append(f"its source cannot be run: {failure.reason}")
+        quality = quality_check(original, file, check, self._progress) if check else None
+        return PreparedModel(tuple(files), check, tuple(notes), quality)
+
+    def _source(self, original: Original, spec: Model) -> ModelFile:
+        assert spec.pytorch
+        return source_file(self.project, spec.pytorch, original, self.new_folder())
 
     def _baseline(
         self, compute: Callable[..., Baseline], graph: Graph, samples: Samples
@@ -228,7 +269,7 @@ class PreparedModels:
         if not pinned.made_up:
             return False
         try:
-            hashes = self.read(name)[1].hashes
+            hashes = self.read(name).samples.hashes
         except InputError:
             return True
         return any(hashes[port] != pinned.hashes[port] for port in pinned.made_up)
@@ -238,7 +279,7 @@ class PreparedModels:
         if original.accuracy_check:
             plain = replace(original.accuracy_check, precision=file.graph.precision, rules=())
             check = self._as_stated(plain, spec)
-        return PreparedModel((file,), check, original.notes)
+        return PreparedModel((file,), check, original.notes, original.quality)
 
     def _operator_case(self, spec: Model) -> PreparedModel:
         from inferpace.plan.operator_cases import build_case  # It imports onnx, which takes long.
@@ -262,14 +303,15 @@ class PreparedModels:
         unhashed = unhashed_files(self.project, source, graph)
         return ModelFile(graph, sha256(*graph.files), samples, tuple(unhashed))
 
-    def _as_stated(self, plain: AccuracyCheck, spec: Model) -> AccuracyCheck:
+    def _as_stated(self, plain: AccuracyCheck, spec: Model, classes: int = 0) -> AccuracyCheck:
         """The check with the model's own precision, tolerances and task."""
         rules, precision = (*plain.rules, *spec.tolerance), spec.precision or plain.precision
+        check = replace(plain, precision=precision, rules=rules)
         if not spec.task:
-            return replace(plain, precision=precision, rules=rules)
-        decoder = spec.task.decoder
-        script = Script.of(self.project, decoder) if isinstance(decoder, Function) else None
-        return AccuracyCheck(plain.baseline, precision, rules, spec.task, script)
+            return check
+        task = with_defaults(spec.task, next(read_series(plain.baseline.outputs)), classes)
+        script = Script.of(self.project, task.function) if task.function else None
+        return replace(check, task=task, decoder=script, assumption=None)
 
     def _with_workload(self, model: PreparedModel, name: str, inputs: Samples) -> PreparedModel:
         try:

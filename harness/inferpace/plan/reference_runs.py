@@ -31,11 +31,14 @@ def reference_for(
     graph: Graph, samples: Samples, timeout: float
 ) -> tuple[UntimedRunner, BackendConfig]:
     """What computes a file's reference outputs: inferpace's own runtime, never a tested one."""
-    reference, threads = format_of(graph.path).reference, machine.usable_cores()
-    config = BackendConfig(
-        "CPU", str(graph.path), samples.shapes, graph.outputs, threads, 1, reference.options
-    )
-    return UntimedRunner(Interpreter(), reference.backend, timeout), config
+    runner = UntimedRunner(Interpreter(), format_of(graph.path).reference.backend, timeout)
+    return runner, reference_config(graph, samples)
+
+
+def reference_config(graph: Graph, samples: Samples) -> BackendConfig:
+    """The plainest settings of a file's reference runtime."""
+    options, threads = format_of(graph.path).reference.options, machine.usable_cores()
+    return BackendConfig("CPU", str(graph.path), samples.shapes, graph.outputs, threads, 1, options)
 
 
 class ReferenceRuns:

@@ -7,9 +7,10 @@ from itertools import product
 from pathlib import Path
 from typing import Self
 
+from inferpace.backends.registry import PYTORCH
 from inferpace.cells import Cell
 from inferpace.errors import InputError, suggest
-from inferpace.models.formats import all_formats
+from inferpace.models.formats import all_formats, model_in
 from inferpace.operators import PREFIX
 from inferpace.plan.options import Options
 from inferpace.suite.expansion import operator_tables
@@ -39,7 +40,14 @@ class ResolvedSuite:
 
     def cells(self, model: str) -> list[Cell]:
         """The model's cells."""
-        return [Cell(model, *pair) for pair in product(self.backends, self.devices)]
+        return [Cell(model, *pair) for pair in product(self.backends_of(model), self.devices)]
+
+    def backends_of(self, model: str) -> list[str]:
+        """The backends that a model runs on. PyTorch is for those that name their source."""
+        suite = self.project.suite
+        has_source = model not in suite.models or suite.has_source(model)
+        others = [backend for backend in self.backends if backend != PYTORCH]
+        return self.backends if has_source or not others else others
 
     def with_model(self, name: str, model: Model) -> Self:
         """The same, with another definition of one model."""
@@ -54,10 +62,14 @@ def resolve(project: Project, options: Options, names: list[str] | None = None) 
     if names is None:
         names = _names_meant(options.models, suite, models)
     foreign = models.keys() - suite.models.keys()
-    fed_anew = {models[name].variant_of or name for name in names}
-    if not (options.shape or options.inputs or options.constants):
-        fed_anew = set()
-    models |= {name: _with_other_inputs(name, models[name], options) for name in fed_anew}
+    originals = {models[name].variant_of or name for name in names}
+    if options.shape or options.inputs or options.constants or "labels" in options.quality:
+        models |= {name: _with_other_inputs(name, models[name], options) for name in originals}
+    elif not options.quality.keys() & {"expected", "pytorch"}:
+        originals = set()
+    for name in {*names, *(models[name].variant_of or name for name in names)}:
+        models[name] = _with_other_checks(models[name], options)
+    has_source = "pytorch" in options.quality
     models |= {name: models[name].with_workloads(options.workloads) for name in names}
     changes = {
         "models": models,
@@ -70,9 +82,11 @@ def resolve(project: Project, options: Options, names: list[str] | None = None) 
         project=replace(project, suite=suite.model_copy(update=changes)),
         options=options,
         models=names,
-        backends=list(options.backends or suite.backends),
+        backends=list(
+            options.backends or dict.fromkeys([*suite.backends, *[PYTORCH] * has_source])
+        ),
         devices=list(options.devices or suite.devices),
-        off_suite=frozenset(foreign | fed_anew),
+        off_suite=frozenset(foreign | originals),
         departures=departures + _overriding_options(project, options),
         files={name: os.path.relpath(path) if path else name for name, path in paths.items()},
     )
@@ -84,6 +98,8 @@ def _overriding_options(project: Project, options: Options) -> list[str]:
         "--suite": project.suite_file and project.suite_file.name != SUITE_FILE,
         "--shape": options.shape,
         "--inputs": options.inputs or options.constants,
+        **{f"--{option}": True for option in options.quality},
+        "--max-drop": options.max_drop,
         "--threads": options.threads not in (None, suite.threads),
         "--device": set(options.devices) - set(suite.devices),
         "--backend": set(options.backends) - set(suite.backends),
@@ -118,7 +134,7 @@ def _names_meant(words: tuple[str, ...], suite: Suite, models: dict[str, Model])
 def _add_file(word: str, models: dict[str, Model], stems: Counter[str]) -> str:
     """Add a file under the shortest name that no other model has, and return that name."""
     path = Path(word) if Path(word).is_file() else expanded(word)
-    if not path.is_file():
+    if not (path.is_file() or (path.is_dir() and model_in(path))):
         suffixes = [one.suffix for one in all_formats().values()]
         if path.suffix.lower() in suffixes or not models:
             kinds = " or ".join(suffixes)
@@ -126,7 +142,7 @@ def _add_file(word: str, models: dict[str, Model], stems: Counter[str]) -> str:
         raise InputError(f"'{word}' is no file and no model of the suite. {suggest(word, models)}")
     choices = [word, str(path.absolute())]
     if stems[path.stem] == 1:
-        choices.insert(0, path.stem)
+        choices.insert(0, path.absolute().name if path.is_dir() else path.stem)
     model = Model(path=str(path.absolute()))
     name = next(n for n in choices if models.get(n, model) == model and not n.startswith("."))
     models[name] = model
@@ -139,20 +155,38 @@ def _with_other_inputs(name: str, model: Model, options: Options) -> Model:
         raise InputError(f"{name} has its own inputs. Leave out --shape and --inputs.")
     if options.shape and model.shape and "@" in name:
         raise InputError(f"{name} is named after its shape. List the new one in the suite.")
-    if options.constants:
-        constants = {name: Input(value=value) for name, value in options.constants.items()}
-        model = model.model_copy(update={"inputs": model.inputs | constants})
-        if not options.shape:
-            return model
+    constants = {name: Input(value=value) for name, value in options.constants.items()}
+    if options.shape or options.inputs or constants:
+        model = model.model_copy(update={"inputs": model.inputs | constants, "expected": []})
+    if not (options.shape or options.inputs):
+        return model
     has_images = model.preprocess or any(one.preprocess for one in model.inputs.values())
-    if has_images and not options.inputs:
-        return model.model_copy(update={"shape": options.shape})  # Images fit any shape.
+    if (has_images or model.labels) and not options.inputs:
+        return model.model_copy(update={"shape": options.shape})  # Images and texts fit any shape.
     without_files = {n: one.model_copy(update={"file": None}) for n, one in model.inputs.items()}
     return model.model_copy(
         update={
             "shape": options.shape or model.shape,
             "data": [Source(path=str(options.inputs.absolute()))] if options.inputs else [],
             "generate": None,
+            "labels": None,
             "inputs": without_files,
         }
     )
+
+
+def _with_other_checks(model: Model, options: Options) -> Model:
+    """The model, held to what the call names in place of what the suite does."""
+    keys: dict[str, object] = {"max_drop": options.max_drop} if options.max_drop else {}
+    for key, typed in options.quality.items():
+        if key == "task":
+            is_stated = model.task and model.task.kind == typed.lower()
+            keys |= {} if is_stated else {key: typed}
+        else:
+            keys[key] = str(Path(typed).absolute())
+    if model.operator and keys.keys() - {"max_drop"}:
+        raise InputError(f"An operator case has its own formula. Leave out --{min(keys)}.")
+    parsed = Model.model_validate({"path": "any", **keys})
+    if keys.keys() & {"expected", "pytorch"}:
+        keys |= dict.fromkeys(["expected", "pytorch"])
+    return model.model_copy(update={key: getattr(parsed, key) for key in keys}) if keys else model

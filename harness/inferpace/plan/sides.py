@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
-from inferpace.backends.registry import all_runtimes, main_backend_of, runtime_of
+from inferpace.backends.registry import PYTORCH, all_runtimes, main_backend_of, runtime_of
 from inferpace.cells import Cell
 from inferpace.plan.preparing import PreparedModels
 from inferpace.plan.resolving import ResolvedSuite
@@ -50,6 +50,10 @@ class Side:
         """The same side on other backends."""
         return replace(self, resolved=replace(self.resolved, backends=backends))
 
+    def without_pytorch(self) -> Self:
+        """The same side on the backends that run exports, if it has any."""
+        return self.on([name for name in self.resolved.backends if name != PYTORCH] or [PYTORCH])
+
     def only(self, cell: Cell) -> Self:
         """The same side with no other cell than this."""
         models = [cell.model] if cell.model in self.suite.models else []
@@ -69,6 +73,7 @@ def make_side(
         judged=options.is_judged,
         needs_pins=needs_pins,
         off_suite=resolved.off_suite,
+        runtimes=options.runtimes,
     )
     side = Side("current runtimes", resolved, models, Runtimes.of(project, progress))
     return under(side, options.runtimes)

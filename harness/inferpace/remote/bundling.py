@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel
 
+from inferpace.drift.findings import TASK
 from inferpace.drift.pins import Pin
 from inferpace.models.functions import Script
 from inferpace.plan.models import ModelFile, PreparedModel
@@ -16,8 +17,10 @@ from inferpace.remote.jobs import Bundle, Tree, files_under
 from inferpace.suite.project import Project
 
 _KEPT_OF_A_SUITE = {"threads", "requests", "timeout", "options", "threshold", "budget"}
-_KEPT_OF_A_MODEL = {"variant_of", "operator", "precision", "tolerance", "task", "parity"}
+_KEPT_OF_A_MODEL = {"variant_of", "operator", "precision", "tolerance", "parity"}
 _KEPT_OF_A_MODEL |= {"independent", "options", "threshold", "budget"}
+_SETTLED_BY_LABELS = {"output": TASK, "precision": "int8", "flips": 1, "kl": 1000}
+"""A variant is sent only if its accuracy holds, which a few samples' answers must not overrule."""
 
 
 def bundle(side: Side, models: Sequence[str]) -> Bundle:
@@ -43,14 +46,19 @@ def _model_table(side: Side, name: str, number: int, mounts: dict[str, Tree]) ->
     if spec.operator:
         return table
     paths = []
-    for file in model.files:
+    for file in (one for one in model.files if not one.source_name):
         place = f"models/{number}-{file.format.name}"
         mounts[place] = _model_files(file)
         paths.append(f"{place}/model{file.format.suffix}")
     table["path"], *table["converted"] = paths
-    if spec.task and model.accuracy_check and (script := model.accuracy_check.decoder):
-        place = f"decoders/{number}"
-        mounts[place], table["task"]["decoder"] = _decoder(script, place)
+    check = model.accuracy_check
+    if check and check.task and not check.task.score:
+        table["task"] = _as_written(check.task)
+        if check.decoder:
+            place = f"decoders/{number}"
+            mounts[place], table["task"]["decoder"] = _decoder(check.decoder, place)
+    if model.quality and spec.variant_of:
+        table["tolerance"] = [_SETTLED_BY_LABELS, *table.get("tolerance", [])]
     if not spec.variant_of:
         folder, samples = side.models.new_folder(), model.main.samples
         mounts[f"samples/{number}"] = _samples(model.main, folder / "samples")

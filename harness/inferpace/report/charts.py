@@ -69,7 +69,7 @@ def history_chart(
     y: dict[str, Any] = {"title": {"text": _SCALES.get(metric.unit, (1, metric.unit))[1]}}
     if metric is metrics.BROKEN:
         y = {"range": [-0.2, 1.4], "tickvals": [0, 1], "ticktext": ["right", "broken"]}
-    elif is_drift and all(array.all() for array in values):
+    elif is_drift and metric.unit != "share" and all(array.all() for array in values):
         y |= {"type": "log", "exponentformat": "e", "minorloglabels": "none"}
     else:
         y |= {"rangemode": "tozero"}

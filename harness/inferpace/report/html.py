@@ -8,6 +8,8 @@ import jinja2
 
 from inferpace import metrics, units
 from inferpace.report import table
+from inferpace.report.answers import answer_remarks, replaces_drift
+from inferpace.report.changes import remarks_on, what_changed
 from inferpace.report.provenance import provenance
 from inferpace.results.comparison import ComparisonResult
 from inferpace.verdicts import Change
@@ -45,6 +47,9 @@ def _templates() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     templates.globals.update(units=units, metrics=metrics.METRICS, table=table, ruler=_ruler)
-    templates.globals.update(provenance=provenance)
+    templates.globals.update(
+        provenance=provenance, what_changed=what_changed, remarks_on=remarks_on
+    )
+    templates.globals.update(answer_remarks=answer_remarks, replaces_drift=replaces_drift)
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     return templates

@@ -4,9 +4,10 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from inferpace.history.alerts import Alert
+from inferpace.report.changes import remarks_on, what_changed, what_it_did
 from inferpace.report.plain import ALL_WELL
 from inferpace.report.provenance import provenance
-from inferpace.report.table import CHANGE_LEGEND, change_table, device_with_labels
+from inferpace.report.table import CHANGE_LEGEND, change_table, device_with_labels, is_timed
 from inferpace.results.comparison import ComparisonResult
 from inferpace.units import printable
 
@@ -14,12 +15,14 @@ from inferpace.units import printable
 def to_markdown(comparison: ComparisonResult) -> str:
     """A comparison's headline, table and remarks, with its failures first."""
     cells = sorted(comparison.cells, key=lambda cell: (not cell.failed, not cell.is_undecided))
-    table = change_table(cells)
+    table, changed = change_table(cells), what_changed(cells)
     lines = [
         f"### inferpace: {comparison.headline}",
         "",
         f"{_text(comparison.base)} → {_text(comparison.head)} on {_text(comparison.machine)}",
         "",
+        *(f"- {_text(line)}" for line in changed),
+        *([""] if changed else []),
         _row(["model", "backend", "device", *table.headings, "verdict"]),
         _row(["---"] * 3 + ["---:"] * len(table.headings) + ["---"]),
     ]
@@ -27,10 +30,12 @@ def to_markdown(comparison: ComparisonResult) -> str:
         place = [cell.model, cell.backend, device_with_labels(cell, cell.base)]
         verdict = f"**{cell.summary}**" if cell.failed else cell.summary
         lines.append(_row([*map(_text, [*place, *(entry.text for entry in row)]), verdict]))
-    lines += ["", _text(CHANGE_LEGEND), ""] if any(cell.changes for cell in cells) else [""]
+    lines += ["", _text(CHANGE_LEGEND), ""] if is_timed(table) else [""]
+    for cell in cells:
+        remarks = filter(None, [what_it_did(cell), *remarks_on(cell)])
+        lines += [f"- {_text(f'{cell.cell}: {remark}')}" for remark in remarks]
     lines += [f"- {_text(line)}" for line in provenance(cells)]
     lines += [f"- Note: {_text(note)}" for note in comparison.notes]
-    lines += [f"- {_text(f'{cell.cell}: {remark}')}" for cell in cells for remark in cell.remarks]
     lines += [f"- No answer: {_text(why)}" for why in comparison.unanswered]
     return "\n".join(lines).rstrip() + "\n"
 

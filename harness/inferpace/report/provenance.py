@@ -35,6 +35,8 @@ def _line(cell: CellResult, inputs: InputOrigin) -> str:
         return f"Inputs: {origin}{_timed(inputs.timed, None)}. Outputs were not checked."
     count = cell.baseline.samples
     samples = "1 sample" if count == 1 else f"{count} samples"
+    if cell.quality:
+        samples = f"{cell.quality.items:,} labelled items; drift on {samples}"
     timed = _timed(inputs.timed, count)
     return f"Inputs: {origin}, {samples}{timed}. Baseline: {_baseline(cell, cell.baseline)}."
 
@@ -50,6 +52,8 @@ def _timed(timed: int | None, samples: int | None) -> str:
 def _baseline(cell: CellResult, baseline: BaselineIdentity) -> str:
     if baseline.runtime.endswith("formula"):
         return f"a {baseline.runtime}"
+    if baseline.source:
+        return f"{'pinned from ' if baseline.pinned else ''}{baseline.runtime}"
     is_itself = baseline.model_sha256 == cell.model_sha256
     source = "this same file" if is_itself else "the original file"
     when = "pinned from" if baseline.pinned else "computed from"

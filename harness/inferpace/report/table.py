@@ -5,7 +5,15 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from inferpace import units
-from inferpace.metrics import COLUMNS, THROUGHPUT_ASYNC, Metric, MetricGroup
+from inferpace.metrics import (
+    ACCURACY,
+    COLUMNS,
+    DRIFT_MAX_ABS,
+    THROUGHPUT_ASYNC,
+    Metric,
+    MetricGroup,
+)
+from inferpace.report.answers import accuracy_entry, replaces_drift
 from inferpace.results.cell import CellResult
 from inferpace.results.comparison import CellComparison, is_open
 from inferpace.verdicts import Verdict
@@ -34,7 +42,7 @@ class MetricTable:
 
 def figure_table(cells: Sequence[CellResult], *, wide: bool) -> MetricTable:
     """The cells' own figures. Only a wide table has every column and every interval."""
-    shown = [metric for metric in COLUMNS if any(metric.name in cell.metrics for cell in cells)]
+    shown = [metric for metric in COLUMNS if any(entry(cell, metric).text for cell in cells)]
     minor = [metric for metric in shown if COLUMNS[metric].is_minor]
     while minor and not wide and len(shown) > _NARROW_COLUMNS:
         shown.remove(minor.pop())
@@ -52,12 +60,9 @@ def figure_table(cells: Sequence[CellResult], *, wide: bool) -> MetricTable:
 
 def change_table(cells: Sequence[CellComparison]) -> MetricTable:
     """The change of each metric that is judged, and the head's own drift."""
-    changed = [metric for metric in COLUMNS if any(metric.name in cell.changes for cell in cells)]
-    errors = [
-        metric
-        for metric in COLUMNS
-        if metric.group is MetricGroup.DRIFT and any(metric.name in cell.metrics for cell in cells)
-    ]
+    errors = [metric for metric in COLUMNS if metric.group is MetricGroup.DRIFT]
+    changed = [m for m in COLUMNS if m not in errors and any(m.name in c.changes for c in cells)]
+    errors = [metric for metric in errors if any(entry(cell, metric).text for cell in cells)]
     rows = [
         [_change(cell, metric, with_interval=metric is changed[0]) for metric in changed]
         + [entry(cell, metric) for metric in errors]
@@ -67,9 +72,17 @@ def change_table(cells: Sequence[CellComparison]) -> MetricTable:
     return MetricTable(shown, [COLUMNS[metric].heading for metric in shown], rows)
 
 
+def is_timed(table: MetricTable) -> bool:
+    """Whether a table of changes has any in time or memory, and so needs their legend."""
+    return any(metric.gate for metric in table.metrics)
+
+
 def entry(cell: CellResult, metric: Metric, *, with_spread: bool = True) -> Entry:
     """A cell's figure for one metric."""
-    if not (figure := cell.metrics.get(metric.name)):
+    if metric is ACCURACY:
+        return Entry(accuracy_entry(cell))
+    figure = cell.metrics.get(metric.name)
+    if not figure or (metric is DRIFT_MAX_ABS and replaces_drift(cell)):
         return Entry()
     as_rate = metric.column and metric.column.as_rate
     text = units.rate(figure.value) if as_rate else units.amount(metric.unit, figure.value)

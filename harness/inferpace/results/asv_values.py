@@ -38,10 +38,13 @@ def asv_value(cell: CellResult, metric: Metric) -> AsvValue:
         # asv lets a result pass that turns into a skip, but not one that turns into a failure.
         return SKIPPED if cell.ran or known else FAILED
     if figure.tolerance is not None:
-        # asv has no absolute floor and would fail 1e-7 → 2e-7. It respects an error bar.
-        low, high = max(0.0, figure.value - figure.tolerance), figure.value + figure.tolerance
-        return Sampled(samples=[low, figure.value, high], number=1)
+        return within(figure.value, figure.tolerance)
     return Sampled(samples=list(figure.samples or [figure.value]), number=1)
+
+
+def within(value: float, tolerance: float) -> Sampled:
+    """An error with an error bar, which asv respects. Without, it would fail 1e-7 → 2e-7."""
+    return Sampled(samples=[max(0.0, value - tolerance), value, value + tolerance], number=1)
 
 
 def judged_value(result: CellResult, metric: Metric) -> AsvValue:

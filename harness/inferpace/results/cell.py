@@ -11,6 +11,7 @@ from inferpace.drift.baseline import Audit, Baseline
 from inferpace.drift.findings import Fault
 from inferpace.errors import Status
 from inferpace.metrics import Metric
+from inferpace.quality.paired import PairedScores
 from inferpace.results.history_entry import HistoryEntry
 
 Size = Annotated[float, Meta(ge=0)]
@@ -73,6 +74,7 @@ class DriftSummary(Struct, frozen=True, gc=False):
     unchecked: tuple[str, ...] = ()
     conclusive: bool = True
     symptom: str | None = None
+    answers: str | None = None
 
 
 class Execution(Struct, frozen=True, gc=False):
@@ -102,13 +104,34 @@ class BaselineIdentity(Struct, frozen=True, gc=False):
     outputs_sha256: str = ""
     samples: int | None = None
     audit: Audit | None = None
+    source: str | None = None
+    """`expected` or `pytorch`, if the outputs are not those of the model's own file."""
 
     @classmethod
     def of(cls, baseline: Baseline) -> Self:
         """Take the hashes from a baseline's manifest."""
         manifest = baseline.manifest
         hashes = manifest.model_sha256, manifest.inputs_sha256, manifest.outputs_sha256
-        return cls(baseline.pinned, manifest.runtime, *hashes, manifest.samples, manifest.audit)
+        rest = manifest.samples, manifest.audit, manifest.source.key if manifest.source else None
+        return cls(baseline.pinned, manifest.runtime, *hashes, *rest)
+
+
+class FileInfo(Struct, frozen=True, gc=False):
+    """The model file that a cell ran. A PyTorch source has the size of its export."""
+
+    name: str
+    bytes: int
+    precision: Precision
+
+
+class Quality(Struct, frozen=True, gc=False):
+    """What a cell was scored on. The score itself is the metric `accuracy`."""
+
+    measure: str
+    """`accuracy`, `mAP`, or `score` for that of the user's function."""
+    items: int
+    against_original: PairedScores | None = None
+    """For a lower precision, how it stands to its original."""
 
 
 class InputOrigin(Struct, frozen=True, gc=False):
@@ -143,9 +166,11 @@ class CellResult(Struct, frozen=True, gc=False, kw_only=True):
     metrics: dict[str, Figure] = {}
     """By metric name. A cell that did not run to the end has none."""
     drift: DriftSummary | None = None
+    quality: Quality | None = None
     execution: Execution | None = None
     options: dict[str, Any] | None = None
     shapes: dict[str, list[int]] | None = None
+    file: FileInfo | None = None
     model_sha256: str | None = None
     baseline: BaselineIdentity | None = None
     inputs: InputOrigin | None = None

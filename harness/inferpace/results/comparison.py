@@ -7,12 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from inferpace.errors import ExitCode, Status
-from inferpace.metrics import METRICS
+from inferpace.metrics import ACCURACY, METRICS
+from inferpace.quality.paired import PairedScores
 from inferpace.results.base import CommandResult
 from inferpace.results.cell import CellResult, Finding
 from inferpace.verdicts import Change, Verdict
 
 NARROWED = "narrowed"
+NOTE = "note: "
+"""The start of the remarks that come last, and that no verdict rests on."""
 
 
 class CellComparison(CellResult, frozen=True, gc=False, kw_only=True):
@@ -21,6 +24,8 @@ class CellComparison(CellResult, frozen=True, gc=False, kw_only=True):
     base_status: Status | None = None
     changes: dict[str, Change] = {}
     """For each gated metric, the ratio of head to base and its verdict."""
+    scores: PairedScores | None = None
+    """With labels, all that stands behind the change of `accuracy`."""
     summary: str = ""
     """The cell's verdict in a word or two."""
     failed: bool = False
@@ -43,7 +48,7 @@ class CellComparison(CellResult, frozen=True, gc=False, kw_only=True):
 
     @property
     def got_worse(self) -> bool:
-        """Whether the head is broken, slower or larger."""
+        """Whether the head is broken, slower, larger or less accurate."""
         return self.is_broken or bool(self.metrics_that_are(Verdict.WORSE))
 
     @property
@@ -69,7 +74,8 @@ class CellComparison(CellResult, frozen=True, gc=False, kw_only=True):
 
 def is_open(metric: str, change: Change) -> bool:
     """Whether the gate needs a verdict that it lacks. Compile and memory only if they look bad."""
-    return change.verdict is Verdict.UNSURE and (METRICS[metric].is_decisive or change.looks_worse)
+    is_needed = METRICS[metric].is_decisive or metric == ACCURACY.name or change.looks_worse
+    return change.verdict is Verdict.UNSURE and is_needed
 
 
 @dataclass(frozen=True)

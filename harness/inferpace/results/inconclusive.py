@@ -7,6 +7,7 @@ from itertools import product
 
 from inferpace import units
 from inferpace.errors import Status
+from inferpace.metrics import ACCURACY
 from inferpace.results.cell import CellResult, Finding
 from inferpace.results.comparison import CellComparison
 
@@ -85,13 +86,18 @@ def uncompared(cells: Sequence[CellComparison], named_devices: Iterable[str]) ->
         if cell.finding is Finding.NOT_COMPARED:
             if cell.model not in lacking:
                 unanswered.append(f"{cell.cell} was {cell.remarks[0]}")
-        elif names := cell.open_questions:
-            count = cell.changes[names[0]].pairs
-            fix = _MORE_TIME if count < _AMPLE_PAIRS else _LESS_NOISE
-            unanswered.append(
-                f"{cell.cell} is unsure of {', '.join(names)} after {units.pairs(count)}; {fix}"
-            )
+        else:
+            unanswered += _unsure(cell)
     return unanswered
+
+
+def _unsure(cell: CellComparison) -> Iterator[str]:
+    if cell.scores and ACCURACY.name in cell.open_questions:
+        yield f"{cell.cell} is unsure of accuracy; {cell.scores.advice}"
+    if names := [name for name in cell.open_questions if name != ACCURACY.name]:
+        count = cell.changes[names[0]].pairs
+        fix = _MORE_TIME if count < _AMPLE_PAIRS else _LESS_NOISE
+        yield f"{cell.cell} is unsure of {', '.join(names)} after {units.pairs(count)}; {fix}"
 
 
 def _unchecked(model: str, cells: Sequence[CellResult]) -> Iterator[str]:

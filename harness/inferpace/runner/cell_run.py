@@ -11,6 +11,7 @@ from inferpace.drift.findings import Drift
 from inferpace.drift.shifts import DriftedOutputs
 from inferpace.errors import CellFailure
 from inferpace.estimates import Turn, of_typical_turn
+from inferpace.results.cell import Quality
 from inferpace.runner.plans import CellPlan, PlannedCell
 from inferpace.suite.checks import KnownIssue
 
@@ -41,6 +42,7 @@ class CellRun:
     effective: Effective | None = None
     concurrency: Concurrency | None = None
     drift: Drift | None = None
+    quality: Quality | None = None
     drifted_outputs: DriftedOutputs | None = None
     """Its files last as long as the rounds' cache."""
     kernels: list[str] | None = None

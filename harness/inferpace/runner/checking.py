@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import partial
-from itertools import chain
+from itertools import islice
 from pathlib import Path
 
 from inferpace import metrics
@@ -16,7 +16,7 @@ from inferpace.errors import CellFailure
 from inferpace.inputs import batches
 from inferpace.runner.plans import CellPlan, Peer
 from inferpace.runner.untimed import UntimedRunner
-from inferpace.tensors import Tensors, read_series, write_series
+from inferpace.tensors import Tensors, read_series, series_length, write_series
 
 _TWO_RUNS = 2
 """Two results that are each within the tolerance of the truth may be twice as far apart."""
@@ -38,10 +38,19 @@ def check_outputs(plan: CellPlan, check: AccuracyCheck, outputs: list[Path]) -> 
 
 
 def _against(check: AccuracyCheck, plan: CellPlan, outputs: list[Path]) -> Drift:
-    drift = check.judge(chain.from_iterable(check.pairs(file, plan.inputs) for file in outputs))
+    """Each pass over the samples is judged alone: a repeated sample is no further evidence."""
+    passes = []
+    for file in outputs:
+        pairs = check.pairs(file, plan.inputs)
+        samples = series_length(plan.inputs)
+        for _ in range(0, series_length(file), samples):
+            passes.append(check.judge(islice(pairs, samples)))
+    worst = max(passes, key=lambda one: (one.is_malformed, len(one.mismatches), len(one.unchecked)))
+    for other in passes:
+        worst = worst.joined(Drift(figures=other.figures if worst.figures else {}, used=other.used))
     evidence = weigh(check, plan.inputs)
-    unchecked = drift.unchecked + evidence.unchecked
-    return replace(drift, notes=evidence.notes, unchecked=unchecked, conclusive=not unchecked)
+    unchecked = worst.unchecked + evidence.unchecked
+    return replace(worst, notes=evidence.notes, unchecked=unchecked, conclusive=not unchecked)
 
 
 def _independence(plan: CellPlan, check: AccuracyCheck, outputs: Path) -> Drift:

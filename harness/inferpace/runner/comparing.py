@@ -13,8 +13,9 @@ from inferpace import units
 from inferpace.drift.shifts import is_shared
 from inferpace.errors import Status
 from inferpace.estimates import of_all_calls
-from inferpace.metrics import THROUGHPUT_SYNC, Metric, MetricGroup
+from inferpace.metrics import ACCURACY, THROUGHPUT_SYNC, Metric, MetricGroup
 from inferpace.progress import Progress
+from inferpace.quality.paired import PairedScores
 from inferpace.results.cell import Finding
 from inferpace.results.comparison import CellComparison
 from inferpace.runner.cell_run import CellRun
@@ -22,6 +23,7 @@ from inferpace.runner.concluding import conclude
 from inferpace.runner.findings import Found, find
 from inferpace.runner.pacing import BRISK, default_budget, pace_for, still_wanted
 from inferpace.runner.plans import CommonInputs, ComparisonPlan
+from inferpace.runner.quality import compare_quality, settled_by_rounding
 from inferpace.runner.rounds import Pace, play_round
 from inferpace.runner.summarising import Measurement, summarise
 from inferpace.suite.thresholds import threshold_for
@@ -30,6 +32,10 @@ from inferpace.verdicts import Change, Verdict, judge_change, judge_mean_change
 
 _CALLS_BEHIND_A_MEAN = 60
 """Among so many, a stall in one call of 20 shows 19 times in 20."""
+_NOT_SCORED = (
+    "neither side can be run on the other's labelled items, so their accuracy cannot be compared; "
+    "change the model and its labels in separate commits, or leave drift out of --only"
+)
 _BUILT_ANEW = (
     "both sides drift, and `build` gives another model than was pinned, as it would if a file "
     "outside the repository had been replaced; restore that file, or pin the model anew"
@@ -50,7 +56,10 @@ def compare_cell(
     """Compare the two sides of a cell. `tests` is the number of tests in the whole report."""
     with temporary_folder() as cache:
         comparison = _Comparison(plan, cache)
-        return comparison.conclusion(comparison.measure(wanted, tests, progress), machine)
+        changes = comparison.measure(wanted, tests, progress)
+        if _about_drift(wanted) and not plan.is_unchanged:
+            comparison.score()
+        return comparison.conclusion(changes, machine)
 
 
 class _Comparison:
@@ -62,6 +71,8 @@ class _Comparison:
         self._notes: list[str] = []
         self._no_common_inputs: str | None = None
         self._has_retried = False
+        self._scores: PairedScores | None = None
+        self._not_scored: str | None = None
 
     def measure(
         self, wanted: Collection[Metric], tests: int, progress: Progress
@@ -83,6 +94,16 @@ class _Comparison:
             wanted = still_wanted(changes, pairs, is_gate=is_gate) if self._both_run() else []
         return {metric.name: change for metric, change in changes.items()}
 
+    def score(self) -> None:
+        """Set the sides against each other on the labelled items, if either has any."""
+        plans, drifts = self._plan.runnable, [run.drift for run in self._runs]
+        if not self._both_run() or any(drift and drift.is_malformed for drift in drifts):
+            return
+        self._scores, notes = compare_quality(*plans)
+        self._notes += notes
+        if plans[0].quality and not self._scores:
+            self._not_scored = _NOT_SCORED
+
     def conclusion(self, changes: dict[str, Change], machine: str) -> Compared:
         base = summarise(self._base, machine) if self._base else None
         if base and base.result.status is Status.OK and self._head and self._head.plan:
@@ -91,6 +112,10 @@ class _Comparison:
             known = tuple(issue for issue in self._head.plan.known if issue not in over)
             self._head.plan = replace(self._head.plan, known=known)
         head = summarise(self._head, machine) if self._head else None
+        scores = self._scores
+        if scores and base and head:
+            scores = settled_by_rounding(scores, base.result, head.result)
+            changes = changes | {ACCURACY.name: scores.change}
         drifted = [run.drifted_outputs for run in self._runs if run.drifted_outputs]
         shares_drift = len(drifted) == 2 and is_shared(*drifted)
         obstacle = self._obstacle(changes) if self._both_run() else None
@@ -99,7 +124,8 @@ class _Comparison:
         found = find(base, head, shares_drift=shares_drift, obstacle=obstacle)
         if self._plan.is_unchanged and not found:
             found = Found(Finding.UNCHANGED, "")
-        return Compared(conclude(self._plan, base, head, changes, found, self._notes), base, head)
+        result = conclude(self._plan, base, head, changes, found, self._notes, scores)
+        return Compared(result, base, head)
 
     @cached_property
     def _budget(self) -> float:
@@ -123,7 +149,7 @@ class _Comparison:
         has_answer = changes or self._runs[-1].drift or self._plan.is_unchanged
         if not (self._no_common_inputs or has_answer):
             return "it gave no figure to compare"
-        return self._no_common_inputs
+        return self._no_common_inputs or self._not_scored
 
     def _judge_apart(self, common: CommonInputs, wanted: Collection[Metric]) -> list[Metric]:
         """Run each side on its own inputs, then give both the same. Returns what is left to do."""

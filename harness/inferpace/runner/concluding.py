@@ -4,8 +4,11 @@ from collections.abc import Iterator, Sequence
 
 from inferpace import units
 from inferpace.errors import Status
-from inferpace.results.cell import Finding
-from inferpace.results.comparison import NARROWED, CellComparison
+from inferpace.estimates import share_of
+from inferpace.metrics import ACCURACY, FLIPS
+from inferpace.quality.paired import PairedScores
+from inferpace.results.cell import Figure, Finding
+from inferpace.results.comparison import NARROWED, NOTE, CellComparison
 from inferpace.runner.findings import Found
 from inferpace.runner.plans import ComparisonPlan
 from inferpace.runner.summarising import Measurement
@@ -21,6 +24,7 @@ def conclude(
     changes: dict[str, Change],
     found: Found | None,
     notes: Sequence[str] = (),
+    scores: PairedScores | None = None,
 ) -> CellComparison:
     """The comparison of one cell. A side that is None has no such cell."""
     sides = [side.result for side in (base, head) if side]
@@ -30,16 +34,21 @@ def conclude(
         base=base and base.result,
         base_status=base and base.result.status,
         changes=changes,
+        scores=scores,
         finding=found and found.finding,
         narrowings=plan.narrowings,
     )
+    if scores and FLIPS.name not in facts.metrics:
+        flips = share_of(scores.changed, scores.items)
+        figure = Figure(unit=FLIPS.unit, value=flips.value, low=flips.low, high=flips.high)
+        facts = facts.recast(CellComparison, metrics=facts.metrics | {FLIPS.name: figure})
     every_note = [*plan.notes, *notes, *(note for side in sides for note in side.notes)]
     remarks = [
         *([": ".join(found)] if found and found.explanation else []),
         *(f"{NARROWED}: {n}; if that is intended, pass --accept-baseline" for n in plan.narrowings),
         *_remarks_on_changes(facts),
         *_remarks_on_settings(plan),
-        *(f"note: {note}" for note in dict.fromkeys(every_note)),
+        *(NOTE + note for note in dict.fromkeys(every_note)),
     ]
     failed = facts.got_worse or bool(plan.narrowings)
     return facts.recast(
@@ -71,10 +80,11 @@ def _summary(cell: CellComparison) -> str:
 
 def _remarks_on_changes(cell: CellComparison) -> Iterator[str]:
     for name, change in cell.changes.items():
-        if change.verdict in (Verdict.WORSE, Verdict.BETTER) or name in cell.open_questions:
+        if name == ACCURACY.name:
+            yield f"{name} is {change.verdict}: {cell.scores}"
+        elif change.verdict in (Verdict.WORSE, Verdict.BETTER) or name in cell.open_questions:
             yield (
-                f"{name} is {change.verdict}: {units.percent(change.ratio)}"
-                f"{units.interval(change.low, change.high)} over {units.pairs(change.pairs)}, "
+                f"{name} is {change.verdict}: {change} over {units.pairs(change.pairs)}, "
                 f"against a threshold of {100 * change.threshold:.3g}%"
             )
     if cell.base and cell.base.execution and cell.execution not in (None, cell.base.execution):

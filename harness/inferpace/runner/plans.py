@@ -9,6 +9,8 @@ from inferpace.cells import Cell, Setting
 from inferpace.drift.accuracy_check import AccuracyCheck
 from inferpace.drift.baseline import Baseline
 from inferpace.errors import CellFailure
+from inferpace.quality.check import QualityCheck
+from inferpace.results.cell import FileInfo
 from inferpace.suite.checks import KnownIssue, Parity
 from inferpace.suite.thresholds import Thresholds
 from inferpace.system.environments import Interpreter
@@ -24,9 +26,11 @@ class CellPlan:
     inputs: Path
     timeout: float
     model_sha256: str
-    model_bytes: int
+    file: FileInfo
     accuracy_check: AccuracyCheck | None
     """None if the model has no baseline."""
+    quality: QualityCheck | None = None
+    """None if it has no labels."""
     timed: tuple[int, ...] = (0,)
     """The numbers of the samples that the timed calls go through."""
     fingerprint: str = ""

@@ -58,12 +58,19 @@ class Worker:
 
     def save(self, method: Callable[[Probe, Path], None], inputs: Path, outputs: Path) -> None:
         """Call a method that writes the outputs of all samples. More samples get more time."""
-        timeouts = max(1, series_length(inputs) / _SAMPLES_IN_A_TIMEOUT)
-        self._exchange(method.__name__, [outputs], self._timeout * timeouts)
+        self._exchange(method.__name__, [outputs], self._timeout_for(series_length(inputs)))
+
+    def save_stacked(self, inputs: Path, outputs: Path, samples: int) -> None:
+        """The same for a file of stacks, which holds so many samples."""
+        name = Probe.save_stacked_outputs.__name__
+        self._exchange(name, [inputs, outputs], self._timeout_for(samples))
 
     def warnings(self) -> list[str]:
         """What the runtime has printed against its own results so far."""
         return admissions(self._printed())
+
+    def _timeout_for(self, samples: int) -> float:
+        return self._timeout * max(1, samples / _SAMPLES_IN_A_TIMEOUT)
 
     def _printed(self) -> str:
         # Without seeking, since the worker writes at the same position.

@@ -1,12 +1,14 @@
 """From a cell's raw readings to its result: its status, figures and notes."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 
-from inferpace import metrics
-from inferpace.backends.registry import runtime_of
+from inferpace import metrics, units
+from inferpace.backends.registry import PYTORCH, runtime_of
 from inferpace.backends.types import Effective
-from inferpace.cells import Device
+from inferpace.cells import Device, Precision
+from inferpace.drift.baseline import Manifest
 from inferpace.drift.findings import TASK, Drift, Fault
 from inferpace.errors import Status
 from inferpace.estimates import estimate, tails
@@ -46,7 +48,8 @@ class Measurement:
 
     def judged_as(self, checked: "Measurement") -> "Measurement":
         """This timing, with what another process of the same cell showed of its outputs."""
-        run = replace(self.run, plan=checked.run.plan, drift=checked.run.drift)
+        other = checked.run
+        run = replace(self.run, plan=other.plan, drift=other.drift, quality=other.quality)
         return summarise(run, self.result.machine).changed(busy=self.result.busy)
 
     def timings(self) -> list[ProcessTimings]:
@@ -85,6 +88,7 @@ def summarise(run: CellRun, machine_name: str = "") -> Measurement:
         effective=_what_ran(run),
         metrics=figures,
         drift=_drift_summary(drift) if drift else None,
+        quality=None if run.failure else run.quality,
         execution=None if run.kernels is None else Execution.of(run.kernels),
     )
     return Measurement(_with_provenance(result, run.plan) if run.plan else result, run)
@@ -102,7 +106,11 @@ def _status(run: CellRun) -> tuple[Status, str | None]:
 
 def _with_advice(drift: Drift, plan: CellPlan | None) -> str:
     words = [str(drift.symptom)]
-    if plan and drift.fault in (Fault.VALUES, Fault.NOT_FINITE):
+    if (
+        plan
+        and drift.fault in (Fault.VALUES, Fault.NOT_FINITE, Fault.ANSWERS)
+        and plan.cell.backend != PYTORCH
+    ):
         words.append(f"to find the cause, run `{plan.explain_command}`")
     if drift.fault is Fault.MISSING:
         words.append("if it only has a new name, say so with the model's `rename`")
@@ -129,7 +137,13 @@ def _figures(run: CellRun) -> dict[str, Figure]:
         name: Figure(unit=METRICS[name].unit, **vars(found)) for name, found in estimates.items()
     }
     for name, error in run.drift.figures.items() if run.drift else ():
-        figures[name] = Figure(unit=METRICS[name].unit, value=error.value, tolerance=error.harmless)
+        figures[name] = Figure(
+            unit=METRICS[name].unit,
+            value=error.value,
+            low=error.low,
+            high=error.high,
+            tolerance=error.harmless,
+        )
     return figures
 
 
@@ -142,7 +156,13 @@ def _what_ran(run: CellRun) -> WhatRan:
 
 def _drift_summary(drift: Drift) -> DriftSummary:
     return DriftSummary(
-        drift.fault, drift.precision, drift.used, drift.unchecked, drift.conclusive, drift.symptom
+        drift.fault,
+        drift.precision,
+        drift.used,
+        drift.unchecked,
+        drift.conclusive,
+        drift.symptom,
+        drift.answers,
     )
 
 
@@ -151,6 +171,7 @@ def _with_provenance(result: CellResult, plan: CellPlan) -> CellResult:
         CellResult,
         options=plan.config.options,
         shapes=plan.config.shapes,
+        file=plan.file,
         model_sha256=plan.model_sha256,
         baseline=plan.accuracy_check and BaselineIdentity.of(plan.accuracy_check.baseline),
         inputs=InputOrigin(
@@ -180,12 +201,24 @@ def _notes(run: CellRun) -> Iterator[str]:
         yield f"ran on {effective.threads} threads, not the {config.threads} asked for"
     yield from _device_notes(Device.parse(run.cell.device), effective)
     error = run.drift.figures.get(metrics.DRIFT_MAX_ABS.name) if run.drift else None
+    if run.drift and run.plan.accuracy_check and error and error.value:
+        yield from _as_rounding(error.value, run.drift, run.plan.accuracy_check.baseline.manifest)
     if error and error.value and _may_saturate(run.plan):
         yield _SATURATION
     if run.concurrency and run.samples(metrics.THROUGHPUT_ASYNC.name):
         taken = run.concurrency.requests
         if taken < config.requests:
             yield f"this device takes {taken} request at a time, not {config.requests}"
+
+
+def _as_rounding(error: float, drift: Drift, manifest: Manifest) -> Iterator[str]:
+    """The answer to the question that any difference from a model's source raises."""
+    used = max(drift.used.values(), default=0)
+    if manifest.source and drift.precision is Precision.F32 and not drift.mismatches:
+        yield (
+            f"{units.error(error)} from {manifest.runtime} is rounding: it is "
+            f"{math.ceil(100 * used)}% of what the model's own noise allows"
+        )
 
 
 def _may_saturate(plan: CellPlan) -> bool:

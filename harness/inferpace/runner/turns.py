@@ -90,4 +90,4 @@ def _fitting_together(sessions: list[WorkerSession]) -> Iterator[Turns]:
 
 
 def _footprint(plan: CellPlan) -> int:
-    return _RUNTIME_BYTES + plan.model_bytes * (_COPIES_OF_WEIGHTS + plan.config.requests)
+    return _RUNTIME_BYTES + plan.file.bytes * (_COPIES_OF_WEIGHTS + plan.config.requests)

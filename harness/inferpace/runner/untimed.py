@@ -49,6 +49,14 @@ class UntimedRunner:
                 self.stop()
             raise
 
+    def load(self, config: BackendConfig, inputs: Path) -> None:
+        """Load a model for `run_stacked`, and call it on the first of these samples."""
+        self._started().call(Probe.load, config, inputs)
+
+    def run_stacked(self, inputs: Path, outputs: Path, samples: int) -> None:
+        """Write the last model's outputs for a file of stacks, which holds so many samples."""
+        self._started().save_stacked(inputs, outputs, samples)
+
     def run_again(self, inputs: Path, outputs: Path) -> None:
         """Write the outputs of the last model once more, without loading it anew."""
         self._started().save(Probe.save_outputs, inputs, outputs)

@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 from typing import Annotated, Literal, Self, get_args
 
 from packaging.specifiers import SpecifierSet
-from pydantic import AfterValidator, Field, FiniteFloat, model_validator
+from pydantic import AfterValidator, Field, FiniteFloat, StrictInt, model_validator
 
 from inferpace.cells import Cell, Precision
 from inferpace.errors import suggest
@@ -14,7 +14,7 @@ from inferpace.suite.tables import BackendName, Bound, Count, DeviceName, Listed
 from inferpace.system import machine
 
 Share = Annotated[FiniteFloat, Field(gt=0, le=1)]
-DecoderName = Literal["rows7", "ssd", "yolov3", "yolov2"]
+DecoderName = Literal["rows7", "ssd", "boxes", "yolov3", "yolov2"]
 _DECODERS = get_args(DecoderName)
 _TINY_YOLOV2_ANCHORS = [(1.08, 1.19), (3.42, 4.41), (6.63, 11.38), (9.42, 5.11), (16.62, 10.52)]
 
@@ -56,6 +56,8 @@ class ToleranceRule(Condition):
     disagreement: Bound | None = None
     score: Bound | None = None
     box: Bound | None = None
+    flips: Bound | None = None
+    kl: Bound | None = None
     nan: bool | None = None
     """Whether NaN in the baseline is a right answer."""
     factor: Annotated[FiniteFloat, Field(gt=0, le=1e6)] = 1
@@ -117,8 +119,10 @@ class Parity(Table):
 class Task(Table):
     """A model's `task`: what its outputs mean, so that they can be judged in those terms."""
 
-    kind: Annotated[Literal["classification", "detection", "embedding"], Lowered]
+    kind: Annotated[Literal["classification", "detection", "embedding", "custom"], Lowered]
     output: str | None = None
+    axis: StrictInt | None = None
+    """The axis of the classes. None: told by the output's shape."""
     top: Count = 5
     decoder: DecoderName | Function | None = None
     threshold: Share = 0.5
@@ -126,6 +130,13 @@ class Task(Table):
     iou: Share = 0.5
     anchors: list[tuple[Bound, Bound]] = _TINY_YOLOV2_ANCHORS
     unordered: Annotated[list[str], Listed] = []
+    score: Function | None = None
+    """For a custom task, the function that scores an item's outputs against its label."""
+
+    @property
+    def function(self) -> Function | None:
+        """The user's function that it calls: its decoder or its score."""
+        return self.decoder if isinstance(self.decoder, Function) else self.score
 
     @model_validator(mode="before")
     @classmethod
@@ -133,14 +144,16 @@ class Task(Table):
         decoder = value.get("decoder") if isinstance(value, dict) else None
         if isinstance(decoder, str) and ":" not in decoder and decoder not in _DECODERS:
             raise ValueError(f"there is no decoder '{decoder}'. {suggest(decoder, _DECODERS)}")
+        if isinstance(value, dict) and "score" in value:
+            return {"kind": "custom"} | value
         return {"kind": value} if isinstance(value, str) else value
 
     @model_validator(mode="after")
-    def _decodes_detections(self) -> Self:
-        if (self.kind == "detection") != (self.decoder is not None):
-            raise ValueError(
-                f"detection, and only it, needs a decoder: {', '.join(_DECODERS)} or a function"
-            )
+    def _keys_suit_the_kind(self) -> Self:
+        if self.decoder and self.kind != "detection":
+            raise ValueError('a decoder is for kind = "detection"')
+        if (self.kind == "custom") != (self.score is not None):
+            raise ValueError('a custom task, and only it, needs score = "FILE.py:NAME"')
         if self.unordered and not isinstance(self.decoder, Function):
             raise ValueError("unordered is for decoder functions; the built-in ones know their own")
         return self

@@ -27,6 +27,7 @@ _MOST_SAMPLES = 10**6
 _Word = BeforeValidator(_word)
 _Offset = Annotated[StrictInt, Field(ge=0)]
 _Positive = Annotated[FiniteFloat, Field(gt=0)]
+_Edge = Annotated[Count, Field(le=2**14)]
 _Even = Annotated[Count, Field(multiple_of=2)]
 Files = Annotated[list[Annotated[Source, FromPath]], Listed]
 
@@ -36,6 +37,7 @@ class Preprocess(Table):
 
     fit: Annotated[Literal["resize", "crop", "letterbox", "none"], _Word] = "resize"
     crop: Annotated[_Positive, Field(le=1)] = 1
+    resize: _Edge | tuple[_Edge, _Edge] | None = None
     fill: Annotated[_Offset, Field(le=255)] = 128
     filter: Annotated[Literal["nearest", "bilinear", "bicubic"], _Word] = "bilinear"
     colour: Annotated[Literal["rgb", "bgr", "grey"] | None, _Word] = None
@@ -48,9 +50,11 @@ class Preprocess(Table):
 
     @model_validator(mode="after")
     def _keys_suit_the_fit(self) -> Self:
-        for key, fit in (("crop", "crop"), ("fill", "letterbox")):
+        for key, fit in (("crop", "crop"), ("resize", "crop"), ("fill", "letterbox")):
             if key in self.model_fields_set and self.fit != fit:
                 raise ValueError(f'{key} needs fit = "{fit}"')
+        if self.resize and self.crop != 1:
+            raise ValueError("give either crop or resize")
         return self
 
 
@@ -77,6 +81,7 @@ class InputSpec(Table):
     shape: Annotated[str, checked(_shape_text)] | None = None
     batch: Count | None = None
     data: Files = []
+    labels: Annotated[Source, FromPath] | None = None
     generate: Function | None = None
     inputs: dict[str, Input] = {}
     preprocess: Preprocess | None = None

@@ -5,15 +5,15 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, FiniteFloat, model_validator
 
-from inferpace.backends.registry import DEFAULT_BACKENDS
+from inferpace.backends.registry import DEFAULT_BACKENDS, PYTORCH
 from inferpace.backends.types import Option
 from inferpace.cells import Precision
 from inferpace.errors import InputError, suggest
 from inferpace.operators import PREFIX, find_cases
 from inferpace.suite.checks import KnownIssue, Parity, Task, ToleranceRule
 from inferpace.suite.expansion import expanded
-from inferpace.suite.inputs import InputSpec
-from inferpace.suite.sources import Function, ModelSource
+from inferpace.suite.inputs import Files, InputSpec
+from inferpace.suite.sources import Function, ModelSource, Source
 from inferpace.suite.tables import (
     BackendName,
     Count,
@@ -25,13 +25,24 @@ from inferpace.suite.tables import (
     checked,
     placed,
 )
-from inferpace.suite.thresholds import GENERAL, parse_thresholds
+from inferpace.suite.thresholds import GENERAL, parse_share, parse_thresholds
 from inferpace.worker.workloads import OPTIONAL_WORKLOADS
 
 
 def _thresholds(value: object) -> dict[str, float]:
     table = value if isinstance(value, dict) else {GENERAL: value}
     return parse_thresholds(f"{group}={size}" for group, size in table.items())
+
+
+def _max_drop(value: object) -> float:
+    return parse_share(str(value), "max_drop")
+
+
+def _module(value: object) -> object:
+    """A function or a file, which a plain text tells apart by its suffix."""
+    if isinstance(value, str) and value.lower().endswith(".pt2"):
+        return Source(path=value)
+    return Function.model_validate(value)
 
 
 def _model_name(text: str) -> str:
@@ -60,6 +71,8 @@ def _flatten(table: object, prefix: str = "") -> object:
 RuntimeOptions = dict[BackendName, Annotated[dict[str, Option], BeforeValidator(_flatten)]]
 Seconds = Annotated[FiniteFloat, Field(gt=0, le=1e6)]
 Thresholds = Annotated[dict[str, float], BeforeValidator(placed(_thresholds))]
+MaxDrop = Annotated[float, Field(lt=1), BeforeValidator(placed(_max_drop))]
+_OF_AN_ORIGINAL = ("classes", "expected", "pytorch")
 _Distinct = AfterValidator(lambda names: list(dict.fromkeys(names)))
 
 
@@ -73,6 +86,10 @@ class Model(ModelSource, InputSpec):
     precision: Annotated[Precision | None, Lowered] = None
     tolerance: Annotated[list[ToleranceRule], Listed] = []
     task: Task | None = None
+    classes: list[str] | Annotated[Source, FromPath] | None = None
+    max_drop: MaxDrop | None = None
+    expected: Files = []
+    pytorch: Annotated[Function | Source, BeforeValidator(_module)] | None = None
     parity: Annotated[list[Parity], Listed] = []
     independent: bool | None = None
     end_to_end: bool = False
@@ -94,7 +111,7 @@ class Model(ModelSource, InputSpec):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        input_keys = self.model_fields_set & set(InputSpec.model_fields)
+        input_keys = self.model_fields_set & {*InputSpec.model_fields, *_OF_AN_ORIGINAL}
         if self.variant_of and input_keys:
             raise ValueError(
                 f"a variant runs on its original's inputs; move {', '.join(sorted(input_keys))} "
@@ -102,6 +119,8 @@ class Model(ModelSource, InputSpec):
             )
         if self.operator and (self.variant_of or input_keys):
             raise ValueError("an operator case has its own inputs and formula")
+        if self.expected and self.pytorch:
+            raise ValueError("give either expected or pytorch: each is a baseline")
         if self.data and self.generate:
             raise ValueError("give either data or generate")
         if self.operator and self.converted:
@@ -124,6 +143,7 @@ class Suite(Table):
     timeout: Seconds = 120
     threshold: Thresholds = {}
     budget: Seconds | None = None
+    max_drop: MaxDrop | None = None
     results: str = "results"
     search: Annotated[list[str], Listed] = []
     options: RuntimeOptions = {}
@@ -139,6 +159,8 @@ class Suite(Table):
         typed = list(map(str, operators if isinstance(operators, list) else [operators]))
         if not isinstance(models, dict):
             return table
+        if any(isinstance(model, dict) and PYTORCH in model for model in models.values()):
+            table = {"backends": [*DEFAULT_BACKENDS, PYTORCH]} | table
         return table | {"models": placed(lambda _: expanded(models, typed))(None)}
 
     @model_validator(mode="after")
@@ -184,6 +206,14 @@ class Suite(Table):
         """The originals of these models that need a pin. Operator cases have a formula instead."""
         originals = dict.fromkeys(self.original_of(n) for typed in names for n in self.named(typed))
         return [name for name in originals if not self.models[name].operator]
+
+    def has_source(self, name: str) -> bool:
+        """Whether a model has a PyTorch module to run."""
+        return bool(self.models[name].pytorch and not self.models[name].variant_of)
+
+    def has_labels(self, name: str) -> bool:
+        """Whether a model is scored on labelled items, its own or its original's."""
+        return bool(self.models[self.original_of(name)].labels)
 
     def original_of(self, name: str) -> str:
         """The name of the model that this one is a variant of, or else its own."""

@@ -19,7 +19,7 @@ def parse_thresholds(texts: Iterable[str]) -> dict[str, float]:
         group, _, size = (word.strip().lower() for word in text.rpartition("="))
         if group not in (GENERAL, *_GROUPS):
             raise InputError(f"There is no threshold for '{group}'. {suggest(group, _GROUPS)}")
-        thresholds[group] = _share(size)
+        thresholds[group] = parse_share(size, "the threshold")
     return thresholds
 
 
@@ -39,12 +39,13 @@ def threshold_for(metric: Metric, base_value: float, layers: Iterable[Thresholds
     return max(metric.gate.share, least)
 
 
-def _share(text: str) -> float:
+def parse_share(text: str, what: str) -> float:
+    """A share from a text like `5%` or `0.05`. `what` names it in the message of a mistake."""
     try:
         number = float(text.removesuffix("%"))
     except ValueError:
         number = 0
     # A bare 1.1 could be asv's factor, a percentage or a share.
     if not 0 < number < (1e6 if text.endswith("%") else 1):
-        raise InputError(f"Write the threshold as a percentage above zero, like 5%, not '{text}'.")
+        raise InputError(f"Write {what} as a percentage above zero, like 5%, not '{text}'.")
     return number / 100 if text.endswith("%") else number

@@ -46,6 +46,14 @@ class Checkout:
                 names = [*index.unwritten_in(folder), *index.unwritten_among(links)]
                 index.write_if_possible(names)
 
+    def take_below(self, folder: Path) -> None:
+        """Write all the files of the copy that lie in this folder or its subfolders."""
+        real = self._followed(folder)
+        for index in self._indexes:
+            place = os.path.relpath(real, index.folder)
+            start = "" if place == "." else f"{place}/"
+            index.write([name for name in index.unwritten if name.startswith(start)])
+
     def take_nearby(self, folders: Collection[Path]) -> None:
         """Write what code in these folders is likely to read: every module, and small folders."""
         self._open_submodules()

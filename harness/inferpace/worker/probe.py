@@ -1,6 +1,7 @@
 """Every reading that can be taken from one cell in one process. Both drivers use only these."""
 
 import gc
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import cycle, islice, pairwise
@@ -18,7 +19,15 @@ from inferpace.backends.types import BackendConfig, Call, Concurrency, Effective
 from inferpace.clock import stamp_calls, time_apart
 from inferpace.errors import unsupported
 from inferpace.metrics import Metric
-from inferpace.tensors import Tensors, endless_series, read_series, series_length, write_series
+from inferpace.tensors import (
+    Tensors,
+    endless_series,
+    read_series,
+    series_length,
+    stacked,
+    unstacked,
+    write_series,
+)
 from inferpace.worker.memory import PeakMemory
 from inferpace.worker.rates import SteadyState, steady_state
 from inferpace.worker.workloads import WORKLOADS
@@ -133,12 +142,12 @@ class Probe:
 
     def save_outputs(self, path: Path) -> None:
         """Write the outputs of every sample, one request at a time."""
+        write_series(path, map(_numeric, map(self._outputs, read_series(self._inputs))))
 
-        def outputs(sample: Tensors) -> Tensors:
-            self._backend.reset()
-            return _numeric(self._workload.outputs(self._backend, sample))
-
-        write_series(path, map(outputs, read_series(self._inputs)))
+    def save_stacked_outputs(self, inputs: Path, path: Path) -> None:
+        """The same for other samples than those it was loaded with. Both files hold stacks."""
+        outputs = map(self._outputs, unstacked(read_series(inputs)))
+        write_series(path, map(_numeric, stacked(outputs)))
 
     def time_cached_compile(self, folder: Path) -> float | None:
         """The seconds of a compile from the runtime's cache, if it has one."""
@@ -176,11 +185,15 @@ class Probe:
             return perf_counter() - start
 
     def save_loaded_outputs(self, path: Path) -> None:
-        """Write the outputs of samples in flight together, until each request has had two."""
-        at_once = 2 * self._pipeline.concurrency.requests
-        feeds = islice(endless_series(self._inputs), max(series_length(self._inputs), at_once))
+        """Write the outputs of samples in flight together: whole passes, and two for a request."""
+        at_once, samples = 2 * self._pipeline.concurrency.requests, series_length(self._inputs)
+        feeds = islice(endless_series(self._inputs), samples * math.ceil(at_once / samples))
         groups = iter(lambda: list(islice(feeds, at_once)), [])
         write_series(path, (one for group in groups for one in self._pipeline.infer_all(group)))
+
+    def _outputs(self, sample: Tensors) -> Tensors:
+        self._backend.reset()
+        return self._workload.outputs(self._backend, sample)
 
 
 READINGS: dict[Metric, Callable[[Probe, Path], float | None]] = {

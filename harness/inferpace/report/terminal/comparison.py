@@ -6,7 +6,8 @@ from itertools import groupby
 from rich.text import Text
 
 from inferpace.errors import ExitCode
-from inferpace.report.table import CHANGE_LEGEND, change_table, device_with_labels
+from inferpace.report.changes import remarks_on, what_changed
+from inferpace.report.table import CHANGE_LEGEND, change_table, device_with_labels, is_timed
 from inferpace.report.terminal.console import (
     console,
     say,
@@ -54,14 +55,16 @@ def _show_cells(comparison: ComparisonResult) -> None:
             verdict = Text(cell.summary, "red" if cell.failed else style)
             grid.add_row(place, *(entry.text for entry in row), verdict)
     say(f"{comparison.base} → {comparison.head}", "bold")
+    for line in what_changed(cells):
+        say(line)
     for note in comparison.notes:
         say(f"Note: {note}.")
     print()
     console().print(grid)
     print()
-    if any(cell.changes for cell in cells):
+    if is_timed(changes):
         say(CHANGE_LEGEND + "\n", "dim")
     say_provenance(cells)
-    remarks = [(cell.cell, remark) for cell in cells for remark in cell.remarks]
+    remarks = [(cell.cell, remark) for cell in cells for remark in remarks_on(cell)]
     say_remarks(remarks, [cell.cell for cell in cells])
     say_unanswered(comparison.unanswered)

@@ -8,7 +8,7 @@ from inferpace.errors import Status
 from inferpace.report.terminal.console import console, say, table
 from inferpace.results.cell import CellResult
 from inferpace.results.run import HistoryResult
-from inferpace.verdicts import Verdict
+from inferpace.verdicts import Change, Verdict
 
 
 def show_history(result: HistoryResult) -> None:
@@ -36,7 +36,7 @@ def link_remarks(cell: CellResult) -> Iterator[str]:
     for link in cell.history.links:
         ends = f"from {link.base[:8]} to {link.head[:8]}{', gradually' if link.with_anchor else ''}"
         moves = [
-            f"{name} is {change.verdict}, {units.percent(change.ratio)}"
+            f"{name} is {change.verdict}, {_size(change)}"
             for name, change in link.changes.items()
             if change.verdict in (Verdict.WORSE, Verdict.BETTER) or change.looks_worse
         ]
@@ -44,6 +44,10 @@ def link_remarks(cell: CellResult) -> Iterator[str]:
             yield f"{ends}, in turns: {'; '.join(moves)}"
     if cell.history.restart:
         yield f"its history restarts from raw times, since {cell.history.restart}"
+
+
+def _size(change: Change) -> str:
+    return units.percent(change.ratio) if change.difference is None else str(change)
 
 
 def _state(cell: CellResult) -> str:

@@ -9,6 +9,7 @@ from rich.text import Text
 from inferpace import metrics, units
 from inferpace.errors import Status
 from inferpace.metrics import COLUMNS
+from inferpace.report.answers import answer_remarks
 from inferpace.report.table import figure_table, to_fastest
 from inferpace.report.terminal.console import (
     console,
@@ -34,6 +35,7 @@ def show_run(run: RunResult) -> None:
     # Why a cell is unchecked follows below, among the reasons for having no answer.
     explained = [cell for cell in cells if cell.reason and cell.status is not Status.UNCHECKED]
     remarks = [(cell.cell, f"{cell.status}: {cell.reason}") for cell in explained]
+    remarks += [(cell.cell, words) for cell in cells for words in answer_remarks(cell)]
     remarks += [(cell.cell, f"note: {note}") for cell in cells for note in cell.notes]
     remarks += [(cell.cell, words) for cell in cells if (words := _own_clock(cell))]
     remarks += [(cell.cell, words) for cell in cells for words in link_remarks(cell)]

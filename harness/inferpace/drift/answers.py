@@ -1,0 +1,61 @@
+"""Judging, without labels, what a lower precision did to a model's answers."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from inferpace import metrics, units
+from inferpace.drift.findings import TASK, Drift, ErrorFigure, Fault, Mismatch
+from inferpace.drift.tolerance import Tolerance
+from inferpace.estimates import mean_interval, share_of
+
+
+@dataclass(frozen=True)
+class Answers:
+    """A run's top labels or detections, beside the baseline's."""
+
+    noun: str
+    count: int
+    changed: int
+    divergences: Counter[float] = field(default_factory=Counter)
+    """The tally of each answer's KL divergence, if the answers come with scores over classes."""
+
+    @property
+    def kl(self) -> float:
+        """The mean KL divergence."""
+        return sum(value * count for value, count in self.divergences.items()) / (self.count or 1)
+
+    def __str__(self) -> str:
+        flips = share_of(self.changed, self.count)
+        words = f"{self.changed} of {self.count} {self.noun} changed: "
+        words += units.share_interval(flips.value, flips.low, flips.high)
+        return f"{words}, with a mean KL divergence of {self.kl:.2g}" if self.divergences else words
+
+
+def judge_answers(answers: Answers, tolerance: Tolerance) -> Drift:
+    """The verdict on the answers. A few items can fail a file only if they are no accident."""
+    if not answers.count:
+        return Drift()
+    flips, mismatches, unchecked = share_of(answers.changed, answers.count), [], []
+    figures = {metrics.FLIPS.name: ErrorFigure(flips.value, tolerance.flips or 0, *flips.interval)}
+    if tolerance.flips is not None and flips.value > tolerance.flips:
+        words = f"{answers}; at most {100 * tolerance.flips:g}% may change"
+        if flips.interval[0] > tolerance.flips / 2:
+            mismatches.append(_mismatch("flips", flips.value, tolerance.flips, words))
+        else:
+            unchecked.append(f"{words}, but so few cannot tell; give more samples, or labels")
+    if answers.divergences:
+        figures[metrics.DRIFT_KL.name] = ErrorFigure(answers.kl, tolerance.kl or 0)
+        at_least, _ = mean_interval(answers.divergences, 0, max(answers.divergences))
+        if tolerance.kl is not None and at_least > tolerance.kl and not mismatches:
+            words = f"{answers}; the divergence may be {tolerance.kl:g} at most"
+            mismatches.append(_mismatch("kl", answers.kl, tolerance.kl, words))
+    return Drift(
+        mismatches=tuple(mismatches),
+        figures=figures,
+        unchecked=tuple(unchecked),
+        answers=str(answers),
+    )
+
+
+def _mismatch(aspect: str, size: float, bound: float, words: str) -> Mismatch:
+    return Mismatch(TASK, Fault.ANSWERS, aspect, size, bound, words)

@@ -1,0 +1,74 @@
+"""Reading an original: its file, its samples and its labelled items."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from inferpace.drift.baseline import Baseline
+from inferpace.drift.pins import Pin
+from inferpace.inputs.dataset import Dataset
+from inferpace.inputs.export_folder import ExportFolder
+from inferpace.inputs.given import Recipe
+from inferpace.inputs.samples import Samples, make_as_first_pinned, make_samples
+from inferpace.models import dimensions
+from inferpace.models.graph import Graph
+from inferpace.models.loading import load_graph, reshaped_for
+from inferpace.models.sources import fetch
+from inferpace.suite.checks import Task
+from inferpace.suite.project import Project
+from inferpace.suite.schema import Model
+from inferpace.system.files import read_text
+
+
+@dataclass(frozen=True)
+class Original:
+    """A model that is no variant, with all that it is fed."""
+
+    graph: Graph
+    samples: Samples
+    """With labels, a selection of the items."""
+    dataset: Dataset | None
+    export: ExportFolder
+    classes: dict[int, str]
+    """The names of its classes, if they are known."""
+
+    @property
+    def implied_task(self) -> Task | None:
+        """The task that its labels are for, unless the suite states another."""
+        if not self.dataset:
+            return None
+        return Task(kind="detection" if self.dataset.listing.categories else "classification")
+
+
+def read_original(project: Project, name: str, folder: Path, pinned: Baseline | None) -> Original:
+    """An original as the suite gives it, on the samples of its pin if it has one."""
+    spec = project.suite.models[name]
+    (loaded := folder / "loaded").mkdir()
+    graph = load_graph(project, spec, loaded)
+    # What lies beside a lone download is whatever else happens to be in the cache.
+    export = ExportFolder(
+        project, graph.as_exported.path.parent if spec.path or spec.beside else None
+    )
+    shapes = dimensions.required_shapes(graph.inputs, spec.shape, spec.batch)
+    graph = reshaped_for(graph, shapes, folder)
+    recipe = Recipe(project, spec, graph.inputs, export, pads_texts=spec.pytorch is not None)
+    dataset = Dataset.of(recipe) if spec.labels else None
+    if dataset:
+        recipe = dataset.recipe if spec.expected else dataset.selection()
+    if pinned and not pinned.noise:
+        samples = make_as_first_pinned(recipe, folder / "inputs.npz", pinned.manifest.inputs_sha256)
+    else:
+        samples = make_samples(recipe, folder / "inputs.npz")
+    if pinned:
+        samples = Pin(project, name).pinned_samples(pinned, samples)
+    return Original(graph, samples, dataset, export, _class_names(project, spec, export))
+
+
+def _class_names(project: Project, spec: Model, export: ExportFolder) -> dict[int, str]:
+    if isinstance(spec.classes, list):
+        return dict(enumerate(spec.classes))
+    if spec.classes:
+        lines = read_text(fetch(project, spec.classes)).strip().split("\n")
+        return dict(enumerate(line.strip() for line in lines))
+    names = export.class_names()
+    # Transformers writes these for any model, whether it classifies or not.
+    return {} if all(name == f"LABEL_{number}" for number, name in names.items()) else names

@@ -1,0 +1,1 @@
+"""Quality on labelled items: scoring a run, and the paired verdict between two."""

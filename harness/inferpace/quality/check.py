@@ -1,0 +1,73 @@
+"""The check of a model's quality on labelled items."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from inferpace.backends.types import BackendConfig
+from inferpace.errors import InputError
+from inferpace.inputs.dataset import Dataset
+from inferpace.models.functions import Script
+from inferpace.progress import Progress
+from inferpace.quality.classification import Accuracy
+from inferpace.quality.custom import CustomScore
+from inferpace.quality.detection import MeanAveragePrecision
+from inferpace.quality.paired import PairedScores, pair_scores
+from inferpace.quality.scores import Scorer, Scores
+from inferpace.suite.checks import Task
+from inferpace.tensors import Tensors
+
+DEFAULT_MAX_DROP = 0.01
+
+
+@dataclass(frozen=True)
+class ReferenceRun:
+    """A file in its reference runtime, with samples in the types that it takes."""
+
+    backend: str
+    config: BackendConfig
+    inputs: Path
+    sha256: str
+
+
+@dataclass(frozen=True)
+class QualityCheck:
+    """Labelled items, the way to score a run on them, and how far its score may fall."""
+
+    dataset: Dataset
+    scorer: Scorer
+    identity: str
+    """A hash of the items and their labels, and of the kind of score."""
+    terms: str
+    """A hash of what else decides the score: the classes, the task and its function."""
+    max_drop: float
+    original: ReferenceRun | None
+    """None: the other side of a comparison is the original."""
+    progress: Progress
+    known: dict[Hashable, Scores] = field(default_factory=dict)
+    """The runs that have been scored, so that none is made twice."""
+
+    def paired(self, base: Scores, head: Scores) -> PairedScores:
+        """The verdict on two runs."""
+        name = self.dataset.listing.name
+        return pair_scores(base, head, self.max_drop, self.scorer.chance, name)
+
+
+def scorer_for(
+    dataset: Dataset, task: Task, script: Script | None, names: Mapping[int, str], example: Tensors
+) -> Scorer:
+    """What scores this task. `example` is a sample's outputs, and `names` those of the classes."""
+    if task.kind == "custom" and script:
+        return CustomScore(dataset, script)
+    if task.kind == "detection":
+        return MeanAveragePrecision(dataset, task, script, names)
+    if task.kind == "embedding":
+        raise InputError("Labels cannot score embeddings. Give `task.score`, a function that does.")
+    if dataset.listing.categories:
+        raise InputError("COCO's labels are for a detection task. Give --task detection.")
+    if not task.output and len(example) > 1:
+        raise InputError(
+            f"Say which output the labels are for: `task.output`, one of {[*example]}."
+        )
+    output = task.output or next(iter(example))
+    return Accuracy(dataset, output, example[output], task.top, names)
