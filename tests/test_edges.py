@@ -120,7 +120,7 @@ def test_an_empty_input_is_fed_but_a_batch_of_no_items_is_not(work):
     )
     subjects = PreparedModels(Project.find(), work.root, Progress())
     np.savez("x.npz", past=np.ones((1, 0)), x=np.ones((1, 2)))
-    assert subjects.read("m")[1].shapes == {"past": [1, 0], "x": [1, 2]}
+    assert subjects.read("m").samples.shapes == {"past": [1, 0], "x": [1, 2]}
     np.savez("x.npz", past=np.ones((1, 0)), x=np.ones((0, 2)))
     with pytest.raises(InputError, match="has the shape"):
         subjects.read("m")
@@ -138,7 +138,9 @@ def test_an_input_that_decides_a_size_is_not_nudged(work):
     model = graphs.model(nodes, ports, {"y": [1, 1, 4, 4]}, {"k": graphs.weights(4, 4)})
     np.save("scales.npy", [1, 1, 0.5, 0.5])
     work.single(model, keys="inputs.scales.file = 'scales.npy'")
-    assert PreparedModels(Project.find(), work.root, Progress()).read("m")[1].fixed == {"scales"}
+    assert PreparedModels(Project.find(), work.root, Progress()).read("m").samples.fixed == {
+        "scales"
+    }
 
 
 FLOATS = helper.make_tensor_type_proto(TensorProto.FLOAT, [1])

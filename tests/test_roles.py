@@ -18,7 +18,7 @@ pytestmark = pytest.mark.scripted
 def made_up(work, model=None, keys=""):
     if model:
         work.single(model, keys=keys)
-    return list(PreparedModels(Project.find(), work.root, Progress()).read("m")[1])
+    return list(PreparedModels(Project.find(), work.root, Progress()).read("m").samples)
 
 
 def test_a_length_is_found_in_the_graph_so_that_a_broken_model_fails(work):

@@ -111,13 +111,24 @@ class AccuracyCheck:
             found.pop(TASK, None)
         return found
 
-    def pairs(self, results: Path, inputs: Path, reference: Path | None = None) -> Pairs:
-        """The expected and actual outputs for `results`: one or more passes over the samples."""
+    def pairs(
+        self,
+        results: Path,
+        inputs: Path,
+        reference: Path | None = None,
+        positions: Iterable[int] = (),
+    ) -> Pairs:
+        """The expected and actual outputs for `results`: one or more passes over the samples.
+
+        With `positions`, only those results are taken. They must start a pass.
+        """
         expected = endless_series(reference or self.baseline.outputs)
         keys = endless_series(self.baseline.keys) if self.baseline.keys else repeat({})
         pairs = (
             (wanted, self.reordered(wanted, actual, ties))
-            for actual, wanted, ties in zip(read_series(results), expected, keys, strict=False)
+            for actual, wanted, ties in zip(
+                read_series(results, positions), expected, keys, strict=False
+            )
         )
         if self.precision is Precision.F32:
             return pairs

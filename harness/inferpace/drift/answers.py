@@ -8,6 +8,9 @@ from inferpace.drift.findings import TASK, Drift, ErrorFigure, Fault, Mismatch
 from inferpace.drift.tolerance import Tolerance
 from inferpace.estimates import mean_interval, share_of
 
+_MOST_OF_ONE_ANSWER = 1.0
+"""One flip of a sure answer has a divergence of 10, and must not fail a file by itself."""
+
 
 @dataclass(frozen=True)
 class Answers:
@@ -45,7 +48,10 @@ def judge_answers(answers: Answers, tolerance: Tolerance) -> Drift:
             unchecked.append(f"{words}, but so few cannot tell; give more samples, or labels")
     if answers.divergences:
         figures[metrics.DRIFT_KL.name] = ErrorFigure(answers.kl, tolerance.kl or 0)
-        at_least, _ = mean_interval(answers.divergences, 0, max(answers.divergences))
+        capped: Counter[float] = Counter()
+        for divergence, count in answers.divergences.items():
+            capped[min(divergence, _MOST_OF_ONE_ANSWER)] += count
+        at_least, _ = mean_interval(capped, 0, _MOST_OF_ONE_ANSWER)
         if tolerance.kl is not None and at_least > tolerance.kl and not mismatches:
             words = f"{answers}; the divergence may be {tolerance.kl:g} at most"
             mismatches.append(_mismatch("kl", answers.kl, tolerance.kl, words))

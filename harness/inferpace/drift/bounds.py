@@ -14,7 +14,7 @@ from inferpace.tensors import Tensors
 
 _NEGLIGIBLE = 0.2
 """Errors below this share of the bound on a relative error, as an absolute size, never fail it."""
-_FEWEST_FOR_A_DIRECTION = 32
+_FEWEST_FOR_A_DIRECTION = 16
 _OF_A_DIRECTION = ("cosine", "length", "relative_error")
 
 _Check = tuple[Mismatch, float]

@@ -216,7 +216,7 @@ class Diagnosis:
 
     def _severities(self) -> Iterator[tuple[bool, bool, float]]:
         samples, baseline = self.model.samples, read_series(self.accuracy_check.baseline.outputs)
-        for one in zip(baseline, self.runtime.run_whole(samples), samples, strict=True):
+        for one in zip(baseline, self.runtime.run_whole(samples), samples, strict=False):
             drift = self._judge(*one)
             yield bool(drift.mismatches), drift.is_malformed, max(drift.used.values(), default=0.0)
 

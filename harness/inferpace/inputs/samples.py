@@ -6,7 +6,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from itertools import groupby, repeat, starmap
+from itertools import groupby, islice, repeat, starmap
 from pathlib import Path
 from typing import Any
 
@@ -220,6 +220,14 @@ def store_samples(path: Path, series: Iterable[Tensors]) -> Samples:
     hashes = {name: digest.hexdigest() for name, digest in digests.items()}
     varying = frozenset(name for name, seen in checksums.items() if len(seen) > 1)
     return Samples(path, hashes, shapes, dtypes, sizes=tuple(counts), varying=varying)
+
+
+def first_samples(samples: Samples, count: int, path: Path) -> Samples:
+    """At most so many of the samples. `path` is for a new file."""
+    if len(samples.sizes) <= count:
+        return samples
+    first = store_samples(path, islice(samples, count))
+    return replace(first, fixed=samples.fixed, made_up=samples.made_up)
 
 
 def adapt(samples: Samples, ports: Ports, path: Path) -> Samples:

@@ -14,7 +14,7 @@ from inferpace.drift.pins import Pin
 from inferpace.drift.recognising import recognise, with_defaults
 from inferpace.errors import CellFailure, InputError, about
 from inferpace.inputs.expected import expected_files
-from inferpace.inputs.samples import Samples, adapt
+from inferpace.inputs.samples import Samples, adapt, first_samples
 from inferpace.models import dimensions
 from inferpace.models.functions import Script
 from inferpace.models.graph import Graph
@@ -43,6 +43,9 @@ from inferpace.system.files import sha256
 from inferpace.tensors import read_series
 from inferpace.worker.workloads import WORKLOADS
 from inferpace.worker.workloads.base import NotApplicable
+
+_OWN_SAMPLES = 32
+"""So many show whether a runtime computes a quantised file correctly."""
 
 
 class PreparedModels:
@@ -138,8 +141,9 @@ class PreparedModels:
         key = file.sha256, tuple(file.samples.hashes.items())
         if key not in self._own_baselines:
             compute = kept_baseline if check.baseline.pinned else compute_baseline
+            first = first_samples(file.samples, _OWN_SAMPLES, self.new_folder() / "inputs.npz")
             try:
-                self._own_baselines[key] = self._baseline(compute, file.graph, file.samples)
+                self._own_baselines[key] = self._baseline(compute, file.graph, first)
             except CellFailure as failure:
                 self._own_baselines[key] = failure
         own = self._own_baselines[key]

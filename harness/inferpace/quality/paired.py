@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from statistics import NormalDist
 
@@ -73,6 +73,12 @@ class PairedScores:
         if self.items_needed:
             return f"about {self.items_needed:,} items would settle it"
         return "the drop is so near `max_drop` that more items would hardly settle it"
+
+    def given_rounding(self) -> "PairedScores":
+        """The verdict if the outputs differ by rounding alone, as unseen items would too."""
+        if self.verdict is Verdict.UNSURE and self.difference >= -self.max_drop:
+            return replace(self, verdict=Verdict.SAME, items_needed=None, is_rounding=True)
+        return self
 
     def against_original(self, measure: str) -> str:
         """The verdict on a lower precision in words, with advice if it is unsure."""

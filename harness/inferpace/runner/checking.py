@@ -3,7 +3,6 @@
 from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import partial
-from itertools import islice
 from pathlib import Path
 
 from inferpace import metrics
@@ -39,12 +38,13 @@ def check_outputs(plan: CellPlan, check: AccuracyCheck, outputs: list[Path]) -> 
 
 def _against(check: AccuracyCheck, plan: CellPlan, outputs: list[Path]) -> Drift:
     """Each pass over the samples is judged alone: a repeated sample is no further evidence."""
-    passes = []
-    for file in outputs:
-        pairs = check.pairs(file, plan.inputs)
-        samples = series_length(plan.inputs)
-        for _ in range(0, series_length(file), samples):
-            passes.append(check.judge(islice(pairs, samples)))
+    samples = series_length(plan.inputs)
+    judged = min(samples, check.baseline.manifest.samples)
+    passes = [
+        check.judge(check.pairs(file, plan.inputs, positions=range(start, start + judged)))
+        for file in outputs
+        for start in range(0, series_length(file), samples)
+    ]
     worst = max(passes, key=lambda one: (one.is_malformed, len(one.mismatches), len(one.unchecked)))
     for other in passes:
         worst = worst.joined(Drift(figures=other.figures if worst.figures else {}, used=other.used))

@@ -7,7 +7,7 @@ from inferpace import metrics
 from inferpace.cells import Precision
 from inferpace.drift.accuracy_check import AccuracyCheck
 from inferpace.drift.findings import TASK, Drift, ErrorFigure, Fault, Mismatch
-from inferpace.errors import CellFailure, InputError
+from inferpace.errors import CellFailure, InputError, unavailable
 from inferpace.estimates import share_of
 from inferpace.quality.check import QualityCheck
 from inferpace.quality.paired import PairedScores
@@ -18,36 +18,38 @@ from inferpace.runner.scoring import score_cell, score_reference
 from inferpace.verdicts import Verdict
 
 
-def labels_decide(plan: CellPlan, check: AccuracyCheck, computed_in: Precision) -> bool:
-    """Whether the cell is a lower precision of an original that can be scored beside it."""
-    if not plan.quality or check.precision is Precision.F32:
+def has_original(plan: CellPlan, computed_in: Precision) -> bool:
+    """Whether the cell has labels, and an original that it is another file or precision of."""
+    if not plan.quality:
         return False
     original = plan.quality.original
     return not original or original.sha256 != plan.model_sha256 or computed_in is not Precision.F32
 
 
-def judge_quality(plan: CellPlan, check: AccuracyCheck) -> tuple[Quality, Drift]:
-    """The cell's score and, if the labels decide, its verdict. May raise CellFailure."""
+def judge_quality(
+    plan: CellPlan, check: AccuracyCheck, computed_in: Precision, drift: Drift
+) -> tuple[Quality, Drift]:
+    """The cell's score, and its drift with the verdict on that. May raise CellFailure."""
     quality = plan.quality
     assert quality
-    scores, paired = score_cell(plan, quality), None
-    drift = Drift(figures=_figures(scores, quality.max_drop), notes=quality.scorer.notes)
-    audit = check.baseline.manifest.audit
-    if check.labels_decide and quality.original and audit and audit.is_changed:
-        why = "its accuracy has nothing to be held to, as the reference runtime is wrong on it"
-        drift = replace(drift, unchecked=(why,))
-    elif check.labels_decide and quality.original:
+    scores, measure, paired = score_cell(plan, quality), quality.scorer.measure, None
+    drift = drift.joined(
+        Drift(figures=_figures(scores, quality.max_drop), notes=quality.scorer.notes)
+    )
+    if not has_original(plan, computed_in):
+        alone = quality.paired(scores, scores)
+        drift = drift.joined(Drift(notes=(alone.advice,) if alone.is_blind else ()))
+    elif quality.original:
         try:
-            paired = quality.paired(
-                score_reference(quality, quality.original, plan.timeout), scores
-            )
-            drift = drift.joined(_verdict(paired, quality.scorer.measure))
+            paired = quality.paired(_scores_of_original(plan, check), scores)
         except CellFailure as failure:
-            why = f"its original could not be run on the labelled items: {failure.reason}"
-            drift = replace(drift, unchecked=(why,))
-    elif not check.labels_decide and (alone := quality.paired(scores, scores)).is_blind:
-        drift = replace(drift, notes=(*drift.notes, alone.advice))
-    return Quality(quality.scorer.measure, len(quality.dataset), paired), drift
+            why = f"its {measure} was not held to its original: {failure.reason}"
+            drift = drift.joined(Drift(unchecked=(why,)))
+        else:
+            if check.precision is Precision.F32 and not (drift.mismatches or drift.unchecked):
+                paired = paired.given_rounding()
+            drift = drift.joined(_verdict(paired, measure))
+    return Quality(measure, len(quality.dataset), paired), drift
 
 
 def compare_quality(base: CellPlan, head: CellPlan) -> tuple[PairedScores | None, list[str]]:
@@ -64,15 +66,20 @@ def compare_quality(base: CellPlan, head: CellPlan) -> tuple[PairedScores | None
 
 
 def settled_by_rounding(paired: PairedScores, base: CellResult, head: CellResult) -> PairedScores:
-    """Outputs that differ by rounding alone speak for the items that the labels do not cover."""
+    """The verdict on two sides, once it is known whether they differ by rounding alone."""
     if not (head.is_right and head.drift and base.is_right and base.baseline and head.baseline):
         return paired
     has_one_baseline = base.baseline.outputs_sha256 == head.baseline.outputs_sha256
-    is_exact = head.drift.precision is Precision.F32 and has_one_baseline
-    is_rounding = is_exact or (base.model_sha256 == head.model_sha256 and has_one_baseline)
-    if is_rounding and paired.verdict is Verdict.UNSURE and paired.difference >= -paired.max_drop:
-        return replace(paired, verdict=Verdict.SAME, items_needed=None, is_rounding=True)
-    return paired
+    is_exact = head.drift.precision is Precision.F32 or base.model_sha256 == head.model_sha256
+    return paired.given_rounding() if has_one_baseline and is_exact else paired
+
+
+def _scores_of_original(plan: CellPlan, check: AccuracyCheck) -> Scores:
+    assert plan.quality and plan.quality.original
+    audit = check.baseline.manifest.audit
+    if audit and audit.is_changed and check.precision is not Precision.F32:
+        raise unavailable("the reference runtime computes that wrongly")
+    return score_reference(plan.quality, plan.quality.original, plan.timeout)
 
 
 def _both_on(check: QualityCheck, base: CellPlan, head: CellPlan) -> PairedScores:

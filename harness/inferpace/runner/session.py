@@ -17,7 +17,7 @@ from inferpace.runner.cell_run import CellRun, Readings
 from inferpace.runner.checking import check_outputs
 from inferpace.runner.plans import CellPlan
 from inferpace.runner.process import Worker
-from inferpace.runner.quality import judge_quality, labels_decide
+from inferpace.runner.quality import has_original, judge_quality
 from inferpace.runner.rhythm import TURN_SECONDS, Burst, Rhythm
 from inferpace.worker.probe import READINGS, Probe
 from inferpace.worker.rates import SteadyState
@@ -173,12 +173,12 @@ class WorkerSession:
         accuracy_check = self.plan.accuracy_check.under(
             run.computed_in, lambda rule: rule.holds(run.cell, version)
         )
-        is_by_labels = labels_decide(self.plan, accuracy_check, run.computed_in)
-        accuracy_check = replace(accuracy_check, labels_decide=is_by_labels)
+        if has_original(self.plan, run.computed_in):
+            accuracy_check = replace(accuracy_check, labels_decide=accuracy_check.judges_answers)
         run.drift = check_outputs(self.plan, accuracy_check, self._outputs)
         if self.plan.quality and not run.drift.is_malformed:
-            run.quality, of_labels = judge_quality(self.plan, accuracy_check)
-            run.drift = run.drift.joined(of_labels)
+            found = judge_quality(self.plan, accuracy_check, run.computed_in, run.drift)
+            run.quality, run.drift = found
         if run.drift.fault:
             kept = [path.rename(self.folder / path.name) for path in self._outputs]
             run.drifted_outputs = DriftedOutputs(run.drift, accuracy_check, self.plan.inputs, kept)
