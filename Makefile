@@ -7,7 +7,7 @@ export ORT_DISABLE_TELEMETRY := 1
 # Hundreds of short processes import the harness; each would compile it anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: bench check peers test test-conda test-devices test-installs lint setup lock
+.PHONY: bench check peers test test-conda test-devices test-installs lint setup lock torch
 
 # The report is published even when a cell fails; the exit code stays the measurement's.
 bench: $(READY)
@@ -17,6 +17,13 @@ bench: $(READY)
 # Lint, types and the tests that need no runtime, in under a minute.
 check: lint
 	$(BIN)/pytest --quiet --numprocesses auto --dist loadgroup -m "scripted and not (real or exhaustive)"
+
+# PyTorch is no dependency, and its tests skip without it. Where the index of its CPU build is out
+# of reach, pip's own configuration decides.
+TORCH := torch==2.13.0
+torch: $(READY)
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --torch-backend cpu $(TORCH) || \
+		$(BIN)/python -m pip install --quiet $(TORCH)
 
 # Side by side, but for the few that need the machine to themselves.
 test: $(READY)

@@ -36,10 +36,8 @@ def changed(answers, count, classes=10, start=0):
 
 
 def predictions(path, rows):
-    """The top classes by a plain loop, with nothing of inferpace in it."""
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    session = onnxruntime.InferenceSession(path, options)
+    """The scores by a plain loop, with nothing of inferpace in it."""
+    session = onnxruntime.InferenceSession(path)
     return np.array([session.run(None, {"x": row[np.newaxis]})[0][0] for row in rows])
 
 

@@ -106,6 +106,7 @@ def test_a_new_pin_says_how_the_answers_moved(work):
     work.write("m.onnx", (work.root / "q.onnx").read_bytes())
     assert "8 of 16 answers changed" in work.pin()[0].details[-1]
     (cell,) = work.continuous("HEAD", None, accept=True).cells
+    assert accuracy_entry(cell) == "50% agree"
     assert any("8 of 16 answers changed: 50.0%" in remark for remark in cell.remarks)
 
 

@@ -8,7 +8,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import graphs
 from classifiers import WORDS, by_colour, lookup, sentiment, write_tokenizer
+from graphs import node
 from inferpace.errors import InputError
 from inferpace.inputs.export_folder import ExportFolder
 from inferpace.plan.preparing import PreparedModels
@@ -176,6 +178,29 @@ def test_idx_files_and_arrays_are_matched_by_their_order(work, batch):
         np.save("y.npy", np.zeros(count))
         with pytest.raises(InputError, match=f"{count} labels for 30 items; .*{place}"):
             work.outcome("m")
+
+
+@pytest.mark.parametrize("last", ["ArgMax", "logit", "probability"])
+def test_an_output_may_be_the_class_itself_or_one_score(work, last):
+    nodes = {
+        "ArgMax": [
+            node("Neg", "x", "n"),
+            node("Concat", "n x", "s", axis=1),
+            node("ArgMax", "s", "y", axis=1),
+        ],
+        "logit": [node("Identity", "x", "y")],
+        "probability": [node("Sigmoid", "x", "y")],
+    }
+    output = (np.int64 if last == "ArgMax" else np.float32, [1, 1])
+    work.write("m.onnx", graphs.model(nodes[last], {"x": [1, 1]}, {"y": output}))
+    inputs = np.float32([[0.2], [0.4], [-3], [5]])
+    assert accuracy(work, "m.onnx", inputs=inputs, labels=[1, 1, 0, 0]) == (0.75, 4)
+
+
+def test_labels_that_name_their_items_replace_the_suites_inputs(photos):
+    photos.single(by_colour(), keys="data = 'val/red'\nclasses = 'classes.txt'")
+    assert accuracy(photos, "m", labels="val") == (6 / 7, 7)
+    assert accuracy(photos, "m", labels=["red", "blue"]) == (0.5, 2)
 
 
 def by_transformers(image, shorter, crop):

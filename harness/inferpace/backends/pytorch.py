@@ -51,7 +51,6 @@ class PyTorch(Backend):
         device = Device.parse(config.device)
         self._device = torch.device("cpu" if device.is_cpu else f"cuda:{device.index or 0}")
         torch.set_num_threads(config.threads)
-        torch.set_grad_enabled(False)
         torch.backends.cudnn.allow_tf32 = False  # TF32 rounds like FP16, and is on by default.
 
     def read(self) -> bool:
@@ -78,6 +77,7 @@ class PyTorch(Backend):
             self._run = torch.compile(self._module, mode=mode, dynamic=is_dynamic)
 
     def bind(self, feed: Tensors) -> Call:
+        torch.set_grad_enabled(False)  # Here, since that holds for the calling thread alone.
         # Copies, since a module may change its inputs in place.
         tensors = {name: torch.from_numpy(np.array(feed[name])) for name in self.config.shapes}
         args, keywords = self._arrange(tensors, self._mask_for(feed))
@@ -93,9 +93,7 @@ class PyTorch(Backend):
         return through_the_card
 
     def infer(self, feed: Tensors) -> Tensors:
-        with torch.no_grad():  # Whatever the thread.
-            results = dict(_named(self.bind(feed)()))
-        matched = _matched(results, self.config.outputs)
+        matched = _matched(dict(_named(self.bind(feed)())), self.config.outputs)
         return {name: tensor.detach().numpy().copy() for name, tensor in matched.items()}
 
     def effective(self) -> Effective:

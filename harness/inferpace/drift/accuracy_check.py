@@ -46,8 +46,8 @@ class AccuracyCheck:
     precision: Precision
     rules: tuple[ToleranceRule, ...] = ()
     task: Task | None = None
-    decoder: Script | None = None
-    """The task's function."""
+    script: Script | None = None
+    """The task's function: its decoder or its score."""
     is_own: bool = False
     """The baseline is a quantised file's own, from which a run should differ by rounding alone."""
     on_own_inputs: bool = False
@@ -87,7 +87,18 @@ class AccuracyCheck:
         """Whether its task can tell a good file from a bad one where the outputs' values cannot."""
         if not self.task or (self.assumption and self.assumption.is_guess):
             return False
-        return self.task.kind in ("classification", "detection") or self.labels_decide
+        return self._has_task_errors or self.labels_decide
+
+    def main_output(self) -> str:
+        """The output that the task is about."""
+        outputs = list(self.baseline.manifest.outputs)
+        if self.task and self.task.output:
+            return self.task.output
+        if len(outputs) > 1:
+            raise InputError(
+                f"Say which output the task is about: `task.output`, one of {outputs}."
+            )
+        return outputs[0]
 
     def tolerances(self) -> dict[str, Tolerance]:
         """The tolerance of each output and of the task, after the suite's rules."""
@@ -100,8 +111,8 @@ class AccuracyCheck:
         if task and task.kind == "embedding" and not self.assumption:
             default = task_tolerance(task.kind, self.precision)
             cosine = overridden(default, TASK, self.precision, self.rules).cosine
-            found[self._main_output()] = replace(found[self._main_output()], cosine=cosine)
-        elif task and task.kind in ("classification", "detection"):
+            found[self.main_output()] = replace(found[self.main_output()], cosine=cosine)
+        elif task and self._has_task_errors:
             found[TASK] = self._task_tolerance(task.kind)
         found = {name: overridden(t, name, self.precision, self.rules) for name, t in found.items()}
         for name, output in outputs.items():
@@ -158,9 +169,9 @@ class AccuracyCheck:
 
     def decoded(self, outputs: Path) -> list[list[list[float]]]:
         """The rows that its decoder function finds in each sample. Empty without one."""
-        if not (self.task and self.task.decoder and self.decoder):
+        if not (self.task and self.task.decoder and self.script):
             return []
-        with self.decoder.loaded() as function:
+        with self.script.loaded() as function:
             decode = from_function(function)
             return [decode(sample, self.task).rows.tolist() for sample in read_series(outputs)]
 
@@ -178,12 +189,16 @@ class AccuracyCheck:
         if figure := drift.figures.get(DRIFT_MAX_ABS.name):
             side = "beyond" if drift.fault else "within"
             words = f"moved by {figure.value:.2g}, {side} the old pin's tolerance"
-            loose = replace(self, rules=(), labels_decide=False).under(
-                Precision.INT8, lambda _: True
-            )
-            answers = drift.fault and loose.judge(loose.pairs(other.outputs, inputs)).answers
+            answers = self.answers_in(other, inputs).answers if drift.fault else None
             return f"{words}; {answers}" if answers else words
         return f"differs in that {drift.symptom}" if drift.fault else "is as random as the old one"
+
+    def answers_in(self, other: Baseline, inputs: Path) -> Drift:
+        """Another baseline judged as a quantised file would be, so that its flips are counted."""
+        if self.baseline.manifest.inputs_sha256 != other.manifest.inputs_sha256:
+            return Drift()
+        loose = self.under(Precision.INT8, lambda _: False)
+        return loose.judge(loose.pairs(other.outputs, inputs))
 
     def weakness_of_task(self) -> str | None:
         """The reason why agreeing with the baseline on its task proves little, if there is one."""
@@ -193,6 +208,13 @@ class AccuracyCheck:
     @property
     def _is_requantised(self) -> bool:
         return self.precision is Precision.INT8 and not self.is_own
+
+    @property
+    def _has_task_errors(self) -> bool:
+        """Whether it reads detections or class scores. Bare labels are compared as they are."""
+        if self.task and self.task.kind == "classification":
+            return not self.baseline.manifest.outputs[self.main_output()].holds_labels
+        return bool(self.task and self.task.decoder)
 
     def _task_tolerance(self, kind: str) -> Tolerance:
         rounding = task_tolerance(kind, self.precision)
@@ -211,7 +233,7 @@ class AccuracyCheck:
             every = [self.task.output] if self.task.output else list(self.baseline.manifest.outputs)
             return every if self.labels_decide else []
         # Where most positions are background, a file could lose all the others with few flips.
-        name = self._main_output()
+        name = self.main_output()
         scores = next(read_series(self.baseline.outputs))[name]
         return [name] if self.labels_decide or not has_positions(scores) else []
 
@@ -225,22 +247,13 @@ class AccuracyCheck:
         elif task.kind == "classification":
             near = _INT8_NEAR_TIE if tolerance.score is None else 2 * tolerance.score
             floor = _FP32_SCORE_FLOOR if self.precision is Precision.F32 else 1
-            yield Labels(self._main_output(), task.axis, task.top, near, floor)
-        elif self.decoder:
-            with self.decoder.loaded() as function:
+            are_logits = not self.baseline.manifest.outputs[name := self.main_output()].is_share
+            yield Labels(name, are_logits, task.axis, task.top, near, floor)
+        elif self.script:
+            with self.script.loaded() as function:
                 yield Detections(task, from_function(function))
         else:
             yield Detections(task, DECODERS[str(task.decoder)], slot)
-
-    def _main_output(self) -> str:
-        outputs = list(self.baseline.manifest.outputs)
-        if self.task and self.task.output:
-            return self.task.output
-        if len(outputs) > 1:
-            raise InputError(
-                f"Say which output the task is about: `task.output`, one of {outputs}."
-            )
-        return outputs[0]
 
 
 def _without_bounds(tolerance: Tolerance) -> Tolerance:

@@ -26,6 +26,7 @@ class Labels(TaskErrors):
     """The errors of a classifier, gathered over the items, or positions, of all samples."""
 
     output: str
+    are_logits: bool
     axis: int | None
     top: int
     near: float
@@ -87,16 +88,13 @@ class Labels(TaskErrors):
         return "gives every item one label with a score of 1" if certain else None
 
     def _probabilities(self, expected: Array, actual: Array) -> Iterator[tuple[Array, Array]]:
-        """Both runs' probabilities, some rows at a time. The baseline shows if softmax is due."""
-        if expected.dtype.kind != "f" and expected.dtype.name not in ("int8", "uint8"):
-            raise InputError("A classification task needs scores, not labels. Set `task.output`.")
+        """Both runs' probabilities, some rows at a time."""
         if not expected.size:
             return
         wanted, got = (class_rows(one, self.axis) for one in (expected, actual))
         if has_positions(expected):  # Padded positions have been set to zero in both.
             are_read = wanted.any(axis=1) | got.any(axis=1)
             wanted, got = wanted[are_read], got[are_read]
-        are_logits = not are_probabilities(expected)
 
         def as_probabilities(rows: Array) -> Array:
             rows = rows.astype(np.float64)
@@ -104,17 +102,12 @@ class Labels(TaskErrors):
                 above_the_least: Array = (rows - rows.min(axis=1, keepdims=True)) / 255
                 return above_the_least
             if rows.shape[1] == 1:  # A binary classifier.
-                rows = np.hstack([np.zeros_like(rows) if are_logits else 1 - rows, rows])
-            return softmax(rows) if are_logits else rows
+                rows = np.hstack([np.zeros_like(rows) if self.are_logits else 1 - rows, rows])
+            return softmax(rows) if self.are_logits else rows
 
         step = max(1, BLOCK // wanted.shape[1])
         for start in range(0, len(wanted), step):
             yield as_probabilities(wanted[start:][:step]), as_probabilities(got[start:][:step])
-
-
-def are_probabilities(scores: Array) -> bool:
-    """Whether all the scores lie from 0 to 1."""
-    return bool(scores.min() >= 0 and scores.max() <= 1 + 1e-6)
 
 
 def has_positions(scores: Array) -> bool:

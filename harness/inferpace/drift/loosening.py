@@ -38,7 +38,7 @@ def _in_any_order(check: AccuracyCheck) -> set[str]:
 def _task_terms(check: AccuracyCheck) -> dict[str, object]:
     """The task's keys, with a lone output named, and without the place of a decoder function."""
     assert check.task
-    terms = check.task.model_dump(exclude={"decoder"} if check.decoder else None)
+    terms = check.task.model_dump(exclude={"decoder"} if check.script else None)
     outputs = list(check.baseline.manifest.outputs)
     return terms | {"output": outputs[0]} if len(outputs) == 1 else terms
 

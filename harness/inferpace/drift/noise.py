@@ -75,6 +75,16 @@ class OutputNoise:
         return self.dtype in ("int8", "uint8")
 
     @property
+    def holds_labels(self) -> bool:
+        """Whether its integers are too wide to be quantised scores."""
+        return self.discrete and not self.quantised
+
+    @property
+    def is_share(self) -> bool:
+        """Whether all its values lie from 0 to 1, as probabilities do."""
+        return self.low >= 0 and self.high <= 1 + 1e-6
+
+    @property
     def floored(self) -> float:
         """Its noise, which is at least one ULP of its largest values, or of 1 if that is less."""
         return max(self.noise, ulp(min(self.scale, 1)))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from inferpace.drift.classification import are_probabilities, class_rows
+from inferpace.drift.classification import class_rows
 from inferpace.drift.decoders import DECODERS
 from inferpace.errors import InputError
 from inferpace.suite.checks import DecoderName, Task
@@ -68,7 +68,7 @@ def _decoder_for(outputs: Tensors) -> DecoderName | None:
         with suppress(ValueError, LookupError):
             rows = DECODERS[name](outputs, Task(kind="detection")).rows
             are_numbered = np.array_equal(rows[:, :2], np.rint(rows[:, :2]))
-            if are_numbered and (not rows.size or are_probabilities(rows[:, 2])):
+            if are_numbered and (not rows.size or _are_shares(rows[:, 2])):
                 return name
     return None
 
@@ -96,7 +96,8 @@ def _why_class_scores(name: str, array: Array, classes: int) -> str | None:
     rows = class_rows(array).astype(np.float64)
     if rows.shape[1] == classes:
         return f"the model has {classes} classes"
-    if are_probabilities(rows):  # Independent scores for several labels do not add up to 1.
+    if _are_shares(rows) and "logit" not in name.lower():
+        # Independent scores for several labels do not add up to 1.
         return "they add up to 1" if np.allclose(rows.sum(axis=1), 1, atol=0.01) else None
     return "its name says so" if _CLASS_NAMES.search(name) else None
 
@@ -120,6 +121,10 @@ def _by_shape(outputs: Tensors) -> Assumption | None:
         return None
     task, reason = Task(kind="classification", output=name), f"an item has {rows.shape[1]} values"
     return Assumption(task, f"class scores in '{name}'", reason, is_guess=True)
+
+
+def _are_shares(scores: Array) -> bool:
+    return bool(scores.min() >= 0 and scores.max() <= 1 + 1e-6)
 
 
 def _vectors(outputs: Tensors) -> Tensors:

@@ -8,6 +8,16 @@ from inferpace.cells import Cell
 from inferpace.history.timeline import Commit
 from inferpace.metrics import METRICS
 
+_OTHER_INPUTS = (
+    "--shape",
+    "--inputs",
+    "--expected",
+    "--pytorch",
+    "--labels",
+    "--classes",
+    "--task",
+)
+
 
 class AlertKind(StrEnum):
     """What an alert is about, the gravest first."""
@@ -65,6 +75,6 @@ class Alert:
             return shlex.join(["inferpace", "run", *options, *last])
         ends = [commit.short for commit in (self.before, self.after) if commit]
         # Of the two commands that compare commits, only bisect takes other inputs.
-        if any(option.startswith(("--shape", "--inputs")) for option in options):
+        if any(option.startswith(_OTHER_INPUTS) for option in options):
             return shlex.join(["inferpace", "bisect", *options, "--", *ends, cell.model])
         return shlex.join(["inferpace", "continuous", *ends, f"--model={cell.model}", *options])

@@ -83,6 +83,14 @@ def read_labels(project: Project, source: Source, data: Sequence[Source]) -> Lis
     return listing
 
 
+def names_its_items(path: Path) -> bool:
+    """Whether a file or folder of labels says which items they are for."""
+    if is_table(path):
+        first = read_rows(path, with_labels=True)[0]
+        return bool(first.path or first.text)
+    return path.is_dir() or path.suffix.lower() == ".json"
+
+
 def read_table(project: Project, path: Path, folder: Path | None, *, with_labels: bool) -> Listing:
     """The items of a table. Its paths count from `folder`, or else from its own."""
     rows = read_rows(path, with_labels=with_labels)

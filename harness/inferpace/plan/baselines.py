@@ -84,9 +84,14 @@ def measure_baseline(
 
 
 def doubts(graph: Graph, baseline: Baseline) -> list[str]:
-    """Notes on where the baseline contradicts the file, which may itself be wrong."""
+    """Notes on where the baseline lacks an output or contradicts the file, which may be wrong."""
+    if baseline.manifest.source:
+        lacking = (name for name in graph.outputs if name not in baseline.manifest.outputs)
+        return [
+            f"'{name}' is not among the expected outputs, so it is not judged" for name in lacking
+        ]
     # With dynamic inputs, a fixed output size is most often left over from the export.
-    if baseline.manifest.source or any(port.is_dynamic for port in graph.inputs.values()):
+    if any(port.is_dynamic for port in graph.inputs.values()):
         return []
     outputs = next(read_series(baseline.outputs))
     return [

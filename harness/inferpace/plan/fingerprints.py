@@ -22,7 +22,7 @@ def fingerprint(side: Side, cell: Cell) -> str:
 
 
 def _rules(check: AccuracyCheck) -> list[object]:
-    decoder = check.decoder and sha256(check.decoder.path, *check.decoder.files.values())
+    decoder = check.script and sha256(check.script.path, *check.script.files.values())
     pin = check.baseline.stored
     hashes = [pin.model_sha256, pin.outputs_sha256, pin.noise_sha256]
     return [hashes, check.precision, check.rules, check.task, decoder]

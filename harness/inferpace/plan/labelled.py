@@ -12,7 +12,6 @@ from inferpace.runner.scoring import score_reference
 from inferpace.suite.schema import Suite
 from inferpace.system.files import sha256
 from inferpace.system.serialising import digest
-from inferpace.tensors import read_series
 from inferpace.verdicts import Verdict
 
 
@@ -30,16 +29,13 @@ def quality_check(
         if check.task and check.task.score:
             raise InputError("`task.score` scores items against their labels. Give `labels`.")
         return None
-    task = check.task
-    assert task, "labels imply one"
-    example = next(read_series(check.baseline.outputs))
-    scorer = scorer_for(dataset, task, check.decoder, original.classes, example)
-    function = check.decoder and sha256(check.decoder.path, *check.decoder.files.values())
+    scorer = scorer_for(dataset, check, original.classes)
+    function = check.script and sha256(check.script.path, *check.script.files.values())
     return QualityCheck(
         dataset,
         scorer,
         identity=digest(dataset.digest(), scorer.measure),
-        terms=digest(list(original.classes.items()), task, function),
+        terms=digest(list(original.classes.items()), check.task, function),
         max_drop=DEFAULT_MAX_DROP,
         original=_reference_run(file),
         progress=progress,

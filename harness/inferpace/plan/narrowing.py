@@ -9,8 +9,9 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 from inferpace.cells import Cell
+from inferpace.drift.findings import Drift, ErrorFigure
 from inferpace.drift.loosening import loosenings
-from inferpace.metrics import METRICS
+from inferpace.metrics import FLIPS, METRICS
 from inferpace.models.interface import interface_losses
 from inferpace.plan.models import PreparedModel
 from inferpace.plan.sides import Side
@@ -25,6 +26,8 @@ class _Change:
     words: str
     """The end of a sentence that starts with "the head"."""
     narrows: bool = True
+    flips: ErrorFigure | None = None
+    """For a new pin, the share of its answers that differ from the old one's."""
 
 
 def with_narrowings(
@@ -44,7 +47,8 @@ def with_narrowings(
         narrowings = [f"the head {change.words}" for change in changes if change.narrows]
         if accepted:
             notes, narrowings = [*notes, *(f"{words} (accepted)" for words in narrowings)], []
-        return replace(plan, notes=(*plan.notes, *notes), narrowings=tuple(narrowings))
+        flips = next(filter(None, (change.flips for change in changes)), None)
+        return replace(plan, notes=(*plan.notes, *notes), narrowings=tuple(narrowings), flips=flips)
 
     return list(map(reviewed, plans))
 
@@ -152,4 +156,5 @@ def _new_pin(base: PreparedModel, head: PreparedModel) -> Iterator[_Change]:
         is_sound = after.model_sha256 == head.main.sha256
     if base.is_pinned or not is_sound:
         words = f"has a new pin, which {old.distance_to(new.baseline, base.main.samples.path)}"
-        yield _Change(words, narrows=not is_sound)
+        answers = Drift() if is_sound else old.answers_in(new.baseline, base.main.samples.path)
+        yield _Change(words, not is_sound, answers.figures.get(FLIPS.name))

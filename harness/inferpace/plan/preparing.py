@@ -315,7 +315,7 @@ class PreparedModels:
             return check
         task = with_defaults(spec.task, next(read_series(plain.baseline.outputs)), classes)
         script = Script.of(self.project, task.function) if task.function else None
-        return replace(check, task=task, decoder=script, assumption=None)
+        return replace(check, task=task, script=script, assumption=None)
 
     def _with_workload(self, model: PreparedModel, name: str, inputs: Samples) -> PreparedModel:
         try:

@@ -10,6 +10,7 @@ from typing import Self
 from inferpace.backends.registry import PYTORCH
 from inferpace.cells import Cell
 from inferpace.errors import InputError, suggest
+from inferpace.inputs.listing import names_its_items
 from inferpace.models.formats import all_formats, model_in
 from inferpace.operators import PREFIX
 from inferpace.plan.options import Options
@@ -63,13 +64,12 @@ def resolve(project: Project, options: Options, names: list[str] | None = None) 
         names = _names_meant(options.models, suite, models)
     foreign = models.keys() - suite.models.keys()
     originals = {models[name].variant_of or name for name in names}
-    if options.shape or options.inputs or options.constants or "labels" in options.quality:
+    if is_fed_anew := options.shape or options.inputs or options.constants:
         models |= {name: _with_other_inputs(name, models[name], options) for name in originals}
-    elif not options.quality.keys() & {"expected", "pytorch"}:
+    models |= {name: _with_other_checks(models[name], options) for name in {*names, *originals}}
+    if not (is_fed_anew or options.quality.keys() & {"labels", "expected", "pytorch"}):
         originals = set()
-    for name in {*names, *(models[name].variant_of or name for name in names)}:
-        models[name] = _with_other_checks(models[name], options)
-    has_source = "pytorch" in options.quality
+    backends = [*suite.backends, PYTORCH] if "pytorch" in options.quality else suite.backends
     models |= {name: models[name].with_workloads(options.workloads) for name in names}
     changes = {
         "models": models,
@@ -82,9 +82,7 @@ def resolve(project: Project, options: Options, names: list[str] | None = None) 
         project=replace(project, suite=suite.model_copy(update=changes)),
         options=options,
         models=names,
-        backends=list(
-            options.backends or dict.fromkeys([*suite.backends, *[PYTORCH] * has_source])
-        ),
+        backends=list(dict.fromkeys(options.backends or backends)),
         devices=list(options.devices or suite.devices),
         off_suite=frozenset(foreign | originals),
         departures=departures + _overriding_options(project, options),
@@ -186,7 +184,11 @@ def _with_other_checks(model: Model, options: Options) -> Model:
             keys[key] = str(Path(typed).absolute())
     if model.operator and keys.keys() - {"max_drop"}:
         raise InputError(f"An operator case has its own formula. Leave out --{min(keys)}.")
-    parsed = Model.model_validate({"path": "any", **keys})
-    if keys.keys() & {"expected", "pytorch"}:
-        keys |= dict.fromkeys(["expected", "pytorch"])
-    return model.model_copy(update={key: getattr(parsed, key) for key in keys}) if keys else model
+    replaced, labels = set(keys), options.quality.get("labels")
+    if replaced & {"expected", "pytorch"}:
+        replaced |= {"expected", "pytorch"}
+    if labels and not options.inputs and names_its_items(Path(labels)):
+        replaced |= {"data", "generate", "expected"}
+    # A table of its own has the typed keys checked, and the defaults of those that they replace.
+    typed_alone = Model.model_validate({"path": "any", **keys})
+    return model.model_copy(update={key: getattr(typed_alone, key) for key in replaced})

@@ -5,17 +5,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from inferpace.backends.types import BackendConfig
+from inferpace.drift.accuracy_check import AccuracyCheck
 from inferpace.errors import InputError
 from inferpace.inputs.dataset import Dataset
-from inferpace.models.functions import Script
 from inferpace.progress import Progress
 from inferpace.quality.classification import Accuracy
 from inferpace.quality.custom import CustomScore
 from inferpace.quality.detection import MeanAveragePrecision
 from inferpace.quality.paired import PairedScores, pair_scores
 from inferpace.quality.scores import Scorer, Scores
-from inferpace.suite.checks import Task
-from inferpace.tensors import Tensors
 
 DEFAULT_MAX_DROP = 0.01
 
@@ -53,21 +51,16 @@ class QualityCheck:
         return pair_scores(base, head, self.max_drop, self.scorer.chance, name)
 
 
-def scorer_for(
-    dataset: Dataset, task: Task, script: Script | None, names: Mapping[int, str], example: Tensors
-) -> Scorer:
-    """What scores this task. `example` is a sample's outputs, and `names` those of the classes."""
-    if task.kind == "custom" and script:
-        return CustomScore(dataset, script)
+def scorer_for(dataset: Dataset, check: AccuracyCheck, names: Mapping[int, str]) -> Scorer:
+    """What scores the check's task. `names` are those of the classes."""
+    task = check.task
+    assert task, "labels imply one"
+    if task.score and check.script:
+        return CustomScore(dataset, check.script)
     if task.kind == "detection":
-        return MeanAveragePrecision(dataset, task, script, names)
+        return MeanAveragePrecision(dataset, task, check.script, names)
     if task.kind == "embedding":
         raise InputError("Labels cannot score embeddings. Give `task.score`, a function that does.")
     if dataset.listing.categories:
         raise InputError("COCO's labels are for a detection task. Give --task detection.")
-    if not task.output and len(example) > 1:
-        raise InputError(
-            f"Say which output the labels are for: `task.output`, one of {[*example]}."
-        )
-    output = task.output or next(iter(example))
-    return Accuracy(dataset, output, example[output], task.top, names)
+    return Accuracy(dataset, check.main_output(), check.baseline, task.top, names)

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from inferpace.drift.classification import are_probabilities
+from inferpace.drift.baseline import Baseline
 from inferpace.errors import InputError
 from inferpace.inputs.dataset import Dataset
 from inferpace.quality.classes import by_folder_order, class_numbers
 from inferpace.quality.scores import Scorer, Scores
-from inferpace.tensors import Array, Tensors
+from inferpace.tensors import Array, Tensors, read_series
 
 _NO_ANSWER = -1
 
@@ -20,9 +20,10 @@ class Accuracy(Scorer):
     measure = "accuracy"
 
     def __init__(
-        self, dataset: Dataset, output: str, example: Array, top: int, names: Mapping[int, str]
+        self, dataset: Dataset, output: str, baseline: Baseline, top: int, names: Mapping[int, str]
     ) -> None:
-        """`example` is that output for one sample. It holds scores, or the classes themselves."""
+        """The output holds scores or the classes themselves, as the baseline shows."""
+        example = next(read_series(baseline.outputs))[output]
         self._output, self._top = output, top
         self._width, left_over = divmod(example.size, dataset.batch)
         if left_over or self._width not in (1, *example.shape):
@@ -31,7 +32,7 @@ class Accuracy(Scorer):
                 "In a suite, name another `task.output`, or score each item with `task.score`."
             )
         self._has_scores = self._width > 1 or example.dtype.kind == "f"
-        self._halfway = 0.5 if are_probabilities(example) else 0
+        self._halfway = 0.5 if baseline.manifest.outputs[output].is_share else 0
         count = max(2, self._width) if self._has_scores else None
         if folders := {} if names else by_folder_order(dataset.listing, count):
             self.notes = ("assumed that the classes are in the order of their folders' names",)

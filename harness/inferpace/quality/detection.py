@@ -60,7 +60,7 @@ class MeanAveragePrecision(Scorer):
         right, wrong = self._counts(matches)
         boxes = np.array([len(image["annotations"]) for image in images])
         by_image = np.where(boxes + wrong, right / np.maximum(boxes + wrong, 1), 1)
-        return Scores(value, by_image, right + 1j * wrong, without_each_group=np.array(left_out))
+        return Scores(value, by_image, by_image, without_each_group=np.array(left_out))
 
     def _loaded(self) -> AbstractContextManager[Any]:
         return self._script.loaded() if self._script else nullcontext()

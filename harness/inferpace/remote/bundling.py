@@ -54,9 +54,9 @@ def _model_table(side: Side, name: str, number: int, mounts: dict[str, Tree]) ->
     check = model.accuracy_check
     if check and check.task and not check.task.score:
         table["task"] = _as_written(check.task)
-        if check.decoder:
+        if check.script:
             place = f"decoders/{number}"
-            mounts[place], table["task"]["decoder"] = _decoder(check.decoder, place)
+            mounts[place], table["task"]["decoder"] = _decoder(check.script, place)
     if model.quality and spec.variant_of:
         table["tolerance"] = [_SETTLED_BY_LABELS, *table.get("tolerance", [])]
     if not spec.variant_of:

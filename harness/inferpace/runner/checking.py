@@ -81,7 +81,7 @@ def _independence(plan: CellPlan, check: AccuracyCheck, outputs: Path) -> Drift:
         if (first_alone[name].shape[:1], together[name].shape[:1]) == ((1,), (size,))
     ]
     # A decoder function need not say which item a detection belongs to.
-    decoded = set() if check.decoder else unordered
+    decoded = set() if check.script else unordered
     if not (sliced or decoded):
         reason = "no output can be told apart by batch item; set `independent = false`"
         return Drift(unchecked=(reason,))

@@ -38,8 +38,8 @@ def conclude(
         finding=found and found.finding,
         narrowings=plan.narrowings,
     )
-    if scores and FLIPS.name not in facts.metrics:
-        flips = share_of(scores.changed, scores.items)
+    flips = share_of(scores.changed, scores.items) if scores else plan.flips
+    if flips and facts.ran and FLIPS.name not in facts.metrics:
         figure = Figure(unit=FLIPS.unit, value=flips.value, low=flips.low, high=flips.high)
         facts = facts.recast(CellComparison, metrics=facts.metrics | {FLIPS.name: figure})
     every_note = [*plan.notes, *notes, *(note for side in sides for note in side.notes)]

@@ -8,6 +8,7 @@ from inferpace.backends.types import BackendConfig
 from inferpace.cells import Cell, Setting
 from inferpace.drift.accuracy_check import AccuracyCheck
 from inferpace.drift.baseline import Baseline
+from inferpace.drift.findings import ErrorFigure
 from inferpace.errors import CellFailure
 from inferpace.quality.check import QualityCheck
 from inferpace.results.cell import FileInfo
@@ -112,6 +113,8 @@ class ComparisonPlan:
     notes: tuple[str, ...] = ()
     narrowings: tuple[str, ...] = ()
     """The ways in which the head checks less than the base, if they were not accepted."""
+    flips: ErrorFigure | None = None
+    """If the head has a new pin, the share of that pin's answers that differ from the base's."""
     common_inputs: CommonInputs | None = None
     """None: the sides are judged on the same inputs, and timed on those."""
     is_built_anew: bool = False
