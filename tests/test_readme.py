@@ -38,11 +38,14 @@ def install(source, python, folder):
 @pytest.mark.parametrize(("source", "python"), INSTALLS)
 def test_the_readmes_commands_lead_from_a_file_to_a_report(work, tmp_path, source, python):
     programs = install(source, python, tmp_path)
-    for name in ("model.onnx", "pruned.onnx"):
+    for name in ("model.onnx", "int8.onnx"):
         work.write(name, graphs.image_net())
-    (work.root / "photos").mkdir()
     pixels = np.random.RandomState(0).randint(0, 256, (20, 30, 3), np.uint8)
-    Image.fromarray(pixels).save(work.root / "photos/a.png")
+    for folder in ("photos", "val/0"):
+        (work.root / folder).mkdir(parents=True)
+        Image.fromarray(pixels).save(work.root / folder / "a.png")
+    np.save("x.npy", graphs.weights(1, 3, 8, 8))
+    np.save("y.npy", np.load("x.npy").mean(axis=(2, 3)) @ graphs.weights(10, 3).T)
     work.git("init", "--quiet", "--initial-branch=main")
     for key, value in (
         ("user.name", "test"),
