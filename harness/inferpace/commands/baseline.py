@@ -8,9 +8,11 @@ from inferpace.drift.baseline import Baseline
 from inferpace.drift.evidence import weigh
 from inferpace.drift.judging import explain_nan
 from inferpace.drift.pins import Pin
+from inferpace.drift.repinning import distance
 from inferpace.errors import CellFailure, InputError, about
 from inferpace.inputs.samples import Samples
 from inferpace.plan.baselines import doubts
+from inferpace.plan.checks import check_of_original
 from inferpace.plan.preparing import PreparedModels
 from inferpace.progress import Progress
 from inferpace.results.maintenance import BaselineResult, PinReport, PinState
@@ -34,8 +36,8 @@ def pin(project: Project, names: Sequence[str], progress: Progress) -> BaselineR
                 with about(name):
                     original = models.read(name)
                     graph, samples = original.graph, original.samples
-                    baseline = models.fresh_baseline(name, original)
-                    accuracy_check = models.accuracy_check(name, baseline, original)
+                    baseline = models.baselines.of_original(original)
+                    accuracy_check = check_of_original(project, original, baseline)
                     if undefined := accuracy_check.undefined():
                         raise InputError(f"It cannot be pinned: {explain_nan(min(undefined))}.")
             except CellFailure as failure:
@@ -106,4 +108,4 @@ def _move(stored: Pin, new: AccuracyCheck, samples: Samples) -> list[str]:
         return []
     is_alike = old.manifest.outputs.keys() == new.baseline.manifest.outputs.keys()
     check = replace(new, baseline=old) if is_alike else AccuracyCheck(old, old.manifest.precision)
-    return [f"the new pin {check.distance_to(new.baseline, samples.path)}"]
+    return [f"the new pin {distance(check, new.baseline, samples.path)}"]

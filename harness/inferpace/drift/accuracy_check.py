@@ -29,7 +29,6 @@ from inferpace.drift.tolerance import (
     tolerance_for,
 )
 from inferpace.errors import InputError, suggest
-from inferpace.metrics import DRIFT_MAX_ABS
 from inferpace.models.functions import Script
 from inferpace.suite.checks import Task, ToleranceRule
 from inferpace.tensors import Tensors, endless_series, read_series
@@ -51,7 +50,7 @@ class AccuracyCheck:
     is_own: bool = False
     """The baseline is a quantised file's own, from which a run should differ by rounding alone."""
     on_own_inputs: bool = False
-    """None of the inputs is made up, so the model's answers to them mean something."""
+    """The inputs are the user's, so the model's answers to them mean something."""
     assumption: Assumption | None = None
     """Without a stated task, the one that the outputs suggest. It holds below FP32."""
     labels_decide: bool = False
@@ -179,26 +178,6 @@ class AccuracyCheck:
         """The outputs whose baseline holds NaN, unless the suite says that this is right."""
         tolerances, baseline = self.tolerances(), read_series(self.baseline.outputs)
         return {name for sample in baseline for name in nan_outputs(sample, tolerances)}
-
-    def distance_to(self, other: Baseline, inputs: Path) -> str:
-        """How far another baseline is from this one, as the end of a sentence about the other."""
-        if self.baseline.manifest.inputs_sha256 != other.manifest.inputs_sha256:
-            return "is for other inputs"
-        plain = AccuracyCheck(self.baseline, self.baseline.manifest.precision)
-        drift = plain.judge(plain.pairs(other.outputs, inputs))
-        if figure := drift.figures.get(DRIFT_MAX_ABS.name):
-            side = "beyond" if drift.fault else "within"
-            words = f"moved by {figure.value:.2g}, {side} the old pin's tolerance"
-            answers = self.answers_in(other, inputs).answers if drift.fault else None
-            return f"{words}; {answers}" if answers else words
-        return f"differs in that {drift.symptom}" if drift.fault else "is as random as the old one"
-
-    def answers_in(self, other: Baseline, inputs: Path) -> Drift:
-        """Another baseline judged as a quantised file would be, so that its flips are counted."""
-        if self.baseline.manifest.inputs_sha256 != other.manifest.inputs_sha256:
-            return Drift()
-        loose = self.under(Precision.INT8, lambda _: False)
-        return loose.judge(loose.pairs(other.outputs, inputs))
 
     def weakness_of_task(self) -> str | None:
         """The reason why agreeing with the baseline on its task proves little, if there is one."""

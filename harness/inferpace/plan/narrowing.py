@@ -11,6 +11,7 @@ from functools import cache
 from inferpace.cells import Cell
 from inferpace.drift.findings import Drift, ErrorFigure
 from inferpace.drift.loosening import loosenings
+from inferpace.drift.repinning import changed_answers, distance
 from inferpace.metrics import FLIPS, METRICS
 from inferpace.models.interface import interface_losses
 from inferpace.plan.models import PreparedModel
@@ -155,6 +156,8 @@ def _new_pin(base: PreparedModel, head: PreparedModel) -> Iterator[_Change]:
         # The gate holds that file to the old pin, which then speaks for the new one too.
         is_sound = after.model_sha256 == head.main.sha256
     if base.is_pinned or not is_sound:
-        words = f"has a new pin, which {old.distance_to(new.baseline, base.main.samples.path)}"
-        answers = Drift() if is_sound else old.answers_in(new.baseline, base.main.samples.path)
+        words = f"has a new pin, which {distance(old, new.baseline, base.main.samples.path)}"
+        answers = (
+            Drift() if is_sound else changed_answers(old, new.baseline, base.main.samples.path)
+        )
         yield _Change(words, not is_sound, answers.figures.get(FLIPS.name))

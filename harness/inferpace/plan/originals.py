@@ -23,6 +23,7 @@ from inferpace.system.files import read_text
 class Original:
     """A model that is no variant, with all that it is fed."""
 
+    spec: Model
     graph: Graph
     samples: Samples
     """With labels, a selection of the items."""
@@ -60,7 +61,7 @@ def read_original(project: Project, name: str, folder: Path, pinned: Baseline | 
         samples = make_samples(recipe, folder / "inputs.npz")
     if pinned:
         samples = Pin(project, name).pinned_samples(pinned, samples)
-    return Original(graph, samples, dataset, export, _class_names(project, spec, export))
+    return Original(spec, graph, samples, dataset, export, _class_names(project, spec, export))
 
 
 def _class_names(project: Project, spec: Model, export: ExportFolder) -> dict[int, str]:

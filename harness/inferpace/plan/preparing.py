@@ -1,51 +1,40 @@
 """Preparing a suite's models: fetching their files, making samples, and finding baselines."""
 
 import tempfile
-from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from inferpace.backends.registry import PYTORCH
 from inferpace.cells import Precision
 from inferpace.drift.accuracy_check import AccuracyCheck
 from inferpace.drift.baseline import Baseline
 from inferpace.drift.pins import Pin
-from inferpace.drift.recognising import recognise, with_defaults
 from inferpace.errors import CellFailure, InputError, about
-from inferpace.inputs.expected import expected_files
-from inferpace.inputs.samples import Samples, adapt, first_samples
+from inferpace.inputs.samples import Samples, adapt
 from inferpace.models import dimensions
-from inferpace.models.functions import Script
 from inferpace.models.graph import Graph
 from inferpace.models.loading import load_graph, reshaped_for, unhashed_files
 from inferpace.models.renaming import paired_names, renamed
 from inferpace.operators import get_case
-from inferpace.plan.baselines import compute_baseline, doubts, measure_baseline
-from inferpace.plan.kept_baselines import completed, kept_baseline
+from inferpace.plan.baseline_maker import BaselineMaker
+from inferpace.plan.baselines import doubts
+from inferpace.plan.checks import as_stated, check_of_original
 from inferpace.plan.labelled import max_drop_of, quality_check
 from inferpace.plan.models import ModelFile, PreparedModel
 from inferpace.plan.originals import Original, read_original
-from inferpace.plan.pytorch_sources import source_file, source_interpreter
+from inferpace.plan.pytorch_sources import source_file
 from inferpace.plan.source_baselines import (
-    from_files,
-    from_pytorch,
-    require_own_inputs,
     require_same_source,
 )
 from inferpace.progress import Progress
-from inferpace.runner.untimed import UntimedRunner
 from inferpace.suite.checks import ToleranceRule
 from inferpace.suite.project import Project
 from inferpace.suite.schema import Model
 from inferpace.suite.sources import Function, ModelSource
 from inferpace.system.files import sha256
-from inferpace.tensors import read_series
 from inferpace.worker.workloads import WORKLOADS
 from inferpace.worker.workloads.base import NotApplicable
-
-_OWN_SAMPLES = 32
-"""So many show whether a runtime computes a quantised file correctly."""
 
 
 class PreparedModels:
@@ -69,8 +58,7 @@ class PreparedModels:
         self.project = project
         self._scratch, self._progress = scratch, progress
         self._judged, self._needs_pins, self._off_suite = judged, needs_pins, off_suite
-        self._runtimes = runtimes
-        self._own_baselines: dict[Hashable, Baseline | CellFailure] = {}
+        self.baselines = BaselineMaker(project, self.new_folder, progress, runtimes)
         self._known: dict[str, PreparedModel | CellFailure] = {}
 
     def get(self, name: str) -> PreparedModel:
@@ -112,20 +100,6 @@ class PreparedModels:
         require_same_source(self.project, name, pinned)
         return original
 
-    def fresh_baseline(self, name: str, original: Original) -> Baseline:
-        """An original's baseline, from its source or else from itself. May raise CellFailure."""
-        spec, graph, samples = self.project.suite.models[name], original.graph, original.samples
-        if spec.expected:
-            require_own_inputs(samples)
-            files = expected_files(self.project, spec.expected)
-            return from_files(self._baseline(measure_baseline, graph, samples), files)
-        if spec.pytorch:
-            source = self._source(original, spec)
-            python = source_interpreter(self.project, self._runtimes, self._progress)
-            runner = UntimedRunner(python, PYTORCH, self.project.suite.timeout)
-            return from_pytorch(self._baseline(measure_baseline, graph, samples), source, runner)
-        return self._baseline(compute_baseline, graph, samples)
-
     def checks(
         self, check: AccuracyCheck | None, file: ModelFile
     ) -> tuple[AccuracyCheck | None, Baseline | None, tuple[str, ...]]:
@@ -138,33 +112,11 @@ class PreparedModels:
             return check, None, ()
         if check.baseline.noise and check.baseline.manifest.is_of(file.sha256):
             return replace(check, is_own=True), check.baseline, ()
-        key = file.sha256, tuple(file.samples.hashes.items())
-        if key not in self._own_baselines:
-            compute = kept_baseline if check.baseline.pinned else compute_baseline
-            first = first_samples(file.samples, _OWN_SAMPLES, self.new_folder() / "inputs.npz")
-            try:
-                self._own_baselines[key] = self._baseline(compute, file.graph, first)
-            except CellFailure as failure:
-                self._own_baselines[key] = failure
-        own = self._own_baselines[key]
+        own = self.baselines.of_quantised(file, is_kept=check.baseline.pinned)
         if isinstance(own, CellFailure):
             why = f"it was held to its original only, as its own baseline failed: {own.reason}"
             return check, None, (why,)
         return check, own, ()
-
-    def accuracy_check(self, name: str, baseline: Baseline, original: Original) -> AccuracyCheck:
-        """What an original's outputs are held to, given its baseline."""
-        # An original keeps the precision of the file that was pinned. Otherwise, swapping in a
-        # quantised file would widen its own tolerance.
-        plain = AccuracyCheck(baseline, baseline.manifest.precision)
-        if original.samples.are_own and not set(baseline.manifest.made_up) >= set(
-            original.samples.shapes
-        ):
-            assumption = recognise(next(read_series(baseline.outputs)), len(original.classes))
-            plain = replace(plain, on_own_inputs=True, assumption=assumption)
-        spec = self.project.suite.models[name]
-        spec = spec.model_copy(update={"task": spec.task or original.implied_task})
-        return self._as_stated(plain, spec, len(original.classes))
 
     def new_folder(self) -> Path:
         """A temporary folder that lasts as long as the models do."""
@@ -228,45 +180,28 @@ class PreparedModels:
         file = self._file(original.graph, original.samples, spec)
         notes = list(original.samples.notes)
         if baseline and not baseline.noise and self._judged:
-            baseline = self._completed(baseline, file)
+            baseline = self.baselines.completed(baseline, file)
             notes.append(pin.reason_to_renew(baseline, self._has_better_inputs(name, file.samples)))
         elif not baseline and self._judged and not self._needs_pins:
             try:
-                baseline = self.fresh_baseline(name, original)
+                baseline = self.baselines.of_original(original)
             except CellFailure as failure:
                 notes.append(f"drift was not judged, as the baseline run failed: {failure.reason}")
             if baseline and name not in self._off_suite and not baseline.manifest.source:
                 notes.append(f"no pin, so a changed model file would go unseen; run {pin.command}")
-        check = self.accuracy_check(name, baseline, original) if baseline else None
+        check = check_of_original(self.project, original, baseline) if baseline else None
         if baseline and baseline.manifest.model_sha256 == file.sha256:
             notes = [*doubts(file.graph, baseline), *notes]
             if baseline.pinned:
                 file = replace(file, unhashed=())
         files = [file]
-        try:
-            files += [self._source(original, spec)] if spec.pytorch else []
-        except CellFailure as failure:
-            notes.append(f"its source cannot be run: {failure.reason}")
+        if spec.pytorch:
+            try:
+                files.append(source_file(self.project, original, self.new_folder()))
+            except CellFailure as failure:
+                notes.append(f"its source cannot be run: {failure.reason}")
         quality = quality_check(original, file, check, self._progress) if check else None
         return PreparedModel(tuple(files), check, tuple(notes), quality)
-
-    def _source(self, original: Original, spec: Model) -> ModelFile:
-        assert spec.pytorch
-        return source_file(self.project, spec.pytorch, original, self.new_folder())
-
-    def _baseline(
-        self, compute: Callable[..., Baseline], graph: Graph, samples: Samples
-    ) -> Baseline:
-        timeout = self.project.suite.timeout
-        return compute(graph, samples, self.new_folder(), timeout, self._progress)
-
-    def _completed(self, pinned: Baseline, file: ModelFile) -> Baseline:
-        """A pin without a noise file, with what it lacks if its model is still there."""
-        if pinned.manifest.model_sha256 == file.sha256:
-            with suppress(CellFailure):
-                fresh = self._baseline(kept_baseline, file.graph, file.samples)
-                return completed(pinned, fresh, file.samples)
-        return pinned
 
     def _has_better_inputs(self, name: str, pinned: Samples) -> bool:
         """Whether a new pin would have other made-up inputs, or would ask for some."""
@@ -282,7 +217,7 @@ class PreparedModels:
         file, check = self._file_like(original.main, spec, original_spec), None
         if original.accuracy_check:
             plain = replace(original.accuracy_check, precision=file.graph.precision, rules=())
-            check = self._as_stated(plain, spec)
+            check = as_stated(self.project, plain, spec)
         return PreparedModel((file,), check, original.notes, original.quality)
 
     def _operator_case(self, spec: Model) -> PreparedModel:
@@ -291,7 +226,7 @@ class PreparedModels:
         case = get_case(str(spec.operator))
         files, baseline = build_case(case, self.new_folder())
         rule = ToleranceRule(precision=Precision.F32, max_abs=case.max_abs)
-        check = self._as_stated(AccuracyCheck(baseline, Precision.F32, (rule,)), spec)
+        check = as_stated(self.project, AccuracyCheck(baseline, Precision.F32, (rule,)), spec)
         return PreparedModel(files, check)
 
     def _file_like(self, original: ModelFile, source: ModelSource, spec: Model) -> ModelFile:
@@ -306,16 +241,6 @@ class PreparedModels:
     def _file(self, graph: Graph, samples: Samples, source: ModelSource) -> ModelFile:
         unhashed = unhashed_files(self.project, source, graph)
         return ModelFile(graph, sha256(*graph.files), samples, tuple(unhashed))
-
-    def _as_stated(self, plain: AccuracyCheck, spec: Model, classes: int = 0) -> AccuracyCheck:
-        """The check with the model's own precision, tolerances and task."""
-        rules, precision = (*plain.rules, *spec.tolerance), spec.precision or plain.precision
-        check = replace(plain, precision=precision, rules=rules)
-        if not spec.task:
-            return check
-        task = with_defaults(spec.task, next(read_series(plain.baseline.outputs)), classes)
-        script = Script.of(self.project, task.function) if task.function else None
-        return replace(check, task=task, script=script, assumption=None)
 
     def _with_workload(self, model: PreparedModel, name: str, inputs: Samples) -> PreparedModel:
         try:

@@ -16,16 +16,16 @@ from inferpace.plan.originals import Original
 from inferpace.plan.runtimes import Runtimes
 from inferpace.progress import Progress
 from inferpace.suite.project import Project
-from inferpace.suite.sources import Function, Source
+from inferpace.suite.sources import Function
 from inferpace.system.environments import Interpreter
 from inferpace.system.files import sha256
 from inferpace.system.serialising import digest, dumps
 
 
-def source_file(
-    project: Project, spec: Function | Source, original: Original, folder: Path
-) -> ModelFile:
+def source_file(project: Project, original: Original, folder: Path) -> ModelFile:
     """The source of an export, which takes that export's samples and gives its outputs."""
+    spec = original.spec.pytorch
+    assert spec
     if isinstance(spec, Function):
         script = Script.of(project, spec)
         files = {key: str(path) for key, path in script.files.items()}
