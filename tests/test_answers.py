@@ -5,6 +5,7 @@ import pytest
 
 import graphs
 from classifiers import changed, linear, lookup
+from inferpace.drift.classification import class_rows
 from inferpace.drift.recognising import recognise, with_defaults
 from inferpace.errors import InputError, Status
 from inferpace.report.answers import accuracy_entry
@@ -74,6 +75,47 @@ def test_every_position_of_a_sequence_counts_and_padding_does_not(work):
     cell = work.outcome("q")
     assert cell.status is Status.DRIFTED and "7 of 19 positions' answers changed" in cell.reason
     assert cell.metrics["drift_disagreement"].value == 7 / 19
+
+
+def test_one_sample_cannot_pass_a_file_that_has_lost_its_certainty(work):
+    variant(work, 1, 0)
+    work.write("q.onnx", lookup([0], sureness=1.1, quantised=True))
+    cell = work.outcome("q", task="classification")
+    assert cell.status is Status.UNCHECKED and "so few cannot tell" in cell.reason
+
+
+def test_logits_that_all_shift_fail_unless_they_are_stated_to_exclude_each_other(work):
+    variant(work, 16, 0)
+    shifted = 8 * np.eye(10)[np.arange(16) % 10] + 12 + graphs.weights(16, 10)
+    work.write("q.onnx", linear(shifted, quantised=True))
+    assert "has length" in work.outcome("q").reason
+    assert work.outcome("q", task="classification").is_right
+    work.write("config.json", '{"problem_type": "multi_label_classification"}')
+    assert "flips" not in work.outcome("q").metrics
+
+
+@pytest.mark.parametrize("content", ["// mine", "[1]", '{"id2label": ["a"]}'])
+def test_another_programs_config_is_passed_over(work, content):
+    work.write("config.json", content)
+    assert variant(work, 16, 0).is_right
+
+
+def test_a_task_that_takes_an_output_from_the_cosine_narrows_the_checks(work):
+    variant(work, 16, 0, classes=64, output="y")
+    work.track()
+    variant(work, 16, 0, classes=64, output="y", keys="task = 'classification'")
+    cells = work.continuous("HEAD", None, backends="onnxruntime").cells
+    assert [cell.narrowings for cell in cells] == [
+        (),
+        ("the head judges 'y' by its answers alone",),
+    ]
+
+
+@pytest.mark.parametrize(
+    "shape", [(1, 24, 16, 16), (1, 24, 30, 40), (1, 30, 40, 24), (1, 9, 9, 24), (2, 24, 1, 1)]
+)
+def test_the_classes_of_an_image_are_found_on_either_side(shape):
+    assert class_rows(np.zeros(shape)).shape[1] == 24
 
 
 def test_made_up_inputs_have_no_answers_to_judge(work):

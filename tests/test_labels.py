@@ -239,6 +239,15 @@ def test_no_accuracy_is_given_after_a_preprocessing_that_is_not_the_models(photo
     assert any("not followed" in note for note in photos.outcome("m.onnx", inputs="val/red").notes)
 
 
+def test_a_pin_from_before_the_preprocessor_was_followed_still_judges(photos):
+    photos.single(by_colour(), keys="data = 'val/red'")
+    photos.pin()
+    config = {"size": 8, "image_mean": [0.5] * 3, "image_std": [0.5] * 3}
+    photos.write("preprocessor_config.json", json.dumps(config))
+    cell = photos.outcome()
+    assert cell.is_right and cell.baseline.pinned and "renew it" in cell.notes[-1]
+
+
 def test_the_hubs_layout_has_the_configuration_beside_the_onnx_folder(texts):
     assert ExportFolder(Project.find(), texts.root / "sst/onnx").class_names()[1] == "POSITIVE"
     assert not ExportFolder(Project.find(), texts.root / "sst/other").class_names()

@@ -22,9 +22,12 @@ from inferpace.plan.grid import Grid
 from inferpace.plan.labelled import require_quality
 from inferpace.plan.options import parse_options
 from inferpace.plan.preparing import PreparedModels
+from inferpace.plan.resolving import resolve
+from inferpace.plan.sides import make_side
 from inferpace.progress import Progress
 from inferpace.quality.paired import pair_scores
 from inferpace.quality.scores import Scores
+from inferpace.remote.bundling import bundle
 from inferpace.report.answers import accuracy_entry
 from inferpace.report.html import to_html
 from inferpace.report.markdown import to_markdown
@@ -212,6 +215,63 @@ def test_a_re_export_needs_no_more_labels_than_it_has(work):
     work.write("m.onnx", model)
     result = work.continuous("HEAD", None)
     assert result.exit_code == 0 and result.cells[0].scores.is_rounding
+
+
+def test_answers_that_change_beyond_the_samples_are_no_rounding(work, labelled):
+    answers = changed(LABELS, 40, start=20)  # Twenty are mended, and twenty others lost.
+    labelled("q.onnx", more=VARIANT)
+    work.write("q.onnx", lookup(answers))
+    cell = work.outcome("q")
+    assert cell.status is Status.UNCHECKED and cell.quality.against_original.difference == 0
+
+
+def test_a_variant_is_not_held_to_an_original_that_has_drifted(work, labelled):
+    work.pin()
+    labelled("m.onnx", 200, quantised=False)
+    labelled("q.onnx", 200, VARIANT)
+    assert "that has drifted from its pin" in work.outcome("q").reason
+
+
+def test_a_new_class_and_a_new_output_name_are_scored_on_the_bases_items(work, labelled):
+    labelled("m.onnx", more=f"classes = {list('abcdefghij')}", quantised=False)
+    np.save("y.npy", np.array(list("abcdefghij"))[LABELS])
+    work.track()
+    labelled("m.onnx", more=f"classes = {list('_abcdefghij')}")
+    work.write("m.onnx", lookup(changed(LABELS, 40) + 1, 11, output="scores"))
+    np.save("y.npy", ["_", *np.load("y.npy")[1:]])
+    work.pin()
+    (cell,) = work.continuous("HEAD", None, accept=True).cells
+    assert (cell.scores.base, cell.scores.head, cell.scores.verdict) == (0.9, 0.9, Verdict.SAME)
+
+
+def test_the_bases_function_scores_the_head(work, labelled):
+    work.write("s.py", "def score(outputs, label): return outputs['logits'].argmax() == label")
+    labelled("m.onnx", more="task.score = 's.py:score'")
+    work.track()
+    work.write("s.py", "def score(outputs, label): return 1")
+    labelled("m.onnx", 200, "task.score = 's.py:score'")
+    work.pin()
+    (cell,) = work.continuous("HEAD", None, accept=True).cells
+    assert cell.failed and cell.scores.head == 0.4
+
+
+def test_a_function_does_not_answer_for_outputs_that_it_may_not_read(work, labelled):
+    work.write("s.py", "def score(outputs, label): return outputs['logits'].argmax() == label")
+    labelled("q.onnx", more=f"task.score = 's.py:score'\n{VARIANT}")
+    for name, second in (("m.onnx", "Identity"), ("q.onnx", "Neg")):
+        model = lookup(LABELS, quantised=name == "q.onnx")
+        model.graph.node.append(node(second, "logits", "more"))
+        model.graph.output.extend(graphs.model([], {}, {"more": ["batch", 10]}).graph.output)
+        work.write(name, model)
+    assert "'more' has cosine 2" in work.outcome("q").reason
+
+
+def test_a_fleet_is_told_that_a_variants_accuracy_holds(work, labelled):
+    labelled("q.onnx", more=f"max_drop = '90%'\n{VARIANT}")
+    side = make_side(resolve(Project.find(), parse_options()), work.root.parent, Progress())
+    tables = bundle(side, ["m", "q"]).suite["models"]
+    assert "tolerance" not in tables["m"] and tables["m"]["task"] == {"kind": "classification"}
+    assert [rule["output"] for rule in tables["q"]["tolerance"]] == ["(task)", "logits"]
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ import onnx
 import pytest
 
 import graphs
-from classifiers import sentiment, write_tokenizer
+from classifiers import changed, lookup, sentiment, write_tokenizer
 from graphs import F32, I64, node
 from inferpace.commands.explain import explain
 from inferpace.errors import InputError, Status
@@ -181,6 +181,28 @@ def test_a_pt2_file_is_a_source_and_its_pin_judges_without_pytorch(work, source)
     assert [cell.status for cell in work.run().cells] == [Status.DRIFTED, Status.UNAVAILABLE]
     source("'net.pt2'")
     assert work.run().exit_code == 0
+
+
+@needs_torch
+def test_an_exports_accuracy_is_held_to_its_source_on_every_item(work):
+    labels = np.arange(400) % 10
+    np.save("x.npy", np.eye(400, dtype=np.int8))
+    np.save("y.npy", labels)
+    np.save("w.npy", onnx.numpy_helper.to_array(lookup(labels).graph.initializer[0]))
+    work.write(
+        "net.py",
+        """
+        import numpy as np, torch
+        class Net(torch.nn.Module):
+            def forward(self, x):
+                return x @ torch.from_numpy(np.load("w.npy"))
+        """,
+    )
+    keys = "data = 'x.npy'\nlabels = 'y.npy'\nsamples = 2\npytorch = 'net.py:Net'"
+    work.single(lookup(changed(labels, 60)), TOP, keys)
+    export, source = work.run().cells
+    assert export.status is Status.DRIFTED and "100% → 85.0% on 400 items" in export.reason
+    assert source.is_right and not source.quality.against_original
 
 
 def test_without_pytorch_or_a_pin_the_export_does_not_pass(work, source):

@@ -1,7 +1,7 @@
 """From raw samples to figures: pure functions."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean, median
@@ -56,9 +56,19 @@ def estimate(samples: Sequence[float]) -> Estimate:
     return Estimate(median(ordered), low, high, tuple(samples))
 
 
-def tally(values: Iterable[float]) -> Counter[float]:
-    """How often each value occurs, to two significant digits."""
-    return Counter(float(f"{value:.2g}") for value in values)
+def two_digits(value: float) -> float:
+    """The value to two significant digits."""
+    return float(f"{value:.2g}")
+
+
+def tally(values: Iterable[float]) -> dict[float, int]:
+    """The mean and the size of each group of values that agree to two significant digits."""
+    sums: defaultdict[float, float] = defaultdict(float)
+    counts: Counter[float] = Counter()
+    for value in values:
+        sums[group := two_digits(value)] += value
+        counts[group] += 1
+    return {sums[group] / count: count for group, count in counts.items()}
 
 
 def mean_interval(

@@ -99,6 +99,20 @@ class AccuracyCheck:
             )
         return outputs[0]
 
+    def left_to_answers(self) -> str | None:
+        """The output of a quantised file that is judged by its answers, not by its direction."""
+        task, outputs = self.task, self.baseline.manifest.outputs
+        if not (task and self._is_requantised and self.judges_answers and self.task_decides):
+            return None
+        if not (task.output or len(outputs) == 1):
+            return None
+        name = self.main_output()
+        if self.labels_decide:
+            return name
+        # Where most positions are background, a file could lose all the others with few flips.
+        scores = next(read_series(self.baseline.outputs))[name]
+        return name if task.kind == "classification" and not has_positions(scores) else None
+
     def tolerances(self) -> dict[str, Tolerance]:
         """The tolerance of each output and of the task, after the suite's rules."""
         outputs, task = self.baseline.manifest.outputs, self.task
@@ -106,7 +120,12 @@ class AccuracyCheck:
         found = {n: tolerance_for(outputs[n], self.precision, by_slice.get(n)) for n in outputs}
         if self._is_requantised:
             found = {name: for_another_quantisation(one) for name, one in found.items()}
-            found |= {name: _without_bounds(found[name]) for name in self._left_to_answers()}
+        if name := self.left_to_answers():
+            # Logits that only seem to exclude each other may all shift, which no softmax shows.
+            length = found[name].length if self.assumption and not outputs[name].is_share else None
+            found[name] = Tolerance(
+                length=length, size_may_vary=found[name].size_may_vary, skipped=found[name].skipped
+            )
         if task and task.kind == "embedding" and not self.assumption:
             default = task_tolerance(task.kind, self.precision)
             cosine = overridden(default, TASK, self.precision, self.rules).cosine
@@ -204,18 +223,6 @@ class AccuracyCheck:
             return rounding if keeps_rounding else Tolerance()
         return for_answers(rounding, keeps_rounding=keeps_rounding)
 
-    def _left_to_answers(self) -> list[str]:
-        """The outputs whose direction says nothing of a quantised file: one near tie turns it."""
-        if not (self.task and self.judges_answers and self.task_decides):
-            return []
-        if self.task.kind != "classification":
-            every = [self.task.output] if self.task.output else list(self.baseline.manifest.outputs)
-            return every if self.labels_decide else []
-        # Where most positions are background, a file could lose all the others with few flips.
-        name = self.main_output()
-        scores = next(read_series(self.baseline.outputs))[name]
-        return [name] if self.labels_decide or not has_positions(scores) else []
-
     @contextmanager
     def _task_errors(
         self, tolerance: Tolerance | None, slot: int | None = None
@@ -233,10 +240,6 @@ class AccuracyCheck:
                 yield Detections(task, from_function(function))
         else:
             yield Detections(task, DECODERS[str(task.decoder)], slot)
-
-
-def _without_bounds(tolerance: Tolerance) -> Tolerance:
-    return replace(tolerance, cosine=None, length=None, relative_error=None, disagreement=None)
 
 
 def _is_disputed(output: OutputNoise, tolerance: Tolerance) -> bool:

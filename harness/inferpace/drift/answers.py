@@ -2,12 +2,14 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from statistics import fmean
 
 from inferpace import metrics, units
 from inferpace.drift.findings import TASK, Drift, ErrorFigure, Fault, Mismatch
 from inferpace.drift.tolerance import Tolerance
 from inferpace.estimates import mean_interval, share_of
 
+_TOO_FEW = ", but so few cannot tell; give more samples, or labels"
 _MOST_OF_ONE_ANSWER = 1.0
 """One flip of a sure answer has a divergence of 10, and must not fail a file by itself."""
 
@@ -45,22 +47,31 @@ def judge_answers(answers: Answers, tolerance: Tolerance) -> Drift:
         if flips.interval[0] > tolerance.flips / 2:
             mismatches.append(_mismatch("flips", flips.value, tolerance.flips, words))
         else:
-            unchecked.append(f"{words}, but so few cannot tell; give more samples, or labels")
+            unchecked.append(words + _TOO_FEW)
     if answers.divergences:
         figures[metrics.DRIFT_KL.name] = ErrorFigure(answers.kl, tolerance.kl or 0)
-        capped: Counter[float] = Counter()
-        for divergence, count in answers.divergences.items():
-            capped[min(divergence, _MOST_OF_ONE_ANSWER)] += count
-        at_least, _ = mean_interval(capped, 0, _MOST_OF_ONE_ANSWER)
-        if tolerance.kl is not None and at_least > tolerance.kl and not mismatches:
-            words = f"{answers}; the divergence may be {tolerance.kl:g} at most"
+    if answers.divergences and tolerance.kl is not None and not mismatches:
+        typical, at_least = _capped_divergence(answers)
+        words = f"{answers}; the divergence may be {tolerance.kl:g} at most"
+        if at_least > tolerance.kl:
             mismatches.append(_mismatch("kl", answers.kl, tolerance.kl, words))
+        elif typical > tolerance.kl and not unchecked:
+            unchecked.append(words + _TOO_FEW)
     return Drift(
         mismatches=tuple(mismatches),
         figures=figures,
         unchecked=tuple(unchecked),
         answers=str(answers),
     )
+
+
+def _capped_divergence(answers: Answers) -> tuple[float, float]:
+    """The mean divergence with a cap on each answer's, and the lower end of its interval."""
+    capped: Counter[float] = Counter()
+    for divergence, count in answers.divergences.items():
+        capped[min(divergence, _MOST_OF_ONE_ANSWER)] += count
+    mean = fmean(capped.keys(), list(capped.values()))
+    return mean, mean_interval(capped, 0, _MOST_OF_ONE_ANSWER)[0]
 
 
 def _mismatch(aspect: str, size: float, bound: float, words: str) -> Mismatch:

@@ -12,7 +12,7 @@ from inferpace.drift.decoders import softmax
 from inferpace.drift.findings import ErrorFigure
 from inferpace.drift.tolerance import Tolerance
 from inferpace.errors import InputError
-from inferpace.estimates import tally
+from inferpace.estimates import two_digits
 from inferpace.metrics import DRIFT_DISAGREEMENT, DRIFT_SCORE
 from inferpace.tensors import BLOCK, Array, Tensors
 
@@ -72,7 +72,7 @@ class Labels(TaskErrors):
             # At each rank, the chosen label must be one that the baseline scores about as high.
             self.wrong += int((np.abs(instead - top) > self.near * scale).any(axis=1).sum())
             self.flipped += int((best[:, 0] != chosen[:, 0]).sum())
-            self.divergences += tally(_divergences(wanted, got).tolist())
+            self.divergences.update(map(two_digits, _divergences(wanted, got).tolist()))
             self.items += len(wanted)
 
     def figures(self, tolerance: Tolerance) -> dict[str, ErrorFigure]:
@@ -120,11 +120,19 @@ def class_rows(scores: Array, axis: int | None = None) -> Array:
     if axis is None and not has_positions(scores):
         return scores.reshape(len(scores) if scores.ndim > 1 else 1, -1)
     if axis is None:
-        is_channels_first = scores.ndim > 3 and 1 < scores.shape[1] < scores.shape[-1]
-        axis = 1 if is_channels_first else -1
+        axis = _class_axis(scores.shape)
     if not -scores.ndim <= axis < scores.ndim:
         raise InputError(f"The class scores have {scores.ndim} axes. Fix `task.axis`.")
     return np.moveaxis(scores, axis, -1).reshape(-1, scores.shape[axis])
+
+
+def _class_axis(shape: tuple[int, ...]) -> int:
+    """The last axis of a sequence. An image has its channels first, unless its shape says not."""
+    if len(shape) < 4:
+        return -1
+    _, first, second, *_, last = shape
+    is_last = first == 1 or first == second != last or 1 < last < min(first, second)
+    return -1 if is_last else 1
 
 
 def _divergences(wanted: Array, got: Array) -> Array:

@@ -24,6 +24,11 @@ def loosenings(old: AccuracyCheck, new: AccuracyCheck) -> Iterator[str]:
         yield "has another task or decoder"
     if unordered := new.unordered() - old.unordered():
         yield f"leaves {_quoted(unordered)} to its task"
+    before, after = (
+        one.under(one.precision, lambda _: True).left_to_answers() for one in (old, new)
+    )
+    if after not in (None, before):
+        yield f"judges '{after}' by its answers alone"
     if old.baseline.noise and (any_order := _in_any_order(new) - _in_any_order(old)):
         yield f"takes the rows of {_quoted(any_order)} in any order"
     if wider := _widened_by_rules(old, new) | _widened_by_pin(old, new):

@@ -84,21 +84,26 @@ def _detections(outputs: Tensors) -> Assumption | None:
 
 
 def _class_scores(outputs: Tensors, classes: int) -> Assumption | None:
-    found = [
-        Assumption(Task(kind="classification", output=name), f"class scores in '{name}'", reason)
-        for name, array in _vectors(outputs).items()
-        if (reason := _why_class_scores(name, array, classes))
-    ]
+    found = []
+    for name, array in _vectors(outputs).items():
+        axes = [axis for axis in range(1, array.ndim) if array.shape[axis] == classes]
+        axis = axes[0] if len(axes) == 1 and array.ndim > 3 else None
+        if reason := _why_class_scores(name, class_rows(array, axis), classes):
+            task = Task(kind="classification", output=name, axis=axis)
+            found.append(Assumption(task, f"class scores in '{name}'", reason))
     return found[0] if len(found) == 1 else None
 
 
-def _why_class_scores(name: str, array: Array, classes: int) -> str | None:
-    rows = class_rows(array).astype(np.float64)
+def _why_class_scores(name: str, rows: Array, classes: int) -> str | None:
     if rows.shape[1] == classes:
         return f"the model has {classes} classes"
     if _are_shares(rows) and "logit" not in name.lower():
         # Independent scores for several labels do not add up to 1.
-        return "they add up to 1" if np.allclose(rows.sum(axis=1), 1, atol=0.01) else None
+        return (
+            "they add up to 1"
+            if np.allclose(rows.sum(axis=1, dtype=np.float64), 1, atol=0.01)
+            else None
+        )
     return "its name says so" if _CLASS_NAMES.search(name) else None
 
 

@@ -1,6 +1,7 @@
 """The files that an exporter leaves beside a model: its classes, tokenizer and preprocessing."""
 
 import json
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -50,10 +51,22 @@ class ExportFolder:
         except (ValueError, TypeError) as error:
             raise InputError(f"{path} is no JSON object: {error}. Export it again.") from None
 
+    def config(self) -> dict[str, Any]:
+        """The keys of `config.json`. Any program may have a file of that name, in any form."""
+        with suppress(InputError):
+            return self.settings("config.json")
+        return {}
+
     def class_names(self) -> dict[int, str]:
         """The name of each class by its number, as `config.json` has them."""
-        names = self.settings("config.json").get("id2label") or {}
-        return {int(number): str(name) for number, name in names.items()}
+        with suppress(AttributeError, KeyError, ValueError):
+            return {int(number): str(name) for number, name in self.config()["id2label"].items()}
+        return {}
+
+    @property
+    def has_one_answer(self) -> bool:
+        """False if `config.json` says that an item's scores do not exclude each other."""
+        return self.config().get("problem_type") not in ("multi_label_classification", "regression")
 
     def preprocess(self) -> tuple[Preprocess, tuple[int, int]] | None:
         """The steps for images, and the width and height that they give. Raises NotFollowed."""

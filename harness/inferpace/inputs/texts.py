@@ -57,7 +57,7 @@ class TextFeed:
             raise InputError(f"{path} cannot be read: {error}. Save it again.") from None
         by_role = _by_role(ports)
         batch, length = shapes.get(by_role["ids"].name) or by_role["ids"].shape or ("?", "?")
-        config, own = export.settings("config.json"), export.settings("tokenizer_config.json")
+        config, own = export.config(), export.settings("tokenizer_config.json")
         limits = [own.get("model_max_length"), config.get("max_position_embeddings")]
         longest = int(min([_LONGEST_SEQUENCE, *filter(None, limits)]))
         if longest == _LONGEST_SEQUENCE and tokenizer.truncation:
@@ -119,7 +119,7 @@ class TextFeed:
 
 def pad_id(export: ExportFolder) -> int | None:
     """The token with which the model's texts are padded, if its configuration says."""
-    return export.settings("config.json").get("pad_token_id")
+    return export.config().get("pad_token_id")
 
 
 def padded_without_mask(ids: Array, ports: Ports, export: ExportFolder) -> Array:

@@ -20,6 +20,7 @@ from inferpace.plan.source_baselines import from_files, from_pytorch, require_ow
 from inferpace.progress import Progress
 from inferpace.runner.untimed import UntimedRunner
 from inferpace.suite.project import Project
+from inferpace.system.environments import Interpreter
 
 _OWN_SAMPLES = 32
 """So many show whether a runtime computes a quantised file correctly."""
@@ -54,6 +55,15 @@ class BaselineMaker:
             runner = UntimedRunner(python, PYTORCH, project.suite.timeout)
             return from_pytorch(self._made(measure_baseline, graph, samples), source, runner)
         return self._made(compute_baseline, graph, samples)
+
+    def pytorch(self) -> Interpreter | None:
+        """The Python that runs a model's source, or None if there is no PyTorch here."""
+        with suppress(CellFailure):
+            python = source_interpreter(self.project, self.runtimes, self.progress)
+            with UntimedRunner(python, PYTORCH, self.project.suite.timeout) as runner:
+                runner.version()
+            return python
+        return None
 
     def of_quantised(self, file: ModelFile, *, is_kept: bool) -> Baseline | CellFailure:
         """A quantised file's own baseline, or why it has none. It may be kept for later runs."""

@@ -20,7 +20,8 @@ def check_of_original(project: Project, original: Original, baseline: Baseline) 
     # A fleet gets made-up inputs as files, so only the pin knows what they were.
     made_up = original.samples.made_up or baseline.manifest.made_up
     if replace(original.samples, made_up=made_up).are_own:
-        assumption = recognise(next(read_series(baseline.outputs)), classes)
+        outputs = next(read_series(baseline.outputs))
+        assumption = recognise(outputs, classes) if original.export.has_one_answer else None
         plain = replace(plain, on_own_inputs=True, assumption=assumption)
     spec = original.spec.model_copy(update={"task": original.spec.task or original.implied_task})
     return as_stated(project, plain, spec, classes)

@@ -13,7 +13,7 @@ from inferpace.plan.common_inputs import common_inputs
 from inferpace.plan.models import PreparedModel
 from inferpace.plan.renames import renames
 from inferpace.plan.sides import Side
-from inferpace.runner.plans import CellPlan, ComparisonPlan, PlannedCell
+from inferpace.runner.plans import ComparisonPlan, PlannedCell
 from inferpace.suite.checks import Parity
 from inferpace.suite.thresholds import Thresholds
 
@@ -55,9 +55,7 @@ def plan_files(side: Side, base: str, head: str) -> list[ComparisonPlan]:
         side, left_out = _on_backends_that_read(side, old, new)
         notes += left_out
     return [
-        ComparisonPlan(
-            after.cell, before, _held_to_the_base(after, before), *_limits(side, base), tuple(notes)
-        )
+        ComparisonPlan(after.cell, before, after, *_limits(side, base), tuple(notes))
         for before, after in zip(plan_model(side, base), plan_model(side, head), strict=True)
     ]
 
@@ -93,15 +91,6 @@ def plan_backends(side: Side, parity: Parity) -> list[ComparisonPlan]:
             base, head = (plan_on_any_runtime(side, Cell(name, b, device), model) for b in backends)
             plans.append(ComparisonPlan(head.cell, base, head, *_limits(side, name)))
     return plans
-
-
-def _held_to_the_base(head: PlannedCell, base: PlannedCell) -> PlannedCell:
-    """If the base is the head's original, the comparison itself says how accuracy changed."""
-    if not (isinstance(head, CellPlan) and isinstance(base, CellPlan) and head.quality):
-        return head
-    if head.quality.original and head.quality.original.sha256 == base.model_sha256:
-        return replace(head, quality=replace(head.quality, original=None))
-    return head
 
 
 def _on_backends_that_read(side: Side, *models: PreparedModel) -> tuple[Side, list[str]]:

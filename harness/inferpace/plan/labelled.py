@@ -1,15 +1,18 @@
 """Preparing the check of an original's quality on its labelled items."""
 
-from inferpace.cells import Precision
+from collections.abc import Sequence
+from functools import partial
+
 from inferpace.drift.accuracy_check import AccuracyCheck
 from inferpace.errors import InputError, unavailable
+from inferpace.plan.baseline_maker import BaselineMaker
 from inferpace.plan.models import ModelFile, PreparedModel
 from inferpace.plan.originals import Original
 from inferpace.plan.reference_runs import reference_config
-from inferpace.progress import Progress
 from inferpace.quality.check import DEFAULT_MAX_DROP, QualityCheck, ReferenceRun, scorer_for
 from inferpace.runner.scoring import score_reference
 from inferpace.suite.schema import Suite
+from inferpace.system.environments import Interpreter
 from inferpace.system.files import sha256
 from inferpace.system.serialising import digest
 from inferpace.verdicts import Verdict
@@ -22,14 +25,16 @@ def max_drop_of(suite: Suite, name: str) -> float:
 
 
 def quality_check(
-    original: Original, file: ModelFile, check: AccuracyCheck, progress: Progress
+    original: Original, files: Sequence[ModelFile], check: AccuracyCheck, baselines: BaselineMaker
 ) -> QualityCheck | None:
     """The check of an original with labels. Raises InputError if they do not suit its outputs."""
     if not (dataset := original.dataset):
         if check.task and check.task.score:
             raise InputError("`task.score` scores items against their labels. Give `labels`.")
         return None
-    scorer = scorer_for(dataset, check, original.classes)
+    scoring = partial(scorer_for, check=check, names=original.classes)
+    scorer = scoring(dataset)
+    python = baselines.pytorch() if files[-1].source_name else None
     function = check.script and sha256(check.script.path, *check.script.files.values())
     return QualityCheck(
         dataset,
@@ -37,26 +42,32 @@ def quality_check(
         identity=digest(dataset.digest(), scorer.measure),
         terms=digest(list(original.classes.items()), check.task, function),
         max_drop=DEFAULT_MAX_DROP,
-        original=_reference_run(file),
-        progress=progress,
+        original=_reference_run(files[-1], python) if python else _reference_run(files[0]),
+        scorer_for=scoring,
+        progress=baselines.progress,
     )
 
 
-def require_quality(model: PreparedModel, timeout: float) -> None:
-    """Raise CellFailure unless a lower precision holds its score in its own reference runtime.
+def is_scored_before_sending(model: PreparedModel) -> bool:
+    """Whether it is a lower precision, whose score a fleet would need the labelled items for."""
+    check, quality = model.accuracy_check, model.quality
+    if not (check and quality and check.judges_answers):
+        return False
+    return quality.original.sha256 != model.main.sha256
 
-    This is for machines that do not get the labelled items, and judge only their runtimes.
-    """
-    check, file = model.quality, model.main
-    if not (check and check.original) or file.graph.precision is Precision.F32:
-        return
-    if check.original.sha256 != file.sha256:
-        runs = check.original, _reference_run(file)
+
+def require_quality(model: PreparedModel, timeout: float) -> None:
+    """Raise CellFailure unless a lower precision holds its score in its own reference runtime."""
+    if (check := model.quality) and is_scored_before_sending(model):
+        runs = check.original, _reference_run(model.main)
         paired = check.paired(*(score_reference(check, run, timeout) for run in runs))
         if paired.verdict is not Verdict.SAME:
             raise unavailable(paired.against_original(check.scorer.measure))
 
 
-def _reference_run(file: ModelFile) -> ReferenceRun:
-    backend, config = file.format.reference.backend, reference_config(file.graph, file.samples)
-    return ReferenceRun(backend, config, file.samples.path, file.sha256)
+def _reference_run(file: ModelFile, python: Interpreter | None = None) -> ReferenceRun:
+    backend, config = (
+        file.format.reference.backend,
+        reference_config(file.graph, file.samples, file.format),
+    )
+    return ReferenceRun(python or Interpreter(), backend, config, file.samples.path, file.sha256)

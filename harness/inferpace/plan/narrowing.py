@@ -72,7 +72,9 @@ def _model_changes(base: Side, old_name: str, head: Side, new_name: str) -> Iter
     yield from map(_Change, _lost_interface(old, new))
     yield from map(_Change, _lost_checks(old, new))
     if old.accuracy_check and new.accuracy_check:
-        yield from map(_Change, loosenings(old.accuracy_check, new.accuracy_check))
+        before = replace(old.accuracy_check, labels_decide=bool(old.quality))
+        after = replace(new.accuracy_check, labels_decide=bool(new.quality))
+        yield from map(_Change, loosenings(before, after))
     if new.is_pinned:
         yield from _new_pin(old, head.models.get(head.suite.original_of(new_name)))
     elif old.is_pinned and base.suite.original_of(old_name) in head.suite.models:

@@ -1,12 +1,14 @@
 """Reading an original: its file, its samples and its labelled items."""
 
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from inferpace.drift.baseline import Baseline
 from inferpace.drift.pins import Pin
+from inferpace.errors import InputError
 from inferpace.inputs.dataset import Dataset
-from inferpace.inputs.export_folder import ExportFolder
+from inferpace.inputs.export_folder import PREPROCESSOR, ExportFolder
 from inferpace.inputs.given import Recipe
 from inferpace.inputs.samples import Samples, make_as_first_pinned, make_samples
 from inferpace.models import dimensions
@@ -55,13 +57,31 @@ def read_original(project: Project, name: str, folder: Path, pinned: Baseline | 
     dataset = Dataset.of(recipe) if spec.labels else None
     if dataset:
         recipe = dataset.recipe if spec.expected else dataset.selection()
-    if pinned and not pinned.noise:
-        samples = make_as_first_pinned(recipe, folder / "inputs.npz", pinned.manifest.inputs_sha256)
+    if pinned:
+        samples = _pinned_samples(Pin(project, name), pinned, recipe, folder / "inputs.npz")
     else:
         samples = make_samples(recipe, folder / "inputs.npz")
-    if pinned:
-        samples = Pin(project, name).pinned_samples(pinned, samples)
     return Original(spec, graph, samples, dataset, export, _class_names(project, spec, export))
+
+
+def _pinned_samples(pin: Pin, pinned: Baseline, recipe: Recipe, path: Path) -> Samples:
+    """The samples of a pin, which may be older than the following of a model's preprocessor."""
+
+    def made_by(recipe: Recipe) -> Samples:
+        if pinned.noise:
+            return pin.pinned_samples(pinned, make_samples(recipe, path))
+        hashes = pinned.manifest.inputs_sha256
+        return pin.pinned_samples(pinned, make_as_first_pinned(recipe, path, hashes))
+
+    try:
+        return made_by(recipe)
+    except InputError:
+        if recipe.export.file(PREPROCESSOR) and not recipe.spec.labels:
+            with suppress(InputError):
+                samples = made_by(replace(recipe, export=ExportFolder(recipe.project)))
+                why = f"the pin's images do not follow {PREPROCESSOR}; renew it with {pin.command}"
+                return replace(samples, notes=(*samples.notes, why))
+        raise
 
 
 def _class_names(project: Project, spec: Model, export: ExportFolder) -> dict[int, str]:

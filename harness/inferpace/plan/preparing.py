@@ -200,7 +200,7 @@ class PreparedModels:
                 files.append(source_file(self.project, original, self.new_folder()))
             except CellFailure as failure:
                 notes.append(f"its source cannot be run: {failure.reason}")
-        quality = quality_check(original, file, check, self._progress) if check else None
+        quality = quality_check(original, files, check, self.baselines) if check else None
         return PreparedModel(tuple(files), check, tuple(notes), quality)
 
     def _has_better_inputs(self, name: str, pinned: Samples) -> bool:

@@ -15,7 +15,7 @@ from inferpace.drift.perturbing import (
 from inferpace.errors import CellFailure, InputError, Status
 from inferpace.inputs.roles import how_to_give
 from inferpace.inputs.samples import Samples
-from inferpace.models.formats import format_of
+from inferpace.models.formats import ModelFormat, format_of
 from inferpace.models.graph import Graph, Rewrite, Selection
 from inferpace.progress import Progress
 from inferpace.runner.untimed import UntimedRunner
@@ -31,13 +31,14 @@ def reference_for(
     graph: Graph, samples: Samples, timeout: float
 ) -> tuple[UntimedRunner, BackendConfig]:
     """What computes a file's reference outputs: inferpace's own runtime, never a tested one."""
-    runner = UntimedRunner(Interpreter(), format_of(graph.path).reference.backend, timeout)
-    return runner, reference_config(graph, samples)
+    model_format = format_of(graph.path)
+    runner = UntimedRunner(Interpreter(), model_format.reference.backend, timeout)
+    return runner, reference_config(graph, samples, model_format)
 
 
-def reference_config(graph: Graph, samples: Samples) -> BackendConfig:
+def reference_config(graph: Graph, samples: Samples, model_format: ModelFormat) -> BackendConfig:
     """The plainest settings of a file's reference runtime."""
-    options, threads = format_of(graph.path).reference.options, machine.usable_cores()
+    options, threads = model_format.reference.options, machine.usable_cores()
     return BackendConfig("CPU", str(graph.path), samples.shapes, graph.outputs, threads, 1, options)
 
 

@@ -11,7 +11,6 @@ from pathlib import Path
 
 import numpy as np
 
-from inferpace.backends.types import BackendConfig
 from inferpace.cells import Precision
 from inferpace.drift.baseline import Baseline, BaselineSource
 from inferpace.drift.noise import OutputNoise
@@ -23,9 +22,9 @@ from inferpace.errors import InputError
 from inferpace.inputs.expected import expected_files, read_expected
 from inferpace.inputs.samples import Samples
 from inferpace.plan.models import ModelFile
+from inferpace.plan.reference_runs import reference_config
 from inferpace.runner.untimed import UntimedRunner
 from inferpace.suite.project import Project
-from inferpace.system import machine
 from inferpace.system.files import sha256
 from inferpace.tensors import Array, Tensors, read_series, write_series
 
@@ -64,11 +63,10 @@ def require_same_source(project: Project, name: str, pinned: Baseline | None) ->
 
 def from_pytorch(measured: Baseline, source: ModelFile, runner: UntimedRunner) -> Baseline:
     """The baseline with the outputs of the PyTorch module, run eagerly. May raise CellFailure."""
-    graph, samples, path = source.graph, source.samples, measured.outputs.with_name("pytorch.npz")
-    threads = machine.usable_cores()
-    config = BackendConfig("CPU", str(graph.path), samples.shapes, graph.outputs, threads, 1, {})
+    config = reference_config(source.graph, source.samples, source.format)
+    path = measured.outputs.with_name("pytorch.npz")
     with runner:
-        runner.run(config, samples.path, path)
+        runner.run(config, source.samples.path, path)
         runtime = f"{runner.backend} {runner.version()}"
     return _with_outputs(measured, read_series(path), runtime, BaselineSource("pytorch"))
 

@@ -1,7 +1,7 @@
 """The check of a model's quality on labelled items."""
 
-from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from inferpace.backends.types import BackendConfig
@@ -14,6 +14,7 @@ from inferpace.quality.custom import CustomScore
 from inferpace.quality.detection import MeanAveragePrecision
 from inferpace.quality.paired import PairedScores, pair_scores
 from inferpace.quality.scores import Scorer, Scores
+from inferpace.system.environments import Interpreter
 
 DEFAULT_MAX_DROP = 0.01
 
@@ -22,6 +23,7 @@ DEFAULT_MAX_DROP = 0.01
 class ReferenceRun:
     """A file in its reference runtime, with samples in the types that it takes."""
 
+    python: Interpreter
     backend: str
     config: BackendConfig
     inputs: Path
@@ -39,11 +41,23 @@ class QualityCheck:
     terms: str
     """A hash of what else decides the score: the classes, the task and its function."""
     max_drop: float
-    original: ReferenceRun | None
-    """None: the other side of a comparison is the original."""
+    original: ReferenceRun
+    """What other files and precisions are held to: the model's source, or else its own file."""
+    scorer_for: Callable[[Dataset], Scorer]
+    """Makes a scorer of this model's outputs and classes for other items."""
     progress: Progress
     known: dict[Hashable, Scores] = field(default_factory=dict)
     """The runs that have been scored, so that none is made twice."""
+
+    def on_items_of(self, other: "QualityCheck") -> "QualityCheck":
+        """This check on the other's labelled items, and with the other's function if it has one."""
+        dataset = self.dataset if self.identity == other.identity else other.dataset
+        is_alike = self.scorer.measure == other.scorer.measure
+        is_rewritten = isinstance(other.scorer, CustomScore) and self.terms != other.terms
+        scoring = self if is_alike and not is_rewritten else other
+        if dataset is self.dataset and scoring is self:
+            return self
+        return replace(self, dataset=dataset, scorer=scoring.scorer_for(dataset), known={})
 
     def paired(self, base: Scores, head: Scores) -> PairedScores:
         """The verdict on two runs."""

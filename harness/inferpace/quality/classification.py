@@ -24,7 +24,7 @@ class Accuracy(Scorer):
     ) -> None:
         """The output holds scores or the classes themselves, as the baseline shows."""
         example = next(read_series(baseline.outputs))[output]
-        self._output, self._top = output, top
+        self._output, self._size, self._top = output, example.size, top
         self._width, left_over = divmod(example.size, dataset.batch)
         if left_over or self._width not in (1, *example.shape):
             raise InputError(
@@ -43,6 +43,8 @@ class Accuracy(Scorer):
         labels, done, among_top = self._labels, 0, 0
         answers = np.empty(len(labels), np.int64)
         for stack in stacks:
+            if self._output not in stack or stack[self._output][0].size != self._size:
+                raise InputError(f"It has no output '{self._output}' of the size that was pinned.")
             rows = stack[self._output].reshape(-1, self._width)[: len(labels) - done]
             answers[done : done + len(rows)] = self._answers(rows)
             if self._width > self._top:

@@ -68,7 +68,10 @@ class MeanAveragePrecision(Scorer):
     def _rows(self, stacks: Iterable[Tensors], decode: Decoder) -> Iterator[Array]:
         """The detections of each image."""
         for sample in unstacked(stacks):
-            rows = decode(sample, self._task).rows.astype(np.float64)
+            try:
+                rows = decode(sample, self._task).rows.astype(np.float64)
+            except (ValueError, LookupError) as error:
+                raise InputError(f"The decoder does not suit the outputs: {error}.") from None
             rows = rows[np.isfinite(rows).all(axis=1)]
             yield from (rows[rows[:, 0] == slot] for slot in range(self._dataset.batch))
 

@@ -16,6 +16,8 @@ from inferpace.verdicts import FALSE_ALARMS, Change, Verdict
 
 _MOST_NAMED = 1000
 _COVERAGE = 0.9
+_ROUNDING = 1e-3
+"""An item's score may move so far, and this share of the items may lie at a near tie."""
 _LARGEST_FACTOR = 10**4
 _CLOSE_ENOUGH = 1.05
 
@@ -76,7 +78,8 @@ class PairedScores:
 
     def given_rounding(self) -> "PairedScores":
         """The verdict if the outputs differ by rounding alone, as unseen items would too."""
-        if self.verdict is Verdict.UNSURE and self.difference >= -self.max_drop:
+        are_near_ties = self.changed <= max(1, _ROUNDING * self.items)
+        if self.verdict is Verdict.UNSURE and are_near_ties and self.difference >= -self.max_drop:
             return replace(self, verdict=Verdict.SAME, items_needed=None, is_rounding=True)
         return self
 
@@ -110,7 +113,7 @@ def pair_scores(
     is_blind = base.value <= min(1.1 * chance + max_drop, (1 + chance) / 2)
     verdict = Verdict.UNSURE if is_blind else _verdict(interval, max_drop)
     factor = None if is_blind or verdict is not Verdict.UNSURE else _factor(interval, max_drop)
-    lost, gained = np.flatnonzero(moves < 0), np.flatnonzero(moves > 0)
+    lost, gained = np.flatnonzero(moves < -_ROUNDING), np.flatnonzero(moves > _ROUNDING)
     return PairedScores(
         base.value,
         head.value,
@@ -118,7 +121,7 @@ def pair_scores(
         verdict,
         max_drop,
         items=len(moves),
-        changed=int(np.count_nonzero(head.answers != base.answers)),
+        changed=int(np.count_nonzero(np.abs(head.answers - base.answers) > _ROUNDING)),
         lost=len(lost),
         gained=len(gained),
         lost_items=tuple(map(name, lost[:_MOST_NAMED].tolist())),

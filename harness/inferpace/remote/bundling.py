@@ -1,6 +1,6 @@
 """Turning a side into a bundle, so that every machine runs the same bytes against the same pin."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel
 
+from inferpace.drift.accuracy_check import AccuracyCheck
 from inferpace.drift.findings import TASK
 from inferpace.drift.pins import Pin
 from inferpace.models.functions import Script
+from inferpace.plan.labelled import is_scored_before_sending
 from inferpace.plan.models import ModelFile, PreparedModel
 from inferpace.plan.sides import Side
 from inferpace.remote.jobs import Bundle, Tree, files_under
@@ -19,8 +21,7 @@ from inferpace.suite.project import Project
 _KEPT_OF_A_SUITE = {"threads", "requests", "timeout", "options", "threshold", "budget"}
 _KEPT_OF_A_MODEL = {"variant_of", "operator", "precision", "tolerance", "parity"}
 _KEPT_OF_A_MODEL |= {"independent", "options", "threshold", "budget"}
-_SETTLED_BY_LABELS = {"output": TASK, "precision": "int8", "flips": 1, "kl": 1000}
-"""A variant is sent only if its accuracy holds, which a few samples' answers must not overrule."""
+_UNBOUNDED = 1e9
 
 
 def bundle(side: Side, models: Sequence[str]) -> Bundle:
@@ -57,8 +58,8 @@ def _model_table(side: Side, name: str, number: int, mounts: dict[str, Tree]) ->
         if check.script:
             place = f"decoders/{number}"
             mounts[place], table["task"]["decoder"] = _decoder(check.script, place)
-    if model.quality and spec.variant_of:
-        table["tolerance"] = [_SETTLED_BY_LABELS, *table.get("tolerance", [])]
+    if check and is_scored_before_sending(model):
+        table["tolerance"] = [*_settled_by_labels(check), *table.get("tolerance", [])]
     if not spec.variant_of:
         folder, samples = side.models.new_folder(), model.main.samples
         mounts[f"samples/{number}"] = _samples(model.main, folder / "samples")
@@ -68,6 +69,13 @@ def _model_table(side: Side, name: str, number: int, mounts: dict[str, Tree]) ->
         if spec.batch and model.batched:
             table["independent"] = True
     return table
+
+
+def _settled_by_labels(check: AccuracyCheck) -> Iterator[dict[str, Any]]:
+    """Rules that lift the bounds which its accuracy, known to hold, has taken the place of."""
+    yield {"output": TASK} | dict.fromkeys(["flips", "kl"], _UNBOUNDED)
+    if output := replace(check, labels_decide=True).left_to_answers():
+        yield {"output": output} | dict.fromkeys(["cosine", "length", "disagreement"], _UNBOUNDED)
 
 
 def _as_written(table: BaseModel, keys: set[str] | None = None) -> dict[str, Any]:

@@ -67,6 +67,11 @@ class CellComparison(CellResult, frozen=True, gc=False, kw_only=True):
         """Its first remark or, without any, its verdict."""
         return self.remarks[0] if self.remarks else self.summary
 
+    def repeats_scores(self, verdict: Verdict) -> bool:
+        """Whether accuracy has this verdict, with the very figures that the head's status gives."""
+        own = self.quality.against_original if self.quality else None
+        return own is not None and own == self.scores and own.verdict is verdict
+
     def metrics_that_are(self, verdict: Verdict) -> list[str]:
         """The names of the metrics with that verdict."""
         return [name for name, change in self.changes.items() if change.verdict is verdict]

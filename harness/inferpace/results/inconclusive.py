@@ -10,6 +10,7 @@ from inferpace.errors import Status
 from inferpace.metrics import ACCURACY
 from inferpace.results.cell import CellResult, Finding
 from inferpace.results.comparison import CellComparison
+from inferpace.verdicts import Verdict
 
 _AMPLE_PAIRS = 20
 _MORE_TIME = "raise --budget, or measure less with --only"
@@ -92,7 +93,8 @@ def uncompared(cells: Sequence[CellComparison], named_devices: Iterable[str]) ->
 
 
 def _unsure(cell: CellComparison) -> Iterator[str]:
-    if cell.scores and ACCURACY.name in cell.open_questions:
+    is_open = ACCURACY.name in cell.open_questions and not cell.repeats_scores(Verdict.UNSURE)
+    if cell.scores and is_open:
         yield f"{cell.cell} is unsure of accuracy; {cell.scores.advice}"
     if names := [name for name in cell.open_questions if name != ACCURACY.name]:
         count = cell.changes[names[0]].pairs

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from inferpace import units
+from inferpace.drift.findings import Fault
 from inferpace.errors import Status
 from inferpace.estimates import share_of
 from inferpace.metrics import ACCURACY, FLIPS
@@ -60,6 +61,8 @@ def _summary(cell: CellComparison) -> str:
     """The one thing to know about the cell."""
     if cell.finding is Finding.REMOVED:
         return cell.finding
+    if cell.finding is Finding.NEW_FAULT and cell.repeats_scores(Verdict.WORSE):
+        return Verdict.WORSE if cell.drift and cell.drift.fault is Fault.ANSWERS else cell.status
     if cell.is_broken:
         return cell.status
     if cell.got_worse:
@@ -68,7 +71,7 @@ def _summary(cell: CellComparison) -> str:
         return NARROWED
     if cell.finding is Finding.NOT_COMPARED:
         return cell.finding
-    if cell.status is Status.UNCHECKED:
+    if cell.status is Status.UNCHECKED and not cell.repeats_scores(Verdict.UNSURE):
         return cell.status
     if cell.open_questions:
         return Verdict.UNSURE
@@ -81,7 +84,8 @@ def _summary(cell: CellComparison) -> str:
 def _remarks_on_changes(cell: CellComparison) -> Iterator[str]:
     for name, change in cell.changes.items():
         if name == ACCURACY.name:
-            yield f"{name} is {change.verdict}: {cell.scores}"
+            if not cell.repeats_scores(change.verdict):
+                yield f"{name} is {change.verdict}: {cell.scores}"
         elif change.verdict in (Verdict.WORSE, Verdict.BETTER) or name in cell.open_questions:
             yield (
                 f"{name} is {change.verdict}: {change} over {units.pairs(change.pairs)}, "

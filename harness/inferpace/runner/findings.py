@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from inferpace.cells import Precision
 from inferpace.drift.shifts import has_moved
 from inferpace.errors import Status, UnverifiedFile
 from inferpace.metrics import DRIFT_MAX_ABS, DRIFT_SCORE
@@ -102,6 +103,8 @@ def _moved_drift(base: Measurement, head: Measurement) -> Found | None:
     old, new = base.run.drift, head.run.drift
     if not (old and new) or old.fault or not new.conclusive or not has_moved(old, new):
         return None
+    if new.precision is Precision.INT8 is not old.precision:
+        return None  # That is what quantising does, and its answers say what it cost.
     name = next(m.name for m in (DRIFT_MAX_ABS, DRIFT_SCORE) if m.name in new.figures)
     sizes = f"from {old.figures[name].value:.2g} to {new.figures[name].value:.2g}"
     return Found(Finding.MOVED, f"the largest error went {sizes}, within tolerance")

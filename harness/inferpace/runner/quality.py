@@ -9,12 +9,13 @@ from inferpace.drift.accuracy_check import AccuracyCheck
 from inferpace.drift.findings import TASK, Drift, ErrorFigure, Fault, Mismatch
 from inferpace.errors import CellFailure, InputError, unavailable
 from inferpace.estimates import share_of
-from inferpace.quality.check import QualityCheck
 from inferpace.quality.paired import PairedScores
 from inferpace.quality.scores import Scores
 from inferpace.results.cell import CellResult, Quality
 from inferpace.runner.plans import CellPlan
 from inferpace.runner.scoring import score_cell, score_reference
+from inferpace.runner.untimed import UntimedRunner
+from inferpace.system.scratch import temporary_folder
 from inferpace.verdicts import Verdict
 
 
@@ -22,8 +23,7 @@ def has_original(plan: CellPlan, computed_in: Precision) -> bool:
     """Whether the cell has labels, and an original that it is another file or precision of."""
     if not plan.quality:
         return False
-    original = plan.quality.original
-    return not original or original.sha256 != plan.model_sha256 or computed_in is not Precision.F32
+    return plan.quality.original.sha256 != plan.model_sha256 or computed_in is not Precision.F32
 
 
 def judge_quality(
@@ -39,7 +39,7 @@ def judge_quality(
     if not has_original(plan, computed_in):
         alone = quality.paired(scores, scores)
         drift = drift.joined(Drift(notes=(alone.advice,) if alone.is_blind else ()))
-    elif quality.original:
+    else:
         try:
             paired = quality.paired(_scores_of_original(plan, check), scores)
         except CellFailure as failure:
@@ -55,13 +55,14 @@ def judge_quality(
 def compare_quality(base: CellPlan, head: CellPlan) -> tuple[PairedScores | None, list[str]]:
     """Both sides on the same items, the base's if possible, and notes on which these were."""
     old, new = base.quality, head.quality
-    if old and new and old.identity == new.identity:
-        return new.paired(score_cell(base, old), score_cell(head, new)), []
-    for role, check in (("base", old), ("head", new)):
-        if check:
-            with suppress(InputError, CellFailure):
-                paired = _both_on(replace(check, max_drop=(new or check).max_drop), base, head)
-                return paired, [f"both sides were scored on the {role}'s labelled items"]
+    for role, giver in (("base", old), ("head", new)):
+        if not giver:
+            continue
+        with suppress(InputError, CellFailure):
+            before, after = ((own or giver).on_items_of(giver) for own in (old, new))
+            paired = after.paired(score_cell(base, before), score_cell(head, after))
+            are_own = before is old and after is new
+            return paired, [] if are_own else [f"both sides were scored as the {role}'s labels say"]
     return None, []
 
 
@@ -75,15 +76,20 @@ def settled_by_rounding(paired: PairedScores, base: CellResult, head: CellResult
 
 
 def _scores_of_original(plan: CellPlan, check: AccuracyCheck) -> Scores:
-    assert plan.quality and plan.quality.original
-    audit = check.baseline.manifest.audit
-    if audit and audit.is_changed and check.precision is not Precision.F32:
+    """Raises CellFailure unless the original's run is the one that the baseline stands for."""
+    assert plan.quality
+    original, manifest = plan.quality.original, check.baseline.manifest
+    is_corrected = manifest.audit and manifest.audit.is_changed
+    if is_corrected and check.precision is not Precision.F32:
         raise unavailable("the reference runtime computes that wrongly")
-    return score_reference(plan.quality, plan.quality.original, plan.timeout)
-
-
-def _both_on(check: QualityCheck, base: CellPlan, head: CellPlan) -> PairedScores:
-    return check.paired(score_cell(base, check), score_cell(head, check))
+    if check.baseline.pinned and not (is_corrected or manifest.is_of(original.sha256)):
+        pin = AccuracyCheck(check.baseline, manifest.precision)
+        runner = UntimedRunner(original.python, original.backend, plan.timeout)
+        with runner, temporary_folder() as folder:
+            runner.run(original.config, original.inputs, outputs := folder / "outputs.npz")
+            if pin.judge(pin.pairs(outputs, original.inputs)).mismatches:
+                raise unavailable("that has drifted from its pin")
+    return score_reference(plan.quality, original, plan.timeout)
 
 
 def _figures(scores: Scores, max_drop: float) -> dict[str, ErrorFigure]:

@@ -14,7 +14,6 @@ from inferpace.quality.check import QualityCheck, ReferenceRun
 from inferpace.quality.scores import Scores
 from inferpace.runner.plans import CellPlan
 from inferpace.runner.untimed import UntimedRunner
-from inferpace.system.environments import Interpreter
 from inferpace.system.scratch import temporary_folder
 from inferpace.system.serialising import digest
 from inferpace.tensors import Tensors, read_series, stacked, unstacked, write_series
@@ -32,9 +31,7 @@ def score_cell(plan: CellPlan, check: QualityCheck) -> Scores:
 
 def score_reference(check: QualityCheck, run: ReferenceRun, timeout: float) -> Scores:
     """A file's scores in its reference runtime. May raise CellFailure."""
-    return _scores(
-        check, UntimedRunner(Interpreter(), run.backend, timeout), run.config, run.inputs
-    )
+    return _scores(check, UntimedRunner(run.python, run.backend, timeout), run.config, run.inputs)
 
 
 def _scores(
