@@ -46,6 +46,7 @@ def accuracy(work, model, **options):
                   "très fine;1,0;\ndull; Positive ;\n;;\n"),
         ("a.csv", "sep=;\nlabel;sentence\n1;good film\n0;bad , dull\n1.0;très fine\n1;dull\n"),
         ("a.tsv", 'sentence\tlabel\n"good" film\t1\nbad , dull\t0\ntrès fine\t1\ndull\t1\n'),
+        ("a.tsv", 'text\tlabel\n" good\t1.000000e+00\nbad\t0\nfine 12"\t1\ndull\t1\n'),
         ("a.jsonl", '{"text": "good film", "label": 1}\n{"text": "bad", "label": "NEGATIVE"}\n\n'
                     '{"label": true, "text": "fine", "id": 3}\n{"text": "dull", "label": 1.0}'),
     ],
@@ -66,6 +67,7 @@ def test_a_table_as_spreadsheets_save_it_gives_the_clean_ones_result(texts, name
         (CLEAN + '"bad,0\ngood,1\n', "a.csv, row 6 has a quotation mark"),
         ("text,stars\ngood,1\n", "row 2 has text, stars, but no `label`"),
         ("text,label,Label\ngood,1,0\n", "two columns called 'label'"),
+        ("text,class,sentiment\ngood,1,0\n", "has both class and sentiment"),
         ("good film,1\n", "has no header"),
         ("text,label\n", "has no rows"),
         ("path,label\nlost.png,1\n", "a.csv, row 2: there is no file .*lost.png"),
@@ -195,6 +197,13 @@ def test_an_output_may_be_the_class_itself_or_one_score(work, last):
     work.write("m.onnx", graphs.model(nodes[last], {"x": [1, 1]}, {"y": output}))
     inputs = np.float32([[0.2], [0.4], [-3], [5]])
     assert accuracy(work, "m.onnx", inputs=inputs, labels=[1, 1, 0, 0]) == (0.75, 4)
+
+
+def test_numbered_files_that_sort_in_two_ways_are_refused(photos):
+    for number in (2, 10):
+        photos.write(f"some/{number}.png", (photos.root / "val/red/red.png").read_bytes())
+    with pytest.raises(InputError, match=r"10\.png comes before 2\.png, and by number after it"):
+        photos.outcome("m.onnx", inputs="some", labels=[0, 1])
 
 
 def test_labels_that_name_their_items_replace_the_suites_inputs(photos):

@@ -155,6 +155,20 @@ def test_a_variant_that_only_rounds_differently_needs_no_more_labels(work, label
     assert cell.is_right and cell.quality.against_original.is_rounding
 
 
+def test_max_drop_is_refused_where_it_is_ambiguous_or_idle(work, labelled):
+    with pytest.raises(InputError, match="Write the drop as a percentage"):
+        work.run(max_drop=0.5)
+    with pytest.raises(InputError, match="Give --labels"):
+        work.run("m.onnx", max_drop=0.01)
+
+
+def test_an_export_is_held_to_the_accuracy_of_its_expected_outputs(work, labelled):
+    np.save("expected.npy", predictions("m.onnx", np.eye(400, dtype=F32)))
+    labelled("m.onnx", 20, "expected = 'expected.npy'")
+    cell = work.outcome()
+    assert cell.status is Status.DRIFTED and "90.0% → 85.0% on 400 items" in cell.reason
+
+
 def test_only_a_cell_whose_quality_holds_is_fastest_recommended_or_sent(work, labelled):
     for lost, holds in ((0, True), (2, False), (20, False)):
         labelled("q.onnx", lost, VARIANT)
@@ -184,8 +198,9 @@ def test_pinning_anew_does_not_get_a_worse_model_through(work, labelled):
     assert "accuracy is worse: 90.0% → 40.0% on 400 items, -50.0 points" in to_markdown(result)
     assert "got worse: item 40, item 41, item 42, and 197 more" in to_html(result)
     labelled("m.onnx", 200, "max_drop = '60%'")
-    (cell,) = work.continuous("HEAD", None, accept=True).cells
-    assert not cell.failed and any("max_drop: 1% → 60% (accepted)" in r for r in cell.remarks)
+    result = work.continuous("HEAD", None, accept=True)
+    assert result.headline == "Passed: accuracy fell, but by less than max_drop."
+    assert any("max_drop: 1% → 60% (accepted)" in remark for remark in result.cells[0].remarks)
 
 
 @pytest.mark.parametrize("accept", [False, True])
@@ -297,6 +312,16 @@ def test_the_history_and_bisect_find_where_accuracy_fell(work, labelled, commits
     work.commit("mend")
     history(parse_options(only="drift"), "HEAD", Progress())
     assert not work.report().alerts
+
+
+def test_a_run_of_the_working_tree_is_linked_with_that_of_an_earlier_commit(work, labelled):
+    labelled("m.onnx")
+    work.track()
+    work.run(only="latency,drift")
+    labelled("m.onnx", 16)
+    work.commit()
+    (cell,) = work.run(only="latency,drift").cells
+    assert not cell.history.restart and cell.history.links[0].changes["accuracy"].verdict == "worse"
 
 
 @pytest.mark.real

@@ -50,7 +50,7 @@ def test_a_difference_from_the_users_outputs_is_rounding_or_a_fault(exported, fo
     files = {"rows": "y.npz", "stack": "stack.npz", "nameless": "nameless.npy", "zoo": "zoo"}
     options = {
         "inputs": "zoo" if form == "zoo" else "x.npy",
-        "expected": files.get(form, [{"y": row[np.newaxis]} for row in by_numpy()]),
+        "expected": files.get(form, list(by_numpy())),
     }
     cell = exported.outcome("m.onnx", **options)
     assert cell.is_right and "from your own outputs is rounding" in cell.notes[-1]

@@ -211,6 +211,8 @@ def _saved(keyword: str, value: Any, folder: Path) -> Path:
     if keyword == "labels":
         np.save(path := folder / "labels.npy", np.array(list(value)))
     elif keyword == "classes":
+        if isinstance(value, Mapping):  # As `id2label` has them.
+            value = [value[number] for number in sorted(value, key=int)]
         (path := folder / "classes.txt").write_text("\n".join(map(str, value)), encoding="utf-8")
     else:
         (path := folder / keyword).mkdir()

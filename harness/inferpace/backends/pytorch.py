@@ -147,10 +147,14 @@ def _built(source: ModuleSource) -> Any:
 
 def _by_signature(module: Any) -> Callable[[dict[str, Any], Any], _Arguments]:
     """Inputs go to the parameters of their names. Those with other names come first, in order."""
-    parameters = list(inspect.signature(module.forward).parameters)
+    signature = inspect.signature(module.forward).parameters
+    parameters = list(signature)
+    takes_names_alone = all(one.kind is one.VAR_KEYWORD for one in signature.values())
 
     def arrange(inputs: dict[str, Any], mask: Any) -> _Arguments:
-        keywords = {name: inputs[name] for name in inputs if name in parameters}
+        keywords = {
+            name: inputs[name] for name in inputs if takes_names_alone or name in parameters
+        }
         args = tuple(tensor for name, tensor in inputs.items() if name not in keywords)
         if keywords.keys() & set(parameters[: len(args)]):
             raise InputError(
@@ -203,6 +207,11 @@ def _matched(results: dict[str, Any], outputs: Mapping[str, int | None]) -> dict
     matched = {name: results[name] for name in outputs if name in results and not name.isdigit()}
     left = [tensor for name, tensor in results.items() if name not in matched]
     lacking = [name for name in outputs if name not in matched]
+    if len(left) < len(lacking):
+        raise InputError(
+            f"The module returns {len(results)} tensors, but the export has the outputs "
+            f"{', '.join(outputs)}. Wrap the module, and return a tensor for each."
+        )
     if len(left) == len(lacking):
         return matched | dict(zip(lacking, left, strict=True))
     for name in lacking:

@@ -47,7 +47,8 @@ class Labels(TaskErrors):
 
     @property
     def detail(self) -> str:
-        return f"{self.wrong} of {self.items} {self.unit} have other top labels"
+        labels = "another top label" if self.top == 1 else f"other top-{self.top} labels"
+        return f"{self.wrong} of {self.items} {self.unit} have {labels}"
 
     @property
     def answers(self) -> Answers:

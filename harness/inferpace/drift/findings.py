@@ -127,9 +127,9 @@ class Drift:
         worst = self.mismatches[0]
         if worst.fault is Fault.ANSWERS:
             return worst.words
-        others = len({mismatch.output for mismatch in self.mismatches}) - 1
+        others = len({mismatch.output for mismatch in self.mismatches} - {worst.output, TASK})
         wrong = "1 more output is" if others == 1 else f"{others} more outputs are"
-        more = f" (and {wrong} wrong)" if others else ""
+        more = f" (and {wrong} wrong)" if others and worst.output != TASK else ""
         return f"'{worst.output}' {worst.words}{more}"
 
     @property

@@ -167,8 +167,8 @@ class Diagnosis:
             return Culprit(
                 Cause.FILE,
                 f"{lead} The export is not the model that gave the baseline ({manifest.runtime}), "
-                "or that was given other inputs. Check the export's settings, and that the source "
-                "ran in evaluation mode.",
+                "or that was given other inputs. Check the export's settings, that the source ran "
+                "in evaluation mode, and that its outputs have the export's names or order.",
             )
         if not self.original:
             return Culprit(

@@ -102,7 +102,7 @@ class Chain:
             entry = _carried_over(entry, self._twin)
         elif reference := self._reference():
             entry = self._by_ratios(entry, reference)
-        elif self.wanted and self._points:
+        elif raw and self._points:
             entry = structs.replace(entry, restart=self._why_it_restarts())
         return timed.recast(CellResult, history=entry)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from inferpace.errors import InputError
 from inferpace.inputs.arrays import zipped
-from inferpace.inputs.given import Given, Recipe, data_files, gather
+from inferpace.inputs.given import Given, Recipe, data_files, gather, require_one_order
 from inferpace.inputs.image_files import is_single_image
 from inferpace.inputs.listing import Listing, read_labels
 from inferpace.inputs.samples import stream_samples
@@ -88,6 +88,7 @@ def _evenly(count: int, wanted: int) -> list[int]:
 def _with_its_images(listing: Listing, recipe: Recipe) -> Listing:
     """Labels for a folder of images, with those files, which are counted without decoding."""
     files = [file for source in recipe.spec.data for file in data_files(recipe.project, source)]
+    require_one_order(files)
     if not (files and all(map(is_single_image, files))):
         return listing
     _require_count(listing, len(files))

@@ -1,8 +1,9 @@
 """The samples that a suite's files and functions give. They may lack some inputs."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import chain
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -107,6 +108,26 @@ def data_files(project: Project, source: Source) -> list[Path]:
             "--labels."
         )
     return files
+
+
+def require_one_order(files: Sequence[Path]) -> None:
+    """Refuse files that are matched by position if their numbers and their names sort apart."""
+
+    def by_number(file: Path) -> list[str]:
+        return [
+            part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", file.name)
+        ]
+
+    for first, second in pairwise(files):
+        if (
+            first.parent == second.parent
+            and first.name < second.name
+            and by_number(first) > by_number(second)
+        ):
+            raise InputError(
+                f"By name {first} comes before {second.name}, and by number after it, so their "
+                "order is unclear. Give the numbers equal lengths, as in 002 and 010."
+            )
 
 
 def _add_sources(given: Given, recipe: Recipe, sources: Sequence[Source], fed: Ports) -> None:

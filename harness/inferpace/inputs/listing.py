@@ -171,10 +171,11 @@ def _coco(project: Project, path: Path, folder: Path | None) -> Listing:
                     "iscrowd": int(one.get("iscrowd") or 0),
                 }
             )
-        names = [str(image["file_name"]).replace("\\", "/") for image in content["images"]]
+        images = sorted(content["images"], key=lambda image: image["id"])  # It decides ties in mAP.
+        names = [str(image["file_name"]).replace("\\", "/") for image in images]
         labels: list[dict[str, Any]] = [
             {"size": [int(i["width"]), int(i["height"])], "annotations": boxes.pop(i["id"], [])}
-            for i in content["images"]
+            for i in images
         ]
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise InputError(

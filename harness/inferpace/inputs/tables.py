@@ -81,6 +81,10 @@ def _row(path: Path, number: int, record: Mapping[str, Any], with_labels: bool) 
         needed = "`label`" if with_labels else "`text` or `path`"
         found = ", ".join(filter(None, record))
         raise InputError(f"{path}, row {number} has {found}, but no {needed}. Rename that column.")
+    if with_labels and len(labels) > 1 and "label" not in labels:
+        raise InputError(
+            f"{path} has both {labels[0]} and {labels[1]}. Call the right one `label`."
+        )
     label = cell(labels[0]) if with_labels else None
     if paths:
         return Row(number, path=str(cell(paths[0])).replace("\\", "/"), label=label)
@@ -144,14 +148,16 @@ def _header(path: Path, content: str) -> tuple[str, int, list[str]]:
 
 def _cells(path: Path, content: str, delimiter: str) -> list[list[str]]:
     rows: list[list[str]] = []
-    stream = io.StringIO(content)
-    try:
+    stream, is_whole = io.StringIO(content), False
+    with suppress(csv.Error):
         rows.extend(csv.reader(stream, delimiter=delimiter, skipinitialspace=True, strict=True))
-    except csv.Error:
-        if delimiter == "\t":  # Most published TSV files quote nothing, and keep their quotes.
-            return [line.split(delimiter) for line in content.split("\n")]
+        is_whole = True
+    # Most published TSV files quote nothing. Their quotation marks would swallow whole rows.
+    if delimiter == "\t" and (not is_whole or any("\t" in cell for row in rows for cell in row)):
+        return [line.split(delimiter) for line in content.split("\n")]
+    if not is_whole:
         raise InputError(
             f"{path}, row {len(rows) + 1} has a quotation mark that does not close its cell. "
             'Within a quoted cell, write it twice: "".'
-        ) from None
+        )
     return rows

@@ -9,6 +9,7 @@ from inferpace.backends.registry import PYTORCH
 from inferpace.drift.baseline import Baseline
 from inferpace.errors import CellFailure
 from inferpace.inputs.expected import expected_files
+from inferpace.inputs.given import data_files, require_one_order
 from inferpace.inputs.samples import Samples, first_samples
 from inferpace.models.graph import Graph
 from inferpace.plan.baselines import compute_baseline, measure_baseline
@@ -48,6 +49,10 @@ class BaselineMaker:
         if spec.expected:
             require_own_inputs(samples)
             files = expected_files(project, spec.expected)
+            given = () if original.dataset else spec.data
+            inputs = [file for source in given for file in data_files(project, source)]
+            if [file.stem for file in inputs] != [file.stem for file in files]:
+                require_one_order([*inputs, *files])
             return from_files(self._made(measure_baseline, graph, samples), files)
         if spec.pytorch:
             source = source_file(project, original, self.new_folder())

@@ -4,12 +4,19 @@ from collections.abc import Sequence
 from functools import partial
 
 from inferpace.drift.accuracy_check import AccuracyCheck
+from inferpace.drift.baseline import Baseline
 from inferpace.errors import InputError, unavailable
 from inferpace.plan.baseline_maker import BaselineMaker
 from inferpace.plan.models import ModelFile, PreparedModel
 from inferpace.plan.originals import Original
 from inferpace.plan.reference_runs import reference_config
-from inferpace.quality.check import DEFAULT_MAX_DROP, QualityCheck, ReferenceRun, scorer_for
+from inferpace.quality.check import (
+    DEFAULT_MAX_DROP,
+    QualityCheck,
+    ReferenceRun,
+    StoredRun,
+    scorer_for,
+)
 from inferpace.runner.scoring import score_reference
 from inferpace.suite.schema import Suite
 from inferpace.system.environments import Interpreter
@@ -34,7 +41,6 @@ def quality_check(
         return None
     scoring = partial(scorer_for, check=check, names=original.classes)
     scorer = scoring(dataset)
-    python = baselines.pytorch() if files[-1].source_name else None
     function = check.script and sha256(check.script.path, *check.script.files.values())
     return QualityCheck(
         dataset,
@@ -42,7 +48,7 @@ def quality_check(
         identity=digest(dataset.digest(), scorer.measure),
         terms=digest(list(original.classes.items()), check.task, function),
         max_drop=DEFAULT_MAX_DROP,
-        original=_reference_run(files[-1], python) if python else _reference_run(files[0]),
+        original=_original_run(original, files, check.baseline, baselines),
         scorer_for=scoring,
         progress=baselines.progress,
     )
@@ -63,6 +69,17 @@ def require_quality(model: PreparedModel, timeout: float) -> None:
         paired = check.paired(*(score_reference(check, run, timeout) for run in runs))
         if paired.verdict is not Verdict.SAME:
             raise unavailable(paired.against_original(check.scorer.measure))
+
+
+def _original_run(
+    original: Original, files: Sequence[ModelFile], baseline: Baseline, baselines: BaselineMaker
+) -> ReferenceRun | StoredRun:
+    """The model's source, if that is at hand, and else its own file."""
+    if original.spec.expected:
+        return StoredRun(baseline.outputs, baseline.manifest.outputs_sha256)
+    if files[-1].source_name and (python := baselines.pytorch()):
+        return _reference_run(files[-1], python)
+    return _reference_run(files[0])
 
 
 def _reference_run(file: ModelFile, python: Interpreter | None = None) -> ReferenceRun:

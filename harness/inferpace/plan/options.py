@@ -15,7 +15,7 @@ from inferpace.cells import Device
 from inferpace.errors import InputError, suggest
 from inferpace.metrics import ACCURACY, METRICS, Metric, MetricGroup
 from inferpace.suite.shapes import parse_shapes
-from inferpace.suite.thresholds import Thresholds, parse_share, parse_thresholds
+from inferpace.suite.thresholds import Thresholds, parse_max_drop, parse_thresholds
 from inferpace.worker.workloads import OPTIONAL_WORKLOADS
 
 Name = str | os.PathLike[str]
@@ -44,7 +44,8 @@ class Options:
     """By input, the values that `--inputs` gives in place of a path."""
     quality: Mapping[str, Any] = field(default_factory=dict)
     """The keys of a model that say what it is held to, such as `labels`, as they were typed."""
-    max_drop: float | None = None
+    max_drop: str | None = None
+    """As a percentage, like the suite's key."""
     renames: Mapping[str, str] = field(default_factory=dict)
     """For the second model's inputs and outputs, the names that the first has."""
     threads: int | None = None
@@ -87,10 +88,7 @@ class Options:
         """The options that change what a cell measures, as they would be typed again."""
         constants = ",".join(f"{name}={json.dumps(one)}" for name, one in self.constants.items())
         given = {"suite": self.suite, "shape": self.shape, "inputs": self.inputs or constants}
-        given |= {
-            **self.quality,
-            "max-drop": f"{100 * self.max_drop:g}%" if self.max_drop else None,
-        }
+        given |= {**self.quality, "max-drop": self.max_drop}
         pairs = [*given.items(), ("threads", self.threads), *(("with", s) for s in self.runtimes)]
         return [f"--{option}={value}" for option, value in pairs if value]
 
@@ -135,7 +133,7 @@ def parse_options(
         inputs=Path(inputs) if inputs and not constants else None,
         constants=constants,
         quality=_quality(task, pytorch, expected=expected, labels=labels, classes=classes),
-        max_drop=None if max_drop is None else parse_share(str(max_drop), "--max-drop"),
+        max_drop=None if max_drop is None else f"{100 * parse_max_drop(max_drop):g}%",
         renames=_renames(listed(renames)),
         threads=_within(threads, "--threads", 1, 10**6),
         timeout=_within(timeout, "--timeout", 0.1, 1e6),
@@ -193,6 +191,8 @@ def _quality(task: str | None, pytorch: Name | None, **files: Name | None) -> di
             raise InputError(f"{path} does not exist. Check the path given to --{option}.")
     if task and task.lower() not in _TASKS:
         raise InputError(f"--task does not know '{task}'. {suggest(task.lower(), _TASKS)}")
+    if pytorch is not None and not isinstance(pytorch, str | os.PathLike):
+        raise InputError("`pytorch` names a source, which another process loads. Give a .pt2 file.")
     if pytorch and not re.search(r"\.pt2$|\.py:\w+$", str(pytorch)):
         raise InputError(f"Write --pytorch as FILE.pt2 or FILE.py:FUNCTION, not '{pytorch}'.")
     if pytorch and files["expected"]:

@@ -62,6 +62,9 @@ def resolve(project: Project, options: Options, names: list[str] | None = None) 
     suite, models = project.suite, dict(project.suite.models)
     if names is None:
         names = _names_meant(options.models, suite, models)
+        has_labels = any(models[models[name].variant_of or name].labels for name in names)
+        if options.max_drop and not (has_labels or "labels" in options.quality):
+            raise InputError("--max-drop is about accuracy on labelled items. Give --labels.")
     foreign = models.keys() - suite.models.keys()
     originals = {models[name].variant_of or name for name in names}
     if is_fed_anew := options.shape or options.inputs or options.constants:

@@ -113,4 +113,6 @@ def _typed(name: str, given: Array, own: Array) -> Array:
             f"The source gives '{name}' in float16, whose rounding would hide a fault of the "
             "export. Compute it in FP32."
         )
+    if own.shape == (1, *given.shape):
+        given = given.reshape(own.shape)
     return given.astype(own.dtype) if own.dtype.kind == "f" else given

@@ -31,6 +31,14 @@ class ReferenceRun:
 
 
 @dataclass(frozen=True)
+class StoredRun:
+    """The user's own outputs for all the items."""
+
+    outputs: Path
+    sha256: str
+
+
+@dataclass(frozen=True)
 class QualityCheck:
     """Labelled items, the way to score a run on them, and how far its score may fall."""
 
@@ -41,7 +49,7 @@ class QualityCheck:
     terms: str
     """A hash of what else decides the score: the classes, the task and its function."""
     max_drop: float
-    original: ReferenceRun
+    original: ReferenceRun | StoredRun
     """What other files and precisions are held to: the model's source, or else its own file."""
     scorer_for: Callable[[Dataset], Scorer]
     """Makes a scorer of this model's outputs and classes for other items."""

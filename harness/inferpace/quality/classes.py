@@ -11,7 +11,7 @@ from inferpace.errors import InputError, suggest
 from inferpace.inputs.listing import Listing
 from inferpace.tensors import Array
 
-_WHOLE_NUMBER = re.compile(r"(-?\d{1,18})([.,]0+)?")
+_NUMBER = re.compile(r"-?\d+(\.\d+|,00?)?(e[-+]?\d+)?", re.IGNORECASE)
 _MOST_SUGGESTED = 20
 _HOW_TO_NAME = "List the names in the order of the model's outputs, with --classes or `classes`."
 
@@ -55,10 +55,11 @@ def _plain(label: Any) -> int | str:
         return label.index(1)
     if isinstance(label, bytes):
         label = label.decode(errors="replace")
+    if isinstance(label, str) and _NUMBER.fullmatch(label.strip()):
+        label = float(label.replace(",", "."))
     if isinstance(label, int) or (isinstance(label, float) and label.is_integer()):
         return int(label)
-    whole = _WHOLE_NUMBER.fullmatch(text := str(label).strip())
-    return int(whole[1]) if whole else text
+    return str(label).strip()
 
 
 def _index(names: Mapping[int, str]) -> dict[str, set[int]]:

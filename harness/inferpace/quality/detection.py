@@ -16,6 +16,7 @@ from inferpace.suite.checks import Task
 from inferpace.tensors import Array, Tensors, unstacked
 
 _GROUPS = 20
+_OVERLAPS = 10
 _MOST_DETECTIONS = 100
 """COCO counts the best so many of each class in an image."""
 _LARGEST_RELATIVE = 2
@@ -57,10 +58,8 @@ class MeanAveragePrecision(Scorer):
                 _mean_precision(evaluation, [_unless_in(group, groups, one) for one in matches])
                 for group in range(groups)
             ]
-        right, wrong = self._counts(matches)
-        boxes = np.array([len(image["annotations"]) for image in images])
-        by_image = np.where(boxes + wrong, right / np.maximum(boxes + wrong, 1), 1)
-        return Scores(value, by_image, by_image, without_each_group=np.array(left_out))
+        shares = self._matched_shares(matches)
+        return Scores(value, shares.mean(axis=1), shares[:, 0], None, np.array(left_out))
 
     def _loaded(self) -> AbstractContextManager[Any]:
         return self._script.loaded() if self._script else nullcontext()
@@ -127,15 +126,15 @@ class MeanAveragePrecision(Scorer):
         coco.createIndex()
         return coco
 
-    def _counts(self, matches: list[Any]) -> tuple[Array, Array]:
-        """For each image, how many detections above the threshold hit a box, and how many none."""
-        right, wrong = np.zeros((2, len(self._dataset.listing.labels)))
+    def _matched_shares(self, matches: list[Any]) -> Array:
+        """For each image and overlap, the share of its boxes and sure detections that match."""
+        right, every = np.zeros((2, len(self._dataset.listing.labels), _OVERLAPS))
         for match in filter(None, matches):
-            counted = (np.array(match["dtScores"]) >= self._task.threshold) & ~match["dtIgnore"][0]
-            hits = match["dtMatches"][0][counted] > 0
-            right[match["image_id"]] += hits.sum()
-            wrong[match["image_id"]] += (~hits).sum()
-        return right, wrong
+            counted = (np.array(match["dtScores"]) >= self._task.threshold) & ~match["dtIgnore"]
+            hits = (counted & (match["dtMatches"] > 0)).sum(axis=1)
+            right[match["image_id"]] += hits
+            every[match["image_id"]] += np.sum(match["gtIgnore"] == 0) + counted.sum(axis=1) - hits
+        return np.where(every, right / np.maximum(every, 1), 1)
 
 
 def _category_by_class(dataset: Dataset, names: Mapping[int, str]) -> dict[int, int]:

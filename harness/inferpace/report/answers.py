@@ -7,7 +7,6 @@ from inferpace.cells import Precision
 from inferpace.quality.paired import PairedScores
 from inferpace.results.cell import CellResult
 from inferpace.results.comparison import CellComparison
-from inferpace.verdicts import Verdict
 
 _MOST_NAMED = 3
 
@@ -40,14 +39,15 @@ def answer_remarks(cell: CellResult) -> Iterator[str]:
         yield cell.drift.answers
     if not cell.quality:
         return
-    own = cell.quality.against_original
-    if own and own.verdict is Verdict.SAME:
-        yield own.against_original(cell.quality.measure)
+    if own := cell.quality.against_original:
+        words = own.against_original(cell.quality.measure)
+        if words not in (cell.reason or "") and not (cell.drift and words in cell.drift.unchecked):
+            yield words
     elif not _paired(cell) and (figure := cell.metrics.get(metrics.ACCURACY.name)):
         top = cell.value(metrics.ACCURACY_TOP_K)
         score = units.share_interval(figure.value, figure.low, figure.high)
         words = f"{cell.quality.measure} {score} on {cell.quality.items:,} items"
-        yield words + ("" if top is None else f"; top-k {units.share(top)}")
+        yield words + ("" if top is None else f"; top-{cell.quality.top} {units.share(top)}")
     if scores := _paired(cell):
         yield from _named("got worse", scores.lost_items, scores.lost)
         yield from _named("got better", scores.gained_items, scores.gained)

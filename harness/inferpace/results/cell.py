@@ -131,7 +131,9 @@ class Quality(Struct, frozen=True, gc=False):
     """`accuracy`, `mAP`, or `score` for that of the user's function."""
     items: int
     against_original: PairedScores | None = None
-    """For a lower precision, how it stands to its original."""
+    """For another file or precision, how it stands to its original."""
+    top: int | None = None
+    """The k of `accuracy_top_k`."""
 
 
 class InputOrigin(Struct, frozen=True, gc=False):

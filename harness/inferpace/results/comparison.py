@@ -119,7 +119,11 @@ class ComparisonResult(CommandResult):
             return f"Incomplete: {', and '.join(['interrupted', *failures])}."
         if failures:
             return f"Failed: {', and '.join(failures)}."
-        return "No answer." if self.unanswered else "Passed: nothing got worse."
+        if self.unanswered:
+            return "No answer."
+        if any(cell.scores and cell.scores.high < 0 for cell in self.cells):
+            return "Passed: accuracy fell, but by less than max_drop."
+        return "Passed: nothing got worse."
 
 
 class Interrupted(KeyboardInterrupt):

@@ -4,11 +4,13 @@ from contextlib import suppress
 from dataclasses import replace
 
 from inferpace import metrics
+from inferpace.backends.registry import PYTORCH
 from inferpace.cells import Precision
 from inferpace.drift.accuracy_check import AccuracyCheck
 from inferpace.drift.findings import TASK, Drift, ErrorFigure, Fault, Mismatch
 from inferpace.errors import CellFailure, InputError, unavailable
 from inferpace.estimates import share_of
+from inferpace.quality.check import ReferenceRun
 from inferpace.quality.paired import PairedScores
 from inferpace.quality.scores import Scores
 from inferpace.results.cell import CellResult, Quality
@@ -17,6 +19,8 @@ from inferpace.runner.scoring import score_cell, score_reference
 from inferpace.runner.untimed import UntimedRunner
 from inferpace.system.scratch import temporary_folder
 from inferpace.verdicts import Verdict
+
+_NO_SOURCE = "its accuracy was not held to its source, as PyTorch cannot run that here"
 
 
 def has_original(plan: CellPlan, computed_in: Precision) -> bool:
@@ -39,6 +43,12 @@ def judge_quality(
     if not has_original(plan, computed_in):
         alone = quality.paired(scores, scores)
         drift = drift.joined(Drift(notes=(alone.advice,) if alone.is_blind else ()))
+        if (
+            check.baseline.manifest.source
+            and check.precision is not Precision.F32
+            and plan.cell.backend != PYTORCH
+        ):
+            drift = drift.joined(Drift(unchecked=(_NO_SOURCE,)))
     else:
         try:
             paired = quality.paired(_scores_of_original(plan, check), scores)
@@ -49,7 +59,12 @@ def judge_quality(
             if check.precision is Precision.F32 and not (drift.mismatches or drift.unchecked):
                 paired = paired.given_rounding()
             drift = drift.joined(_verdict(paired, measure))
-    return Quality(measure, len(quality.dataset), paired), drift
+    return Quality(
+        measure,
+        len(quality.dataset),
+        paired,
+        check.task.top if check.task and scores.top_k is not None else None,
+    ), drift
 
 
 def compare_quality(base: CellPlan, head: CellPlan) -> tuple[PairedScores | None, list[str]]:
@@ -82,7 +97,8 @@ def _scores_of_original(plan: CellPlan, check: AccuracyCheck) -> Scores:
     is_corrected = manifest.audit and manifest.audit.is_changed
     if is_corrected and check.precision is not Precision.F32:
         raise unavailable("the reference runtime computes that wrongly")
-    if check.baseline.pinned and not (is_corrected or manifest.is_of(original.sha256)):
+    may_have_drifted = check.baseline.pinned and not manifest.is_of(original.sha256)
+    if may_have_drifted and isinstance(original, ReferenceRun) and not is_corrected:
         pin = AccuracyCheck(check.baseline, manifest.precision)
         runner = UntimedRunner(original.python, original.backend, plan.timeout)
         with runner, temporary_folder() as folder:

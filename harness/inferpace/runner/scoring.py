@@ -10,7 +10,7 @@ from inferpace.backends.types import BackendConfig
 from inferpace.errors import InputError
 from inferpace.inputs.arrays import converted
 from inferpace.models.graph import TensorSpec
-from inferpace.quality.check import QualityCheck, ReferenceRun
+from inferpace.quality.check import QualityCheck, ReferenceRun, StoredRun
 from inferpace.quality.scores import Scores
 from inferpace.runner.plans import CellPlan
 from inferpace.runner.untimed import UntimedRunner
@@ -29,8 +29,10 @@ def score_cell(plan: CellPlan, check: QualityCheck) -> Scores:
     return _scores(check, runner, plan.config, plan.inputs)
 
 
-def score_reference(check: QualityCheck, run: ReferenceRun, timeout: float) -> Scores:
-    """A file's scores in its reference runtime. May raise CellFailure."""
+def score_reference(check: QualityCheck, run: ReferenceRun | StoredRun, timeout: float) -> Scores:
+    """The scores of stored outputs, or of a reference run. May raise CellFailure."""
+    if isinstance(run, StoredRun):
+        return check.scorer.score(next(stacked([one])) for one in read_series(run.outputs))
     return _scores(check, UntimedRunner(run.python, run.backend, timeout), run.config, run.inputs)
 
 

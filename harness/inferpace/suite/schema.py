@@ -25,17 +25,13 @@ from inferpace.suite.tables import (
     checked,
     placed,
 )
-from inferpace.suite.thresholds import GENERAL, parse_share, parse_thresholds
+from inferpace.suite.thresholds import GENERAL, parse_max_drop, parse_thresholds
 from inferpace.worker.workloads import OPTIONAL_WORKLOADS
 
 
 def _thresholds(value: object) -> dict[str, float]:
     table = value if isinstance(value, dict) else {GENERAL: value}
     return parse_thresholds(f"{group}={size}" for group, size in table.items())
-
-
-def _max_drop(value: object) -> float:
-    return parse_share(str(value), "max_drop")
 
 
 def _module(value: object) -> object:
@@ -71,7 +67,7 @@ def _flatten(table: object, prefix: str = "") -> object:
 RuntimeOptions = dict[BackendName, Annotated[dict[str, Option], BeforeValidator(_flatten)]]
 Seconds = Annotated[FiniteFloat, Field(gt=0, le=1e6)]
 Thresholds = Annotated[dict[str, float], BeforeValidator(placed(_thresholds))]
-MaxDrop = Annotated[float, Field(lt=1), BeforeValidator(placed(_max_drop))]
+MaxDrop = Annotated[float, Field(lt=1), BeforeValidator(placed(parse_max_drop))]
 _OF_AN_ORIGINAL = ("classes", "expected", "pytorch")
 _Distinct = AfterValidator(lambda names: list(dict.fromkeys(names)))
 

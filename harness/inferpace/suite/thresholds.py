@@ -19,7 +19,7 @@ def parse_thresholds(texts: Iterable[str]) -> dict[str, float]:
         group, _, size = (word.strip().lower() for word in text.rpartition("="))
         if group not in (GENERAL, *_GROUPS):
             raise InputError(f"There is no threshold for '{group}'. {suggest(group, _GROUPS)}")
-        thresholds[group] = parse_share(size, "the threshold")
+        thresholds[group] = _share(size)
     return thresholds
 
 
@@ -39,13 +39,17 @@ def threshold_for(metric: Metric, base_value: float, layers: Iterable[Thresholds
     return max(metric.gate.share, least)
 
 
-def parse_share(text: str, what: str) -> float:
-    """A share from a text like `5%` or `0.05`. `what` names it in the message of a mistake."""
+def parse_max_drop(typed: object) -> float:
+    """How far accuracy may fall, from `1%` or `0.01`. A bare 0.5 may well mean half a point."""
+    return _share(str(typed), "the drop", bare_below=0.1)
+
+
+def _share(text: str, what: str = "the threshold", bare_below: float = 1) -> float:
     try:
         number = float(text.removesuffix("%"))
     except ValueError:
         number = 0
     # A bare 1.1 could be asv's factor, a percentage or a share.
-    if not 0 < number < (1e6 if text.endswith("%") else 1):
+    if not 0 < number < (1e6 if text.endswith("%") else bare_below):
         raise InputError(f"Write {what} as a percentage above zero, like 5%, not '{text}'.")
     return number / 100 if text.endswith("%") else number
