@@ -10,7 +10,8 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections import Counter
+from bisect import bisect_left, bisect_right
+from functools import cache, partial
 from pathlib import Path
 from statistics import median
 from time import perf_counter
@@ -19,13 +20,14 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from inferpace.quality.paired import pair_scores
-from inferpace.quality.scores import Scores
+from inferpace.quality.paired import interval_of_mean, verdict_on
 from inferpace.verdicts import Verdict
 
 DATA = Path("/usr/share/datasets/fashion-mnist")
 REPEATS = 7
-TRIALS = 4000
+TRIALS = 1_000_000
+VERDICTS = [Verdict.SAME, Verdict.UNSURE, Verdict.WORSE]
+"""In the order in which they come as more items are lost, so that few need computing."""
 MAX_DROP = 0.01
 SIMULATED = [(30, 0.4), (256, 0.01), (300, 0.01), (1000, 0.03), (1000, 0.2), (10_000, 0.02)]
 """The number of items, and the share of them that flips."""
@@ -112,18 +114,23 @@ def costs_are_met(folder: Path) -> bool:
     return ratio <= 2 and large <= 1.1 * small
 
 
-def verdict(items: int, lost: int, gained: int) -> Verdict:
-    base, head = np.ones((2, items))
-    base[:gained], head[gained : gained + lost] = 0, 0
-    scores = (Scores(float(one.mean()), one, one) for one in (base, head))
-    return pair_scores(next(scores), next(scores), MAX_DROP, 0, str).verdict
+@cache
+def rank_of_verdict(items: int, gained: int, lost: int) -> int:
+    moves = {-1.0: lost, 1.0: gained, 0.0: items - lost - gained}
+    return VERDICTS.index(verdict_on(partial(interval_of_mean, moves), MAX_DROP))
 
 
 def share_of_verdict(wanted: Verdict, items: int, flips: float, drop: float) -> float:
     chances = [(flips + drop) / 2, (flips - drop) / 2, 1 - flips]
-    trials = np.random.default_rng(0).multinomial(items, chances, TRIALS)[:, :2].tolist()
-    counts = Counter(map(tuple, trials))
-    return sum(n for moves, n in counts.items() if verdict(items, *moves) is wanted) / TRIALS
+    lost, gained, _ = np.random.default_rng(0).multinomial(items, chances, TRIALS).T
+    place, count = VERDICTS.index(wanted), 0
+    for gains in np.unique(gained).tolist():
+        losses, rank = (
+            np.sort(lost[gained == gains]).tolist(),
+            partial(rank_of_verdict, items, gains),
+        )
+        count += bisect_right(losses, place, key=rank) - bisect_left(losses, place, key=rank)
+    return count / TRIALS
 
 
 def verdicts_are_sound() -> bool:

@@ -85,7 +85,8 @@ def test_devices_lists_every_backend(work):
     assert [("CPU" in offer["devices"], bool(offer["version"])) for offer in offers][:3] == [
         (1, 1)
     ] * 3
-    assert all("conda-forge" in offer["reason"] for offer in offers[3:])
+    assert all("conda-forge" in offer["reason"] for offer in offers[3:5])
+    assert offers[5]["backend"] == "pytorch"
 
 
 def test_help_imports_nothing_heavy(work):

@@ -4,6 +4,7 @@ import contextlib
 import io
 import json
 import tracemalloc
+from functools import cache, partial
 
 import numpy as np
 import pytest
@@ -25,7 +26,7 @@ from inferpace.plan.preparing import PreparedModels
 from inferpace.plan.resolving import resolve
 from inferpace.plan.sides import make_side
 from inferpace.progress import Progress
-from inferpace.quality.paired import pair_scores
+from inferpace.quality.paired import interval_of_mean, pair_scores, verdict_on
 from inferpace.quality.scores import Scores
 from inferpace.remote.bundling import bundle
 from inferpace.report.answers import accuracy_entry
@@ -55,17 +56,18 @@ def test_the_interval_of_a_share_is_the_exact_one():
     ("items", "flips"), [(30, 0.4), (256, 0.01), (320, 0.01), (1000, 0.03), (10_000, 0.02)]
 )
 def test_verdicts_are_wrong_no_more_often_than_promised(monkeypatch, items, flips):
-    monkeypatch.setattr("inferpace.quality.paired._factor", lambda *_: None)
     monkeypatch.setattr("inferpace.estimates._DRAWS", 20_000)
-    random, known = np.random.default_rng(0), {}
 
-    def share_that_is(verdict, drop):
-        lost, gained = (flips + drop) / 2, (flips - drop) / 2
-        trials = random.multinomial(items, [lost, gained, 1 - flips], 1000)[:, :2].tolist()
-        known.update(
-            {(a, b): paired(items, a, b).verdict for a, b in {*map(tuple, trials)} - {*known}}
+    @cache
+    def verdict(lost, gained):
+        return verdict_on(
+            partial(interval_of_mean, {-1: lost, 1: gained, 0: items - lost - gained}), 0.01
         )
-        return np.mean([known[a, b] is verdict for a, b in trials])
+
+    def share_that_is(wanted, drop):
+        chances = [(flips + drop) / 2, (flips - drop) / 2, 1 - flips]
+        trials = np.random.default_rng(0).multinomial(items, chances, 1000).tolist()
+        return np.mean([verdict(lost, gained) is wanted for lost, gained, _ in trials])
 
     assert share_that_is(Verdict.WORSE, drop=0) <= 0.01
     assert share_that_is(Verdict.SAME, drop=0.01) <= 0.05

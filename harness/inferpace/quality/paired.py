@@ -67,11 +67,7 @@ class PairedScores:
     def advice(self) -> str:
         """What would turn `unsure` into a verdict."""
         if self.is_blind:
-            return (
-                f"a score of {units.share(self.base)} is no better than guessing, so it cannot "
-                "fall; check that the labels, their order, the classes and the preprocessing are "
-                "the model's"
-            )
+            return explain_guessing(self.base)
         if self.items_needed:
             return f"about {self.items_needed:,} items would settle it"
         return "the drop is so near `max_drop` that more items would hardly settle it"
@@ -104,14 +100,14 @@ def pair_scores(
     """The paired difference and its verdict. `name` gives an item's name from its number."""
     moves = head.by_item.astype(np.float64) - base.by_item
     if base.without_each_group is None or head.without_each_group is None:
-        interval: _Interval = partial(_of_a_mean, tally(moves.tolist()))
+        interval: _Interval = partial(interval_of_mean, tally(moves.tolist()))
     else:
         left_out = head.without_each_group - base.without_each_group
         interval = partial(
             _by_jackknife, head.value - base.value, left_out, base.value / len(moves)
         )
-    is_blind = base.value <= min(1.1 * chance + max_drop, (1 + chance) / 2)
-    verdict = Verdict.UNSURE if is_blind else _verdict(interval, max_drop)
+    is_blind = is_guessing(base.value, chance, max_drop)
+    verdict = Verdict.UNSURE if is_blind else verdict_on(interval, max_drop)
     factor = None if is_blind or verdict is not Verdict.UNSURE else _factor(interval, max_drop)
     lost, gained = np.flatnonzero(moves < -_ROUNDING), np.flatnonzero(moves > _ROUNDING)
     return PairedScores(
@@ -131,7 +127,21 @@ def pair_scores(
     )
 
 
-def _verdict(interval: _Interval, max_drop: float, times: float = 1) -> Verdict:
+def is_guessing(score: float, chance: float, max_drop: float) -> bool:
+    """Whether a score is so near that of guessing that it could not fall by `max_drop`."""
+    return score <= min(1.1 * chance + max_drop, (1 + chance) / 2)
+
+
+def explain_guessing(score: float) -> str:
+    """The message for such a score, with its likely causes."""
+    return (
+        f"a score of {units.share(score)} is no better than guessing, so it cannot fall; check "
+        "that the labels, their order, the classes and the preprocessing are the model's"
+    )
+
+
+def verdict_on(interval: _Interval, max_drop: float, times: float = 1) -> Verdict:
+    """The verdict on a difference, if there were so many times its items."""
     low, high = interval(_COVERAGE, times)
     if low > -max_drop:
         return Verdict.SAME
@@ -140,7 +150,8 @@ def _verdict(interval: _Interval, max_drop: float, times: float = 1) -> Verdict:
     return Verdict.WORSE if is_worse else Verdict.UNSURE
 
 
-def _of_a_mean(moves: dict[float, int], coverage: float, times: float) -> tuple[float, float]:
+def interval_of_mean(moves: dict[float, int], coverage: float, times: float) -> tuple[float, float]:
+    """The interval of the mean move of an item's score, from the tally of those moves."""
     return mean_interval({move: times * count for move, count in moves.items()}, -1, 1, coverage)
 
 
@@ -160,11 +171,11 @@ def _by_jackknife(
 def _factor(interval: _Interval, max_drop: float) -> float | None:
     """How many times as many items would give a verdict, if they were like these."""
     too_few, enough = 1.0, float(_LARGEST_FACTOR)
-    if _verdict(interval, max_drop, enough) is Verdict.UNSURE:
+    if verdict_on(interval, max_drop, enough) is Verdict.UNSURE:
         return None
     while enough / too_few > _CLOSE_ENOUGH:
         middle = math.sqrt(too_few * enough)
-        if _verdict(interval, max_drop, middle) is Verdict.UNSURE:
+        if verdict_on(interval, max_drop, middle) is Verdict.UNSURE:
             too_few = middle
         else:
             enough = middle

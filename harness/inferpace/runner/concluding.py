@@ -85,7 +85,8 @@ def _remarks_on_changes(cell: CellComparison) -> Iterator[str]:
     for name, change in cell.changes.items():
         if name == ACCURACY.name:
             if not cell.repeats_scores(change.verdict):
-                yield f"{cell.quality.measure if cell.quality else name} is {change.verdict}: {cell.scores}"
+                measure = cell.quality.measure if cell.quality else name
+                yield f"{measure} is {change.verdict}: {cell.scores}"
         elif change.verdict in (Verdict.WORSE, Verdict.BETTER) or name in cell.open_questions:
             yield (
                 f"{name} is {change.verdict}: {change} over {units.pairs(change.pairs)}, "

@@ -11,7 +11,7 @@ from inferpace.drift.findings import TASK, Drift, ErrorFigure, Fault, Mismatch
 from inferpace.errors import CellFailure, InputError, unavailable
 from inferpace.estimates import share_of
 from inferpace.quality.check import ReferenceRun
-from inferpace.quality.paired import PairedScores
+from inferpace.quality.paired import PairedScores, explain_guessing, is_guessing
 from inferpace.quality.scores import Scores
 from inferpace.results.cell import CellResult, Quality
 from inferpace.runner.plans import CellPlan
@@ -41,8 +41,8 @@ def judge_quality(
         Drift(figures=_figures(scores, quality.max_drop), notes=quality.scorer.notes)
     )
     if not has_original(plan, computed_in):
-        alone = quality.paired(scores, scores)
-        drift = drift.joined(Drift(notes=(alone.advice,) if alone.is_blind else ()))
+        if is_guessing(scores.value, quality.scorer.chance, quality.max_drop):
+            drift = drift.joined(Drift(notes=(explain_guessing(scores.value),)))
         if (
             check.baseline.manifest.source
             and check.precision is not Precision.F32
