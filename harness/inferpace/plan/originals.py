@@ -48,9 +48,8 @@ def read_original(project: Project, name: str, folder: Path, pinned: Baseline | 
     (loaded := folder / "loaded").mkdir()
     graph = load_graph(project, spec, loaded)
     # What lies beside a lone download is whatever else happens to be in the cache.
-    export = ExportFolder(
-        project, graph.as_exported.path.parent if spec.path or spec.beside else None
-    )
+    has_a_folder = spec.path or spec.beside
+    export = ExportFolder(project, graph.as_exported.path.parent if has_a_folder else None)
     shapes = dimensions.required_shapes(graph.inputs, spec.shape, spec.batch)
     graph = reshaped_for(graph, shapes, folder)
     recipe = Recipe(project, spec, graph.inputs, export, pads_texts=spec.pytorch is not None)

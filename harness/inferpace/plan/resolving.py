@@ -33,7 +33,7 @@ class ResolvedSuite:
     backends: list[str]
     devices: list[str]
     off_suite: frozenset[str]
-    """The originals whose file or inputs come from the call."""
+    """The originals whose file, inputs or baseline come from the call."""
     departures: list[str]
     """How the call differs from the suite, other than by leaving things out."""
     files: dict[str, str]
@@ -70,8 +70,7 @@ def resolve(project: Project, options: Options, names: list[str] | None = None) 
     if is_fed_anew := options.shape or options.inputs or options.constants:
         models |= {name: _with_other_inputs(name, models[name], options) for name in originals}
     models |= {name: _with_other_checks(models[name], options) for name in {*names, *originals}}
-    if not (is_fed_anew or options.quality.keys() & {"labels", "expected", "pytorch"}):
-        originals = set()
+    needs_new_baselines = is_fed_anew or options.quality.keys() & {"labels", "expected", "pytorch"}
     backends = [*suite.backends, PYTORCH] if "pytorch" in options.quality else suite.backends
     models |= {name: models[name].with_workloads(options.workloads) for name in names}
     changes = {
@@ -87,7 +86,7 @@ def resolve(project: Project, options: Options, names: list[str] | None = None) 
         models=names,
         backends=list(dict.fromkeys(options.backends or backends)),
         devices=list(options.devices or suite.devices),
-        off_suite=frozenset(foreign | originals),
+        off_suite=frozenset(foreign | originals if needs_new_baselines else foreign),
         departures=departures + _overriding_options(project, options),
         files={name: os.path.relpath(path) if path else name for name, path in paths.items()},
     )

@@ -24,13 +24,14 @@ class Accuracy(Scorer):
     ) -> None:
         """The output holds scores or the classes themselves, as the baseline shows."""
         example = next(read_series(baseline.outputs))[output]
-        self._output, self._size, self._top = output, example.size, top
+        self._output, self._size = output, example.size
         self._width, left_over = divmod(example.size, dataset.batch)
         if left_over or self._width not in (1, *example.shape):
             raise InputError(
                 f"A label is for a whole item, but '{output}' has the shape {list(example.shape)}. "
                 "In a suite, name another `task.output`, or score each item with `task.score`."
             )
+        self.top = top if self._width > top > 1 else None
         self._has_scores = self._width > 1 or example.dtype.kind == "f"
         self._halfway = 0.5 if baseline.manifest.outputs[output].is_share else 0
         count = max(2, self._width) if self._has_scores else None
@@ -47,12 +48,12 @@ class Accuracy(Scorer):
                 raise InputError(f"It has no output '{self._output}' of the size that was pinned.")
             rows = stack[self._output].reshape(-1, self._width)[: len(labels) - done]
             answers[done : done + len(rows)] = self._answers(rows)
-            if self._width > self._top:
-                best = np.argsort(-rows.astype(np.float64), kind="stable")[:, : self._top]
+            if self.top:
+                best = np.argsort(-rows.astype(np.float64), kind="stable")[:, : self.top]
                 among_top += int((best == labels[done : done + len(rows), np.newaxis]).sum())
             done += len(rows)
         are_right = answers == labels
-        top_k = among_top / len(labels) if self._width > self._top > 1 else None
+        top_k = among_top / len(labels) if self.top else None
         return Scores(float(are_right.mean()), are_right, answers, top_k)
 
     def _answers(self, rows: Array) -> Array:

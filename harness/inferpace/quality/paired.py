@@ -135,8 +135,8 @@ def is_guessing(score: float, chance: float, max_drop: float) -> bool:
 def explain_guessing(score: float) -> str:
     """The message for such a score, with its likely causes."""
     return (
-        f"a score of {units.share(score)} is no better than guessing, so it cannot fall; check "
-        "that the labels, their order, the classes and the preprocessing are the model's"
+        f"a score of {units.share(score)} is no better than guessing, so it cannot fall; unless "
+        "the model is broken, the labels, their order, the classes or the preprocessing are wrong"
     )
 
 

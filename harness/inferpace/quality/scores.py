@@ -37,6 +37,8 @@ class Scorer(ABC):
     """What its value is called."""
     chance: float = 0
     """The value that guessing would reach."""
+    top: int | None = None
+    """The k of top-k accuracy, if it gives that."""
     notes: tuple[str, ...] = ()
 
     @abstractmethod

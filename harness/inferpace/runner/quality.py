@@ -36,35 +36,20 @@ def judge_quality(
     """The cell's score, and its drift with the verdict on that. May raise CellFailure."""
     quality = plan.quality
     assert quality
-    scores, measure, paired = score_cell(plan, quality), quality.scorer.measure, None
-    drift = drift.joined(
-        Drift(figures=_figures(scores, quality.max_drop), notes=quality.scorer.notes)
-    )
-    if not has_original(plan, computed_in):
-        if is_guessing(scores.value, quality.scorer.chance, quality.max_drop):
-            drift = drift.joined(Drift(notes=(explain_guessing(scores.value),)))
-        if (
-            check.baseline.manifest.source
-            and check.precision is not Precision.F32
-            and plan.cell.backend != PYTORCH
-        ):
-            drift = drift.joined(Drift(unchecked=(_NO_SOURCE,)))
-    else:
+    scores, scorer, paired = score_cell(plan, quality), quality.scorer, None
+    drift = drift.joined(Drift(figures=_figures(scores, quality.max_drop), notes=scorer.notes))
+    if has_original(plan, computed_in):
+        is_rounding = check.precision is Precision.F32 and not (drift.mismatches or drift.unchecked)
         try:
             paired = quality.paired(_scores_of_original(plan, check), scores)
+            paired = paired.given_rounding() if is_rounding else paired
+            found = _verdict(paired, scorer.measure)
         except CellFailure as failure:
-            why = f"its {measure} was not held to its original: {failure.reason}"
-            drift = drift.joined(Drift(unchecked=(why,)))
-        else:
-            if check.precision is Precision.F32 and not (drift.mismatches or drift.unchecked):
-                paired = paired.given_rounding()
-            drift = drift.joined(_verdict(paired, measure))
-    return Quality(
-        measure,
-        len(quality.dataset),
-        paired,
-        check.task.top if check.task and scores.top_k is not None else None,
-    ), drift
+            why = f"its {scorer.measure} was not held to its original: {failure.reason}"
+            found = Drift(unchecked=(why,))
+    else:
+        found = _limits_of_a_lone_score(plan, check, scores.value)
+    return Quality(scorer.measure, len(quality.dataset), paired, scorer.top), drift.joined(found)
 
 
 def compare_quality(base: CellPlan, head: CellPlan) -> tuple[PairedScores | None, list[str]]:
@@ -88,6 +73,16 @@ def settled_by_rounding(paired: PairedScores, base: CellResult, head: CellResult
     has_one_baseline = base.baseline.outputs_sha256 == head.baseline.outputs_sha256
     is_exact = head.drift.precision is Precision.F32 or base.model_sha256 == head.model_sha256
     return paired.given_rounding() if has_one_baseline and is_exact else paired
+
+
+def _limits_of_a_lone_score(plan: CellPlan, check: AccuracyCheck, score: float) -> Drift:
+    assert plan.quality
+    is_low = is_guessing(score, plan.quality.scorer.chance, plan.quality.max_drop)
+    is_export = check.baseline.manifest.source and plan.cell.backend != PYTORCH
+    return Drift(
+        notes=(explain_guessing(score),) if is_low else (),
+        unchecked=(_NO_SOURCE,) if is_export and check.precision is not Precision.F32 else (),
+    )
 
 
 def _scores_of_original(plan: CellPlan, check: AccuracyCheck) -> Scores:
