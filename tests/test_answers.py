@@ -12,7 +12,7 @@ from inferpace.report.answers import accuracy_entry
 from inferpace.report.markdown import to_markdown
 from inferpace.suite.checks import Task
 
-pytestmark = pytest.mark.scripted
+pytestmark = [pytest.mark.scripted, pytest.mark.exhaustive]
 
 VARIANT = "[models.q]\npath = 'q.onnx'\nvariant_of = 'm'"
 

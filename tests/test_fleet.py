@@ -6,10 +6,12 @@ import signal
 import subprocess
 from collections import Counter
 
+import numpy as np
 import psutil
 import pytest
 
 import graphs
+from classifiers import changed, lookup
 from conftest import BIN
 from fleets import Cluster, Hosts, are_gone, command_of, end, running, until
 from inferpace.remote.platforms import Platform, harness_requirements
@@ -105,6 +107,21 @@ def test_hosts_are_judged_by_one_pin_and_get_each_file_once(two, hosts):
     code, output = finish(over_ssh(two, hosts, "a", "--only=drift", "z"))
     assert (code, "Sending" in output, tally(two)["a", "z"]) == (0, False, 2)
     assert not [*two.root.rglob("pwned"), *hosts.config.parent.glob("*/pwned")]
+
+
+def test_a_variant_is_sent_only_if_its_accuracy_holds(work, hosts):
+    labels = np.arange(400) % 10
+    np.save("x.npy", np.eye(400, dtype=np.int8))
+    np.save("y.npy", labels)
+    keys = "data = 'x.npy'\nlabels = 'y.npy'\nsamples = 2\nmax_drop = '2%'"
+    # The good one's only flip is in one of the two samples, which alone would give no verdict.
+    for name, lost in (("good", 1), ("bad", 40)):
+        work.write(f"{name}.onnx", lookup(changed(labels, lost, start=100), quantised=True))
+        keys += f"\n[models.{name}]\npath = '{name}.onnx'\nvariant_of = 'm'"
+    work.single(lookup(labels), "backends = 'onnxruntime'", keys)
+    code, output = finish(over_ssh(work, hosts, "a", "--only=drift"))
+    assert code == 3 and "bad was sent nowhere: its accuracy is worse" in output
+    assert {line["model"]: line["status"] for line in kept(work)} == {"m": "ok", "good": "ok"}
 
 
 def test_a_host_that_is_down_or_unknown_is_named(two, hosts):

@@ -23,12 +23,9 @@ from inferpace.plan.grid import Grid
 from inferpace.plan.labelled import require_quality
 from inferpace.plan.options import parse_options
 from inferpace.plan.preparing import PreparedModels
-from inferpace.plan.resolving import resolve
-from inferpace.plan.sides import make_side
 from inferpace.progress import Progress
 from inferpace.quality.paired import interval_of_mean, pair_scores, verdict_on
 from inferpace.quality.scores import Scores
-from inferpace.remote.bundling import bundle
 from inferpace.report.answers import accuracy_entry
 from inferpace.report.html import to_html
 from inferpace.report.markdown import to_markdown
@@ -281,14 +278,6 @@ def test_a_function_does_not_answer_for_outputs_that_it_may_not_read(work, label
         model.graph.output.extend(graphs.model([], {}, {"more": ["batch", 10]}).graph.output)
         work.write(name, model)
     assert "'more' has cosine 2" in work.outcome("q").reason
-
-
-def test_a_fleet_is_told_that_a_variants_accuracy_holds(work, labelled):
-    labelled("q.onnx", more=f"max_drop = '90%'\n{VARIANT}")
-    side = make_side(resolve(Project.find(), parse_options()), work.root.parent, Progress())
-    tables = bundle(side, ["m", "q"]).suite["models"]
-    assert "tolerance" not in tables["m"] and tables["m"]["task"] == {"kind": "classification"}
-    assert [rule["output"] for rule in tables["q"]["tolerance"]] == ["(task)", "logits"]
 
 
 @pytest.fixture

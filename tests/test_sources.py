@@ -205,6 +205,13 @@ def test_an_exports_accuracy_is_held_to_its_source_on_every_item(work):
     assert source.is_right and not source.quality.against_original
 
 
+@needs_torch
+def test_the_row_can_be_compiled_while_the_baseline_stays_eager(work, source):
+    source(top=f"{TOP}\noptions.pytorch.compile = 'no-such-mode'")
+    export, compiled = work.run().cells
+    assert export.is_right and "no-such-mode" in compiled.reason
+
+
 def test_without_pytorch_or_a_pin_the_export_does_not_pass(work, source):
     source()
     work.write("runtimes.txt", "onnxruntime")
