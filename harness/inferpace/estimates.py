@@ -4,6 +4,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from statistics import fmean, median
 from typing import NamedTuple
 
@@ -17,7 +18,7 @@ _TAILS = {
     metrics.LATENCY_P95: (95, 130),
     metrics.LATENCY_P99: (99, 662),
 }
-_COVERAGE = 0.9
+COVERAGE = 0.9
 _DRAWS = 400_000
 _FEWEST_DRAWS = 4000
 
@@ -50,7 +51,7 @@ def estimate(samples: Sequence[float]) -> Estimate:
     """The median, with a 90% interval that assumes no distribution. That takes 5 samples."""
     ordered, count = sorted(samples), len(samples)
     outside, rank = 0.0, 0
-    while (outside := outside + 2 * math.comb(count, rank) / 2**count) <= 1 - _COVERAGE:
+    while (outside := outside + 2 * math.comb(count, rank) / 2**count) <= 1 - COVERAGE:
         rank += 1
     low, high = (ordered[rank - 1], ordered[-rank]) if rank else (None, None)
     return Estimate(median(ordered), low, high, tuple(samples))
@@ -72,7 +73,7 @@ def tally(values: Iterable[float]) -> dict[float, int]:
 
 
 def mean_interval(
-    counts: Mapping[float, float], least: float, most: float, coverage: float = _COVERAGE
+    counts: Mapping[float, float], least: float, most: float, coverage: float = COVERAGE
 ) -> tuple[float, float]:
     """The interval of the mean of items that lie from `least` to `most`, from their tally.
 
@@ -92,6 +93,7 @@ def mean_interval(
     return max(least, float(low)), min(most, float(high))
 
 
+@cache
 def share_of(count: int, total: int) -> Estimate:
     """The share that so many items are of all, with its 90% interval."""
     return Estimate(count / (total or 1), *mean_interval({1: count, 0: total - count}, 0, 1))

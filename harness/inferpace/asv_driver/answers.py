@@ -101,7 +101,7 @@ def _in_turns(
     level = base.history.levels.get(metric.name)
     if not (level and metric.name in head.history.levels):
         return None
-    link = next((one for one in head.history.links if one.base == base_commit), None)
+    link = _link_to(base_commit, head)
     if link and metric.name in link.changes:
         _require_a_verdict(head.cell, link, metric, factor)
         return compared_values(level.value, link.changes[metric.name])
@@ -118,9 +118,9 @@ def _on_the_same_items(
     factor: float,
 ) -> tuple[AsvValue, AsvValue] | None:
     """Both sides' errors on the labelled items, which differ for asv only if the head is worse."""
-    links = head.history.links if head and head.history else ()
-    changes = (one.changes.get(ACCURACY.name) for one in links if one.base == base_commit)
-    change, old = next(changes, None), base.value(metric) if base else None
+    link = _link_to(base_commit, head)
+    change = link.changes.get(ACCURACY.name) if link else None
+    old = base.value(metric) if base else None
     if not (head and change and old is not None):
         return None
     new = max(0, old - (change.difference or 0))
@@ -130,6 +130,11 @@ def _on_the_same_items(
         return within(old, 0), within(new, 0)
     # asv would pass it: it has no word for `unsure`, and shows no change below its factor.
     raise InputError(f"{head.cell}: accuracy is {change.verdict}, {change}.")
+
+
+def _link_to(base_commit: str, head: CellResult | None) -> Link | None:
+    links = head.history.links if head and head.history else ()
+    return next((link for link in links if link.base == base_commit), None)
 
 
 def _require_a_verdict(cell: Cell, link: Link, metric: Metric, factor: float) -> None:

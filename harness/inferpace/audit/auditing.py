@@ -12,7 +12,6 @@ from inferpace.audit.opinion import Computation, SecondOpinion
 from inferpace.drift.accuracy_check import AccuracyCheck
 from inferpace.drift.baseline import Audit, Baseline
 from inferpace.drift.findings import Drift
-from inferpace.drift.noise import OutputNoise
 from inferpace.drift.values import values_of
 from inferpace.inputs.samples import Samples
 from inferpace.metrics import DRIFT_MAX_ABS
@@ -60,8 +59,7 @@ def _corrected(baseline: Baseline, compute: Computation, samples: Samples) -> Ba
     write_series(path, _recomputed(baseline, compute, samples))
     outputs = dict(manifest.outputs)
     for name, values in values_of(read_series(path)).items():
-        new = OutputNoise.of(values)
-        outputs[name] = replace(outputs[name], low=new.low, high=new.high, peak=new.peak)
+        outputs[name] = outputs[name].with_range_of(values)
     assert manifest.audit
     audit = replace(manifest.audit, is_changed=bool(_judged(baseline, path, samples).mismatches))
     manifest = replace(manifest, outputs=outputs, outputs_sha256=sha256(path), audit=audit)

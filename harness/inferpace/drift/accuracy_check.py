@@ -11,7 +11,7 @@ from inferpace.cells import Precision
 from inferpace.drift.baseline import Baseline
 from inferpace.drift.bounds import TaskErrors
 from inferpace.drift.classification import Labels, has_positions
-from inferpace.drift.decoders import DECODERS, from_function
+from inferpace.drift.decoders import decoder_of
 from inferpace.drift.detection import Detections
 from inferpace.drift.findings import TASK, Drift
 from inferpace.drift.judging import Pairs, judge, nan_outputs
@@ -189,8 +189,7 @@ class AccuracyCheck:
         """The rows that its decoder function finds in each sample. Empty without one."""
         if not (self.task and self.task.decoder and self.script):
             return []
-        with self.script.loaded() as function:
-            decode = from_function(function)
+        with decoder_of(self.task, self.script) as decode:
             return [decode(sample, self.task).rows.tolist() for sample in read_series(outputs)]
 
     def undefined(self) -> set[str]:
@@ -235,11 +234,9 @@ class AccuracyCheck:
             floor = _FP32_SCORE_FLOOR if self.precision is Precision.F32 else 1
             are_logits = not self.baseline.manifest.outputs[name := self.main_output()].is_share
             yield Labels(name, are_logits, task.axis, task.top, near, floor)
-        elif self.script:
-            with self.script.loaded() as function:
-                yield Detections(task, from_function(function))
         else:
-            yield Detections(task, DECODERS[str(task.decoder)], slot)
+            with decoder_of(task, self.script) as decode:
+                yield Detections(task, decode, None if self.script else slot)
 
 
 def _is_disputed(output: OutputNoise, tolerance: Tolerance) -> bool:

@@ -1,10 +1,12 @@
 """Decoding a detector's outputs into rows of item, label, score and two corners of a box."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
 
+from inferpace.models.functions import Script
 from inferpace.suite.checks import Task
 from inferpace.tensors import Array, Tensors
 
@@ -82,7 +84,17 @@ def yolov2(outputs: Tensors, task: Task) -> Decoded:
 DECODERS: dict[str, Decoder] = {d.__name__: d for d in (rows7, ssd, boxes, yolov3, yolov2)}
 
 
-def from_function(function: Callable[[Tensors], object]) -> Decoder:
+@contextmanager
+def decoder_of(task: Task, script: Script | None) -> Iterator[Decoder]:
+    """The task's decoder: the user's function, which is loaded for the block, or a built-in one."""
+    if script:
+        with script.loaded() as function:
+            yield _from_function(function)
+    else:
+        yield DECODERS[str(task.decoder)]
+
+
+def _from_function(function: Callable[[Tensors], object]) -> Decoder:
     """A decoder that calls the user's function and checks the rows that it returns."""
 
     def decode(outputs: Tensors, task: Task) -> Decoded:

@@ -60,6 +60,11 @@ class OutputNoise:
         low, high = (values.low, values.high) if values.low <= values.high else (0.0, 0.0)
         return cls(values.dtype, noise, low, high, values.saturated, peak=values.peak)
 
+    def with_range_of(self, values: Values) -> Self:
+        """The same noise, for other values of the output."""
+        new = self.of(values)
+        return replace(self, low=new.low, high=new.high, peak=new.peak)
+
     def at_least(self, noise: float) -> Self:
         """The same, with its noise raised to this if it is less."""
         return replace(self, noise=max(self.noise, noise))

@@ -38,16 +38,15 @@ class Dataset:
         project, spec = recipe.project, recipe.spec
         assert spec.labels
         listing = read_labels(project, spec.labels, spec.data)
-        if not (listing.files or listing.texts):
+        if not listing.names_items:
             listing = _with_its_images(listing, recipe)
-        names_items = bool(listing.files or listing.texts)
-        if names_items and spec.generate:
+        if listing.names_items and spec.generate:
             raise InputError(f"{listing.origin} names its own items. Remove `generate`.")
-        recipe = replace(recipe, listing=listing if names_items else None)
+        recipe = replace(recipe, listing=listing if listing.names_items else None)
         given = gather(recipe)
         if any(feed.spec.regions for feed in given.images):
             raise InputError("A label is for a whole image. Remove `preprocess.regions`.")
-        together = given.together if names_items else _items_in_a_part(listing, given)
+        together = given.together if listing.names_items else _items_in_a_part(listing, given)
         return cls(recipe, listing, together, replace(given, sources=[]))
 
     def __len__(self) -> int:

@@ -1,8 +1,6 @@
 """Decoding images: BMP, PNG and JPEG, MNIST's IDX files, and raw NV12 frames."""
 
-import gzip
 import struct
-import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -11,6 +9,7 @@ import numpy as np
 from PIL import Image
 
 from inferpace.errors import InputError
+from inferpace.inputs.idx import open_idx
 from inferpace.system.files import require_content
 from inferpace.system.limits import require_memory
 from inferpace.tensors import Array
@@ -61,18 +60,13 @@ def _decoded(path: Path) -> Array:
 
 
 def _idx(path: Path) -> Iterator[Array]:
-    try:
-        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as stream:
-            magic, count, height, width = _IDX_HEADER.unpack(stream.read(_IDX_HEADER.size))
-            if magic != _IDX_IMAGES_MAGIC or not count * height * width:
-                raise ValueError(magic)
-            _require_memory_for(path, width, height)
-            for _ in range(count):
-                yield np.frombuffer(stream.read(height * width), np.uint8).reshape(height, width)
-    except (ValueError, EOFError, struct.error, gzip.BadGzipFile, zlib.error):
-        raise InputError(
-            f"{path} is truncated, or is no IDX file of images. Get it again."
-        ) from None
+    with open_idx(path, "images") as stream:
+        magic, count, height, width = _IDX_HEADER.unpack(stream.read(_IDX_HEADER.size))
+        if magic != _IDX_IMAGES_MAGIC or not count * height * width:
+            raise ValueError(magic)
+        _require_memory_for(path, width, height)
+        for _ in range(count):
+            yield np.frombuffer(stream.read(height * width), np.uint8).reshape(height, width)
 
 
 def _nv12(path: Path, frame: Sequence[int] | None) -> Iterator[Array]:

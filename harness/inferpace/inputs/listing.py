@@ -1,10 +1,8 @@
 """Reading labels, and the items that they name: class folders, tables, arrays, IDX and COCO."""
 
-import gzip
 import json
 import os
 import struct
-import zlib
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -15,6 +13,7 @@ import numpy as np
 
 from inferpace.errors import InputError
 from inferpace.inputs.arrays import is_array_file
+from inferpace.inputs.idx import open_idx
 from inferpace.inputs.image_files import is_image_file
 from inferpace.inputs.tables import Text, is_table, read_rows
 from inferpace.models.sources import fetch
@@ -40,6 +39,11 @@ class Listing:
     texts: Sequence[Text] = ()
     categories: dict[int, str] = field(default_factory=dict)
     """Only COCO has these. Each of its labels is an image's entry, with its `annotations`."""
+
+    @property
+    def names_items(self) -> bool:
+        """Whether it says which files or texts its labels are for."""
+        return bool(self.files or self.texts)
 
     def place(self, number: int) -> str:
         """Where an item's label stands, for a message."""
@@ -78,7 +82,7 @@ def read_labels(project: Project, source: Source, data: Sequence[Source]) -> Lis
     else:
         listing = Listing(path, _idx(path) if path.name.lower().endswith(_IDX) else _array(path))
     is_used = given in ([], [path]) or (folder and listing.files and not path.is_dir())
-    if (listing.files or listing.texts) and not is_used:
+    if listing.names_items and not is_used:
         raise InputError(f"{path} names its own items. Leave out the other inputs, {given[0]}.")
     return listing
 
@@ -194,16 +198,11 @@ def _coco(project: Project, path: Path, folder: Path | None) -> Listing:
 
 
 def _idx(path: Path) -> Sequence[int]:
-    try:
-        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as stream:
-            magic, count = _IDX_HEADER.unpack(stream.read(_IDX_HEADER.size))
-            labels = stream.read(count)
+    with open_idx(path, "labels") as stream:
+        magic, count = _IDX_HEADER.unpack(stream.read(_IDX_HEADER.size))
+        labels = stream.read(count)
         if magic != _IDX_LABELS_MAGIC or len(labels) != count:
             raise ValueError(magic)
-    except (ValueError, EOFError, struct.error, gzip.BadGzipFile, zlib.error):
-        raise InputError(
-            f"{path} is truncated, or is no IDX file of labels. Get it again."
-        ) from None
     return labels
 
 

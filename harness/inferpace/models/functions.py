@@ -16,7 +16,7 @@ from inferpace.errors import CellFailure, InputError, suggest, unavailable
 from inferpace.models.sources import fetch
 from inferpace.suite.project import Project
 from inferpace.suite.sources import Function
-from inferpace.system.files import require_content
+from inferpace.system.files import require_content, sha256
 
 _HARNESS = Path(__file__).parents[1]
 
@@ -43,11 +43,15 @@ class Script:
             return cls(spec, path, files, project.root, checkout.folder, checkout.working_tree)
         return cls(spec, path, files, project.root)
 
+    def sha256(self) -> str:
+        """The hash of the function's file and of the files that it is given."""
+        return sha256(self.path, *self.files.values())
+
     @contextmanager
     def loaded(self) -> Iterator[Callable[..., Any]]:
         """The function with its keywords. The block runs in the suite's folder, and what the
         function raises in it becomes an InputError."""
-        name = self.spec.function.rpartition(":")[2]
+        name = self.spec.name
         try:
             with _importing_from(self), chdir(self.root), redirect_stdout(sys.stderr):
                 defined = runpy.run_path(str(self.path))

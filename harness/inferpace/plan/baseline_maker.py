@@ -40,12 +40,8 @@ class BaselineMaker:
 
     def of_original(self, original: Original) -> Baseline:
         """An original's baseline, from its source or else from itself. May raise CellFailure."""
-        project, spec, graph, samples = (
-            self.project,
-            original.spec,
-            original.graph,
-            original.samples,
-        )
+        project, spec = self.project, original.spec
+        graph, samples = original.graph, original.samples
         if spec.expected:
             require_own_inputs(samples)
             files = expected_files(project, spec.expected)

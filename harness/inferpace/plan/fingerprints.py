@@ -3,7 +3,6 @@
 from inferpace.cells import Cell
 from inferpace.drift.accuracy_check import AccuracyCheck
 from inferpace.plan.sides import Side
-from inferpace.system.files import sha256
 from inferpace.system.serialising import digest
 
 
@@ -22,7 +21,7 @@ def fingerprint(side: Side, cell: Cell) -> str:
 
 
 def _rules(check: AccuracyCheck) -> list[object]:
-    decoder = check.script and sha256(check.script.path, *check.script.files.values())
+    decoder = check.script and check.script.sha256()
     pin = check.baseline.stored
     hashes = [pin.model_sha256, pin.outputs_sha256, pin.noise_sha256]
     return [hashes, check.precision, check.rules, check.task, decoder]

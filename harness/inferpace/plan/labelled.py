@@ -20,7 +20,6 @@ from inferpace.quality.check import (
 from inferpace.runner.scoring import score_reference
 from inferpace.suite.schema import Suite
 from inferpace.system.environments import Interpreter
-from inferpace.system.files import sha256
 from inferpace.system.serialising import digest
 from inferpace.verdicts import Verdict
 
@@ -41,7 +40,7 @@ def quality_check(
         return None
     scoring = partial(scorer_for, check=check, names=original.classes)
     scorer = scoring(dataset)
-    function = check.script and sha256(check.script.path, *check.script.files.values())
+    function = check.script and check.script.sha256()
     return QualityCheck(
         dataset,
         scorer,
@@ -83,8 +82,6 @@ def _original_run(
 
 
 def _reference_run(file: ModelFile, python: Interpreter | None = None) -> ReferenceRun:
-    backend, config = (
-        file.format.reference.backend,
-        reference_config(file.graph, file.samples, file.format),
-    )
+    backend = file.format.reference.backend
+    config = reference_config(file.graph, file.samples, file.format)
     return ReferenceRun(python or Interpreter(), backend, config, file.samples.path, file.sha256)

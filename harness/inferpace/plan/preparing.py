@@ -24,9 +24,7 @@ from inferpace.plan.labelled import max_drop_of, quality_check
 from inferpace.plan.models import ModelFile, PreparedModel
 from inferpace.plan.originals import Original, read_original
 from inferpace.plan.pytorch_sources import source_file
-from inferpace.plan.source_baselines import (
-    require_same_source,
-)
+from inferpace.plan.source_baselines import require_same_source
 from inferpace.progress import Progress
 from inferpace.suite.checks import ToleranceRule
 from inferpace.suite.project import Project

@@ -29,9 +29,8 @@ def source_file(project: Project, original: Original, folder: Path) -> ModelFile
     if isinstance(spec, Function):
         script = Script.of(project, spec)
         files = {key: str(path) for key, path in script.files.items()}
-        name, identity = spec.function, digest(sha256(script.path, *script.files.values()), spec)
-        function = name.rpartition(":")[2]
-        source = ModuleSource(str(script.path), function, spec.args | files, str(script.root))
+        name, identity = spec.function, digest(script.sha256(), spec)
+        source = ModuleSource(str(script.path), spec.name, spec.args | files, str(script.root))
     else:
         path = fetch(project, spec)
         name, identity, source = path.name, sha256(path), ModuleSource(str(path))

@@ -47,8 +47,12 @@ class ResolvedSuite:
         """The backends that a model runs on. PyTorch is for those that name their source."""
         suite = self.project.suite
         has_source = model not in suite.models or suite.has_source(model)
-        others = [backend for backend in self.backends if backend != PYTORCH]
-        return self.backends if has_source or not others else others
+        return self.backends if has_source else self.export_backends
+
+    @property
+    def export_backends(self) -> list[str]:
+        """The backends that run exports or, if there is none, PyTorch."""
+        return [backend for backend in self.backends if backend != PYTORCH] or self.backends
 
     def with_model(self, name: str, model: Model) -> Self:
         """The same, with another definition of one model."""
@@ -156,8 +160,7 @@ def _with_other_inputs(name: str, model: Model, options: Options) -> Model:
     if options.shape and model.shape and "@" in name:
         raise InputError(f"{name} is named after its shape. List the new one in the suite.")
     constants = {name: Input(value=value) for name, value in options.constants.items()}
-    if options.shape or options.inputs or constants:
-        model = model.model_copy(update={"inputs": model.inputs | constants, "expected": []})
+    model = model.model_copy(update={"inputs": model.inputs | constants, "expected": []})
     if not (options.shape or options.inputs):
         return model
     has_images = model.preprocess or any(one.preprocess for one in model.inputs.values())

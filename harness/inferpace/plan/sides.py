@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
-from inferpace.backends.registry import PYTORCH, all_runtimes, main_backend_of, runtime_of
+from inferpace.backends.registry import all_runtimes, main_backend_of, runtime_of
 from inferpace.cells import Cell
 from inferpace.plan.preparing import PreparedModels
 from inferpace.plan.resolving import ResolvedSuite
@@ -52,7 +52,7 @@ class Side:
 
     def without_pytorch(self) -> Self:
         """The same side on the backends that run exports, if it has any."""
-        return self.on([name for name in self.resolved.backends if name != PYTORCH] or [PYTORCH])
+        return self.on(self.resolved.export_backends)
 
     def only(self, cell: Cell) -> Self:
         """The same side with no other cell than this."""

@@ -13,7 +13,6 @@ import numpy as np
 
 from inferpace.cells import Precision
 from inferpace.drift.baseline import Baseline, BaselineSource
-from inferpace.drift.noise import OutputNoise
 from inferpace.drift.ordering import reordered
 from inferpace.drift.pins import Pin
 from inferpace.drift.tolerance import FORMATS
@@ -76,10 +75,8 @@ def _with_outputs(
 ) -> Baseline:
     manifest, path = measured.manifest, measured.outputs.with_name("source.npz")
     write_series(path, _like_the_export(measured, outputs))
-    noise = {}
-    for name, values in values_of(read_series(path)).items():
-        own = OutputNoise.of(values)
-        noise[name] = replace(manifest.outputs[name], low=own.low, high=own.high, peak=own.peak)
+    values = values_of(read_series(path))
+    noise = {name: manifest.outputs[name].with_range_of(values[name]) for name in values}
     manifest = replace(
         manifest,
         runtime=runtime,

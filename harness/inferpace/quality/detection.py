@@ -2,12 +2,12 @@
 
 import io
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, nullcontext, redirect_stdout
+from contextlib import redirect_stdout
 from typing import Any
 
 import numpy as np
 
-from inferpace.drift.decoders import DECODERS, Decoder, from_function
+from inferpace.drift.decoders import Decoder, decoder_of
 from inferpace.errors import InputError, suggest
 from inferpace.inputs.dataset import Dataset
 from inferpace.models.functions import Script
@@ -42,8 +42,7 @@ class MeanAveragePrecision(Scorer):
 
     def score(self, stacks: Iterable[Tensors]) -> Scores:
         images = self._dataset.listing.labels
-        with self._loaded() as function:
-            decode = from_function(function) if function else DECODERS[str(self._task.decoder)]
+        with decoder_of(self._task, self._script) as decode:
             found = [
                 self._in_coco_form(rows, number)
                 for number, rows in zip(
@@ -60,9 +59,6 @@ class MeanAveragePrecision(Scorer):
             ]
         shares = self._matched_shares(matches)
         return Scores(value, shares.mean(axis=1), shares[:, 0], None, np.array(left_out))
-
-    def _loaded(self) -> AbstractContextManager[Any]:
-        return self._script.loaded() if self._script else nullcontext()
 
     def _rows(self, stacks: Iterable[Tensors], decode: Decoder) -> Iterator[Array]:
         """The detections of each image."""

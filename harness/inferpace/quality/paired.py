@@ -9,13 +9,12 @@ from statistics import NormalDist
 import numpy as np
 
 from inferpace import units
-from inferpace.estimates import mean_interval, tally
+from inferpace.estimates import COVERAGE, mean_interval, tally
 from inferpace.quality.scores import Scores
 from inferpace.tensors import Array
 from inferpace.verdicts import FALSE_ALARMS, Change, Verdict
 
 _MOST_NAMED = 1000
-_COVERAGE = 0.9
 _ROUNDING = 1e-3
 """An item's score may move so far, and this share of the items may lie at a near tie."""
 _LARGEST_FACTOR = 10**4
@@ -113,7 +112,7 @@ def pair_scores(
     return PairedScores(
         base.value,
         head.value,
-        *interval(_COVERAGE, 1),
+        *interval(COVERAGE, 1),
         verdict,
         max_drop,
         items=len(moves),
@@ -142,7 +141,7 @@ def explain_guessing(score: float) -> str:
 
 def verdict_on(interval: _Interval, max_drop: float, times: float = 1) -> Verdict:
     """The verdict on a difference, if there were so many times its items."""
-    low, high = interval(_COVERAGE, times)
+    low, high = interval(COVERAGE, times)
     if low > -max_drop:
         return Verdict.SAME
     # With many flips among few items, the first condition alone would be met too often by chance.

@@ -118,7 +118,7 @@ def _decoder(script: Script, place: str) -> tuple[Tree, dict[str, Any]]:
     files = {path.name: path for path in script.path.parent.glob("*.py")}
     given = {key: f"files/{n}{path.suffix}" for n, (key, path) in enumerate(script.files.items())}
     table = {
-        "function": f"{place}/{script.path.name}:{script.spec.function.rpartition(':')[2]}",
+        "function": f"{place}/{script.path.name}:{script.spec.name}",
         "args": script.spec.args,
         "files": {key: {"path": f"{place}/{name}"} for key, name in given.items()},
     }

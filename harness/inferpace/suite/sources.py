@@ -75,6 +75,11 @@ class Function(Table):
         """The path of the function's Python file, as the suite writes it."""
         return self.function.rpartition(":")[0]
 
+    @property
+    def name(self) -> str:
+        """The function's name in that file."""
+        return self.function.rpartition(":")[2]
+
     @model_validator(mode="before")
     @classmethod
     def _from_name(cls, value: object) -> object:
@@ -82,7 +87,6 @@ class Function(Table):
 
     @model_validator(mode="after")
     def _file_and_name(self) -> Self:
-        file, _, name = self.function.rpartition(":")
-        if not file.endswith(".py") or not name.isidentifier():
+        if not self.file.endswith(".py") or not self.name.isidentifier():
             raise ValueError(f"write the function as 'FILE.py:NAME', not '{self.function}'")
         return self
