@@ -14,7 +14,3 @@ class EndToEnd(SuiteCells):
     """With the preprocessing of images, for the models that ask for it."""
 
     track_end_to_end = track(metrics.END_TO_END)
-
-
-if not EndToEnd().params[0]:
-    del EndToEnd  # asv cannot take an empty axis.

@@ -1,5 +1,6 @@
 """The Python API, for notebooks and tests. `import inferpace` offers all of it."""
 
+import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -43,6 +44,9 @@ def run(
     devices: Names = None,
     shape: str | None = None,
     inputs: Inputs = None,
+    prompts: Name | Sequence[str] | None = None,
+    prompt_tokens: Counts = None,
+    new_tokens: Counts = None,
     expected: Inputs = None,
     pytorch: Name | None = None,
     labels: Labels = None,
@@ -63,13 +67,15 @@ def run(
 
     `models` are files or names from the suite; None means the whole suite. The keywords are the
     command's options, with `runtimes` for `--with`. `inputs` and `expected` are a path, a sample or
-    a list of samples. `labels` and `classes` are a path or a list. `verbose` prints what the
-    command would, and `progress` hears of each activity.
+    a list of samples. `prompts`, `labels` and `classes` are a path or a list. `verbose` prints what
+    the command would, and `progress` hears of each activity.
 
     A cell that drifts or crashes raises nothing: see its `status`, and the result's `exit_code`.
     Raises InputError for a mistake in the call, the suite or the inputs.
     """
-    with _as_files(inputs=inputs, expected=expected, labels=labels, classes=classes) as files:
+    with _as_files(
+        inputs=inputs, prompts=prompts, expected=expected, labels=labels, classes=classes
+    ) as files:
         options = parse_options(
             models,
             suite=suite,
@@ -77,6 +83,8 @@ def run(
             devices=devices,
             shape=shape,
             **files,
+            prompt_tokens=prompt_tokens,
+            new_tokens=new_tokens,
             pytorch=pytorch,
             task=task,
             max_drop=max_drop,
@@ -101,6 +109,9 @@ def compare(
     devices: Names = None,
     shape: str | None = None,
     inputs: Inputs = None,
+    prompts: Name | Sequence[str] | None = None,
+    prompt_tokens: Counts = None,
+    new_tokens: Counts = None,
     expected: Inputs = None,
     pytorch: Name | None = None,
     labels: Labels = None,
@@ -131,7 +142,9 @@ def compare(
     before, after = listed(base), listed(head)
     if models is None and len(before) == len(after) == 1 and not any(map(_is_side, before + after)):
         models, before, after = before + after, (), ()
-    with _as_files(inputs=inputs, expected=expected, labels=labels, classes=classes) as files:
+    with _as_files(
+        inputs=inputs, prompts=prompts, expected=expected, labels=labels, classes=classes
+    ) as files:
         options = parse_options(
             models,
             suite=suite,
@@ -139,6 +152,8 @@ def compare(
             devices=devices,
             shape=shape,
             **files,
+            prompt_tokens=prompt_tokens,
+            new_tokens=new_tokens,
             pytorch=pytorch,
             task=task,
             max_drop=max_drop,
@@ -210,6 +225,9 @@ def _as_files(**given: Any) -> Iterator[dict[str, Any]]:
 def _saved(keyword: str, value: Any, folder: Path) -> Path:
     if keyword == "labels":
         np.save(path := folder / "labels.npy", np.array(list(value)))
+    elif keyword == "prompts":
+        rows = (json.dumps({"prompt": prompt}) for prompt in value)
+        (path := folder / "prompts.jsonl").write_text("\n".join(rows), encoding="utf-8")
     elif keyword == "classes":
         if isinstance(value, Mapping):  # As `id2label` has them.
             value = [value[number] for number in sorted(value, key=int)]

@@ -5,12 +5,13 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from statistics import fmean, median
+from statistics import NormalDist, fmean, median, stdev
 from typing import NamedTuple
 
 import numpy as np
 
 from inferpace import metrics
+from inferpace.tensors import Array
 
 # With fewer calls than these, a percentile would rest on the slowest one or two.
 _TAILS = {
@@ -97,6 +98,46 @@ def mean_interval(
 def share_of(count: int, total: int) -> Estimate:
     """The share that so many items are of all, with its 90% interval."""
     return Estimate(count / (total or 1), *mean_interval({1: count, 0: total - count}, 0, 1))
+
+
+def mean_of_groups(groups: Sequence[Array]) -> Estimate:
+    """The mean of values that are not negative, and not independent within a group.
+
+    Its interval rests on how the groups differ, and is a ratio, since such means are skewed.
+    """
+    mean, error = _mean_and_error(groups)
+    if error is None:
+        return Estimate(mean)
+    factor = math.exp(_student(len(groups) - 1) * error / mean) if mean else 1
+    return Estimate(mean, mean / factor, mean * factor)
+
+
+def share_of_groups(groups: Sequence[Array]) -> Estimate:
+    """The share of true values, which are not independent within a group.
+
+    Its interval is that of as many independent items as the groups are worth (Korn and Graubard).
+    """
+    share, error = _mean_and_error(groups)
+    if error is None:
+        return Estimate(share)
+    worth = float(sum(map(len, groups)))
+    if error:
+        allowance = (NormalDist().inv_cdf((1 + COVERAGE) / 2) / _student(len(groups) - 1)) ** 2
+        worth = min(worth, allowance * share * (1 - share) / error**2)
+    return Estimate(share, *mean_interval({1: share * worth, 0: (1 - share) * worth}, 0, 1))
+
+
+def _mean_and_error(groups: Sequence[Array]) -> tuple[float, float | None]:
+    """The mean of groups of one size, and its standard error if there are several."""
+    means = [float(group.mean()) for group in groups]
+    return fmean(means), stdev(means) / math.sqrt(len(means)) if len(means) > 1 else None
+
+
+@cache
+def _student(freedom: int) -> float:
+    """How many standard errors an interval reaches to either side."""
+    draws = np.random.default_rng(0).standard_t(freedom, _DRAWS)
+    return float(np.quantile(np.abs(draws), COVERAGE))
 
 
 def tails(calls: Sequence[float]) -> dict[str, Estimate]:

@@ -40,6 +40,8 @@ class Column:
     legend: str | None = None
     as_rate: bool = False
     """It is shown as so many a second."""
+    counted: str | None = None
+    """What that rate counts, if its heading does not say."""
     with_spread: bool = False
     """Even a narrow table shows its interval."""
     is_minor: bool = False
@@ -100,6 +102,19 @@ LATENCY_P95 = _latency(
     "latency_p95", "95th percentile of latency", column=Column("p95", is_minor=True), tracked=False
 )
 LATENCY_P99 = _latency("latency_p99", "99th percentile of latency", tracked=False)
+FIRST_TOKEN = _latency(
+    "first_token",
+    "Time to first token",
+    gate=_SPEED,
+    column=Column("ttft", "first token", legend="time to first token", with_spread=True),
+)
+PER_TOKEN = _latency(
+    "per_token",
+    "Time for each later token",
+    gate=_SPEED,
+    column=Column("per token", as_rate=True, counted="tokens", with_spread=True),
+    is_mean=True,
+)
 
 _throughput = partial(Metric, unit="seconds", group=MetricGroup.THROUGHPUT)
 THROUGHPUT_SYNC = _throughput(
@@ -138,13 +153,13 @@ DRIFT_MAX_ABS = _drift(
 DRIFT_MEAN_ABS = _drift("drift_mean_abs", "Mean absolute error", "error")
 DRIFT_COSINE = _drift("drift_cosine", "1 - cosine of the worst item", "distance")
 DRIFT_DISAGREEMENT = _drift(
-    "drift_disagreement", "Share of labels or detections that differ", "share"
+    "drift_disagreement", "Share of labels, detections or tokens that differ", "share"
 )
 DRIFT_SCORE = _drift("drift_score", "Largest error of a task's score", "error")
 DRIFT_BOX = _drift("drift_box", "1 - IoU of the worst box", "distance")
 DRIFT_MISSED = _drift("drift_missed", "Missed detections", "count", tracked=False)
 DRIFT_EXTRA = _drift("drift_extra", "Extra detections", "count", tracked=False)
-DRIFT_KL = _drift("drift_kl", "Mean KL divergence of the class scores", "nats", tracked=False)
+DRIFT_KL = _drift("drift_kl", "Mean KL divergence of the scores of classes or tokens", "nats")
 DRIFT_PARITY = _drift(
     "drift_parity",
     "Largest distance from a peer backend",
@@ -157,6 +172,7 @@ ACCURACY = _drift(
 ACCURACY_TOP_K = _drift("accuracy_top_k", "Top-k accuracy", "share", tracked=False)
 ACCURACY_ERROR = _drift("accuracy_error", "1 - accuracy", "share")
 FLIPS = _drift("flips", "Share of answers that differ from the original's", "share", tracked=False)
+PERPLEXITY = _drift("perplexity", "Perplexity of the baseline's text", "ratio", tracked=False)
 BROKEN = _drift("broken", "1 if the cell did not run, or drifted", "flag")
 
 METRICS = {metric.name: metric for metric in list(globals().values()) if isinstance(metric, Metric)}

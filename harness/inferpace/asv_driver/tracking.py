@@ -6,9 +6,11 @@ from inspect import getmembers
 from pathlib import Path
 
 from inferpace.asv_driver.selection import with_what_they_need
+from inferpace.backends.types import GENERATION, SINGLE_CALL
 from inferpace.cells import Cell
+from inferpace.drift.pins import Pin
 from inferpace.errors import InputError
-from inferpace.metrics import ACCURACY_ERROR, METRICS, Metric
+from inferpace.metrics import ACCURACY_ERROR, DRIFT_KL, METRICS, Metric
 from inferpace.plan.cells import plan_cell
 from inferpace.plan.options import Options
 from inferpace.plan.resolving import resolve
@@ -45,26 +47,32 @@ class Cells:
         So a repository gets the metrics of later releases without anyone editing its files.
         """
         if "root" not in vars(cls):
+            cls._drop_idle_benchmarks()
             return
         for metric in METRICS.values():
             if metric.tracked and metric.name not in _WITH_CLASSES:
                 name = metric.name.title().replace("_", "")
                 methods = {f"track_{metric.name}": track(metric), "__module__": cls.__module__}
-                benchmark = type(name, (cls,), methods)
-                if benchmark().params[0]:  # asv cannot take an empty axis.
-                    setattr(sys.modules[cls.__module__], name, benchmark)
+                setattr(sys.modules[cls.__module__], name, type(name, (cls,), methods))
+
+    @classmethod
+    def _drop_idle_benchmarks(cls) -> None:
+        """asv cannot take an empty axis, so a class that no model has a use for has no methods."""
+        if cls._own_metrics() and not cls().params[0]:
+            for name in [name for name, value in vars(cls).items() if hasattr(value, "metric")]:
+                delattr(cls, name)
+
+    @classmethod
+    def _own_metrics(cls) -> list[Metric]:
+        return [METRICS[one.metric] for _, one in getmembers(cls) if hasattr(one, "metric")]
 
     @property
     def params(self) -> list[list[str]]:
         """The models that have this class's metrics, and all backends and devices."""
         project = self._working_tree()
         require_models([], project)
-        suite = project.suite
-        names = (getattr(method, "metric", None) for _, method in getmembers(type(self)))
-        own = [METRICS[name] for name in names if name]
-        models = [n for n, model in suite.models.items() if measurable(own, model.workloads) == own]
-        if ACCURACY_ERROR in own:
-            models = list(filter(suite.has_labels, models))
+        suite, own = project.suite, self._own_metrics()
+        models = [name for name in suite.models if _tracked_of(project, name, own) == own]
         return [models, suite.backends, suite.devices]
 
     def measure(self, metric: Metric, cell: Cell) -> AsvValue:
@@ -81,6 +89,17 @@ class Cells:
 
     def _working_tree(self) -> Project:
         return Project.load(self.root / SUITE_FILE)
+
+
+def _tracked_of(project: Project, name: str, metrics: list[Metric]) -> list[Metric]:
+    """Those of the metrics that a model has. Its pin tells a decoder without its being loaded."""
+    suite = project.suite
+    original = suite.original_of(name)
+    asked = GENERATION if suite.models[original].keys_of_generation else SINGLE_CALL
+    main = Pin(project, original).workload() or asked
+    idle = [] if suite.has_labels(name) else [ACCURACY_ERROR]
+    idle += [] if main == GENERATION else [DRIFT_KL]
+    return [m for m in measurable(metrics, [main, *suite.models[name].workloads]) if m not in idle]
 
 
 def track(metric: Metric) -> Track:

@@ -4,10 +4,12 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
 from inferpace.audit import ir_audit
+from inferpace.audit.decoders import audit_of_texts
 from inferpace.audit.opinion import Computation, SecondOpinion
 from inferpace.drift.accuracy_check import AccuracyCheck
 from inferpace.drift.baseline import Audit, Baseline
@@ -48,8 +50,12 @@ def _second_opinion(
     if format_of(graph.path) is ONNX:
         from inferpace.audit import onnx_audit  # It imports a runtime, which takes long.
 
+        if graph.decoder:
+            audit = partial(onnx_audit.audit, graph.path, timeout=timeout, progress=progress)
+            return audit_of_texts(audit, graph.decoder, samples)
         return onnx_audit.audit(graph.path, samples, timeout, progress)
-    if format_of(graph.path) is IR:
+    # The witness of IR has no state, and so cannot run a decoder.
+    if format_of(graph.path) is IR and not graph.decoder:
         return ir_audit.audit(graph, samples, timeout, is_baseline)
     return nullcontext(SecondOpinion(Audit()))
 

@@ -1,15 +1,16 @@
 """The base class of all backends."""
 
 from abc import ABC, abstractmethod
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import ClassVar
 
+from inferpace.backends.decoding import CopiedCache, KvCache
 from inferpace.backends.inventory import Adapter, Inventory
 from inferpace.backends.threaded import ThreadedPipeline
 from inferpace.backends.types import BackendConfig, Call, Effective, Layer, Pipeline
 from inferpace.cells import Device
-from inferpace.errors import InputError, unavailable
+from inferpace.errors import InputError, unavailable, unsupported
 from inferpace.tensors import Tensors
 
 
@@ -71,6 +72,14 @@ class Backend(ABC):
 
     def reset(self) -> None:  # noqa: B027 - most models have no state
         """Bring a stateful model back to the state in which it was compiled."""
+
+    @cached_property
+    def kv_cache(self) -> KvCache:
+        """The way in which a decoder is called. By default its cache goes through `infer`."""
+        decoder = self.config.decoder
+        if not (decoder and decoder.cache):
+            raise unsupported("this backend cannot generate with a stateful model")
+        return CopiedCache(decoder, self.infer)
 
     def own_time(self) -> float | None:
         """The seconds of the last call by the runtime's own clock, if it keeps one."""

@@ -1,7 +1,7 @@
 """The OpenVINO backend, for ONNX and IR files."""
 
 from collections.abc import Collection, Sequence
-from functools import partial
+from functools import cached_property, partial
 from itertools import cycle, pairwise
 from pathlib import Path
 from statistics import median
@@ -12,7 +12,9 @@ import openvino as ov
 from openvino import frontend
 
 from inferpace.backends.base import Backend
+from inferpace.backends.decoding import KvCache
 from inferpace.backends.inventory import Adapter, Inventory
+from inferpace.backends.openvino_caches import CACHE_PRECISION, HandedBackCache, StatefulCache
 from inferpace.backends.types import (
     BackendConfig,
     Call,
@@ -75,6 +77,7 @@ class OpenVino(Backend):
 
     def read(self) -> bool:
         self._model = self._core.read_model(self.config.model)
+        self.is_stateful = bool(self._model.get_sinks())
         return True
 
     def reshape(self) -> bool:
@@ -84,7 +87,6 @@ class OpenVino(Backend):
     def compile(self) -> None:
         self._compiled = self._core.compile_model(self._model, self._target, self._properties())
         self._request = self._compiled.create_infer_request()
-        self.is_stateful = bool(self._model.get_sinks())
         del self._model
 
     def bind(self, feed: Tensors) -> Call:
@@ -98,6 +100,13 @@ class OpenVino(Backend):
     def reset(self) -> None:
         if self.is_stateful:
             self._request.reset_state()
+
+    @cached_property
+    def kv_cache(self) -> KvCache:
+        assert self.config.decoder
+        if self.is_stateful:
+            return StatefulCache(self._compiled, self._request)
+        return HandedBackCache(self._compiled, self._request, self.config.decoder)
 
     def own_time(self) -> float | None:
         return float(self._request.latency) / 1e3
@@ -211,6 +220,8 @@ class OpenVino(Backend):
         return model
 
     def _fix_shapes(self, model: Any) -> bool:
+        if self.config.decoder:
+            return False  # Its shapes change with each token.
         dynamic = {
             index: ov.PartialShape(shape)
             for index, shape in by_port(model, self.config.shapes).items()
@@ -230,6 +241,10 @@ class OpenVino(Backend):
             # under f32 it quantises the activations that meet 8-bit weights.
             properties["INFERENCE_PRECISION_HINT"] = self._device.precision.value
             properties["DYNAMIC_QUANTIZATION_GROUP_SIZE"] = "0"
+        if self.is_stateful:
+            # Left alone, it rounds a decoder's cache to 8 bits, whatever it computes in.
+            usual = self._core.get_property(self._target, "INFERENCE_PRECISION_HINT")
+            properties[CACHE_PRECISION] = self._device.precision or usual.get_type_name()
         ours = {key: value for key, value in (properties | tuning).items() if key in self._known}
         return ours | {key: _as_text(value) for key, value in self._options.items()}
 

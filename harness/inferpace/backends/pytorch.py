@@ -7,6 +7,7 @@ import runpy
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import is_dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -15,13 +16,14 @@ import torch
 from torch.utils import _pytree as pytree
 
 from inferpace.backends.base import Backend
+from inferpace.backends.decoding import LOGITS, TOKENS, KvCache
 from inferpace.backends.inventory import Adapter, Inventory, numbered
-from inferpace.backends.types import BackendConfig, Call, Effective, ModuleSource
+from inferpace.backends.types import BackendConfig, CacheInfo, Call, Effective, ModuleSource
 from inferpace.cells import Device
 from inferpace.errors import InputError, unavailable, unsupported
 from inferpace.tensors import Array, Tensors
 
-_MASK, _TOKENS = "attention_mask", "input_ids"
+_MASK, _PAST = "attention_mask", "past_key_values"
 
 _Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
@@ -96,6 +98,22 @@ class PyTorch(Backend):
         matched = _matched(dict(_named(self.bind(feed)())), self.config.outputs)
         return {name: tensor.detach().numpy().copy() for name, tensor in matched.items()}
 
+    @cached_property
+    def kv_cache(self) -> KvCache:
+        torch.set_grad_enabled(False)
+        takes_cache = _PAST in inspect.signature(self._module.forward).parameters
+
+        def forward(feed: Tensors, past: Any) -> Any:
+            tokens, mask = (
+                torch.from_numpy(feed[name]).long().to(self._device) if name in feed else None
+                for name in (TOKENS, _MASK)
+            )
+            args, keywords = self._arrange({TOKENS: tokens}, mask)
+            cached = {_PAST: past, "use_cache": True} if takes_cache else {}
+            return self._run(*args, **keywords, **cached)
+
+        return _ModuleCache(forward)
+
     def effective(self) -> Effective:
         placed = next(self._module.parameters(), torch.empty(0, device=self._device)).device
         on_card = placed.type == "cuda"
@@ -112,9 +130,32 @@ class PyTorch(Backend):
         """The mask of padded tokens, for a module whose export was made without one."""
         own = getattr(getattr(self._module, "config", None), "pad_token_id", None)
         pad = self._source.pad_id if own is None else own
-        if pad is None or _TOKENS not in feed or any("mask" in name.lower() for name in feed):
+        if pad is None or TOKENS not in feed or any("mask" in name.lower() for name in feed):
             return None
-        return torch.from_numpy(_unpadded(feed[_TOKENS] != pad))
+        return torch.from_numpy(_unpadded(feed[TOKENS] != pad))
+
+
+class _ModuleCache:
+    """The cache of a module that takes and returns `past_key_values`, as Transformers' do."""
+
+    info = CacheInfo("shared", "f32")
+
+    def __init__(self, forward: Callable[[Tensors, Any], Any]) -> None:
+        self._forward = forward
+        self.clear(0)
+
+    def clear(self, longest: int) -> None:
+        self._past, self._is_empty = None, True
+
+    def extend(self, feed: Tensors) -> Array:
+        if self._past is None and not self._is_empty:
+            raise unsupported(f"to generate, the module must take and return `{_PAST}`")
+        result = self._forward(feed, self._past)
+        is_named = isinstance(result, Mapping)
+        self._past, self._is_empty = result.get(_PAST) if is_named else None, False
+        logits = result[LOGITS] if is_named else next(_named(result))[1]
+        array: Array = logits.cpu().numpy()
+        return array
 
 
 def _unpadded(are_tokens: Array) -> Array:

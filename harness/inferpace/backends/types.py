@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 from inferpace.tensors import Tensors
 
-SINGLE_CALL = "single_call"
+SINGLE_CALL, GENERATION = "single_call", "generation"
 
 Option = bool | int | float | str
 Call = Callable[[], object]
@@ -14,6 +14,36 @@ Settings = dict[str, str]
 """What a runtime was told, in its own words: enough to set it up alike in another program."""
 Span = tuple[int, int]
 """When a request was handed over and when its result was there, in nanoseconds."""
+CacheKind = Literal["stateful", "shared", "copied"]
+"""A KV cache is inside the model, in the runtime's own tensors, or copied out and in again."""
+
+
+@dataclass(frozen=True)
+class Decoder:
+    """The inputs through which a language model generates, for one text at a time."""
+
+    shapes: dict[str, list[int]]
+    """With -1 along the sequence."""
+    dtypes: dict[str, str]
+    cache: dict[str, str]
+    """For each input of the KV cache, the output that continues it. A stateful model has none."""
+    vocabulary: int
+    context: int | None = None
+    """The most tokens that it takes, if that is known."""
+    is_in_place: bool = False
+    """Each past and its present may be one buffer."""
+
+
+@dataclass(frozen=True)
+class CacheInfo:
+    """How a decoder's KV cache was kept."""
+
+    kind: CacheKind
+    precision: str | None
+    """Such as `f32` or `u8`. None: the runtime does not tell."""
+
+    def __str__(self) -> str:
+        return " ".join(filter(None, [self.kind, self.precision]))
 
 
 @dataclass(frozen=True)
@@ -32,6 +62,8 @@ class BackendConfig:
     options: dict[str, Option]
     workload: str = SINGLE_CALL
     """The workload that gives the first result, and the outputs that are judged."""
+    decoder: Decoder | None = None
+    """Set if the model generates. Its backend is then given the decoder's `shapes`."""
 
 
 @dataclass(frozen=True)
@@ -67,12 +99,15 @@ class Effective:
     hidden_fallback: bool = False
     """The device may leave more to the CPU than the runtime tells."""
     settings: Settings = field(default_factory=dict)
+    cache: CacheInfo | None = None
 
     @property
     def labels(self) -> list[str]:
         """The warnings to show beside figures that might be mistaken for the device's own."""
         flags = {"software": self.software, "emulated": self.emulated}
         labels = [label for label, is_set in flags.items() if is_set]
+        if self.cache and self.cache.precision and self.cache.precision[0] in "ui":
+            labels.append(f"{self.cache.precision} cache")
         if self.cpu_share:
             percent = min(99, max(1, round(100 * self.cpu_share)))
             labels.append(f"≥{percent}% on CPU" if self.hidden_fallback else f"{percent}% on CPU")

@@ -42,6 +42,18 @@ Inputs = Annotated[
         help="Images, arrays, a file of texts, a folder, or values: 'rate=16000,size=[48,64]'.",
     ),
 ]
+Prompts = Annotated[
+    Path | None,
+    Option("--prompts", metavar="FILE", help="A language model's prompts: .txt, .jsonl or .csv."),
+]
+PromptTokens = Annotated[
+    str | None,
+    Option("--prompt-tokens", metavar="LIST", help="The prompts' length, or several: 32,512."),
+]
+NewTokens = Annotated[
+    str | None,
+    Option("--new-tokens", metavar="LIST", help="How many tokens to generate. Default: 32."),
+]
 Expected = Annotated[
     Path | None,
     Option("--expected", metavar="PATH", help="Your own outputs as the baseline: .npz or .pb."),

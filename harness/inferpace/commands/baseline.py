@@ -34,7 +34,7 @@ def pin(project: Project, names: Sequence[str], progress: Progress) -> BaselineR
             progress.announce(f"Computing the baseline of {name}")
             try:
                 with about(name):
-                    original = models.read(name)
+                    original = models.baselines.with_texts(models.read(name))
                     graph, samples = original.graph, original.samples
                     baseline = models.baselines.of_original(original)
                     accuracy_check = check_of_original(project, original, baseline)

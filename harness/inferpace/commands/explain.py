@@ -88,6 +88,11 @@ def _explain_cell(
 ) -> tuple[CellExplanation, list[CellRun]]:
     options, cell = side.resolved.options, case[-1][1].cell
     budget = side.suite.models[cell.model].budget or side.suite.budget or DEFAULT_BUDGET
+    if any(isinstance(plan, CellPlan) and plan.generation for _, plan in case):
+        raise InputError(
+            "explain takes one call apart, and this model generates. Give the call with --shape, "
+            "as in --shape batch_size=1,sequence_length=1,past_sequence_length=32."
+        )
     plans = [ready_to_examine(plan, side) for _, plan in case]
     if options.is_judged:
         runs = [measured.run for measured in measure(plans, [BROKEN], progress)]

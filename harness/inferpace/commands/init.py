@@ -62,7 +62,7 @@ def init(options: Options, progress: Progress) -> InitResult:
     result.advice += [
         f"Git does not hold {path}, so commits cannot be compared on it. Commit it, or "
         "give it a `url` in the suite."
-        for path in models + ([options.inputs.absolute()] if options.inputs else [])
+        for path in models + [one.absolute() for one in (options.inputs, options.prompts) if one]
         if path.is_relative_to(root) and repository.ignores(path)
     ]
     if (
@@ -90,7 +90,9 @@ def _tables(project: Project, root: Path, models: list[Path], options: Options) 
     paths = dict.fromkeys(drafting.written(path, root) for path in models)
     names = drafting.names_for([path for path in paths if path not in listed], project.suite.models)
     data = options.inputs and drafting.written(options.inputs.absolute(), root)
-    keys = {"shape": options.shape, "data": data, "max_drop": options.max_drop}
+    keys: dict[str, object] = {"shape": options.shape, "data": data, "max_drop": options.max_drop}
+    keys["prompts"] = options.prompts and drafting.written(options.prompts.absolute(), root)
+    keys |= {key: n[0] if len(n) == 1 else list(n) for key, n in options.lengths.items()}
     for key, typed in options.quality.items():
         keys[key] = typed if key == "task" else drafting.written(Path(typed).absolute(), root)
     return {

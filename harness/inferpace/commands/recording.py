@@ -96,5 +96,5 @@ def _on_unchanged(plans: Sequence[ComparisonPlan], wanted: Collection[Metric]) -
 def _number_of_tests(plans: Sequence[ComparisonPlan], wanted: Collection[Metric]) -> int:
     """The verdicts of one report share its chance of a false alarm."""
     contested = [p.runnable for p in plans if len(p.runnable) == 2 and not p.is_unchanged]
-    staged = {name for sides in contested for side in sides for name in side.optional_workloads}
-    return len(contested) * count_tests(measurable(wanted, staged))
+    workloads = ({name for side in sides for name in side.workloads} for sides in contested)
+    return sum(count_tests(measurable(wanted, own)) for own in workloads)

@@ -51,7 +51,8 @@ class Run:
 
     def at_other_settings(self, side: Side, measured: list[Measurement]) -> list[Measurement]:
         """Measure a model's cells again, with each number of requests that the call lists."""
-        plans = [one.run.plan for one in measured if one.run.plan and one.result.ran]
+        ran = (one for one in measured if one.result.ran and one.result.takes_requests)
+        plans = [one.run.plan for one in ran if one.run.plan]
         loaded = [p.at(Setting(p.config.threads, n)) for p in plans for n in self.options.requests]
         wanted = [THROUGHPUT_ASYNC, LATENCY_LOADED, *self.options.wanted_drift]
         return measure(loaded, wanted, self.progress, self.machine.name, quick=self.options.quick)

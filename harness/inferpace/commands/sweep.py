@@ -6,7 +6,7 @@ from inferpace.cells import Cell, Setting
 from inferpace.commands.devices import find_devices
 from inferpace.commands.run import Run
 from inferpace.errors import InputError
-from inferpace.metrics import LATENCY, LATENCY_LOADED, METRICS, THROUGHPUT_ASYNC, Metric
+from inferpace.metrics import LATENCY, LATENCY_LOADED, METRICS, PER_TOKEN, THROUGHPUT_ASYNC, Metric
 from inferpace.plan.batching import in_batches
 from inferpace.plan.cells import plan_cell
 from inferpace.plan.grid import Grid
@@ -19,8 +19,9 @@ from inferpace.runner.measuring import measure
 from inferpace.runner.plans import CellPlan, PlannedCell
 from inferpace.runner.ranking import ranked
 from inferpace.runner.summarising import Measurement
+from inferpace.worker.workloads import measurable
 
-_AIMS = {LATENCY: LATENCY, THROUGHPUT_ASYNC: LATENCY_LOADED}
+_AIMS = {LATENCY: LATENCY, PER_TOKEN: PER_TOKEN, THROUGHPUT_ASYNC: LATENCY_LOADED}
 """Each metric to make least, with the latency that `--max-latency` bounds meanwhile."""
 _FINALISTS = 3
 _GLANCE_ERROR = 1.3
@@ -31,8 +32,7 @@ def sweep(options: Options, grid: Grid, progress: Progress) -> RunResult:
     """Find the best device and settings for each model."""
     aims = aims_of(options)
     result = _Sweep(options, grid, aims, progress).carry_out()
-    groups = [aim.group for aim in aims]
-    lacking = unrecommended(result.cells + result.settings, groups, grid.max_latency)
+    lacking = unrecommended(result.cells + result.settings, aims, grid.max_latency)
     return replace(result, unanswered=result.unanswered + lacking)
 
 
@@ -75,7 +75,8 @@ class _Sweep(Run):
 
     def at_other_settings(self, side: Side, measured: list[Measurement]) -> list[Measurement]:
         right = [one for one in measured if one.result.is_right]
-        return [tried for aim in self._aims if right for tried in self._search(side, right, aim)]
+        aims = measurable(self._aims, [right[0].result.workload]) if right else []
+        return [tried for aim in aims for tried in self._search(side, right, aim)]
 
     def _search(self, side: Side, right: list[Measurement], aim: Metric) -> list[Measurement]:
         """Glance at each setting, then measure the best few anew: a glance's winner was lucky."""
@@ -103,7 +104,8 @@ class _Sweep(Run):
         return list(dict.fromkeys([*eligible[:_FINALISTS], *sure[:1]]))
 
     def _measure_for(self, aim: Metric, plans: list[CellPlan], *, quick: bool) -> list[Measurement]:
-        timed = [m for m in METRICS.values() if m.group is aim.group] if aim is LATENCY else [aim]
+        in_group = [metric for metric in METRICS.values() if metric.group is aim.group]
+        timed = [aim] if aim is THROUGHPUT_ASYNC else in_group
         wanted = [*timed, _AIMS[aim], *self.options.wanted_drift]
         return measure(plans, wanted, self.progress, self.machine.name, quick=quick)
 
@@ -136,6 +138,6 @@ class _Sweep(Run):
 
     def _settings(self, measured: Measurement, aim: Metric) -> list[Setting]:
         assert measured.run.plan
-        if aim is LATENCY:
+        if aim is not THROUGHPUT_ASYNC:
             return self._grid.for_latency(measured.run.plan)
         return self._grid.for_throughput(measured.run.plan, measured.result.value(LATENCY) or 0)

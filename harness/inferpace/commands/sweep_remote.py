@@ -63,7 +63,7 @@ class Fleet:
 def sweep_remote(options: Options, fleet: Fleet, grid: Grid, progress: Progress) -> RemoteResult:
     """Measure the same files against the same baselines on every machine of a fleet."""
     targets, options = fleet.targets(), _for_a_fleet(options, fleet, grid)
-    aims = [aim.group for aim in aims_of(options)] if fleet.tune else []
+    aims = aims_of(options) if fleet.tune else []
     if fleet.slurm:
         require_features(targets)
     resolved = resolve(Project.find(options.suite), options)
@@ -223,7 +223,9 @@ def _context(
     return SweepContext(
         models,
         side.resolved.backends,
-        lambda cell: cell.is_right if fleet.tune else cell.ran and is_loaded,
+        lambda cell: (
+            cell.is_right if fleet.tune else cell.ran and is_loaded and cell.takes_requests
+        ),
         side.resolved.project.results,
         history,
         linker,

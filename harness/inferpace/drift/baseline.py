@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from inferpace.backends.types import SINGLE_CALL
 from inferpace.cells import Precision
 from inferpace.drift.noise import OutputNoise, from_tensors
 from inferpace.drift.ordering import Ordering
@@ -82,6 +83,8 @@ class Manifest:
     made_up: tuple[str, ...] = ()
     """The inputs for which the user gave no values."""
     source: BaselineSource | None = None
+    workload: str = SINGLE_CALL
+    """The workload whose outputs these are."""
 
     def is_of(self, model_sha256: str) -> bool:
         """Whether the outputs are those of that very file."""

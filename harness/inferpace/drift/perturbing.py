@@ -46,16 +46,24 @@ class PerturbedRuns:
 
 
 def run_perturbed(
-    run: Callable[[Rewrite], Outputs], arithmetic: Precision, *, has_steps: bool = False
+    run: Callable[[Rewrite], Outputs],
+    arithmetic: Precision,
+    *,
+    has_steps: bool = False,
+    is_smooth: bool = False,
 ) -> PerturbedRuns:
-    """Make the runs. `run` applies its argument to the weights and inputs, and runs the model."""
+    """Make the runs. `run` applies its argument to the weights and inputs, and runs the model.
+
+    `is_smooth`: no output can jump, and each has thousands of values, so that two runs do.
+    """
 
     def moved_by(times: int, number: int = 0) -> Outputs:
         ulps, random = times * PERTURBATION_ULPS, np.random.RandomState(0)
         return run(partial(perturbed, ulps=ulps, random=random, run=number))
 
-    small = [moved_by(FORMATS[arithmetic].coarseness, number) for number in range(len(_SIGNS))]
-    if arithmetic is not Precision.F32:
+    count = 2 if is_smooth else len(_SIGNS)
+    small = [moved_by(FORMATS[arithmetic].coarseness, number) for number in range(count)]
+    if is_smooth or arithmetic is not Precision.F32:
         return PerturbedRuns(arithmetic, small, None, None)
     coarse = None
     if has_steps:

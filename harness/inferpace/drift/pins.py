@@ -6,6 +6,7 @@ leaves the old pin whole.
 
 import shlex
 import shutil
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import quote
@@ -20,6 +21,7 @@ from inferpace.suite.project import Project
 from inferpace.system.files import replacing, require_content, sha256, write_text
 from inferpace.system.serialising import FORMAT, UNREADABLE, dumps, loads
 from inferpace.tensors import Array, read_series, series_length, write_series
+from inferpace.worker.workloads.generation import CONTINUATION, PROMPT
 
 LARGEST_STORED_INPUTS = 16 * 2**20
 _MACHINE_DIFFERENCE = 0.02
@@ -43,6 +45,12 @@ class Pin:
     def exists(self) -> bool:
         """Whether the model has been pinned."""
         return (self._folder / _MANIFEST).exists()
+
+    def workload(self) -> str | None:
+        """The workload for which the model was pinned, or None if no pin can be read."""
+        with suppress(OSError, *UNREADABLE):
+            return loads((self._folder / _MANIFEST).read_bytes(), Manifest).workload
+        return None
 
     def read(self) -> Baseline | None:
         """The pinned baseline, or None without one. Raises InputError if it is damaged."""
@@ -83,6 +91,20 @@ class Pin:
             f"changed. Restore it, or accept the change with {self.command}."
         )
 
+    def pinned_texts(self, baseline: Baseline, prompts: Samples, path: Path) -> Samples:
+        """A decoder's prompts with their pinned continuations. Refuse if they are other prompts."""
+        manifest = baseline.manifest
+        if manifest.stored_inputs_sha256 and manifest.workload == prompts.workload:
+            stored = read_series(self._intact("inputs", manifest.stored_inputs_sha256))
+            texts = prompts.holding(stored, path)
+            is_as_long = texts.shapes[CONTINUATION] == prompts.shapes[CONTINUATION]
+            if is_as_long and texts.hashes[PROMPT] == prompts.hashes[PROMPT]:
+                return texts
+        raise InputError(
+            "Its prompts, their lengths or its tokenizer no longer match its pin. Restore them, or "
+            f"accept the change with {self.command}."
+        )
+
     def write(self, baseline: Baseline, samples: Samples, scratch: Path) -> None:
         """Store a baseline as the pin, with its inputs if they are small and not reproducible."""
         files: dict[Path, Path] = {}
@@ -94,6 +116,7 @@ class Pin:
 
         keeps_inputs = not samples.reproducible
         keeps_inputs &= samples.path.stat().st_size <= LARGEST_STORED_INPUTS
+        keeps_inputs |= bool(samples.prompts)  # Only the pinned file could continue them alike.
         manifest = replace(
             baseline.manifest,
             outputs_sha256=stored("outputs", baseline.outputs),

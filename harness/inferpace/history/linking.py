@@ -83,7 +83,7 @@ class Linker:
         chains, base = {}, self._bases.get(side.commit or "")
         for one in measured:
             if one.run.plan and one.result.ran:
-                own = measurable(wanted, one.run.plan.optional_workloads)
+                own = measurable(wanted, one.run.plan.workloads)
                 chains[one.run.cell] = start_chain(self._points, side, one.result, own, base)
         return chains
 

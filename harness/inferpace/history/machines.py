@@ -11,6 +11,7 @@ from inferpace.errors import Status
 from inferpace.history.reading import History
 from inferpace.metrics import BROKEN, COLUMNS, THROUGHPUT_SYNC, Metric, MetricGroup
 from inferpace.results.records import Record
+from inferpace.worker.workloads import OPTIONAL_WORKLOADS, measurable
 
 COMPARED = [
     metric
@@ -62,10 +63,16 @@ def _figure(record: Record, metric: Metric, status: Status) -> MachineFigure:
     return MachineFigure(value, ", ".join(labels), hashlib.sha256(work.encode()).hexdigest()[:8])
 
 
+def _has(record: Record, metric: Metric) -> bool:
+    """Whether the metric means anything for the record's workload."""
+    optional = [workload.name for workload in OPTIONAL_WORKLOADS]
+    return bool(measurable([metric], [record.workload, *optional]))
+
+
 def machine_table(records: Iterable[Record], metric: Metric) -> MachineTable:
     """One metric of these records, by cell and machine."""
     found: MachineTable = defaultdict(dict)
-    for record in records:
+    for record in filter(lambda one: _has(one, metric), records):
         found[record.cell][record.machine] = _figure(record, metric, record.status)
     return found
 
@@ -75,6 +82,8 @@ def latest_machine_table(history: History, metric: Metric) -> MachineTable:
     index = history.index
     found: MachineTable = defaultdict(dict)
     for (machine, cell), latest in index.latest.items():
+        if not _has(latest, metric):
+            continue
         record = index.by_metric[machine, cell].get(metric.name, latest) if latest.ran else latest
         judged = record if record.tells_if_right else index.judged[machine, cell]
         found[cell][machine] = _figure(record, metric, judged.status)

@@ -4,14 +4,18 @@ import json
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from inferpace.errors import InputError
+from inferpace.models.graph import Graph
 from inferpace.suite.inputs import Preprocess
 from inferpace.suite.project import Project
+from inferpace.suite.sources import ModelSource
 from inferpace.system.files import read_text, require_content
 
-PREPROCESSOR = "preprocessor_config.json"
+PREPROCESSOR, TOKENIZER = "preprocessor_config.json", "tokenizer.json"
+_CONFIG, _GENAI_CONFIG = "config.json", "genai_config.json"
+FILES_OF_A_DECODER = (TOKENIZER, _CONFIG, _GENAI_CONFIG)
 
 _FILTERS = {0: "nearest", 2: "bilinear", 3: "bicubic"}
 _FOLLOWED_STEPS = {"resize", "center_crop", "rescale", "normalize", "convert_rgb"}
@@ -31,6 +35,11 @@ class ExportFolder:
     project: Project
     folder: Path | None = None
     """None for a model that is built, or downloaded alone."""
+
+    @classmethod
+    def of(cls, project: Project, source: ModelSource, graph: Graph) -> Self:
+        """The folder of a model file. Beside a lone download lies whatever else is in the cache."""
+        return cls(project, graph.as_exported.path.parent if source.path or source.beside else None)
 
     def file(self, name: str) -> Path | None:
         """The file of that name beside the model or, as on the hub, beside its `onnx` folder."""
@@ -54,8 +63,27 @@ class ExportFolder:
     def config(self) -> dict[str, Any]:
         """The keys of `config.json`. Any program may have a file of that name, in any form."""
         with suppress(InputError):
-            return self.settings("config.json")
+            return self.settings(_CONFIG)
         return {}
+
+    def context(self) -> int | None:
+        """The most tokens that a language model takes, if its configuration says."""
+        return self._size("context_length", "max_position_embeddings", "n_positions")
+
+    def head_size(self) -> int | None:
+        """The size of a language model's attention heads, if its configuration says."""
+        width, heads = (
+            self._size("hidden_size", "n_embd"),
+            self._size("num_attention_heads", "n_head"),
+        )
+        return self._size("head_size", "head_dim") or (width and heads and width // heads)
+
+    def _size(self, *names: str) -> int | None:
+        keys = self.config()
+        with suppress(LookupError, TypeError):
+            model = self.settings(_GENAI_CONFIG)["model"]
+            keys |= model | model["decoder"]
+        return next((keys[name] for name in names if isinstance(keys.get(name), int)), None)
 
     def class_names(self) -> dict[int, str]:
         """The name of each class by its number, as `config.json` has them."""

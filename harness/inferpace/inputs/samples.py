@@ -8,10 +8,12 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import groupby, islice, repeat, starmap
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
+from inferpace.backends.decoding import TOKENS
+from inferpace.backends.types import GENERATION, SINGLE_CALL
 from inferpace.errors import InputError
 from inferpace.inputs.arrays import converted, split, zipped
 from inferpace.inputs.batches import batched
@@ -19,7 +21,7 @@ from inferpace.inputs.given import Recipe, gather
 from inferpace.inputs.images import ImageFeed
 from inferpace.inputs.random_values import random_values
 from inferpace.inputs.roles import MadeUp
-from inferpace.inputs.texts import TOKENS, padded_without_mask
+from inferpace.inputs.texts import padded_without_mask
 from inferpace.models import dimensions
 from inferpace.models.dimensions import Shape
 from inferpace.models.graph import Ports, TensorSpec
@@ -28,6 +30,9 @@ from inferpace.suite.shapes import ShapeRequest
 from inferpace.system.files import sha256
 from inferpace.system.limits import require_disk
 from inferpace.tensors import Array, Tensors, blocks, read_series, write_series
+from inferpace.worker.workloads.generation import CONTINUATION, PROMPT
+
+PromptOrigin = Literal["given", "built in", "seeded"]
 
 _MOST_TIMED = 16
 _VALUES_TIMED = 2**26
@@ -59,16 +64,31 @@ class Samples:
     """The number of values in each sample."""
     varying: frozenset[str] = frozenset()
     """The inputs that are not the same in all samples."""
+    prompts: PromptOrigin | None = None
+    """Set if they are a decoder's texts, and not values for the inputs of one call."""
 
     def __iter__(self) -> Iterator[Tensors]:
         return read_series(self.path)
 
     @property
+    def workload(self) -> str:
+        """The name of the workload that takes them."""
+        return GENERATION if self.prompts else SINGLE_CALL
+
+    def holding(self, series: Iterable[Tensors], path: Path) -> "Samples":
+        """Samples of the same origin with other contents, which are written to `path`."""
+        origin = {key: getattr(self, key) for key in ("fixed", "made_up", "prompts")}
+        return replace(store_samples(path, series), **origin)
+
+    @property
     def timed(self) -> tuple[int, ...]:
         """The numbers of the samples that are timed: an even selection, from small to large.
 
-        Made-up samples of one shape are all the same job, so the first stands for them.
+        Made-up samples of one shape are all the same job, so the first stands for them. Of
+        prompts, that of the median length is timed: a time to the first token is for one length.
         """
+        if self.prompts:
+            return (int(np.argsort(self.sizes, kind="stable")[len(self.sizes) // 2]),)
         if self.varying <= set(self.made_up) and len(set(self.sizes)) <= 1:
             return (0,)
         fitting = _VALUES_TIMED // max(1, *self.sizes)
@@ -85,6 +105,8 @@ class Samples:
         """A hash of each sample or, where these inputs hold a batch, of each of its items."""
         found = set()
         for sample in self:
+            if self.prompts:  # The continuation is the model's own choice.
+                sample = {PROMPT: sample[PROMPT], CONTINUATION: np.zeros_like(sample[CONTINUATION])}
             sizes = {n: len(array) for n, array in sample.items() if n in batched and array.ndim}
             for item in range(min(sizes.values(), default=1)):
                 digest = hashlib.sha256(repr(sorted(sizes.items())).encode())
@@ -226,8 +248,7 @@ def first_samples(samples: Samples, count: int, path: Path) -> Samples:
     """At most so many of the samples. `path` is for a new file."""
     if len(samples.sizes) <= count:
         return samples
-    first = store_samples(path, islice(samples, count))
-    return replace(first, fixed=samples.fixed, made_up=samples.made_up)
+    return samples.holding(islice(samples, count), path)
 
 
 def adapt(samples: Samples, ports: Ports, path: Path) -> Samples:

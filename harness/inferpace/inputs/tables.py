@@ -18,7 +18,10 @@ Text = tuple[str, ...]
 _DELIMITED, _JSON_LINES, _LIST = (".csv", ".tsv"), (".jsonl", ".ndjson"), ".txt"
 _LABELS = ("label", "labels", "class", "target", "category", "sentiment", "transcript")
 _PATHS = ("path", "file", "filename", "file_name", "filepath", "file_path", "image", "image_path")
+_PROMPT = "prompt"
+"""The column whose spaces and line ends are kept: a chat template ends in one."""
 _TEXTS = (
+    (_PROMPT,),
     ("text", "text_pair"),
     ("sentence1", "sentence2"),
     ("premise", "hypothesis"),
@@ -73,12 +76,12 @@ def _row(path: Path, number: int, record: Mapping[str, Any], with_labels: bool) 
             raise InputError(
                 f"{path}, row {number} has no {column}. Fill it in, or delete the row."
             )
-        return value
+        return record[column] if column == _PROMPT else value
 
     labels, paths = ([name for name in names if name in record] for names in (_LABELS, _PATHS))
     texts = next((names for names in _TEXTS if record.keys() >= set(names)), ())
     if not (labels if with_labels else paths or texts):
-        needed = "`label`" if with_labels else "`text` or `path`"
+        needed = "`label`" if with_labels else "`text`, `prompt` or `path`"
         found = ", ".join(filter(None, record))
         raise InputError(f"{path}, row {number} has {found}, but no {needed}. Rename that column.")
     if with_labels and len(labels) > 1 and "label" not in labels:

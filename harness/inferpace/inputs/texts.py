@@ -8,19 +8,17 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
+from inferpace.backends.decoding import TOKENS
 from inferpace.errors import InputError
 from inferpace.inputs.batches import batched
-from inferpace.inputs.export_folder import ExportFolder
+from inferpace.inputs.export_folder import TOKENIZER, ExportFolder
 from inferpace.inputs.tables import Text
 from inferpace.models.dimensions import Shape
 from inferpace.models.graph import Ports, TensorSpec
 from inferpace.tensors import Array, Tensors
 
 if TYPE_CHECKING:
-    from tokenizers import CompiledTokenizer, Encoding
-
-TOKENIZER = "tokenizer.json"
-TOKENS = "input_ids"
+    from tokenizers import CompiledTokenizer, Encoding, Tokenizer
 
 _SEGMENTS = re.compile("token_type|segment", re.IGNORECASE)
 _LONGEST_SEQUENCE = 10**6
@@ -44,17 +42,7 @@ class TextFeed:
     @classmethod
     def plan(cls, ports: Ports, shapes: Mapping[str, Shape], export: ExportFolder) -> Self:
         """The feed for a model's inputs, whose shapes decide the batch and the length."""
-        from tokenizers import Tokenizer
-
-        if not (path := export.file(TOKENIZER)):
-            raise InputError(
-                f"Texts need the model's {TOKENIZER}. Put it beside the model file or, for a "
-                "download, list it under `beside`."
-            )
-        try:
-            tokenizer = Tokenizer.from_file(str(path))
-        except Exception as error:  # noqa: BLE001 - the library has no class of its own
-            raise InputError(f"{path} cannot be read: {error}. Save it again.") from None
+        tokenizer = read_tokenizer(export)
         by_role = _by_role(ports)
         batch, length = shapes.get(by_role["ids"].name) or by_role["ids"].shape or ("?", "?")
         config, own = export.config(), export.settings("tokenizer_config.json")
@@ -115,6 +103,21 @@ class TextFeed:
             padded = padding + values if self.pads_left else values + padding
             arrays[port.name] = np.array([padded], port.dtype)
         return arrays
+
+
+def read_tokenizer(export: ExportFolder) -> "Tokenizer":
+    """The tokenizer beside a model. Raises InputError if it is missing or damaged."""
+    from tokenizers import Tokenizer
+
+    if not (path := export.file(TOKENIZER)):
+        raise InputError(
+            f"Texts need the model's {TOKENIZER}. Put it beside the model file or, for a "
+            "download, list it under `beside`."
+        )
+    try:
+        return Tokenizer.from_file(str(path))
+    except Exception as error:  # noqa: BLE001 - the library has no class of its own
+        raise InputError(f"{path} cannot be read: {error}. Save it again.") from None
 
 
 def pad_id(export: ExportFolder) -> int | None:

@@ -95,6 +95,17 @@ def can_saturate(flow: Dataflow) -> bool:
     )
 
 
+def updated_in_place(flow: Dataflow) -> dict[str, str]:
+    """The past keys and values that GroupQueryAttention alone uses, each with its present."""
+    attention = (one for one in flow.operations if one.kind == "GroupQueryAttention")
+    pairs = (
+        pair for one in attention for pair in zip(one.inputs[3:5], one.outputs[1:], strict=False)
+    )
+    return {
+        past: present for past, present in pairs if len([*flow.uses([past], lambda _: False)]) == 1
+    }
+
+
 def may_be_random(flow: Dataflow) -> bool:
     """Whether it has a random operator, or a Dropout that can be in training mode."""
     dropouts = (one for one in flow.operations if one.kind == "Dropout")

@@ -179,6 +179,8 @@ def model_in(folder: Path) -> Path:
     suffixes = {one.suffix for one in all_formats().values() if one.name != PYTORCH}
     files = sorted(path for path in folder.iterdir() if path.suffix.lower() in suffixes)
     usual = [path for path in files if path.name in ("model.onnx", "openvino_model.xml")]
+    if not usual and all(path.name.startswith("decoder_") for path in files):
+        usual = [path for path in files if path.name == "decoder_model_merged.onnx"]
     if len(found := usual or files) != 1:
         names = f"the models {', '.join(path.name for path in found)}" if found else "no model"
         raise InputError(f"The folder {folder} has {names}. Name one model file.")

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from inferpace.backends.types import Decoder
 from inferpace.cells import Precision
 from inferpace.tensors import Array
 
@@ -111,6 +112,10 @@ class Graph:
     selections: tuple[Selection, ...] = ()
     can_saturate: bool = False
     """Its 8-bit products can overflow on an x86 CPU without VNNI."""
+    updated_in_place: dict[str, str] = field(default_factory=dict)
+    """The inputs whose only use is to be written on by attention, with the outputs that result."""
+    decoder: Decoder | None = None
+    """Set if it is measured by generating."""
     copied_from: "Graph | None" = None
     """For a copy with other shapes or names, the file that it was made from."""
     new_names: dict[str, str] = field(default_factory=dict)

@@ -2,12 +2,16 @@
 
 from collections.abc import Iterator
 
+from inferpace.backends.types import Decoder
 from inferpace.models.dimensions import agrees, describe
 from inferpace.models.graph import Graph, TensorSpec
 
 
 def interface_losses(old: Graph, new: Graph) -> Iterator[str]:
     """What callers lose, each as the end of a sentence on the new model. Widening is no loss."""
+    if old.decoder and new.decoder and _cache_of(old.decoder) != _cache_of(new.decoder):
+        yield "keeps its KV cache in another way"  # That stands for dozens of inputs and outputs.
+        return
     own_names = {given: own for own, given in new.new_names.items()}
     successors = {own: own_names.get(given, given) for own, given in _names(old).items()}
     old, new = old.as_exported, new.as_exported
@@ -30,6 +34,10 @@ def interface_losses(old: Graph, new: Graph) -> Iterator[str]:
             yield f"has no output '{name}'"
         elif before and after and before != after:
             yield f"gives '{name}' as {after} instead of {before}"
+
+
+def _cache_of(decoder: Decoder) -> dict[str, object]:
+    return {name: (decoder.dtypes[name], decoder.shapes[name]) for name in decoder.cache}
 
 
 def _names(graph: Graph) -> dict[str, str]:

@@ -46,6 +46,7 @@ def inspect(path: Path, provide: Callable[[Iterable[Path]], None] = lambda _: No
         has_steps=analysis.has_steps(flow),
         selections=analysis.selections(flow, {port.name: port.name for port in outputs}),
         can_saturate=analysis.can_saturate(flow),
+        updated_in_place=analysis.updated_in_place(flow),
     )
 
 

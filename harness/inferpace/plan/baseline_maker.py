@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from inferpace.backends.registry import PYTORCH
@@ -17,6 +17,7 @@ from inferpace.plan.kept_baselines import completed, kept_baseline
 from inferpace.plan.models import ModelFile
 from inferpace.plan.originals import Original
 from inferpace.plan.pytorch_sources import source_file, source_interpreter
+from inferpace.plan.reference_runs import continued
 from inferpace.plan.source_baselines import from_files, from_pytorch, require_own_inputs
 from inferpace.progress import Progress
 from inferpace.runner.untimed import UntimedRunner
@@ -37,6 +38,16 @@ class BaselineMaker:
     runtimes: Sequence[str]
     """The words of `--with`."""
     _own: dict[Hashable, Baseline | CellFailure] = field(default_factory=dict)
+
+    def with_texts(self, original: Original) -> Original:
+        """A decoder with its own continuations of its prompts. May raise CellFailure."""
+        if not original.samples.prompts:
+            return original
+        self.progress.detail("generating the baseline's texts")
+        graph, timeout = original.graph, self.project.suite.timeout
+        return replace(
+            original, samples=continued(graph, original.samples, self.new_folder(), timeout)
+        )
 
     def of_original(self, original: Original) -> Baseline:
         """An original's baseline, from its source or else from itself. May raise CellFailure."""

@@ -51,7 +51,10 @@ def measure_baseline(
         random = runs.unrepeatable(exact) if graph.may_be_random else set()
         write_series(outputs, map(runs.own_outputs, exact()))
         _check_reshape(graph, next(read_series(outputs)))
-        perturbed = run_perturbed(runs.perturbed, graph.arithmetic, has_steps=graph.has_steps)
+        is_smooth = bool(graph.decoder) and not graph.has_steps
+        perturbed = run_perturbed(
+            runs.perturbed, graph.arithmetic, has_steps=graph.has_steps, is_smooth=is_smooth
+        )
         orderings = find_orderings(graph.selections, exact, runs.reversing)
         has_keys = _write_keys(keys, graph, orderings, exact, perturbed)
         found = _noise(outputs, perturbed, samples, orderings, keys if has_keys else None)
@@ -79,12 +82,15 @@ def measure_baseline(
         keys_sha256=sha256(keys) if has_keys else None,
         warnings=tuple(warnings),
         made_up=samples.made_up,
+        workload=samples.workload,
     )
     return Baseline(manifest, outputs, False, noise_file, keys if has_keys else None)
 
 
 def doubts(graph: Graph, baseline: Baseline) -> list[str]:
     """Notes on where the baseline lacks an output or contradicts the file, which may be wrong."""
+    if graph.decoder:
+        return []
     if baseline.manifest.source:
         lacking = (name for name in graph.outputs if name not in baseline.manifest.outputs)
         return [

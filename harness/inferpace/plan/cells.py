@@ -4,11 +4,12 @@ import shlex
 from dataclasses import replace
 
 from inferpace.backends.registry import DEFAULT_BACKENDS, PYTORCH, all_backends, runtime_of
-from inferpace.backends.types import BackendConfig
 from inferpace.cells import Cell
 from inferpace.errors import CellFailure, UnverifiedFile, about
+from inferpace.plan.decoders import generation_of
 from inferpace.plan.fingerprints import fingerprint
 from inferpace.plan.models import ModelFile, PreparedModel
+from inferpace.plan.reference_runs import backend_config
 from inferpace.plan.runtimes import Runtimes
 from inferpace.plan.sides import Side
 from inferpace.results.cell import FileInfo
@@ -32,14 +33,9 @@ def plan_cell(side: Side, cell: Cell, model: PreparedModel | None = None) -> Pla
     suite, spec = side.suite, side.suite.models[cell.model]
     readable = model.file_for(cell.backend)
     file = readable or model.main
-    config = BackendConfig(
-        device=cell.device,
-        model=str(file.graph.path),
-        shapes=file.samples.shapes,
-        outputs=file.graph.outputs,
-        threads=side.threads,
-        requests=side.requests,
-        options=side.runtime_options(cell),
+    options = side.runtime_options(cell)
+    config = backend_config(
+        file.graph, file.samples, cell.device, side.threads, side.requests, options
     )
     with about(cell.model):
         check, own_baseline, notes = side.models.checks(model.accuracy_check, file)
@@ -67,6 +63,7 @@ def plan_cell(side: Side, cell: Cell, model: PreparedModel | None = None) -> Pla
         unreadable=None if readable else _unreadable(cell.backend, model),
         own_baseline=own_baseline,
         made_up=made_up,
+        generation=generation_of(file.samples),
         can_saturate=file.graph.can_saturate,
         explain_command=_explain_command(side, cell),
     )

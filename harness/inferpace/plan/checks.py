@@ -4,7 +4,9 @@ from dataclasses import replace
 
 from inferpace.drift.accuracy_check import AccuracyCheck
 from inferpace.drift.baseline import Baseline
+from inferpace.drift.generation import GenerationCheck
 from inferpace.drift.recognising import recognise, with_defaults
+from inferpace.inputs.export_folder import TOKENIZER
 from inferpace.models.functions import Script
 from inferpace.plan.originals import Original
 from inferpace.suite.project import Project
@@ -17,6 +19,10 @@ def check_of_original(project: Project, original: Original, baseline: Baseline) 
     # An original keeps the precision of the file that was pinned. Otherwise, swapping in a
     # quantised file would widen its own tolerance.
     plain, classes = AccuracyCheck(baseline, baseline.manifest.precision), len(original.classes)
+    if original.samples.prompts:
+        tokenizer = original.export.file(TOKENIZER)
+        check = GenerationCheck(baseline, baseline.manifest.precision, tokenizer=tokenizer)
+        return as_stated(project, check, original.spec)
     # A fleet gets made-up inputs as files, so only the pin knows what they were.
     made_up = original.samples.made_up or baseline.manifest.made_up
     if replace(original.samples, made_up=made_up).are_own:

@@ -46,9 +46,15 @@ def _fed(side: Side, plan: CellPlan, samples: Samples, giver: CellPlan) -> CellP
     staged = giver.optional_workloads
     return replace(
         plan,
-        config=replace(plan.config, shapes=samples.shapes),
+        config=replace(
+            plan.config,
+            shapes=samples.shapes,
+            workload=samples.workload,
+            decoder=plan.config.decoder if samples.prompts else None,
+        ),
         inputs=samples.path,
         timed=giver.timed,
+        generation=giver.generation,
         optional_workloads={n: staged[n] for n in plan.optional_workloads if n in staged},
     )
 

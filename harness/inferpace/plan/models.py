@@ -25,6 +25,8 @@ class ModelFile:
     """The files that it comes from and whose contents neither its pin nor the suite records."""
     source_name: str | None = None
     """For a model's PyTorch source, the function or file that the suite names."""
+    beside: tuple[Path, ...] = ()
+    """For a decoder, its tokenizer and configuration."""
 
     @property
     def name(self) -> str:
@@ -57,6 +59,11 @@ class PreparedModel:
     def main(self) -> ModelFile:
         """The model's own file, from which its baseline comes."""
         return self.files[0]
+
+    @property
+    def workloads(self) -> list[str]:
+        """The names of its main workload and of the optional ones."""
+        return [self.main.samples.workload, *self.optional_workloads]
 
     @property
     def is_pinned(self) -> bool:

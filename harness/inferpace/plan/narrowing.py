@@ -42,6 +42,7 @@ def with_narrowings(
 
     def reviewed(plan: ComparisonPlan) -> ComparisonPlan:
         changes = list(_dropped(plan.cell, base.suite, head.suite))
+        changes += _other_cache(plan)
         if plan.base and plan.head:
             changes += of_model(plan.base.cell.model, plan.head.cell.model)
         notes = [f"the head {change.words}" for change in changes if not change.narrows]
@@ -62,6 +63,15 @@ def _dropped(cell: Cell, old: Suite, new: Suite) -> Iterator[_Change]:
         yield _Change(f"drops the backend {cell.backend}")
     if cell.device in old.devices and cell.device not in new.devices:
         yield _Change(f"drops the device {cell.device}")
+
+
+def _other_cache(plan: ComparisonPlan) -> Iterator[_Change]:
+    """A cache that is rounded is held to the model's answers, which hides a fault of the cache."""
+    if len(plan.runnable) == 2 and plan.runnable[1].generation:
+        old, new = (side.config.options for side in plan.runnable)
+        for key, value in new.items():
+            if key.upper().endswith("CACHE_PRECISION") and value not in (old.get(key), "f32"):
+                yield _Change(f"rounds its KV cache to {value}")
 
 
 def _model_changes(base: Side, old_name: str, head: Side, new_name: str) -> Iterator[_Change]:

@@ -14,6 +14,7 @@ from inferpace.backends.registry import backend_name
 from inferpace.cells import Device
 from inferpace.errors import InputError, suggest
 from inferpace.metrics import ACCURACY, METRICS, Metric, MetricGroup
+from inferpace.suite.inputs import MOST_TOKENS
 from inferpace.suite.shapes import parse_shapes
 from inferpace.suite.thresholds import Thresholds, parse_max_drop, parse_thresholds
 from inferpace.worker.workloads import OPTIONAL_WORKLOADS
@@ -42,6 +43,9 @@ class Options:
     inputs: Path | None = None
     constants: Mapping[str, Any] = field(default_factory=dict)
     """By input, the values that `--inputs` gives in place of a path."""
+    prompts: Path | None = None
+    lengths: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    """The lists of `prompt_tokens` and `new_tokens`, by those keys."""
     quality: Mapping[str, Any] = field(default_factory=dict)
     """The keys of a model that say what it is held to, such as `labels`, as they were typed."""
     max_drop: str | None = None
@@ -84,10 +88,17 @@ class Options:
         return [workload.name for workload in OPTIONAL_WORKLOADS if workload.name in self.only]
 
     @property
+    def generation(self) -> dict[str, str]:
+        """The options about generating that were given, each with its value as it is typed."""
+        lists = {key.replace("_", "-"): ",".join(map(str, n)) for key, n in self.lengths.items()}
+        return ({"prompts": str(self.prompts)} if self.prompts else {}) | lists
+
+    @property
     def overrides(self) -> list[str]:
         """The options that change what a cell measures, as they would be typed again."""
         constants = ",".join(f"{name}={json.dumps(one)}" for name, one in self.constants.items())
         given = {"suite": self.suite, "shape": self.shape, "inputs": self.inputs or constants}
+        given |= self.generation
         given |= {**self.quality, "max-drop": self.max_drop}
         pairs = [*given.items(), ("threads", self.threads), *(("with", s) for s in self.runtimes)]
         return [f"--{option}={value}" for option, value in pairs if value]
@@ -101,6 +112,9 @@ def parse_options(
     devices: Names = None,
     shape: str | None = None,
     inputs: Name | None = None,
+    prompts: Name | None = None,
+    prompt_tokens: Counts = None,
+    new_tokens: Counts = None,
     expected: Name | None = None,
     pytorch: Name | None = None,
     labels: Name | None = None,
@@ -124,6 +138,17 @@ def parse_options(
     if shape:
         parse_shapes(str(shape))
     constants = _constants(str(inputs)) if inputs and not os.path.exists(inputs) else {}  # noqa: PTH110
+    if prompts and not Path(prompts).is_file():
+        raise InputError(f"There is no file {prompts}. Give --prompts a file with one to a line.")
+    lengths = {
+        "prompt_tokens": parse_counts(prompt_tokens, "--prompt-tokens", most=MOST_TOKENS),
+        "new_tokens": parse_counts(new_tokens, "--new-tokens", least=2, most=MOST_TOKENS),
+    }
+    if (prompts or any(lengths.values())) and (shape or inputs or expected or labels or task):
+        raise InputError(
+            "--prompts, --prompt-tokens and --new-tokens are for generating. Leave out --shape, "
+            "--inputs, --expected, --labels and --task, which are for one call."
+        )
     return Options(
         models=listed(models),
         suite=Path(suite) if suite else None,
@@ -132,6 +157,8 @@ def parse_options(
         shape=shape,
         inputs=Path(inputs) if inputs and not constants else None,
         constants=constants,
+        prompts=Path(prompts) if prompts else None,
+        lengths={key: counts for key, counts in lengths.items() if counts},
         quality=_quality(task, pytorch, expected=expected, labels=labels, classes=classes),
         max_drop=None if max_drop is None else f"{100 * parse_max_drop(max_drop):g}%",
         renames=_renames(listed(renames)),
@@ -157,15 +184,18 @@ def listed(names: Names) -> tuple[str, ...]:
     return tuple(map(str, several))
 
 
-def parse_counts(given: Counts, option: str) -> tuple[int, ...]:
+def parse_counts(
+    given: Counts, option: str, least: int = 1, most: int = _LARGEST_COUNT
+) -> tuple[int, ...]:
     """The distinct numbers of a list, in rising order."""
     if given is None:
         return ()
     typed = str(given) if isinstance(given, str | int) else ",".join(map(str, given))
     words = [word.strip() for word in typed.split(",")]
-    if not all(word.isdecimal() and 0 < int(word) <= _LARGEST_COUNT for word in words):
+    if not all(word.isdecimal() and least <= int(word) <= most for word in words):
+        like = f"{least},{2 * least},{4 * least}"
         raise InputError(
-            f"Write {option} as numbers from 1 to {_LARGEST_COUNT}, like 1,2,4, not '{typed}'."
+            f"Write {option} as numbers from {least} to {most}, like {like}, not '{typed}'."
         )
     return tuple(sorted(set(map(int, words))))
 

@@ -10,11 +10,13 @@ from inferpace.errors import InputError
 from inferpace.inputs.dataset import Dataset
 from inferpace.inputs.export_folder import PREPROCESSOR, ExportFolder
 from inferpace.inputs.given import Recipe
+from inferpace.inputs.prompts import make_prompts
 from inferpace.inputs.samples import Samples, make_as_first_pinned, make_samples
 from inferpace.models import dimensions
 from inferpace.models.graph import Graph
 from inferpace.models.loading import load_graph, reshaped_for
 from inferpace.models.sources import fetch
+from inferpace.plan.decoders import as_measured, which_call
 from inferpace.suite.checks import Task
 from inferpace.suite.project import Project
 from inferpace.suite.schema import Model
@@ -47,9 +49,35 @@ def read_original(project: Project, name: str, folder: Path, pinned: Baseline | 
     spec = project.suite.models[name]
     (loaded := folder / "loaded").mkdir()
     graph = load_graph(project, spec, loaded)
-    # What lies beside a lone download is whatever else happens to be in the cache.
-    has_a_folder = spec.path or spec.beside
-    export = ExportFolder(project, graph.as_exported.path.parent if has_a_folder else None)
+    export = ExportFolder.of(project, spec, graph)
+    graph, obstacle = as_measured(graph, spec, export)
+    if graph.decoder:
+        samples = make_prompts(spec, graph.decoder, export, folder / "inputs.npz")
+        if pinned:
+            samples = Pin(project, name).pinned_texts(pinned, samples, folder / "texts.npz")
+        return Original(spec, graph, samples, None, export, {})
+    try:
+        original = _for_one_call(project, name, graph, export, folder, pinned)
+    except InputError as error:
+        if obstacle:
+            raise InputError(f"{error}\nOne call is to be measured, since {obstacle}.") from None
+        raise
+    if obstacle:
+        note = f"{obstacle}, so one call is measured: {which_call(original.samples)}"
+        samples = replace(original.samples, notes=(note, *original.samples.notes))
+        return replace(original, samples=samples)
+    return original
+
+
+def _for_one_call(
+    project: Project,
+    name: str,
+    graph: Graph,
+    export: ExportFolder,
+    folder: Path,
+    pinned: Baseline | None,
+) -> Original:
+    spec = project.suite.models[name]
     shapes = dimensions.required_shapes(graph.inputs, spec.shape, spec.batch)
     graph = reshaped_for(graph, shapes, folder)
     recipe = Recipe(project, spec, graph.inputs, export, pads_texts=spec.pytorch is not None)

@@ -11,6 +11,7 @@ from inferpace.drift.accuracy_check import AccuracyCheck
 from inferpace.drift.baseline import Baseline
 from inferpace.drift.pins import Pin
 from inferpace.errors import CellFailure, InputError, about
+from inferpace.inputs.export_folder import FILES_OF_A_DECODER, ExportFolder
 from inferpace.inputs.samples import Samples, adapt
 from inferpace.models import dimensions
 from inferpace.models.graph import Graph
@@ -20,6 +21,7 @@ from inferpace.operators import get_case
 from inferpace.plan.baseline_maker import BaselineMaker
 from inferpace.plan.baselines import doubts
 from inferpace.plan.checks import as_stated, check_of_original
+from inferpace.plan.decoders import generating_like, require_fitting
 from inferpace.plan.labelled import max_drop_of, quality_check
 from inferpace.plan.models import ModelFile, PreparedModel
 from inferpace.plan.originals import Original, read_original
@@ -90,6 +92,9 @@ class PreparedModels:
 
     def adapted(self, samples: Samples, graph: Graph) -> Samples:
         """The samples in the types that a graph takes. Raises InputError if it cannot take them."""
+        if samples.prompts:
+            require_fitting(samples, graph)
+            return samples
         return adapt(samples, graph.inputs, self.new_folder() / "inputs.npz")
 
     def read(self, name: str, pinned: Baseline | None = None) -> Original:
@@ -109,7 +114,9 @@ class PreparedModels:
         if not (check and is_quantised and self._judged):
             return check, None, ()
         if check.baseline.noise and check.baseline.manifest.is_of(file.sha256):
-            return replace(check, is_own=True), check.baseline, ()
+            return replace(check, is_own=True), None if file.samples.prompts else check.baseline, ()
+        if file.samples.prompts:  # Runtimes may round a decoder's activations, or not.
+            return check, None, ()
         own = self.baselines.of_quantised(file, is_kept=check.baseline.pinned)
         if isinstance(own, CellFailure):
             why = f"it was held to its original only, as its own baseline failed: {own.reason}"
@@ -182,6 +189,8 @@ class PreparedModels:
             notes.append(pin.reason_to_renew(baseline, self._has_better_inputs(name, file.samples)))
         elif not baseline and self._judged and not self._needs_pins:
             try:
+                original = self.baselines.with_texts(original)
+                file = replace(file, samples=original.samples)
                 baseline = self.baselines.of_original(original)
             except CellFailure as failure:
                 notes.append(f"drift was not judged, as the baseline run failed: {failure.reason}")
@@ -231,6 +240,11 @@ class PreparedModels:
         """Another file, made ready for the samples of an original that has this spec."""
         names = {*original.graph.inputs, *original.graph.outputs}
         graph = load_graph(self.project, source, self.new_folder(), names)
+        if original.samples.prompts:
+            graph = generating_like(
+                original.graph, graph, ExportFolder.of(self.project, source, graph)
+            )
+            return self._file(graph, self.adapted(original.samples, graph), source)
         graph = renamed(graph, paired_names(graph, original.graph), self.new_folder())
         if spec.shape or spec.batch:
             graph = reshaped_for(graph, original.samples.shapes, self.new_folder())
@@ -238,7 +252,11 @@ class PreparedModels:
 
     def _file(self, graph: Graph, samples: Samples, source: ModelSource) -> ModelFile:
         unhashed = unhashed_files(self.project, source, graph)
-        return ModelFile(graph, sha256(*graph.files), samples, tuple(unhashed))
+        export = ExportFolder.of(self.project, source, graph)
+        beside = filter(None, map(export.file, FILES_OF_A_DECODER if graph.decoder else ()))
+        return ModelFile(
+            graph, sha256(*graph.files), samples, tuple(unhashed), beside=tuple(beside)
+        )
 
     def _with_workload(self, model: PreparedModel, name: str, inputs: Samples) -> PreparedModel:
         try:
@@ -264,6 +282,8 @@ def _with_file(model: PreparedModel, converted: ModelFile) -> PreparedModel:
 
 def _batched(file: ModelFile, spec: Model, original_spec: Model) -> tuple[str, ...]:
     """The inputs with a batch of independent items. A dynamic first axis need not be one."""
+    if file.samples.prompts:
+        return ()
     independent = original_spec.independent if spec.independent is None else spec.independent
     is_stated = independent or original_spec.batch
     names = dimensions.batch_inputs(file.graph.inputs, by_name=not is_stated)

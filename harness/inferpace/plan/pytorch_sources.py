@@ -40,6 +40,7 @@ def source_file(project: Project, original: Original, folder: Path) -> ModelFile
     inputs = {name: replace(port, shape=None) for name, port in original.graph.inputs.items()}
     outputs = original.graph.outputs, original.graph.output_types
     graph = Graph((description,), inputs, *outputs, Precision.F32, Precision.F32)
+    graph = replace(graph, decoder=original.graph.decoder)
     return ModelFile(graph, identity, original.samples, source_name=name)
 
 

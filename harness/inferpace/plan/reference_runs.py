@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from inferpace.backends.types import BackendConfig
+from inferpace.backends.types import BackendConfig, Option
 from inferpace.drift.perturbing import (
     perturbed_inputs,
 )
@@ -23,6 +23,7 @@ from inferpace.system import machine
 from inferpace.system.environments import Interpreter
 from inferpace.system.scratch import temporary_folder
 from inferpace.tensors import Outputs, Tensors, read_series, series_length, write_series
+from inferpace.worker.workloads.generation import Greedy, WholeText
 
 _REPEATS = 4
 
@@ -39,7 +40,31 @@ def reference_for(
 def reference_config(graph: Graph, samples: Samples, model_format: ModelFormat) -> BackendConfig:
     """The plainest settings of a file's reference runtime."""
     options, threads = model_format.reference.options, machine.usable_cores()
-    return BackendConfig("CPU", str(graph.path), samples.shapes, graph.outputs, threads, 1, options)
+    config = backend_config(graph, samples, "CPU", threads, 1, options)
+    return replace(config, workload=WholeText.name) if config.decoder else config
+
+
+def backend_config(
+    graph: Graph,
+    samples: Samples,
+    device: str,
+    threads: int,
+    requests: int,
+    options: dict[str, Option],
+) -> BackendConfig:
+    """The configuration with which a backend runs a file on these samples."""
+    file = str(graph.path), samples.shapes, graph.outputs
+    decoder = graph.decoder if samples.prompts else None
+    return BackendConfig(device, *file, threads, requests, options, samples.workload, decoder)
+
+
+def continued(graph: Graph, prompts: Samples, folder: Path, timeout: float) -> Samples:
+    """A decoder's prompts, each with the tokens that it chooses greedily. May raise CellFailure."""
+    runner, config = reference_for(graph, prompts, timeout)
+    with runner:
+        runner.run(replace(config, workload=Greedy.name), prompts.path, path := folder / "new.npz")
+    texts = (prompt | new for prompt, new in zip(prompts, read_series(path), strict=True))
+    return prompts.holding(texts, folder / "texts.npz")
 
 
 class ReferenceRuns:
@@ -72,7 +97,7 @@ class ReferenceRuns:
         try:
             return self._run(self._config, self._samples.path)
         except CellFailure as failure:
-            ports = map(self._graph.inputs.__getitem__, self._samples.made_up)
+            ports = filter(None, map(self._graph.inputs.get, self._samples.made_up))
             suspects = [port for port in ports if port.is_small or port.dtype.kind != "f"]
             is_slow = failure.status is Status.TIMEOUT
             if is_slow or not suspects or not self._runner.can_compile(self._config):

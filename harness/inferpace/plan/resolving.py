@@ -1,6 +1,7 @@
 """Laying a call's options over the suite."""
 
 import os
+import re
 from collections import Counter
 from dataclasses import dataclass, replace
 from itertools import product
@@ -14,7 +15,7 @@ from inferpace.inputs.listing import names_its_items
 from inferpace.models.formats import all_formats, model_in
 from inferpace.operators import PREFIX
 from inferpace.plan.options import Options
-from inferpace.suite.expansion import operator_tables
+from inferpace.suite.expansion import forms_of, operator_tables
 from inferpace.suite.inputs import Input
 from inferpace.suite.project import SUITE_FILE, Project
 from inferpace.suite.schema import Model, Suite
@@ -74,6 +75,13 @@ def resolve(project: Project, options: Options, names: list[str] | None = None) 
     if is_fed_anew := options.shape or options.inputs or options.constants:
         models |= {name: _with_other_inputs(name, models[name], options) for name in originals}
     models |= {name: _with_other_checks(models[name], options) for name in {*names, *originals}}
+    if options.generation:
+        models, names = _with_other_prompts(models, names, options)
+        originals = {models[name].variant_of or name for name in names}
+        foreign = {
+            name for name in models if name.startswith(tuple(foreign)) and name not in suite.models
+        }
+    is_fed_anew = is_fed_anew or options.generation
     needs_new_baselines = is_fed_anew or options.quality.keys() & {"labels", "expected", "pytorch"}
     backends = [*suite.backends, PYTORCH] if "pytorch" in options.quality else suite.backends
     models |= {name: models[name].with_workloads(options.workloads) for name in names}
@@ -102,7 +110,7 @@ def _overriding_options(project: Project, options: Options) -> list[str]:
         "--suite": project.suite_file and project.suite_file.name != SUITE_FILE,
         "--shape": options.shape,
         "--inputs": options.inputs or options.constants,
-        **{f"--{option}": True for option in options.quality},
+        **{f"--{option}": True for option in (*options.generation, *options.quality)},
         "--max-drop": options.max_drop,
         "--threads": options.threads not in (None, suite.threads),
         "--device": set(options.devices) - set(suite.devices),
@@ -163,6 +171,7 @@ def _with_other_inputs(name: str, model: Model, options: Options) -> Model:
     model = model.model_copy(update={"inputs": model.inputs | constants, "expected": []})
     if not (options.shape or options.inputs):
         return model
+    model = model.model_copy(update=dict.fromkeys(model.keys_of_generation))
     has_images = model.preprocess or any(one.preprocess for one in model.inputs.values())
     if (has_images or model.labels) and not options.inputs:
         return model.model_copy(update={"shape": options.shape})  # Images and texts fit any shape.
@@ -176,6 +185,34 @@ def _with_other_inputs(name: str, model: Model, options: Options) -> Model:
             "inputs": without_files,
         }
     )
+
+
+def _with_other_prompts(
+    models: dict[str, Model], names: list[str], options: Options
+) -> tuple[dict[str, Model], list[str]]:
+    """The models with the call's prompts and lengths, and the names: one for each of a list."""
+    lists = {key: list(counts) for key, counts in options.lengths.items() if len(counts) > 1}
+    keys: dict[str, object] = {key: counts[0] for key, counts in options.lengths.items()}
+    if options.prompts:
+        keys["prompts"] = Source(path=str(options.prompts.absolute()))
+    forms, changed = forms_of(lists), dict(models)
+    for name, suffix in product(names, forms):
+        original = models[name].variant_of or name
+        if models[original].operator or models[original].keys_of_a_call:
+            raise InputError(
+                f"The suite has {original} measured by one call. Leave out "
+                f"--{min(options.generation)}, or name its file."
+            )
+        if options.lengths and re.search(r"@[pn]\d+$", original):
+            raise InputError(
+                f"{original} is named after its length. List the new one in the suite."
+            )
+        changed[original + suffix] = models[original].model_copy(update=keys | forms[suffix])
+        if name != original:
+            changed[name + suffix] = models[name].model_copy(
+                update={"variant_of": original + suffix}
+            )
+    return changed, [name + suffix for name, suffix in product(names, forms)]
 
 
 def _with_other_checks(model: Model, options: Options) -> Model:

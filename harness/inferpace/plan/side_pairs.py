@@ -1,5 +1,6 @@
 """From a call of `compare` or `explain` to its two sides."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -36,8 +37,8 @@ class SidePair:
         if self.parity:
             return plan_backends(self.common, self.parity)
         if self.are_models:
-            models = self.common.resolved.models
-            return plan_files(self.head, models[0], models[-1])
+            pairs = _pairs(self.common.resolved)
+            return [plan for base, head in pairs for plan in plan_files(self.head, base, head)]
         return plan_sides(self.base, self.head, judge=self.base)
 
 
@@ -49,7 +50,8 @@ def side_pair(
     resolved = resolve(Project.find(options.suite), options)
     are_models = len(options.models) == 2 and not (base or head)
     if are_models:
-        resolved = _sharing_a_baseline(resolved)
+        for first, last in _pairs(resolved):
+            resolved = _sharing_a_baseline(resolved, first, last)
     elif options.renames:
         raise InputError("--rename is for two models. For one of a suite, use its key `rename`.")
     with scratch_folder() as scratch:
@@ -91,11 +93,17 @@ def _parity_of(base: tuple[str, ...], head: tuple[str, ...], options: Options) -
     return None
 
 
-def _sharing_a_baseline(resolved: ResolvedSuite) -> ResolvedSuite:
+def _pairs(resolved: ResolvedSuite) -> list[tuple[str, str]]:
+    """The base and the head of two models, at each of the lengths that the call lists."""
+    models, count = resolved.models, math.prod(map(len, resolved.options.lengths.values()))
+    if len(models) > 2 * count:
+        raise InputError(f"Name just two of {', '.join(models)}.")
+    return list(zip(models[:count], models[-count:], strict=True))
+
+
+def _sharing_a_baseline(resolved: ResolvedSuite, first: str, last: str) -> ResolvedSuite:
     """Make the last model a variant of the first."""
-    if len(resolved.models) > 2:
-        raise InputError(f"Name just two of {', '.join(resolved.models)}.")
-    suite, first, last = resolved.project.suite, resolved.models[0], resolved.models[-1]
+    suite = resolved.project.suite
     if last == suite.original_of(first):
         return resolved
     base = suite.models[first]

@@ -12,6 +12,7 @@ from inferpace.drift.accuracy_check import AccuracyCheck
 from inferpace.drift.findings import TASK
 from inferpace.drift.pins import Pin
 from inferpace.models.functions import Script
+from inferpace.models.sources import fetch
 from inferpace.plan.labelled import is_scored_before_sending
 from inferpace.plan.models import ModelFile, PreparedModel
 from inferpace.plan.sides import Side
@@ -60,7 +61,14 @@ def _model_table(side: Side, name: str, number: int, mounts: dict[str, Tree]) ->
             mounts[place], table["task"]["decoder"] = _decoder(check.script, place)
     if check and is_scored_before_sending(model):
         table["tolerance"] = [*_settled_by_labels(check), *table.get("tolerance", [])]
-    if not spec.variant_of:
+    if not spec.variant_of and model.main.samples.prompts:
+        table |= _as_written(spec, {"prompt_tokens", "new_tokens", "seed"})
+        mounts |= _pin(model, name, Project(side.models.new_folder(), side.suite))
+        if spec.prompts:
+            prompts = fetch(side.resolved.project, spec.prompts)
+            mounts[f"samples/{number}"] = Tree.of({f"prompts{prompts.suffix}": prompts})
+            table["prompts"] = f"samples/{number}/prompts{prompts.suffix}"
+    elif not spec.variant_of:
         folder, samples = side.models.new_folder(), model.main.samples
         mounts[f"samples/{number}"] = _samples(model.main, folder / "samples")
         mounts |= _pin(model, name, Project(folder, side.suite))
@@ -89,6 +97,7 @@ def _model_files(file: ModelFile) -> Tree:
         files = {f"model{suffix}": path for path in weights}
     else:
         files = {path.relative_to(main.parent).as_posix(): path for path in weights}
+    files |= {path.name: path for path in file.beside}
     return Tree.of(files | {f"model{file.format.suffix}": main})
 
 

@@ -48,7 +48,7 @@ class FleetLinker:
 
     def chain_of(self, result: CellResult) -> Chain:
         """The chain of a result that ran, and has its `fingerprinted` form."""
-        wanted = measurable(self.side.resolved.options.wanted, staged=())
+        wanted = measurable(self.side.resolved.options.wanted, [result.workload])
         return start_chain(self.points, self.side, result, wanted)
 
     def link(self, arrivals: Collection[Arrival]) -> None:

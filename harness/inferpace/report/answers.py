@@ -17,6 +17,9 @@ def accuracy_entry(cell: CellResult) -> str:
         return f"{units.points(scores.difference)} points"
     if (accuracy := cell.value(metrics.ACCURACY)) is not None:
         return units.share(accuracy)
+    if cell.generation:
+        kl = cell.value(metrics.DRIFT_KL)
+        return f"KL {kl:.2g}" if kl is not None and cell.drift and cell.drift.answers else ""
     if (flips := cell.value(metrics.FLIPS)) is not None:
         return f"{units.share(1 - flips).replace('.0%', '%')} agree"
     cosine = cell.value(metrics.DRIFT_COSINE)

@@ -7,7 +7,7 @@ from inferpace.report.answers import answer_remarks
 from inferpace.results.cell import CellResult
 from inferpace.results.comparison import NOTE, CellComparison
 
-_TOLD = (metrics.LATENCY, metrics.MEMORY)
+_TOLD = (metrics.LATENCY, metrics.FIRST_TOKEN, metrics.PER_TOKEN, metrics.MEMORY)
 
 
 def what_changed(cells: Sequence[CellComparison]) -> list[str]:

@@ -28,9 +28,10 @@ _ALARM = "#b3261e"
 
 def run_charts(records: Sequence[Record], settings: Sequence[Record]) -> dict[str, Chart]:
     """The charts of one model's cells in one run, by title. Empty ones are left out."""
+    generates = any(record.generation for record in records)
     charts = {
         "Speed against drift": _speed_and_drift(records),
-        "Latency of single calls": _latencies(records),
+        "Time for each token" if generates else "Latency of single calls": _latencies(records),
         "Throughput, and the latency that it costs": _load(records, settings),
         "From file to first result": _phases(records),
     }
@@ -164,7 +165,7 @@ def _speed_and_drift(records: Sequence[Record]) -> Chart:
     floor = min(sizes, default=1e-6) / 10  # Where a logarithmic axis shows no error at all.
     traces, reach = [], 0.0
     for number, (record, error) in enumerate(zip(records, errors, strict=True)):
-        if not (error and (latency := record.value(metrics.LATENCY))):
+        if not (error and (latency := record.value(record.speed))):
             continue
         reach = max(reach, latency * 1e3)
         style = _style(number, record)
@@ -189,7 +190,7 @@ def _speed_and_drift(records: Sequence[Record]) -> Chart:
             limit = {"y": [error.tolerance], "mode": "markers", "marker": marker}
             words = {"showlegend": False, "hovertemplate": "tolerance %{y:.1e}"}
             traces.append(style | point | limit | words)
-    x = {"title": {"text": "latency, ms"}, "range": [0, reach * 1.25]}
+    x = {"title": {"text": _time_axis(records)}, "range": [0, reach * 1.25]}
     y: Chart = {"title": {"text": "error (— tolerance)"}, "type": "log", "exponentformat": "e"}
     y |= {"range": np.log10([floor / 2, max(sizes, default=1e-6) * 5]).tolist(), "dtick": 1}
     return {"data": traces, "layout": {"xaxis": x, "yaxis": y}}
@@ -207,7 +208,7 @@ def _latencies(records: Sequence[Record]) -> Chart:
         for number, record in enumerate(records)
         if record.ran and (calls := [call for one in record.timings() for call in one.calls])
     ]
-    x = {"title": {"text": "latency, ms"}, "rangemode": "tozero"}
+    x = {"title": {"text": _time_axis(records)}, "rangemode": "tozero"}
     return {"data": traces, "layout": {"xaxis": x, "yaxis": {"title": {"text": "% of calls"}}}}
 
 
@@ -272,6 +273,10 @@ def _phases(records: Sequence[Record]) -> Chart:
             traces.append(row | point)
     layout = {"xaxis": {"title": {"text": "ms"}}, "yaxis": {"autorange": "reversed"}}
     return {"data": traces, "layout": layout | {"barmode": "stack"}}
+
+
+def _time_axis(records: Sequence[Record]) -> str:
+    return "ms for each token" if any(record.generation for record in records) else "latency, ms"
 
 
 def _style(number: int, record: Record | None = None) -> Chart:

@@ -1,21 +1,28 @@
 """A comparison, or what needs attention, as a summary for a pull request."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from inferpace.history.alerts import Alert
 from inferpace.report.changes import remarks_on, what_changed, what_it_did
 from inferpace.report.plain import ALL_WELL
 from inferpace.report.provenance import provenance
-from inferpace.report.table import CHANGE_LEGEND, change_table, device_with_labels, is_timed
-from inferpace.results.comparison import ComparisonResult
+from inferpace.report.table import (
+    CHANGE_LEGEND,
+    MetricTable,
+    by_workload,
+    change_table,
+    device_with_labels,
+    is_timed,
+)
+from inferpace.results.comparison import CellComparison, ComparisonResult
 from inferpace.units import printable
 
 
 def to_markdown(comparison: ComparisonResult) -> str:
     """A comparison's headline, table and remarks, with its failures first."""
     cells = sorted(comparison.cells, key=lambda cell: (not cell.failed, not cell.is_undecided))
-    table, changed = change_table(cells), what_changed(cells)
+    tables, changed = [(one, change_table(one)) for one in by_workload(cells)], what_changed(cells)
     lines = [
         f"### inferpace: {comparison.headline}",
         "",
@@ -23,14 +30,11 @@ def to_markdown(comparison: ComparisonResult) -> str:
         "",
         *(f"- {_text(line)}" for line in changed),
         *([""] if changed else []),
-        _row(["model", "backend", "device", *table.headings, "verdict"]),
-        _row(["---"] * 3 + ["---:"] * len(table.headings) + ["---"]),
     ]
-    for cell, row in zip(cells, table.rows, strict=True):
-        place = [cell.model, cell.backend, device_with_labels(cell, cell.base)]
-        verdict = f"**{cell.summary}**" if cell.failed else cell.summary
-        lines.append(_row([*map(_text, [*place, *(entry.text for entry in row)]), verdict]))
-    lines += ["", _text(CHANGE_LEGEND), ""] if is_timed(table) else [""]
+    for alike, table in tables:
+        lines += [*_table(alike, table), ""]
+    if any(is_timed(table) for _, table in tables):
+        lines += [_text(CHANGE_LEGEND), ""]
     for cell in cells:
         remarks = filter(None, [what_it_did(cell), *remarks_on(cell)])
         lines += [f"- {_text(f'{cell.cell}: {remark}')}" for remark in remarks]
@@ -51,6 +55,15 @@ def alerts_as_markdown(alerts: Sequence[Alert], damaged: Mapping[str, str]) -> s
         lines += ["", f"      {printable(alert.command)}", ""]
     lines += [f"- **damaged**: {_text(f'{path}: {why}')}" for path, why in damaged.items()]
     return "\n".join(lines if alerts or damaged else [ALL_WELL]).rstrip() + "\n"
+
+
+def _table(cells: Sequence[CellComparison], table: MetricTable) -> Iterator[str]:
+    yield _row(["model", "backend", "device", *table.headings, "verdict"])
+    yield _row(["---"] * 3 + ["---:"] * len(table.headings) + ["---"])
+    for cell, row in zip(cells, table.rows, strict=True):
+        place = [cell.model, cell.backend, device_with_labels(cell, cell.base)]
+        verdict = f"**{cell.summary}**" if cell.failed else cell.summary
+        yield _row([*map(_text, [*place, *(entry.text for entry in row)]), verdict])
 
 
 def _row(cells: Iterable[str]) -> str:

@@ -25,7 +25,14 @@ from inferpace.results.records import Record
 
 _SPARK_POINTS = 40
 _BY_ELEMENT = (metrics.DRIFT_MAX_ABS, metrics.DRIFT_MEAN_ABS)
-_FIRST = (metrics.LATENCY, metrics.ACCURACY_ERROR, metrics.DRIFT_MAX_ABS, metrics.THROUGHPUT_ASYNC)
+_FIRST = (
+    metrics.LATENCY,
+    metrics.PER_TOKEN,
+    metrics.FIRST_TOKEN,
+    metrics.ACCURACY_ERROR,
+    metrics.DRIFT_MAX_ABS,
+    metrics.THROUGHPUT_ASYNC,
+)
 
 
 @dataclass(frozen=True)

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
-from inferpace.results.cell import BaselineIdentity, CellResult, InputOrigin
+from inferpace.results.cell import BaselineIdentity, CellResult, Generation, InputOrigin
 
 _MOST_NAMED = 3
+_PROMPTS = {"given": "of your own", "built in": "built in", "seeded": "of seeded token ids"}
 
 
 def provenance(cells: Sequence[CellResult]) -> list[str]:
@@ -26,6 +27,8 @@ def provenance(cells: Sequence[CellResult]) -> list[str]:
 
 
 def _line(cell: CellResult, inputs: InputOrigin) -> str:
+    if cell.generation:
+        return _generated(cell, cell.generation)
     origin = "made up" if inputs.made_up else "your own"
     if inputs.made_up and inputs.given:
         origin = f"your own, but made up for {_listed(inputs.made_up)}"
@@ -39,6 +42,18 @@ def _line(cell: CellResult, inputs: InputOrigin) -> str:
         samples = f"{cell.quality.items:,} labelled items; drift on {samples}"
     timed = _timed(inputs.timed, count)
     return f"Inputs: {origin}, {samples}{timed}. Baseline: {_baseline(cell, cell.baseline)}."
+
+
+def _generated(cell: CellResult, generation: Generation) -> str:
+    count = f"{cell.baseline.samples} " if cell.baseline else ""
+    words = (
+        f"Prompts: {count}{_PROMPTS[generation.prompts]}, with {generation.new_tokens} new tokens"
+    )
+    if cell.inputs and cell.inputs.timed:
+        words += f"; timed on one of {generation.prompt_tokens} tokens"
+    if not (cell.drift and cell.baseline):
+        return f"{words}. Outputs were not checked."
+    return f"{words}. Baseline: {_baseline(cell, cell.baseline)}."
 
 
 def _timed(timed: int | None, samples: int | None) -> str:

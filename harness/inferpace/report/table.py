@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from inferpace import units
 from inferpace.metrics import (
     ACCURACY,
     COLUMNS,
     DRIFT_MAX_ABS,
+    PER_TOKEN,
     THROUGHPUT_ASYNC,
     Metric,
     MetricGroup,
@@ -19,6 +20,8 @@ from inferpace.results.comparison import CellComparison, is_open
 from inferpace.verdicts import Verdict
 
 CHANGE_LEGEND = "Changes in time or memory: + is worse. [90% interval], ! worse, * better, ? unsure"
+
+C = TypeVar("C", bound=CellResult)
 
 _NARROW_COLUMNS = 7
 _MARKS = {Verdict.WORSE: "!", Verdict.BETTER: "*"}
@@ -40,6 +43,13 @@ class MetricTable:
     rows: list[list[Entry]]
 
 
+def by_workload(cells: Sequence[C]) -> list[list[C]]:
+    """The cells of each table. Workloads have other metrics, so they do not share one."""
+    generating = {cell.model for cell in cells if cell.generation}
+    tables = ([c for c in cells if (c.model in generating) is choice] for choice in (False, True))
+    return list(filter(None, tables)) or [[]]
+
+
 def figure_table(cells: Sequence[CellResult], *, wide: bool) -> MetricTable:
     """The cells' own figures. Only a wide table has every column and every interval."""
     shown = [metric for metric in COLUMNS if any(entry(cell, metric).text for cell in cells)]
@@ -50,7 +60,7 @@ def figure_table(cells: Sequence[CellResult], *, wide: bool) -> MetricTable:
     for metric in shown:
         column = COLUMNS[metric]
         heading = (wide and column.wide_heading) or column.heading
-        headings.append(f"{heading}/s" if column.as_rate else heading)
+        headings.append(f"{column.counted or heading}/s" if column.as_rate else heading)
     rows = [
         [entry(cell, metric, with_spread=wide or COLUMNS[metric].with_spread) for metric in shown]
         for cell in cells
@@ -62,6 +72,7 @@ def change_table(cells: Sequence[CellComparison]) -> MetricTable:
     """The change of each metric that is judged, and the head's own drift."""
     errors = [metric for metric in COLUMNS if metric.group is MetricGroup.DRIFT]
     changed = [m for m in COLUMNS if m not in errors and any(m.name in c.changes for c in cells)]
+    changed.sort(key=lambda metric: metric is not PER_TOKEN)  # The first has its interval shown.
     errors = [metric for metric in errors if any(entry(cell, metric).text for cell in cells)]
     rows = [
         [_change(cell, metric, with_interval=metric is changed[0]) for metric in changed]
@@ -93,7 +104,7 @@ def entry(cell: CellResult, metric: Metric, *, with_spread: bool = True) -> Entr
 
 
 def to_fastest(cell: CellResult) -> str:
-    """A cell's latency in times the fastest's, such as `1.07× [1.05, 1.09]`."""
+    """A cell's time in times the fastest's, such as `1.07× [1.05, 1.09]`."""
     assert cell.to_fastest
     ratio, low, high = cell.to_fastest.value, cell.to_fastest.low, cell.to_fastest.high
     interval = f" [{units.digits(low)}, {units.digits(high)}]" if low and high else ""
@@ -101,7 +112,12 @@ def to_fastest(cell: CellResult) -> str:
 
 
 def rate_per_item(cell: CellResult) -> str:
-    """The inferences a second with several requests in flight, counting each item of a batch."""
+    """The inferences a second with several requests in flight, counting each item of a batch.
+
+    For a decoder, its tokens a second.
+    """
+    if cell.generation:
+        return entry(cell, PER_TOKEN).text
     return units.rate(cell.per_item(THROUGHPUT_ASYNC)) if cell.value(THROUGHPUT_ASYNC) else ""
 
 

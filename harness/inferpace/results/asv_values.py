@@ -9,6 +9,7 @@ from inferpace.errors import InputError, Status
 from inferpace.metrics import BROKEN, Metric, MetricGroup
 from inferpace.results.cell import CellResult
 from inferpace.verdicts import Change, Verdict
+from inferpace.worker.workloads import measurable
 
 SKIPPED = math.nan
 FAILED = None
@@ -55,6 +56,11 @@ def judged_value(result: CellResult, metric: Metric) -> AsvValue:
                 f"{result.model} has no baseline. Run `inferpace baseline pin` and commit."
             )
         raise InputError(f"{result.cell}: {result.reason}")
+    if metric.is_decisive and result.generation and not measurable([metric], [result.workload]):
+        raise InputError(
+            f"{result.model} generates, and so has no {metric.name}. Run `inferpace baseline pin` "
+            "and commit, and asv will time its tokens."
+        )
     return asv_value(result, metric)
 
 

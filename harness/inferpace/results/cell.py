@@ -5,14 +5,16 @@ from typing import Annotated, Any, Self, TypeVar
 
 from msgspec import UNSET, Meta, Struct, UnsetType, field
 
-from inferpace.backends.types import Concurrency
+from inferpace.backends.types import GENERATION, SINGLE_CALL, CacheInfo, Concurrency
 from inferpace.cells import Cell, Precision, Setting
 from inferpace.drift.baseline import Audit, Baseline
 from inferpace.drift.findings import Fault
 from inferpace.errors import Status
-from inferpace.metrics import Metric
+from inferpace.inputs.samples import PromptOrigin
+from inferpace.metrics import LATENCY, PER_TOKEN, THROUGHPUT_ASYNC, Metric
 from inferpace.quality.paired import PairedScores
 from inferpace.results.history_entry import HistoryEntry
+from inferpace.worker.workloads import measurable
 
 Size = Annotated[float, Meta(ge=0)]
 C = TypeVar("C", bound="CellResult")
@@ -62,6 +64,7 @@ class WhatRan(Struct, frozen=True, gc=False):
     hidden_fallback: bool | UnsetType = UNSET
     settings: dict[str, str] | UnsetType = UNSET
     labels: tuple[str, ...] | UnsetType = UNSET
+    cache: CacheInfo | UnsetType = UNSET
     concurrency: Concurrency | UnsetType | None = field(default=UNSET, name="async")
 
 
@@ -145,6 +148,15 @@ class InputOrigin(Struct, frozen=True, gc=False):
     """How many of the samples the timed calls went through."""
 
 
+class Generation(Struct, frozen=True, gc=False):
+    """What a decoder generated."""
+
+    prompts: PromptOrigin
+    prompt_tokens: int
+    """The length of the prompt that was timed."""
+    new_tokens: int
+
+
 class CellResult(Struct, frozen=True, gc=False, kw_only=True):
     """What was found for one model on one backend and device, just now or in a stored run."""
 
@@ -161,7 +173,7 @@ class CellResult(Struct, frozen=True, gc=False, kw_only=True):
     tied: bool = False
     """It was not shown to be slower than the fastest."""
     to_fastest: Figure | None = None
-    """Its latency ÷ that of the fastest, from their turns."""
+    """Its `speed` ÷ that of the fastest, from their turns."""
     busy: float | None = None
     """The share of the CPUs that other processes used meanwhile, if enough to disturb it."""
     effective: WhatRan = WhatRan()
@@ -176,6 +188,8 @@ class CellResult(Struct, frozen=True, gc=False, kw_only=True):
     model_sha256: str | None = None
     baseline: BaselineIdentity | None = None
     inputs: InputOrigin | None = None
+    generation: Generation | None = None
+    """None: its model was measured by single calls."""
     setting: Setting | None = None
     """None: it ran at the suite's threads, requests and batch."""
     recommended: tuple[str, ...] = ()
@@ -190,6 +204,21 @@ class CellResult(Struct, frozen=True, gc=False, kw_only=True):
     def cell(self) -> Cell:
         """Its model, backend and device."""
         return Cell(self.model, self.backend, self.device)
+
+    @property
+    def workload(self) -> str:
+        """The name of its model's main workload."""
+        return GENERATION if self.generation else SINGLE_CALL
+
+    @property
+    def speed(self) -> Metric:
+        """The metric by which it is ranked among its model's cells."""
+        return PER_TOKEN if self.generation else LATENCY
+
+    @property
+    def takes_requests(self) -> bool:
+        """Whether its workload is ever run with several requests in flight."""
+        return bool(measurable([THROUGHPUT_ASYNC], [self.workload]))
 
     @property
     def ran(self) -> bool:

@@ -3,14 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import product
 
 from inferpace import units
 from inferpace.errors import Status
-from inferpace.metrics import ACCURACY
+from inferpace.metrics import ACCURACY, Metric
 from inferpace.results.cell import CellResult, Finding
 from inferpace.results.comparison import CellComparison
 from inferpace.verdicts import Verdict
+from inferpace.worker.workloads import measurable
 
 _AMPLE_PAIRS = 20
 _MORE_TIME = "raise --budget, or measure less with --only"
@@ -58,15 +58,17 @@ def unmeasured(
 
 
 def unrecommended(
-    cells: Sequence[CellResult], aims: Iterable[str], max_latency: float | None
+    cells: Sequence[CellResult], aims: Sequence[Metric], max_latency: float | None
 ) -> list[str]:
     """What one machine's sweep leaves open: the aims for which it found no setting."""
     bound = f" and within {units.duration(max_latency)}" if max_latency else ""
     met = {(cell.model, aim) for cell in cells for aim in cell.recommended}
+    workloads = {cell.model: cell.workload for cell in cells if cell.ran}
     return [
-        f"{model} has no setting for {aim} that is within tolerance{bound}"
-        for model, aim in product(dict.fromkeys(cell.model for cell in cells if cell.ran), aims)
-        if (model, aim) not in met
+        f"{model} has no setting for {aim.group} that is within tolerance{bound}"
+        for model, workload in workloads.items()
+        for aim in measurable(aims, [workload]) or aims
+        if (model, aim.group) not in met
     ]
 
 

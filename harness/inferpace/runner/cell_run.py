@@ -72,7 +72,12 @@ class CellRun:
     def computed_in(self) -> Precision:
         """The precision that the runtime reports, or else the one that was asked for."""
         reported = self.effective and self.effective.precision
-        return Precision(reported or Device.parse(self.cell.device).precision or Precision.F32)
+        own = Precision(reported or Device.parse(self.cell.device).precision or Precision.F32)
+        cache = self.effective and self.effective.cache
+        if not (cache and cache.kind == "stateful" and cache.precision):
+            return own  # Any other cache has the precision of the file.
+        is_float = cache.precision in list(Precision)
+        return Precision.coarsest(own, Precision(cache.precision) if is_float else Precision.INT8)
 
     def known_issues(self) -> list[KnownIssue]:
         """The model's known issues that hold for this cell and this release of its runtime."""

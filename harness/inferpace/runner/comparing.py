@@ -29,6 +29,7 @@ from inferpace.runner.summarising import Measurement, summarise
 from inferpace.suite.thresholds import threshold_for
 from inferpace.system.scratch import temporary_folder
 from inferpace.verdicts import Change, Verdict, judge_change, judge_mean_change
+from inferpace.worker.workloads import calls_in_a_sample
 
 _CALLS_BEHIND_A_MEAN = 60
 """Among so many, a stall in one call of 20 shows 19 times in 20."""
@@ -132,7 +133,8 @@ class _Comparison:
         """It is set by the first round, so that the time left never grows."""
         if self._plan.budget is not None:
             return self._plan.budget
-        return default_budget(max(run.call_seconds or 0 for run in self._runs))
+        calls = max((calls_in_a_sample(plan.config) for plan in self._plan.runnable), default=1)
+        return default_budget(calls * max(run.call_seconds or 0 for run in self._runs))
 
     def _check_unchanged(self, wanted: Collection[Metric]) -> None:
         """One process that finds nothing wrong speaks for both sides. Otherwise both are run."""

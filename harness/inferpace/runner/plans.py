@@ -10,11 +10,13 @@ from inferpace.drift.accuracy_check import AccuracyCheck
 from inferpace.drift.baseline import Baseline
 from inferpace.drift.findings import ErrorFigure
 from inferpace.errors import CellFailure
+from inferpace.metrics import LATENCY, PER_TOKEN, Metric
 from inferpace.quality.check import QualityCheck
-from inferpace.results.cell import FileInfo
+from inferpace.results.cell import FileInfo, Generation
 from inferpace.suite.checks import KnownIssue, Parity
 from inferpace.suite.thresholds import Thresholds
 from inferpace.system.environments import Interpreter
+from inferpace.worker.workloads import WORKLOADS
 
 
 @dataclass(frozen=True)
@@ -53,13 +55,21 @@ class CellPlan:
     """For a quantised file, its own baseline, which may be the one in `accuracy_check`."""
     made_up: tuple[str, ...] = ()
     """The inputs for which the user gave no values."""
+    generation: Generation | None = None
     can_saturate: bool = False
     explain_command: str = "inferpace explain"
 
     @property
     def workloads(self) -> dict[str, Path]:
         """The folder of every workload that is timed, by name."""
-        return {self.config.workload: self.inputs.parent} | self.optional_workloads
+        main = WORKLOADS[self.config.workload]
+        names = [workload.name for workload in (main, *main.companions)]
+        return dict.fromkeys(names, self.inputs.parent) | self.optional_workloads
+
+    @property
+    def speed(self) -> Metric:
+        """The metric by which it is ranked among its model's cells."""
+        return PER_TOKEN if self.generation else LATENCY
 
     def at(self, setting: Setting) -> Self:
         """The plan with that many threads and requests. Its inputs must have the batch already."""

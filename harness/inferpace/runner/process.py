@@ -14,6 +14,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar, get_type_hints
 
 from inferpace.backends.messages import admissions
 from inferpace.backends.registry import LAYER_BY_LAYER, all_backends
+from inferpace.backends.types import BackendConfig
 from inferpace.errors import CellFailure, InputError, Status
 from inferpace.plugins import package_location
 from inferpace.system.environments import Interpreter
@@ -21,11 +22,12 @@ from inferpace.system.serialising import dumps, from_plain
 from inferpace.tensors import series_length
 from inferpace.worker import main
 from inferpace.worker.probe import Probe
+from inferpace.worker.workloads import calls_in_a_sample
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
-_SAMPLES_IN_A_TIMEOUT = 10
+_CALLS_IN_A_TIMEOUT = 10
 _type_hints = cache(get_type_hints)
 
 
@@ -36,7 +38,7 @@ class Worker:
     """
 
     def __init__(self, python: Interpreter, backend: str, timeout: float) -> None:
-        self._timeout = timeout
+        self._timeout, self._calls_in_a_sample = timeout, 1
         self._start(python, backend)
 
     def __enter__(self) -> Self:
@@ -56,6 +58,11 @@ class Worker:
         result: R = from_plain(value, _type_hints(method)["return"])
         return result
 
+    def load(self, config: BackendConfig, inputs: Path) -> dict[str, int | float]:
+        """Call `Probe.load`. From now on, a sample that takes many calls gets more time."""
+        self._calls_in_a_sample = calls_in_a_sample(config)
+        return dict(self._exchange(Probe.load.__name__, [config, inputs], self._timeout_for(1)))
+
     def save(self, method: Callable[[Probe, Path], None], inputs: Path, outputs: Path) -> None:
         """Call a method that writes the outputs of all samples. More samples get more time."""
         self._exchange(method.__name__, [outputs], self._timeout_for(series_length(inputs)))
@@ -70,7 +77,7 @@ class Worker:
         return admissions(self._printed())
 
     def _timeout_for(self, samples: int) -> float:
-        return self._timeout * max(1, samples / _SAMPLES_IN_A_TIMEOUT)
+        return self._timeout * max(1, samples * self._calls_in_a_sample / _CALLS_IN_A_TIMEOUT)
 
     def _printed(self) -> str:
         # Without seeking, since the worker writes at the same position.

@@ -4,7 +4,7 @@ import math
 from statistics import median
 
 from inferpace.estimates import estimate
-from inferpace.metrics import LATENCY, Metric
+from inferpace.metrics import Metric
 from inferpace.results.cell import Figure
 from inferpace.runner.summarising import Measurement
 
@@ -13,8 +13,12 @@ _PLAIN_LEAD = math.log(1.3)
 """With fewer rounds, only a lead beyond any scatter of turn-taking counts."""
 
 
-def ranked(measurements: list[Measurement], metric: Metric = LATENCY) -> list[Measurement]:
+def ranked(measurements: list[Measurement], aim: Metric | None = None) -> list[Measurement]:
     """Mark the right cell that was fastest in the turns, and those that it did not always beat."""
+    if not measurements:
+        return []
+    speed = measurements[0].result.speed
+    metric = aim or speed
     rivals = [m for m in measurements if m.result.is_right and metric.name in m.result.metrics]
     if not rivals:
         return measurements
@@ -31,6 +35,6 @@ def ranked(measurements: list[Measurement], metric: Metric = LATENCY) -> list[Me
         needed = 0 if len(lags) >= _CONVINCING_ROUNDS else _PLAIN_LEAD
         looks_faster = one.result.per_item(metric) < leader.result.per_item(metric)
         is_tied = one in rivals and (looks_faster or min(lags) <= needed)
-        return one.changed(tied=is_tied, to_fastest=ratio if metric is LATENCY else None)
+        return one.changed(tied=is_tied, to_fastest=ratio if metric is speed else None)
 
     return list(map(marked, measurements))

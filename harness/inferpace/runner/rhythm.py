@@ -7,6 +7,8 @@ from typing import NamedTuple
 TURN_SECONDS = 0.02
 _FEWEST_CALLS = 3
 _SLOW_CALL = 0.05
+_SLOW_STEP = 0.05
+_SLOW_PASS = 0.2
 _WAVES = 4
 """Calls for each request in flight that leave a steady stretch between ramp-up and drain."""
 _WAVES_IF_SLOW = 2
@@ -71,6 +73,34 @@ class Rhythm:
 
     def _whole_passes(self, calls: int) -> int:
         return math.ceil(calls / self.samples) * self.samples
+
+
+@dataclass(frozen=True)
+class StepRhythm(Rhythm):
+    """The bursts for units that each build on the last, of which `samples` make one pass.
+
+    No burst ends by the clock, so that all processes are at the same step in each turn.
+    """
+
+    @property
+    def is_slow(self) -> bool:
+        """Whether a pass is too long to spare any for a window, so that each turn counts."""
+        return self.quickest * self.samples >= _SLOW_PASS
+
+    def warm_up(self, seconds: float) -> Burst | None:
+        return None  # Loading has gone through a whole pass.
+
+    def window(self, seconds: float, call: float) -> Burst:
+        return Burst(0, self._whole_passes(_calls_in(seconds, call)))
+
+    def turn(self, number: int) -> Burst:
+        if self.quickest >= _SLOW_STEP:
+            return Burst(0, 1, lead_in=False)
+        return Burst(0, _calls_in(TURN_SECONDS, self.slowest))
+
+    def turns_for(self, calls: int) -> int:
+        burst = self.turn(0)
+        return math.ceil(self._whole_passes(calls) / (burst.at_least + burst.lead_in))
 
 
 def _calls_in(seconds: float, call: float) -> int:

@@ -7,11 +7,11 @@ from pathlib import Path
 from inferpace import metrics
 from inferpace.metrics import Metric
 from inferpace.runner.cell_run import CellRun
-from inferpace.runner.rhythm import Rhythm
+from inferpace.runner.rhythm import Rhythm, StepRhythm
 from inferpace.runner.session import WorkerSession
 from inferpace.runner.turns import Turns, take_turns
 from inferpace.worker.probe import Probe
-from inferpace.worker.workloads import WORKLOADS
+from inferpace.worker.workloads import WORKLOADS, measurable
 from inferpace.worker.workloads.base import Workload
 
 _WAVES_IN_A_STEADY_TURN = 3
@@ -41,23 +41,27 @@ def play_round(
     """Measure each run in one fresh process. Drift is judged in a run's first round."""
 
     def steps(turns: Turns) -> None:
-        is_judged = metrics.BROKEN in wanted and not turns.sessions[0].run.rounds
-        timed = [one for one in WORKLOADS.values() if any(m in wanted for m in one.statistics)]
-        if timed or metrics.THROUGHPUT_ASYNC in wanted:
+        workloads = {name for session in turns.sessions for name in session.workloads}
+        own = measurable(wanted, workloads)
+        is_judged = metrics.BROKEN in own and not turns.sessions[0].run.rounds
+        # Outputs are judged under load too, whether or not that is timed.
+        is_judged_loaded = is_judged and bool(measurable([metrics.THROUGHPUT_ASYNC], workloads))
+        timed = [one for one in WORKLOADS.values() if any(m in own for m in one.statistics)]
+        if timed or metrics.THROUGHPUT_ASYNC in own:
             turns.each(WorkerSession.hold_samples)
         rhythm = _rhythm_of(turns)
         for workload in timed:
             _time_workload(turns, workload, pace, rhythm)
-        if metrics.LATENCY_RUNTIME in wanted:
+        if metrics.LATENCY_RUNTIME in own:
             turns.each(WorkerSession.read_own_clock)
         if is_judged:
             turns.each(lambda session: session.save(Probe.save_outputs))
-        turns.each(lambda session: session.read(wanted))
-        if is_judged or metrics.THROUGHPUT_ASYNC in wanted:
+        turns.each(lambda session: session.read(own))
+        if is_judged_loaded or metrics.THROUGHPUT_ASYNC in own:
             turns.each(WorkerSession.open_pipeline)
-        if metrics.THROUGHPUT_ASYNC in wanted:
+        if metrics.THROUGHPUT_ASYNC in own:
             _time_several_in_flight(turns, pace, rhythm)
-        if is_judged:
+        if is_judged_loaded:
             turns.each(lambda session: session.save(Probe.save_loaded_outputs))
 
     take_turns(runs, steps, wanted, cache)
@@ -77,6 +81,10 @@ def _rhythm_of(turns: Turns) -> Rhythm:
 def _time_workload(everyone: Turns, workload: Workload, pace: Pace, rhythm: Rhythm) -> None:
     everyone.each(lambda session: session.select(workload))
     turns = Turns([session for session in everyone.sessions if workload.name in session.workloads])
+    if steps := max((workload.steps(one.plan.config.shapes) for one in turns.sessions), default=0):
+        turns.each(WorkerSession.try_steps)
+        seconds = [one.unit_seconds for one in turns.sessions if one.unit_seconds] or [1]
+        rhythm = StepRhythm(min(seconds), max(seconds), steps)
     if warm_up := rhythm.warm_up(pace.warm_up):
         turns.each(lambda session: session.time_calls(warm_up))
     fewest = rhythm.turns_for(pace.calls)

@@ -36,6 +36,8 @@ class WorkerSession:
         self.run, self.plan, self.folder = run, plan, folder
         self.workloads = plan.workloads
         """The plan's workloads, less those that turn out not to apply."""
+        self.unit_seconds: float | None = None
+        """About how long a unit of the selected workload takes."""
         self._readings = Readings()
         self._calls: list[float] = []
         self._loaded_windows: list[SteadyState] = []
@@ -58,7 +60,7 @@ class WorkerSession:
         """Load the model, and learn what it really runs on."""
         if self.plan.unreadable:
             raise unsupported(self.plan.unreadable)
-        self._readings.values |= self.worker.call(Probe.load, self.plan.config, self.plan.inputs)
+        self._readings.values |= self.worker.load(self.plan.config, self.plan.inputs)
         self.run.effective = self.worker.call(Probe.effective)
         if not self.run.rounds:
             self.run.notes += [f"the runtime warns: {words}" for words in self.worker.warnings()]
@@ -79,13 +81,18 @@ class WorkerSession:
         """Make `window` and `turn` time this workload, if the cell has it."""
         if workload.name not in self.workloads:
             return
-        folder, is_main = self.workloads[workload.name], workload.name == self.plan.config.workload
-        self._workload, self._calls = workload, self._readings.calls if is_main else []
+        folder, is_ranked = self.workloads[workload.name], self.plan.speed in workload.statistics
+        self._workload, self._calls = workload, self._readings.calls if is_ranked else []
+        self.unit_seconds = self.run.call_seconds
         self._turn_numbers = count()
         if lack := self.worker.call(Probe.select_workload, workload.name, folder):
             del self.workloads[workload.name]
             if not self.run.rounds:
                 self.run.notes.append(f"{workload.name} needs {lack}")
+
+    def try_steps(self) -> None:
+        """Learn how long a unit of the selected workload takes, which is not a call of its own."""
+        self.unit_seconds = min(self.time_calls(Burst(0, 2, lead_in=False)))
 
     def time_calls(self, burst: Burst) -> list[float]:
         """The seconds of each call of a burst."""
@@ -93,8 +100,8 @@ class WorkerSession:
 
     def window(self, rhythm: Rhythm, seconds: float) -> None:
         """Time an uninterrupted stretch of calls, for the absolute figures."""
-        assert self.run.call_seconds
-        self._add_window(self.time_calls(rhythm.window(seconds, self.run.call_seconds)))
+        assert self.unit_seconds
+        self._add_window(self.time_calls(rhythm.window(seconds, self.unit_seconds)))
 
     def turn(self, rhythm: Rhythm) -> None:
         """Time a short turn, for the ratios between cells. A slow model's is a window too."""

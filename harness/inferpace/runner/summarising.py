@@ -2,7 +2,10 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
+from typing import Any
+
+from msgspec import UNSET
 
 from inferpace import metrics, units
 from inferpace.backends.registry import PYTORCH, runtime_of
@@ -28,6 +31,7 @@ from inferpace.runner.plans import CellPlan
 from inferpace.suite.checks import KnownIssue
 from inferpace.system import machine
 from inferpace.system.serialising import digest
+from inferpace.worker.workloads.generation import PROMPT
 
 _SATURATION = (
     "this CPU lacks VNNI, so products of 8-bit activations and signed 8-bit weights can saturate; "
@@ -110,6 +114,7 @@ def _with_advice(drift: Drift, plan: CellPlan | None) -> str:
         plan
         and drift.fault in (Fault.VALUES, Fault.NOT_FINITE, Fault.ANSWERS)
         and plan.cell.backend != PYTORCH
+        and not plan.generation
     ):
         words.append(f"to find the cause, run `{plan.explain_command}`")
     if drift.fault is Fault.MISSING:
@@ -151,7 +156,8 @@ def _what_ran(run: CellRun) -> WhatRan:
     if run.failure or not run.effective:
         return WhatRan(version=run.version)
     labels = tuple(run.effective.labels)
-    return WhatRan(**asdict(run.effective), labels=labels, concurrency=run.concurrency)
+    facts: dict[str, Any] = vars(run.effective) | {"cache": run.effective.cache or UNSET}
+    return WhatRan(**facts, labels=labels, concurrency=run.concurrency)
 
 
 def _drift_summary(drift: Drift) -> DriftSummary:
@@ -167,6 +173,7 @@ def _drift_summary(drift: Drift) -> DriftSummary:
 
 
 def _with_provenance(result: CellResult, plan: CellPlan) -> CellResult:
+    inputs = [PROMPT] if plan.generation else plan.config.shapes
     return result.recast(
         CellResult,
         options=plan.config.options,
@@ -176,9 +183,10 @@ def _with_provenance(result: CellResult, plan: CellPlan) -> CellResult:
         baseline=plan.accuracy_check and BaselineIdentity.of(plan.accuracy_check.baseline),
         inputs=InputOrigin(
             made_up=plan.made_up,
-            given=tuple(name for name in plan.config.shapes if name not in plan.made_up),
+            given=tuple(name for name in inputs if name not in plan.made_up),
             timed=len(plan.timed) if _is_timed(result) else None,
         ),
+        generation=plan.generation,
         setting=plan.setting,
         fingerprint=with_release(plan.fingerprint, result),
     )

@@ -40,7 +40,7 @@ class UntimedRunner:
         """Write the model's outputs for these samples. May raise CellFailure."""
         worker = self._started()
         try:
-            worker.call(Probe.load, config, inputs)
+            worker.load(config, inputs)
             if verify_device:
                 worker.call(Probe.effective)
             worker.save(Probe.save_outputs, inputs, outputs)
@@ -51,7 +51,7 @@ class UntimedRunner:
 
     def load(self, config: BackendConfig, inputs: Path) -> None:
         """Load a model for `run_stacked`, and call it on the first of these samples."""
-        self._started().call(Probe.load, config, inputs)
+        self._started().load(config, inputs)
 
     def run_stacked(self, inputs: Path, outputs: Path, samples: int) -> None:
         """Write the last model's outputs for a file of stacks, which holds so many samples."""

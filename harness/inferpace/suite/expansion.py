@@ -1,5 +1,6 @@
-"""Entries that stand for several models: lists of shapes or batch sizes, and operators."""
+"""Entries that stand for several models: lists of shapes or other sizes, and operators."""
 
+from collections.abc import Callable
 from itertools import product
 from typing import Any
 
@@ -12,7 +13,7 @@ Tables = dict[str, Any]
 
 def expanded(models: Tables, operators: list[str]) -> Tables:
     """The raw TOML tables with one entry for each model. Anything odd is left to validation."""
-    forms = {name: _forms(table) for name, table in models.items() if isinstance(table, dict)}
+    forms = {name: forms_of(table) for name, table in models.items() if isinstance(table, dict)}
     result: Tables = {}
     for name, table in models.items():
         if name not in forms:
@@ -30,15 +31,17 @@ def operator_tables(typed: list[str]) -> Tables:
     return {PREFIX + case: {"operator": case} for one in typed for case in find_cases(one)}
 
 
-def _forms(table: Tables) -> dict[str, Tables]:
+def forms_of(table: Tables) -> dict[str, Tables]:
     """For each suffix of the model's name, the keys that make that model."""
+    labels: dict[str, Callable[[Any], str]] = {"shape": _shape_label, "batch": "b{}".format}
+    labels |= {"prompt_tokens": "p{}".format, "new_tokens": "n{}".format}
     choices = [
         [(f"@{label(value)}", key, value) for value in table[key]]
-        for key, label in (("shape", _shape_label), ("batch", "b{}".format))
+        for key, label in labels.items()
         if isinstance(table.get(key), list)
     ]
     if not all(choices):
-        raise InputError("a list of shapes or batch sizes must not be empty")
+        raise InputError("a list of shapes, batch sizes or lengths must not be empty")
     return {
         "".join(suffix for suffix, _, _ in picked): {key: value for _, key, value in picked}
         for picked in product(*choices)

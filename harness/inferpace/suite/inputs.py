@@ -23,6 +23,7 @@ def _several(regions: object) -> object:
     return [regions] if one else regions
 
 
+MOST_TOKENS = 2**20
 _MOST_SAMPLES = 10**6
 _Word = BeforeValidator(_word)
 _Offset = Annotated[StrictInt, Field(ge=0)]
@@ -85,5 +86,8 @@ class InputSpec(Table):
     generate: Function | None = None
     inputs: dict[str, Input] = {}
     preprocess: Preprocess | None = None
+    prompts: Annotated[Source, FromPath] | None = None
+    prompt_tokens: Annotated[Count, Field(le=MOST_TOKENS)] | None = None
+    new_tokens: Annotated[Count, Field(ge=2, le=MOST_TOKENS)] | None = None
     samples: Annotated[Count, Field(le=_MOST_SAMPLES)] = 3
     seed: Annotated[StrictInt, Field(ge=0, lt=2**32)] = 0

@@ -69,6 +69,18 @@ Seconds = Annotated[FiniteFloat, Field(gt=0, le=1e6)]
 Thresholds = Annotated[dict[str, float], BeforeValidator(placed(_thresholds))]
 MaxDrop = Annotated[float, Field(lt=1), BeforeValidator(placed(parse_max_drop))]
 _OF_AN_ORIGINAL = ("classes", "expected", "pytorch")
+_OF_GENERATION = ("prompts", "prompt_tokens", "new_tokens")
+_OF_A_CALL = (
+    "shape",
+    "batch",
+    "data",
+    "generate",
+    "inputs",
+    "labels",
+    "expected",
+    "task",
+    "independent",
+)
 _Distinct = AfterValidator(lambda names: list(dict.fromkeys(names)))
 
 
@@ -98,6 +110,16 @@ class Model(ModelSource, InputSpec):
         """The optional workloads that it asks for. Each has a key of its own name."""
         return [workload.name for workload in OPTIONAL_WORKLOADS if getattr(self, workload.name)]
 
+    @property
+    def keys_of_generation(self) -> list[str]:
+        """Those of its keys that ask for a decoder to generate."""
+        return [key for key in _OF_GENERATION if getattr(self, key)]
+
+    @property
+    def keys_of_a_call(self) -> list[str]:
+        """Those of its keys that are about one call, of which a decoder then makes just one."""
+        return [key for key in _OF_A_CALL if getattr(self, key)]
+
     def with_workloads(self, names: Iterable[str]) -> Self:
         """The same model, asking for these optional workloads too."""
         return self.model_copy(update=dict.fromkeys(names, True))
@@ -117,6 +139,11 @@ class Model(ModelSource, InputSpec):
             raise ValueError("an operator case has its own inputs and formula")
         if self.expected and self.pytorch:
             raise ValueError("give either expected or pytorch: each is a baseline")
+        if self.keys_of_generation and self.keys_of_a_call:
+            raise ValueError(
+                f"{self.keys_of_generation[0]} is for generating, and {self.keys_of_a_call[0]} for "
+                "one call; give only one of them"
+            )
         if self.data and self.generate:
             raise ValueError("give either data or generate")
         if self.operator and self.converted:

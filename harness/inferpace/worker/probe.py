@@ -4,6 +4,7 @@ import gc
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import cycle, islice, pairwise
 from pathlib import Path
 from statistics import median
@@ -31,7 +32,7 @@ from inferpace.tensors import (
 from inferpace.worker.memory import PeakMemory
 from inferpace.worker.rates import SteadyState, steady_state
 from inferpace.worker.workloads import WORKLOADS
-from inferpace.worker.workloads.base import NotApplicable
+from inferpace.worker.workloads.base import NotApplicable, Units
 
 T = TypeVar("T")
 
@@ -43,7 +44,7 @@ class Probe:
 
     def __init__(self, backend_class: type[Backend]) -> None:
         self._class = backend_class
-        self._units: list[Call] = []
+        self._units: Units | None = None
 
     def version(self) -> str:
         """The release of the runtime."""
@@ -61,8 +62,8 @@ class Probe:
         self._inputs = inputs
         self._feeds = [next(read_series(inputs))]
         self._workload = WORKLOADS[config.workload]
-        self._units = []
-        self._backend = backend = self._class(config)
+        self._units = None
+        self._backend = backend = self._opened(config)
         values: dict[str, int | float] = {}
         memory = PeakMemory()
         start = perf_counter()
@@ -73,24 +74,30 @@ class Probe:
             values[metrics.RESHAPE.name] = perf_counter() - read
         backend.compile()
         values[metrics.COMPILE.name] = perf_counter() - start
-        (call,) = self._workload.units(backend, self._feeds, inputs.parent)
+        (call,), before_each = self._workload.units(backend, self._feeds, inputs.parent)
+        prepare = before_each or (lambda: None)
+        prepare()
         call()
         values[metrics.FIRST_RESULT.name] = perf_counter() - start
-        self._call_seconds = min(time_apart(call, backend.reset, 0, _CALLS_IN_MEMORY - 1)) / 1e9
+        self._call_seconds = min(time_apart(call, prepare, 0, _CALLS_IN_MEMORY - 1)) / 1e9
+        self._workload.fill_memory(backend, self._feeds[0])
         if (added := memory.added()) is not None:
             values[metrics.MEMORY.name] = added
         return values
 
     def compile(self, config: BackendConfig) -> None:
         """Go as far as `load` does before it needs any inputs."""
-        backend = self._class(config)
+        backend = self._opened(config)
         backend.read()
         backend.reshape()
         backend.compile()
 
     def effective(self) -> Effective:
         """What really ran."""
-        return self._backend.effective()
+        effective = self._backend.effective()
+        if self._backend.config.decoder:
+            return replace(effective, cache=self._backend.kv_cache.info)
+        return effective
 
     def kernels(self) -> list[str] | None:
         """The nodes that the runtime executes, if it tells."""
@@ -117,11 +124,11 @@ class Probe:
         self, seconds: float, at_least: int, first: int = 0, lead_in: bool = True
     ) -> list[int]:
         """The nanoseconds of each of a run of calls; see `Burst`."""
-        units = self._units or [self._backend.bind(feed) for feed in self._feeds]
-        call = _one_after_another(_starting_at(first - lead_in, units))
+        units = self._units or self._workload.units(self._backend, self._feeds, self._inputs.parent)
+        call = _one_after_another(_starting_at(first - lead_in, units.calls))
         with _without_gc():
-            if self._backend.is_stateful:
-                return time_apart(call, self._backend.reset, seconds, at_least + lead_in)[lead_in:]
+            if units.before_each:
+                return time_apart(call, units.before_each, seconds, at_least + lead_in)[lead_in:]
             if lead_in:
                 call()
             stamps = stamp_calls(call, seconds, at_least)
@@ -165,7 +172,7 @@ class Probe:
 
     def open_pipeline(self) -> Concurrency:
         """Switch to several requests in flight, for good."""
-        self._units = []
+        self._units = None
         self._pipeline = self._backend.pipeline()
         return self._pipeline.concurrency
 
@@ -192,8 +199,12 @@ class Probe:
         write_series(path, (one for group in groups for one in self._pipeline.infer_all(group)))
 
     def _outputs(self, sample: Tensors) -> Tensors:
-        self._backend.reset()
         return self._workload.outputs(self._backend, sample)
+
+    def _opened(self, config: BackendConfig) -> Backend:
+        """A decoder's samples are texts, whose shapes are not those of its inputs."""
+        shapes = config.decoder.shapes if config.decoder else config.shapes
+        return self._class(replace(config, shapes=shapes))
 
 
 READINGS: dict[Metric, Callable[[Probe, Path], float | None]] = {

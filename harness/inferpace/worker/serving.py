@@ -7,7 +7,8 @@ import pkgutil
 import sys
 from dataclasses import asdict, is_dataclass
 from pathlib import Path
-from typing import Any, get_type_hints
+from types import UnionType
+from typing import Any, get_args, get_type_hints
 
 from inferpace.backends.base import Backend
 from inferpace.backends.messages import gist, is_out_of_memory
@@ -67,8 +68,10 @@ def _answer(probe: Probe, backend: type[Backend], name: str, arguments: list[Any
 
 def _typed(kind: Any, plain: Any) -> object:
     """An argument in the type that its parameter declares. A worker has no library for this."""
-    if isinstance(kind, type) and is_dataclass(kind):
-        return kind(**plain)
+    for choice in get_args(kind) if isinstance(kind, UnionType) else [kind]:
+        if isinstance(choice, type) and is_dataclass(choice) and plain is not None:
+            fields = get_type_hints(choice)
+            return choice(**{name: _typed(fields[name], value) for name, value in plain.items()})
     return Path(plain) if kind is Path else plain
 
 

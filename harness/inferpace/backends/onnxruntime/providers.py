@@ -49,6 +49,8 @@ class Provider:
     own_threads: ClassVar[bool] = False
     """Whether it computes on threads that ONNX Runtime does not know of."""
     session_options: ClassVar[dict[str, bool]] = {}
+    memory: ClassVar[str | None] = "cpu"
+    """The type of device to which its tensors can be bound. None: they go through the host."""
 
     def __init__(self, kind: str) -> None:
         self.kind = kind
@@ -93,6 +95,7 @@ class Cuda(Provider):
     """The provider for NVIDIA's GPUs, on CUDA and cuDNN."""
 
     name = "CUDAExecutionProvider"
+    memory = "cuda"
 
     def adapters(self) -> list[Adapter]:
         self._require_built_in("put onnxruntime-gpu in runtimes.txt, in place of onnxruntime")
@@ -138,6 +141,7 @@ class CoreMl(Provider):
     """The provider for Apple's Core ML."""
 
     name = "CoreMLExecutionProvider"
+    memory = None
 
     def adapters(self) -> list[Adapter]:
         self._require_built_in("it needs macOS")
@@ -161,6 +165,7 @@ class DirectMl(Provider):
     """The provider for GPUs under Windows."""
 
     name = "DmlExecutionProvider"
+    memory = None
     concurrent = False
     session_options: ClassVar[dict[str, bool]] = {"enable_mem_pattern": False}
 
@@ -187,6 +192,7 @@ class WebGpu(Provider):
     """
 
     name = "WebGpuExecutionProvider"
+    memory = None
     plugin = "onnxruntime-ep-webgpu"
     # The sessions of a process share one queue, and some releases leave it to us to take turns.
     concurrent = False
@@ -241,6 +247,7 @@ class OpenVinoProvider(Provider):
     """The OpenVINO provider: the plug-in, or the one that onnxruntime-openvino has built in."""
 
     name = "OpenVINOExecutionProvider"
+    memory = None
     plugin = "onnxruntime-ep-openvino"
     own_threads = True
     # It cannot tell what ran, so only what all hardware of a kind has is offered.

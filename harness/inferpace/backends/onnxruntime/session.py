@@ -9,11 +9,14 @@ from pathlib import Path
 from time import perf_counter
 from typing import Any
 
+import numpy as np
 import onnxruntime as ort
 
 from inferpace.backends.base import Backend
+from inferpace.backends.decoding import CopiedCache, KvCache, step_feed, zeroed_cache
 from inferpace.backends.inventory import Inventory
 from inferpace.backends.messages import gist
+from inferpace.backends.onnxruntime.caches import HandedBackCache, InPlaceCache
 from inferpace.backends.onnxruntime.profiler import CPU_PROVIDER, ProfilerTrace
 from inferpace.backends.onnxruntime.providers import ERRORS, PROVIDERS, SMALL_MODEL, Load, inventory
 from inferpace.backends.sequences import as_tensors
@@ -90,6 +93,16 @@ class OnnxRuntime(Backend):
     def infer(self, feed: Tensors) -> Tensors:
         names = list(self.config.outputs)
         return as_tensors(dict(zip(names, self._session.run(names, feed), strict=True)))
+
+    @cached_property
+    def kv_cache(self) -> KvCache:
+        decoder = self.config.decoder
+        assert decoder
+        self._feed = step_feed(decoder, np.zeros(1), 0) | zeroed_cache(decoder)
+        if not self._provider.memory:
+            return CopiedCache(decoder, self.infer)
+        kind = InPlaceCache if decoder.is_in_place else HandedBackCache
+        return kind(self._session, decoder, (self._provider.memory, self._device.index or 0))
 
     def effective(self) -> Effective:
         index = self._session.get_provider_options()[self._provider.name].get("device_id")

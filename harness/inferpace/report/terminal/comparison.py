@@ -7,7 +7,14 @@ from rich.text import Text
 
 from inferpace.errors import ExitCode
 from inferpace.report.changes import remarks_on, what_changed
-from inferpace.report.table import CHANGE_LEGEND, change_table, device_with_labels, is_timed
+from inferpace.report.table import (
+    CHANGE_LEGEND,
+    MetricTable,
+    by_workload,
+    change_table,
+    device_with_labels,
+    is_timed,
+)
 from inferpace.report.terminal.console import (
     console,
     say,
@@ -16,7 +23,7 @@ from inferpace.report.terminal.console import (
     say_unanswered,
     table,
 )
-from inferpace.results.comparison import BisectResult, ComparisonResult
+from inferpace.results.comparison import BisectResult, CellComparison, ComparisonResult
 
 _STYLES = {ExitCode.OK: "bold green", ExitCode.FAULT: "bold red", ExitCode.NO_ANSWER: "bold yellow"}
 
@@ -45,7 +52,24 @@ def show_bisection(bisection: BisectResult) -> None:
 
 def _show_cells(comparison: ComparisonResult) -> None:
     cells = comparison.cells
-    changes = change_table(cells)
+    say(f"{comparison.base} → {comparison.head}", "bold")
+    for line in what_changed(cells):
+        say(line)
+    for note in comparison.notes:
+        say(f"Note: {note}.")
+    print()
+    tables = [(alike, change_table(alike)) for alike in by_workload(cells)]
+    for alike, changes in tables:
+        _show_changes(alike, changes)
+    if any(is_timed(changes) for _, changes in tables):
+        say(CHANGE_LEGEND + "\n", "dim")
+    say_provenance(cells)
+    remarks = [(cell.cell, remark) for cell in cells for remark in remarks_on(cell)]
+    say_remarks(remarks, [cell.cell for cell in cells])
+    say_unanswered(comparison.unanswered)
+
+
+def _show_changes(cells: list[CellComparison], changes: MetricTable) -> None:
     grid = table(["model"], changes.headings, ["verdict"])
     for model, group in groupby(zip(cells, changes.rows, strict=True), lambda one: one[0].model):
         grid.add_row(Text(model, "bold"))
@@ -54,17 +78,5 @@ def _show_cells(comparison: ComparisonResult) -> None:
             style = "yellow" if cell.is_undecided else "green"
             verdict = Text(cell.summary, "red" if cell.failed else style)
             grid.add_row(place, *(entry.text for entry in row), verdict)
-    say(f"{comparison.base} → {comparison.head}", "bold")
-    for line in what_changed(cells):
-        say(line)
-    for note in comparison.notes:
-        say(f"Note: {note}.")
-    print()
     console().print(grid)
     print()
-    if is_timed(changes):
-        say(CHANGE_LEGEND + "\n", "dim")
-    say_provenance(cells)
-    remarks = [(cell.cell, remark) for cell in cells for remark in remarks_on(cell)]
-    say_remarks(remarks, [cell.cell for cell in cells])
-    say_unanswered(comparison.unanswered)

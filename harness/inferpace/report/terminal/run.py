@@ -10,7 +10,7 @@ from inferpace import metrics, units
 from inferpace.errors import Status
 from inferpace.metrics import COLUMNS
 from inferpace.report.answers import answer_remarks
-from inferpace.report.table import figure_table, to_fastest
+from inferpace.report.table import by_workload, figure_table, to_fastest
 from inferpace.report.terminal.console import (
     console,
     say,
@@ -29,9 +29,11 @@ from inferpace.results.run import RunResult
 def show_run(run: RunResult) -> None:
     """Print the table of a run, then its remarks, its settings and where it was saved."""
     cells = run.cells
-    _show_figures(cells)
+    for alike in by_workload(cells):
+        _show_figures(alike)
     _say_ratios(cells)
     say_provenance(cells)
+    _say_caches(cells)
     # Why a cell is unchecked follows below, among the reasons for having no answer.
     explained = [cell for cell in cells if cell.reason and cell.status is not Status.UNCHECKED]
     remarks = [(cell.cell, f"{cell.status}: {cell.reason}") for cell in explained]
@@ -84,7 +86,16 @@ def _say_ratios(cells: list[CellResult]) -> None:
         own = list(group)
         if others := [f"{c.backend} {c.device} {to_fastest(c)}" for c in own if c.to_fastest]:
             fastest = next(f"{cell.backend} {cell.device}" for cell in own if cell.fastest)
-            say(f"{model}: latency ÷ that of {fastest}, in turns: {', '.join(others)}")
+            what = "time per token" if any(cell.generation for cell in own) else "latency"
+            say(f"{model}: {what} ÷ that of {fastest}, in turns: {', '.join(others)}")
+
+
+def _say_caches(cells: list[CellResult]) -> None:
+    """Two runtimes may differ in speed by the way in which they keep a cache alone."""
+    for model, group in groupby(cells, lambda cell: cell.model):
+        kept = (c for c in group if c.effective.cache)
+        if caches := [f"{c.backend} {c.device} {c.effective.cache}" for c in kept]:
+            say(f"{model}: KV cache: {', '.join(caches)}", "dim")
 
 
 def _place(cell: CellResult) -> Text | Table:

@@ -5,25 +5,22 @@ from itertools import groupby
 
 from rich.text import Text
 
-from inferpace.metrics import LATENCY, LATENCY_LOADED
-from inferpace.report.table import device_with_labels, entry, rate_per_item, runtime_settings
+from inferpace.metrics import FIRST_TOKEN, LATENCY, LATENCY_LOADED
+from inferpace.report.table import (
+    by_workload,
+    device_with_labels,
+    entry,
+    rate_per_item,
+    runtime_settings,
+)
 from inferpace.report.terminal.console import console, say, table
 from inferpace.results.cell import CellResult
 
 
 def show_settings(settings: Sequence[CellResult]) -> None:
     """Print a row for each setting that was tried."""
-    if not settings:
-        return
-    grid = table(["model", "setting"], ["latency", "inferences/s"], ["status"])
-    for model, group in groupby(settings, key=lambda cell: cell.model):
-        grid.add_row(Text(model, "bold"))
-        for cell in group:
-            mark = rank_mark(best=bool(cell.recommended), tied=cell.tied)
-            figures = _latency(cell), rate_per_item(cell)
-            grid.add_row(f"{mark} {_place(cell)}", str(cell.setting), *figures, cell.status)
-    console().print(grid)
-    print()
+    for alike in by_workload(settings) if settings else ():
+        _show_table(alike)
     for place, reason in {cell.cell: cell.reason for cell in settings if cell.reason}.items():
         say(f"{place}, at some of these settings: {reason}")
 
@@ -34,6 +31,8 @@ def show_recommendations(settings: Sequence[CellResult]) -> None:
         for aim in best.recommended:
             rate = rate_per_item(best)
             figures = " at ".join(filter(None, [rate and f"{rate} inferences/s", _latency(best)]))
+            if best.generation:
+                figures = f"{rate} tokens/s, the first after {_latency(best)}"
             say(f"{best.model}, for {aim}: {_place(best)}, {best.setting}: {figures}", "bold")
             say(f"  {runtime_settings(best, aim)}")
             own = [cell for cell in settings if cell.model == best.model]
@@ -51,9 +50,23 @@ def rank_mark(*, best: bool, tied: bool) -> str:
     return "~" if tied else " "
 
 
+def _show_table(settings: Sequence[CellResult]) -> None:
+    headings = ["ttft", "tokens/s"] if settings[0].generation else ["latency", "inferences/s"]
+    grid = table(["model", "setting"], headings, ["status"])
+    for model, group in groupby(settings, key=lambda cell: cell.model):
+        grid.add_row(Text(model, "bold"))
+        for cell in group:
+            mark = rank_mark(best=bool(cell.recommended), tied=cell.tied)
+            figures = _latency(cell), rate_per_item(cell)
+            grid.add_row(f"{mark} {_place(cell)}", str(cell.setting), *figures, cell.status)
+    console().print(grid)
+    print()
+
+
 def _place(cell: CellResult) -> str:
     return f"{cell.backend} {device_with_labels(cell)}"
 
 
 def _latency(cell: CellResult) -> str:
-    return entry(cell, LATENCY).text or entry(cell, LATENCY_LOADED).text
+    texts = (entry(cell, metric).text for metric in (LATENCY, FIRST_TOKEN, LATENCY_LOADED))
+    return next(filter(None, texts), "")

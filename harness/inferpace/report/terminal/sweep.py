@@ -6,6 +6,7 @@ from rich.text import Text
 
 from inferpace import metrics
 from inferpace.history.machines import COMPARED, machine_table
+from inferpace.report.table import by_workload
 from inferpace.report.terminal.console import (
     console,
     say,
@@ -60,12 +61,16 @@ def show_merge(merged: MergeResult) -> None:
         say(f"Left out: {remark}", "yellow")
 
 
+def _measured(records: Sequence[Record]) -> list[metrics.Metric]:
+    return [metric for metric in COMPARED if any(metric.name in one.metrics for one in records)]
+
+
 def _show_machines(records: Sequence[Record]) -> None:
     if not records:
         return
     names = list(dict.fromkeys(record.machine for record in records))
-    measured = {name for record in records for name in record.metrics}
-    timed = [metric for metric in COMPARED if metric.name in measured][:2]
+    leading = {metric for alike in by_workload(records) for metric in _measured(alike)[:2]}
+    timed = [metric for metric in COMPARED if metric in leading]
     has_speed_ups = bool(timed) and len(names) > 1
     for metric in timed or [metrics.DRIFT_MAX_ABS]:
         grid = table([metric.name, *names])

@@ -14,7 +14,14 @@ from inferpace import metrics
 from inferpace.backends.base import Backend
 from inferpace.backends.types import Call
 from inferpace.tensors import Array, Tensors, read_series, write_series
-from inferpace.worker.workloads.base import ImageInput, Inputs, NotApplicable, Statistics, Workload
+from inferpace.worker.workloads.base import (
+    ImageInput,
+    Inputs,
+    NotApplicable,
+    Statistics,
+    Units,
+    Workload,
+)
 
 _MOST_BYTES = 2**27
 """Of decoded images, which each worker holds in memory."""
@@ -33,7 +40,7 @@ class EndToEnd(Workload):
         steps = {feed.name: asdict(feed.preprocessing) for feed in inputs.images}
         (folder / "steps.json").write_text(json.dumps(steps), encoding="utf-8")
 
-    def units(self, backend: Backend, feeds: Sequence[Tensors], folder: Path) -> list[Call]:
+    def units(self, backend: Backend, feeds: Sequence[Tensors], folder: Path) -> Units:
         if not importlib.util.find_spec("PIL"):
             raise NotApplicable("Pillow in that interpreter")
         from inferpace.worker.preprocessing import Preprocessing
@@ -57,7 +64,7 @@ class EndToEnd(Workload):
 
             return call
 
-        return list(map(unit, read_series(folder / "images.npz")))
+        return Units.on(backend, list(map(unit, read_series(folder / "images.npz"))))
 
 
 def _first_samples(inputs: Inputs) -> Iterator[Tensors]:
