@@ -17,7 +17,9 @@ def ours(work):
     return work
 
 
-@pytest.mark.parametrize("models", [["convnet"], ["resnet18"], ["minilm", "minilm-int8"]])
+@pytest.mark.parametrize(
+    "models", [["convnet"], ["decoder"], ["resnet18"], ["minilm", "minilm-int8"]]
+)
 def test_every_cell_is_within_its_pin(ours, models):
     outcomes = ours.run(*models).cells
     for outcome in outcomes:
@@ -38,7 +40,7 @@ def test_without_a_network_the_generated_model_still_runs(ours):
     done = ours.cli("run", "--only", "drift", "--json", "r.json", **offline)
     assert done.returncode == 3
     for cell in ours.json("r.json")["cells"]:
-        if cell["model"] == "convnet":
+        if cell["model"] in ("convnet", "decoder"):
             assert cell["status"] == "ok"
         else:
             assert cell["status"] == "unavailable" and "could not download" in cell["reason"]

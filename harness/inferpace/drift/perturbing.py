@@ -54,14 +54,14 @@ def run_perturbed(
 ) -> PerturbedRuns:
     """Make the runs. `run` applies its argument to the weights and inputs, and runs the model.
 
-    `is_smooth`: no output can jump, and each has thousands of values, so that two runs do.
+    `is_smooth`: no output can jump, and each has so many values that one run does.
     """
 
     def moved_by(times: int, number: int = 0) -> Outputs:
         ulps, random = times * PERTURBATION_ULPS, np.random.RandomState(0)
         return run(partial(perturbed, ulps=ulps, random=random, run=number))
 
-    count = 2 if is_smooth else len(_SIGNS)
+    count = 1 if is_smooth else len(_SIGNS)
     small = [moved_by(FORMATS[arithmetic].coarseness, number) for number in range(count)]
     if is_smooth or arithmetic is not Precision.F32:
         return PerturbedRuns(arithmetic, small, None, None)

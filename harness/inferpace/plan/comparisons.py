@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from inferpace.backends.registry import all_backends
-from inferpace.cells import Cell
+from inferpace.cells import Cell, Precision
 from inferpace.errors import InputError
 from inferpace.models.interface import interface_losses
 from inferpace.plan.cells import plan_cell, plan_model, plan_on_any_runtime
@@ -54,8 +55,14 @@ def plan_files(side: Side, base: str, head: str) -> list[ComparisonPlan]:
         notes += [f"the head {loss}" for loss in interface_losses(old.main.graph, new.main.graph)]
         side, left_out = _on_backends_that_read(side, old, new)
         notes += left_out
+    is_named = side.resolved.options.backends or "backends" in side.suite.model_fields_set
+    # Each runtime has its own operators for a decoder's quantised weights.
+    is_for_some = bool(
+        old and new and _is_quantised_decoder(new) and not _is_quantised_decoder(old)
+    )
+    plan = partial(ComparisonPlan, notes=tuple(notes), may_be_rejected=is_for_some and not is_named)
     return [
-        ComparisonPlan(after.cell, before, after, *_limits(side, base), tuple(notes))
+        plan(after.cell, before, after, *_limits(side, base))
         for before, after in zip(plan_model(side, base), plan_model(side, head), strict=True)
     ]
 
@@ -91,6 +98,10 @@ def plan_backends(side: Side, parity: Parity) -> list[ComparisonPlan]:
             base, head = (plan_on_any_runtime(side, Cell(name, b, device), model) for b in backends)
             plans.append(ComparisonPlan(head.cell, base, head, *_limits(side, name)))
     return plans
+
+
+def _is_quantised_decoder(model: PreparedModel) -> bool:
+    return bool(model.main.samples.prompts) and model.main.graph.precision is Precision.INT8
 
 
 def _on_backends_that_read(side: Side, *models: PreparedModel) -> tuple[Side, list[str]]:

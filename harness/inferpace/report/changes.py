@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 from inferpace import metrics, units
+from inferpace.cells import Precision
 from inferpace.report.answers import answer_remarks
-from inferpace.results.cell import CellResult
+from inferpace.results.cell import CellResult, FileInfo
 from inferpace.results.comparison import NOTE, CellComparison
 
 _TOLD = (metrics.LATENCY, metrics.FIRST_TOKEN, metrics.PER_TOKEN, metrics.MEMORY)
@@ -37,9 +38,14 @@ def remarks_on(cell: CellComparison) -> list[str]:
 def _differences(base: CellResult, head: CellResult) -> Iterator[str]:
     if base.file and head.file and base.model_sha256 != head.model_sha256:
         files = (
-            f"{f.name} ({units.file_size(f.bytes)}, {f.precision})" for f in (base.file, head.file)
+            f"{f.name} ({units.file_size(f.bytes)}, {_numbers(f)})" for f in (base.file, head.file)
         )
         yield f"File of {head.model}: {' → '.join(files)}"
     runtimes = [f"{side.backend} {side.effective.version}" for side in (base, head)]
     if base.effective.version and head.effective.version and runtimes[0] != runtimes[1]:
         yield f"Runtime: {' → '.join(runtimes)}"
+
+
+def _numbers(file: FileInfo) -> str:
+    """Any quantised file counts as int8, though it may have fewer bits."""
+    return "quantised" if file.precision is Precision.INT8 else file.precision

@@ -72,7 +72,12 @@ def _baseline(cell: CellResult, baseline: BaselineIdentity) -> str:
     is_itself = baseline.model_sha256 == cell.model_sha256
     source = "this same file" if is_itself else "the original file"
     when = "pinned from" if baseline.pinned else "computed from"
-    limit = ", so this judges the runtimes and not the model" if is_itself else ""
+    judged = (
+        "the runtimes and the cache, not the weights"
+        if cell.generation
+        else "the runtimes and not the model"
+    )
+    limit = f", so this judges {judged}" if is_itself else ""
     return f"{when} {source}{limit} ({baseline.runtime}, {baseline.audit or 'not audited'})"
 
 

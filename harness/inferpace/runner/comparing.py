@@ -123,6 +123,8 @@ class _Comparison:
         if shares_drift and self._plan.is_built_anew and head and head.result.status.is_fault:
             obstacle = obstacle or _BUILT_ANEW
         found = find(base, head, shares_drift=shares_drift, obstacle=obstacle)
+        if self._plan.may_be_rejected and head and head.result.status is Status.UNSUPPORTED:
+            found = Found(Finding.NOT_RUN, f"{head.result.status}: {head.result.reason}")
         if self._plan.is_unchanged and not found:
             found = Found(Finding.UNCHANGED, "")
         result = conclude(self._plan, base, head, changes, found, self._notes, scores)

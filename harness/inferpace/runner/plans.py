@@ -131,6 +131,8 @@ class ComparisonPlan:
     """A function builds the model for a commit, and does not give the one that was pinned."""
     is_unchanged: bool = False
     """The sides have one fingerprint, and are only to be checked, not timed."""
+    may_be_rejected: bool = False
+    """Nobody asked for this backend, so it is no fault if its runtime does not take the head."""
     is_gate: bool = True
     """A gate must earn `same`, and stops at one `worse`.
 
