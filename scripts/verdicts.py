@@ -14,6 +14,7 @@ import onnx
 
 import inferpace
 from inferpace.backends.registry import DEFAULT_BACKENDS
+from inferpace.metrics import METRICS
 from scripts.idling import convnet
 from scripts.trials import BIN, Attempt, call, disturbed, run_tasks, typical
 
@@ -38,7 +39,7 @@ def compare(base: onnx.ModelProto, head: onnx.ModelProto, *options: str) -> Comp
         f"{cell['backend']} {name} {one['verdict']} {one['ratio'] - 1:+.1%} in {one['pairs']}"
         for cell in cells
         for name, one in cell["changes"].items()
-        if name.startswith(("latency", "throughput"))
+        if METRICS[name].is_decisive
     ]
     print(f"  exit {attempt.code}, {attempt.seconds:.0f} s: {', '.join(told)}", flush=True)
     return Compared(**vars(attempt), summaries=[cell["summary"] for cell in cells])

@@ -1,4 +1,4 @@
-"""The zoo suite, on generated models with the signatures of the real ones."""
+"""The suites of the examples, on generated models with the signatures of the real ones."""
 
 import shutil
 
@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 import openvino as ov
 
+import decoders
 import graphs
 from conftest import ROOT
 from graphs import F32, U8
@@ -74,3 +75,14 @@ def test_the_zoo_suite_finds_feeds_and_judges_its_models(work, monkeypatch):
     assert all("drift_score" in outcome.metrics for outcome in run.cells)
     assert not [note for o in run.cells for note in o.notes if "no detections" in note]
     assert run.exit_code is ExitCode.OK
+
+
+def test_the_language_models_suite_gates_its_quantised_file(work):
+    shutil.copy(ROOT / "examples/smollm2/inferpace.toml", work.root)
+    decoders.export(work, "smollm2")
+    decoders.export(work, "smollm2-int8", decoders.rounded(decoders.plain(), 8))
+    work.track()
+    options = {"models": ["smollm2-int8"], "backends": ["openvino"]}
+    assert work.continuous("HEAD", None, **options).exit_code is ExitCode.OK
+    decoders.export(work, "smollm2-int8", decoders.rounded(decoders.plain(), 3))
+    assert work.continuous("HEAD", None, **options).cells[0].summary == "drifted"

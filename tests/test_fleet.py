@@ -10,6 +10,7 @@ import numpy as np
 import psutil
 import pytest
 
+import decoders
 import graphs
 from classifiers import changed, lookup
 from conftest import BIN
@@ -122,6 +123,17 @@ def test_a_variant_is_sent_only_if_its_accuracy_holds(work, hosts):
     code, output = finish(over_ssh(work, hosts, "a", "--only=drift"))
     assert code == 3 and "bad was sent nowhere: its accuracy is worse" in output
     assert {line["model"]: line["status"] for line in kept(work)} == {"m": "ok", "good": "ok"}
+
+
+def test_a_decoder_travels_with_its_prompts_tokenizer_and_configuration(work, hosts):
+    files = {"tokenizer": decoders.tokenizer(), "config": {"head_dim": 16}}
+    decoders.export(work, "lm", decoders.grouped_query(), **files)
+    work.write("my prompts.txt", "the cat sat\na dog ran under the tree\nthen\n")
+    options = "lm", "--backend=onnxruntime", "--prompts=my prompts.txt", "--new-tokens=4"
+    code, output = finish(over_ssh(work, hosts, "a", *options, "--quick", "--requests=2"))
+    (line,) = kept(work)
+    assert (code, line["status"]) == (0, "ok") and "per_token" in output
+    assert line["generation"] == {"prompts": "given", "prompt_tokens": 3, "new_tokens": 4}
 
 
 def test_a_host_that_is_down_or_unknown_is_named(two, hosts):

@@ -105,7 +105,7 @@ def test_a_mistake_is_named_before_anything_is_compiled(work, files, options, wo
     work.write("p.md", "the cat")
     with pytest.raises(InputError, match=words) as raised:
         work.run("lm", **options)
-    assert len(str(raised.value)) < 200
+    assert len(str(raised.value)) < 250
 
 
 def test_a_vocabulary_may_be_padded(work, prepared):

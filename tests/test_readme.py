@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import decoders
 import graphs
 from conftest import BIN, ROOT
 
@@ -40,6 +41,7 @@ def test_the_readmes_commands_lead_from_a_file_to_a_report(work, tmp_path, sourc
     programs = install(source, python, tmp_path)
     for name in ("model.onnx", "int8.onnx"):
         work.write(name, graphs.image_net())
+    decoders.export(work, "smollm2")
     pixels = np.random.RandomState(0).randint(0, 256, (20, 30, 3), np.uint8)
     for folder in ("photos", "val/0"):
         (work.root / folder).mkdir(parents=True)
