@@ -18,11 +18,11 @@ def check_of_original(project: Project, original: Original, baseline: Baseline) 
     """An original's check. Labels imply a task, and the user's own inputs let one be assumed."""
     # An original keeps the precision of the file that was pinned. Otherwise, swapping in a
     # quantised file would widen its own tolerance.
-    plain, classes = AccuracyCheck(baseline, baseline.manifest.precision), len(original.classes)
+    precision = baseline.manifest.precision
     if original.samples.prompts:
-        tokenizer = original.export.file(TOKENIZER)
-        check = GenerationCheck(baseline, baseline.manifest.precision, tokenizer=tokenizer)
+        check = GenerationCheck(baseline, precision, tokenizer=original.export.file(TOKENIZER))
         return as_stated(project, check, original.spec)
+    plain, classes = AccuracyCheck(baseline, precision), len(original.classes)
     # A fleet gets made-up inputs as files, so only the pin knows what they were.
     made_up = original.samples.made_up or baseline.manifest.made_up
     if replace(original.samples, made_up=made_up).are_own:

@@ -61,11 +61,6 @@ class PreparedModel:
         return self.files[0]
 
     @property
-    def workloads(self) -> list[str]:
-        """The names of its main workload and of the optional ones."""
-        return [self.main.samples.workload, *self.optional_workloads]
-
-    @property
     def is_pinned(self) -> bool:
         """Whether it is judged by a stored baseline."""
         return self.accuracy_check is not None and self.accuracy_check.baseline.pinned

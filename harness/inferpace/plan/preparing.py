@@ -113,10 +113,11 @@ class PreparedModels:
         is_quantised = check and file.graph.arithmetic is check.precision is Precision.INT8
         if not (check and is_quantised and self._judged):
             return check, None, ()
-        if check.baseline.noise and check.baseline.manifest.is_of(file.sha256):
-            return replace(check, is_own=True), None if file.samples.prompts else check.baseline, ()
-        if file.samples.prompts:  # Runtimes may round a decoder's activations, or not.
-            return check, None, ()
+        is_own = bool(check.baseline.noise) and check.baseline.manifest.is_of(file.sha256)
+        if file.samples.prompts:  # Runtimes may round its activations or not, so none is exact.
+            return replace(check, is_own=is_own), None, ()
+        if is_own:
+            return replace(check, is_own=True), check.baseline, ()
         own = self.baselines.of_quantised(file, is_kept=check.baseline.pinned)
         if isinstance(own, CellFailure):
             why = f"it was held to its original only, as its own baseline failed: {own.reason}"

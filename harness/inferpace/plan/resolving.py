@@ -78,9 +78,7 @@ def resolve(project: Project, options: Options, names: list[str] | None = None) 
     if options.generation:
         models, names = _with_other_prompts(models, names, options)
         originals = {models[name].variant_of or name for name in names}
-        foreign = {
-            name for name in models if name.startswith(tuple(foreign)) and name not in suite.models
-        }
+        foreign = models.keys() - suite.models.keys()
     is_fed_anew = is_fed_anew or options.generation
     needs_new_baselines = is_fed_anew or options.quality.keys() & {"labels", "expected", "pytorch"}
     backends = [*suite.backends, PYTORCH] if "pytorch" in options.quality else suite.backends

@@ -11,10 +11,10 @@ from inferpace.drift.baseline import Audit, Baseline
 from inferpace.drift.findings import Fault
 from inferpace.errors import Status
 from inferpace.inputs.samples import PromptOrigin
-from inferpace.metrics import LATENCY, PER_TOKEN, THROUGHPUT_ASYNC, Metric
+from inferpace.metrics import Metric
 from inferpace.quality.paired import PairedScores
 from inferpace.results.history_entry import HistoryEntry
-from inferpace.worker.workloads import measurable
+from inferpace.worker.workloads import WORKLOADS
 
 Size = Annotated[float, Meta(ge=0)]
 C = TypeVar("C", bound="CellResult")
@@ -213,12 +213,12 @@ class CellResult(Struct, frozen=True, gc=False, kw_only=True):
     @property
     def speed(self) -> Metric:
         """The metric by which it is ranked among its model's cells."""
-        return PER_TOKEN if self.generation else LATENCY
+        return WORKLOADS[self.workload].speed
 
     @property
     def takes_requests(self) -> bool:
         """Whether its workload is ever run with several requests in flight."""
-        return bool(measurable([THROUGHPUT_ASYNC], [self.workload]))
+        return WORKLOADS[self.workload].takes_requests
 
     @property
     def ran(self) -> bool:

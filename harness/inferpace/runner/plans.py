@@ -10,13 +10,13 @@ from inferpace.drift.accuracy_check import AccuracyCheck
 from inferpace.drift.baseline import Baseline
 from inferpace.drift.findings import ErrorFigure
 from inferpace.errors import CellFailure
-from inferpace.metrics import LATENCY, PER_TOKEN, Metric
 from inferpace.quality.check import QualityCheck
 from inferpace.results.cell import FileInfo, Generation
 from inferpace.suite.checks import KnownIssue, Parity
 from inferpace.suite.thresholds import Thresholds
 from inferpace.system.environments import Interpreter
 from inferpace.worker.workloads import WORKLOADS
+from inferpace.worker.workloads.base import Workload
 
 
 @dataclass(frozen=True)
@@ -60,16 +60,16 @@ class CellPlan:
     explain_command: str = "inferpace explain"
 
     @property
-    def workloads(self) -> dict[str, Path]:
-        """The folder of every workload that is timed, by name."""
-        main = WORKLOADS[self.config.workload]
-        names = [workload.name for workload in (main, *main.companions)]
-        return dict.fromkeys(names, self.inputs.parent) | self.optional_workloads
+    def main_workload(self) -> Workload:
+        """The workload that gives the first result, and the outputs that are judged."""
+        return WORKLOADS[self.config.workload]
 
     @property
-    def speed(self) -> Metric:
-        """The metric by which it is ranked among its model's cells."""
-        return PER_TOKEN if self.generation else LATENCY
+    def workloads(self) -> dict[str, Path]:
+        """The folder of every workload that is timed, by name."""
+        main = self.main_workload
+        names = [workload.name for workload in (main, *main.companions)]
+        return dict.fromkeys(names, self.inputs.parent) | self.optional_workloads
 
     def at(self, setting: Setting) -> Self:
         """The plan with that many threads and requests. Its inputs must have the batch already."""

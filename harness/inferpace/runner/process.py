@@ -38,7 +38,7 @@ class Worker:
     """
 
     def __init__(self, python: Interpreter, backend: str, timeout: float) -> None:
-        self._timeout, self._calls_in_a_sample = timeout, 1
+        self._timeout, self._calls_in_a_sample = timeout, 1.0
         self._start(python, backend)
 
     def __enter__(self) -> Self:

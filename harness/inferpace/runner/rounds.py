@@ -45,7 +45,7 @@ def play_round(
         own = measurable(wanted, workloads)
         is_judged = metrics.BROKEN in own and not turns.sessions[0].run.rounds
         # Outputs are judged under load too, whether or not that is timed.
-        is_judged_loaded = is_judged and bool(measurable([metrics.THROUGHPUT_ASYNC], workloads))
+        is_judged_loaded = is_judged and any(WORKLOADS[name].takes_requests for name in workloads)
         timed = [one for one in WORKLOADS.values() if any(m in own for m in one.statistics)]
         if timed or metrics.THROUGHPUT_ASYNC in own:
             turns.each(WorkerSession.hold_samples)

@@ -81,7 +81,8 @@ class WorkerSession:
         """Make `window` and `turn` time this workload, if the cell has it."""
         if workload.name not in self.workloads:
             return
-        folder, is_ranked = self.workloads[workload.name], self.plan.speed in workload.statistics
+        folder = self.workloads[workload.name]
+        is_ranked = self.plan.main_workload.speed in workload.statistics
         self._workload, self._calls = workload, self._readings.calls if is_ranked else []
         self.unit_seconds = self.run.call_seconds
         self._turn_numbers = count()

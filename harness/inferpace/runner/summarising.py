@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from msgspec import UNSET
@@ -156,7 +156,7 @@ def _what_ran(run: CellRun) -> WhatRan:
     if run.failure or not run.effective:
         return WhatRan(version=run.version)
     labels = tuple(run.effective.labels)
-    facts: dict[str, Any] = vars(run.effective) | {"cache": run.effective.cache or UNSET}
+    facts: dict[str, Any] = asdict(run.effective) | {"cache": run.effective.cache or UNSET}
     return WhatRan(**facts, labels=labels, concurrency=run.concurrency)
 
 

@@ -8,20 +8,22 @@ from inferpace.worker.workloads.base import SingleCall, Workload
 from inferpace.worker.workloads.end_to_end import EndToEnd
 from inferpace.worker.workloads.generation import Generation, Greedy, WholeText
 
-MAIN_WORKLOADS: list[Workload] = [SingleCall(), Generation()]
-"""Each model has one of these, which gives its first result and the outputs that are judged."""
+_COST_OF_A_STEP = 0.1
+"""A later token is far quicker than a prompt."""
+
 OPTIONAL_WORKLOADS: list[Workload] = [EndToEnd()]
 """A model asks for one of these by the suite's key of the same name, or `--only` does."""
 WORKLOADS = {
     one.name: one
-    for workload in (*MAIN_WORKLOADS, *OPTIONAL_WORKLOADS, Greedy(), WholeText())
+    for workload in (SingleCall(), Generation(), *OPTIONAL_WORKLOADS, Greedy(), WholeText())
     for one in (workload, *workload.companions)
 }
 
 
-def calls_in_a_sample(config: BackendConfig) -> int:
-    """How often a model is called for the outputs of one sample."""
-    return 1 + sum(one.steps(config.shapes) for one in WORKLOADS[config.workload].companions)
+def calls_in_a_sample(config: BackendConfig) -> float:
+    """About how many of a model's first calls the outputs of one sample are worth in time."""
+    steps = sum(one.steps(config.shapes) for one in WORKLOADS[config.workload].companions)
+    return 1 + _COST_OF_A_STEP * steps
 
 
 def measurable(wanted: Iterable[Metric], workloads: Iterable[str]) -> list[Metric]:

@@ -76,6 +76,13 @@ class Workload(ABC):
     """Those that are measured in other ways, and have no meaning without this workload."""
     companions: ClassVar[tuple["Workload", ...]] = ()
     """The workloads that are timed wherever this one is."""
+    speed: ClassVar[Metric] = metrics.LATENCY
+    """As a model's main workload, the metric by which its cells are ranked."""
+
+    @property
+    def takes_requests(self) -> bool:
+        """Whether it is also run with several requests in flight."""
+        return metrics.THROUGHPUT_ASYNC in self.other_metrics
 
     @property
     def metrics(self) -> list[Metric]:

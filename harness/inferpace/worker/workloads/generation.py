@@ -79,6 +79,7 @@ class Generation(Workload):
     name = GENERATION
     statistics: ClassVar[Statistics] = {metrics.FIRST_TOKEN: median}
     companions = (LaterTokens(),)
+    speed = metrics.PER_TOKEN
 
     def units(self, backend: Backend, feeds: Sequence[Tensors], folder: Path) -> Units:
         text = _Text(backend, feeds[0])
