@@ -51,6 +51,16 @@ def with_positions_off_by_one(model):
     return _fed_through(model, "position_ids", nodes, one=I64(1))
 
 
+def with_positions_by_length(model, switch):
+    """As under LongRoPE, all positions are encoded in another way once the text is that long."""
+    nodes = [
+        node("ReduceSum", "attention_mask", "length"),
+        node("Div", "length switch", "shift"),
+        node("Add", "position_ids shift", "position_ids'"),
+    ]
+    return _fed_through(model, "position_ids", nodes, switch=I64(switch))
+
+
 def with_last_logits(model, *, as_asked=False):
     """It gives the logits of the last position or, `as_asked`, of `num_logits_to_keep`."""
     model.graph.node[-1].output[0] = "all"
@@ -137,12 +147,21 @@ def grouped_query(head_size="kv_cache_dim"):
     return model
 
 
-def save_stateful(model, path):
+def save_stateful(model, path, *, is_fused=True):
     """Write IR whose cache is its state, with `beam_idx`, as optimum-intel does."""
     converted = ov.Core().read_model(model.SerializeToString())
     beams = ops.parameter([-1], np.int32, name="beam_idx")
     beams.output(0).set_names({"beam_idx"})
     sinks = []
+    for softmax in (one for one in converted.get_ops() if one.get_type_name() == "Softmax"):
+        product, mask = softmax.input_value(0).get_node().input_values()
+        queries, transposed = product.get_node().input_values()
+        (use,) = softmax.output(0).get_target_inputs()
+        keys, values = transposed.get_node().input_value(0), use.get_node().input_value(1)
+        # Only this operator makes OpenVINO keep the cache in a precision of its own.
+        fused = ops.scaled_dot_product_attention(queries, keys, values, mask, np.float32(1))
+        if is_fused:
+            use.get_node().output(0).replace(fused.output(0))
     for name in caches_of(model):
         port, info = converted.input(name), ov.op.util.VariableInfo()
         info.variable_id, info.data_type = name, ov.Type.f32

@@ -8,7 +8,8 @@ import inferpace
 from decoders import export, plain, rounded, tokenizer
 from inferpace.backends.types import CacheInfo
 from inferpace.cells import Precision
-from inferpace.errors import ExitCode, Status
+from inferpace.errors import ExitCode, InputError, Status
+from inferpace.metrics import DRIFT_KL
 from inferpace.tensors import read_series
 
 ORT = "backends = ['onnxruntime']\n"
@@ -109,6 +110,14 @@ def test_a_fault_of_the_cache_drifts_even_without_an_original(work, fault):
     cells = work.run("lm").cells
     assert [cell.status for cell in cells] == [Status.DRIFTED] * 3
     assert all("the texts " in cell.reason and "explain" not in cell.reason for cell in cells)
+    assert all("look at the cache and the positions" in cell.reason for cell in cells)
+
+
+def test_positions_that_depend_on_the_length_of_the_text_are_no_drift(work):
+    export(work, "lm", decoders.with_positions_by_length(plain(), switch=40))
+    assert work.outcome("lm", new_tokens=8).is_right
+    across = work.outcome("lm")
+    assert across.status is Status.UNCHECKED and "LongRoPE" in across.reason
 
 
 def test_a_merged_decoder_whose_branches_differ_drifts(work):
@@ -134,7 +143,8 @@ def test_eight_bits_pass_and_three_fail_where_the_texts_part(work):
 def test_a_quantised_file_alone_says_nothing_of_its_quality(work):
     export(work, "lm", rounded(plain(), 3))
     done = work.cli("run", "lm", "--backend=openvino", "--only=drift")
-    assert done.returncode == 0 and "KL" not in done.stdout and "this same file" in done.stdout
+    assert done.returncode == 0 and "accuracy" not in done.stdout
+    assert "says nothing of its quality" in done.stdout
 
 
 def test_a_runtime_that_rejects_a_quantised_decoder_fails_only_if_it_was_asked_for(work):
@@ -171,6 +181,8 @@ def test_a_stateful_twin_gets_the_verdict_of_its_onnx_file(work, change, summary
     )
     assert twin.summary == stateful.summary == summary
     assert stateful.effective.cache == CacheInfo("stateful", "f32")
+    (note,) = (remark for remark in stateful.remarks if remark.startswith("note: the head"))
+    assert note.endswith("has a state as its KV cache instead of 4 × float32[1, 4, -1, 16]")
 
 
 def test_an_8_bit_cache_is_used_only_when_asked_for_and_needs_accepting(work):
@@ -186,6 +198,28 @@ def test_an_8_bit_cache_is_used_only_when_asked_for_and_needs_accepting(work):
     )
     assert (cell.labels, cell.drift.precision) == (("u8 cache",), Precision.INT8)
     assert cell.narrowings == ("the head rounds its KV cache to u8",)
+    assert cell.value(DRIFT_KL) > 1000 * cell.base.value(DRIFT_KL)
+    decoders.save_stateful(plain(), work.root / "m.xml", is_fused=False)
+    assert work.outcome(backend="openvino").effective.cache.precision == "f32", "as it really ran"
+
+
+def test_a_commit_may_go_from_one_call_to_generating_and_back_if_that_is_accepted(work):
+    work.single(plain(), ORT, "shape = 'sequence_length=3,past_sequence_length=2'")
+    single = work.track()
+    work.single(plain(), ORT, "new_tokens = 4")
+    work.pin()
+    generating = work.commit()
+    for ends in ((single, generating), (generating, single)):
+        assert work.continuous(*ends, accept=True).exit_code is ExitCode.OK
+    assert work.continuous(single, generating).cells[0].summary == "narrowed"
+    with pytest.raises(InputError, match="--accept-baseline"):
+        work.continuous(generating, single)
+
+
+def test_a_bound_on_tokens_does_not_leave_an_exact_cell_unchecked(work):
+    work.single(plain(), ORT, "new_tokens = 2\ntolerance = { kl = 0.1, disagreement = 0.01 }")
+    cell = work.outcome(requests=[2])
+    assert cell.is_right and "one text at a time" in cell.notes[-1]
 
 
 def test_pytorch_as_the_source_shows_a_wrong_export_and_is_timed(work):
@@ -221,7 +255,9 @@ def test_commits_are_gated_and_bisected_by_the_pinned_texts(work):
 def test_a_new_pin_tells_how_many_texts_changed(work):
     work.single(plain(), ORT, "new_tokens = 8")
     work.track()
-    work.write("m.onnx", plain(seed=1))
+    work.single(plain(), ORT, "new_tokens = 4")
+    assert "writes another text for 0 of its 8 prompts" in work.pin()[0].details[-1]
+    work.single(plain(seed=1), ORT, "new_tokens = 8")
     assert "writes another text for 8 of its 8 prompts" in work.pin()[0].details[-1]
     assert work.continuous("HEAD", None).exit_code is ExitCode.FAULT
     (cell,) = work.continuous("HEAD", None, accept=True).cells

@@ -47,7 +47,7 @@ def prompts_of(models):
         ("p.txt", b"the cat\na dog sat\n"),
         ("p.txt", b"\xef\xbb\xbfthe cat\r\n\r\na dog sat\r\nthe cat"),
         ("p.jsonl", b'{"prompt": "the cat\\n"}\n{"prompt": "a dog sat"}\n'),
-        ("p.csv", b"id;Prompt\n1;the cat\n2;a dog sat\n"),
+        ("p.csv", b"text;Prompt\non;the cat\non;a dog sat\n"),
     ],
 )
 def test_prompts_keep_their_lengths_and_a_repeated_one_counts_once(work, prepared, name, content):
@@ -72,6 +72,18 @@ def test_a_prompt_is_cut_or_filled_at_its_front_and_keeps_its_start(work, prepar
     assert len(set(first)) > 100, "a repeated text would be too easy to continue"
 
 
+def test_prompts_that_are_alike_once_they_are_cut_count_once(work, prepared):
+    export(work, "lm", tokenizer=tokenizer())
+    work.write("p.txt", "the cat sat on\na dog sat on\n")
+    models = prepared("lm", prompts="p.txt", prompt_tokens=2)
+    assert len(prompts_of(models)) == 1 and "only 1 of the 2 prompts" in models["lm"].notes[0]
+
+
+def test_samples_is_the_number_of_seeded_prompts(work, prepared):
+    work.single(plain(), keys="samples = 20")
+    assert len(prompts_of(prepared())) == 20
+
+
 def test_lists_in_the_suite_and_in_the_call_make_a_model_for_each_length(work, prepared):
     export(work, "lm")
     work.suite("[models.m]\npath = 'lm'\n[models.v]\npath = 'lm'\nvariant_of = 'm'")
@@ -80,6 +92,9 @@ def test_lists_in_the_suite_and_in_the_call_make_a_model_for_each_length(work, p
     assert models["v@p9@n2"].main.samples.shapes == {"prompt": [9], "continuation": [2]}
     work.suite("[models.m]\npath = 'lm'\nprompt_tokens = [4, 9]")
     assert [m.main.samples.shapes["prompt"] for m in prepared().values()] == [[4], [9]]
+    assert list(prepared(new_tokens=2)) == ["m@p4", "m@p9"]
+    with pytest.raises(InputError, match="named after its length"):
+        prepared(prompt_tokens=2)
 
 
 @pytest.mark.parametrize(
@@ -88,8 +103,10 @@ def test_lists_in_the_suite_and_in_the_call_make_a_model_for_each_length(work, p
         ({}, {"prompt_tokens": 1000}, "1000 tokens and 32 new ones exceed its context of 1024"),
         ({"config": {"n_positions": 64}}, {"new_tokens": 33}, "context of 64"),
         ({"tokenizer": tokenizer()}, {"prompts": "long.txt"}, "2000 tokens and 32 new"),
-        ({"tokenizer": tokenizer()}, {"prompts": "empty.txt"}, "empty.txt has no rows"),
+        ({"tokenizer": tokenizer()}, {"prompts": "empty.txt"}, "empty.txt has no prompts"),
         ({"tokenizer": tokenizer()}, {"prompts": "p.md"}, "Give a .txt file"),
+        ({"tokenizer": tokenizer()}, {"prompts": "chat.jsonl"}, "row 1 .* write out its template"),
+        ({"tokenizer": tokenizer()}, {"prompts": "cut.jsonl"}, "row 1 has half of an emoji"),
         ({"tokenizer": tokenizer()}, {"prompts": "absent.txt"}, "There is no file absent.txt"),
         ({"tokenizer": tokenizer(300)}, {}, "has 300 tokens, but the model has 256"),
         ({"tokenizer": tokenizer(100)}, {}, "has 100 tokens, but the model has 256"),
@@ -102,6 +119,8 @@ def test_a_mistake_is_named_before_anything_is_compiled(work, files, options, wo
     export(work, "lm", **files)
     work.write("long.txt", "cat " * 2000)
     work.write("empty.txt", " \n\n")
+    work.write("chat.jsonl", '{"prompt": [{"role": "user", "content": "the cat"}]}')
+    work.write("cut.jsonl", '{"prompt": "a \\ud83d"}')
     work.write("p.md", "the cat")
     with pytest.raises(InputError, match=words) as raised:
         work.run("lm", **options)

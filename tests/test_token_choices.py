@@ -34,7 +34,7 @@ def test_one_prompt_earns_no_pass_and_neither_does_one_bad_prompt_among_good_one
     assert not _judge_choices([good] * 8, BOUNDS).unchecked
     for texts in ([good], [good] * 7 + [bad]):
         drift = _judge_choices(texts, BOUNDS)
-        assert not drift.mismatches and "give more with --prompts" in drift.unchecked[0]
+        assert not drift.mismatches and "give more --prompts" in drift.unchecked[0]
 
 
 def test_intervals_hold_although_the_positions_of_a_prompt_are_alike():

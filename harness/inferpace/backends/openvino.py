@@ -14,7 +14,7 @@ from openvino import frontend
 from inferpace.backends.base import Backend
 from inferpace.backends.decoding import KvCache
 from inferpace.backends.inventory import Adapter, Inventory
-from inferpace.backends.openvino_caches import CACHE_PRECISION, HandedBackCache, StatefulCache
+from inferpace.backends.openvino_caches import CACHE_PRECISION, AlternatingCache, StatefulCache
 from inferpace.backends.types import (
     BackendConfig,
     Call,
@@ -106,7 +106,7 @@ class OpenVino(Backend):
         assert self.config.decoder
         if self.is_stateful:
             return StatefulCache(self._compiled, self._request)
-        return HandedBackCache(self._compiled, self._request, self.config.decoder)
+        return AlternatingCache(self._compiled, self._request, self.config.decoder)
 
     def own_time(self) -> float | None:
         return float(self._request.latency) / 1e3

@@ -1,5 +1,6 @@
 """A decoder's KV cache in OpenVINO: as the model's state, or in its requests' own tensors."""
 
+import re
 from typing import Any
 
 import openvino as ov
@@ -9,7 +10,7 @@ from inferpace.backends.types import CacheInfo, Decoder
 from inferpace.tensors import Array, Tensors
 
 CACHE_PRECISION = "KV_CACHE_PRECISION"
-_OF_EACH_HALF = ("KEY_CACHE_PRECISION", "VALUE_CACHE_PRECISION")
+_ATTENTION = re.compile("scaled_?dot_?product_?attention", re.IGNORECASE)
 
 
 class StatefulCache:
@@ -20,11 +21,18 @@ class StatefulCache:
 
     @property
     def info(self) -> CacheInfo:
-        known = self._compiled.get_property("SUPPORTED_PROPERTIES")
-        keys = [key for key in _OF_EACH_HALF if key in known] or [CACHE_PRECISION]
-        types = [self._compiled.get_property(key) for key in keys if key in known]
-        coarsest = min((one for one in types if one.is_static()), key=_bits, default=None)
-        return CacheInfo("stateful", coarsest and coarsest.get_type_name())
+        layers = [
+            {key: value.astype(str) for key, value in layer.get_rt_info().items()}
+            for layer in self._compiled.get_runtime_model().get_ops()
+        ]
+        # Only fused attention follows the property. Otherwise the state is a plain tensor.
+        if attention := [one for one in layers if _ATTENTION.match(one["layerType"])]:
+            asked = self._compiled.get_property(CACHE_PRECISION).get_type_name()
+            found = {one.get("kv_cache_precision", asked) for one in attention}
+        else:
+            found = {one["outputPrecisions"] for one in layers if one["layerType"] == "MemoryInput"}
+        sized = [name.lower() for name in found if _bits(name)]
+        return CacheInfo("stateful", min(sized, key=_bits, default=None))
 
     def clear(self, longest: int) -> None:
         self._request.reset_state()
@@ -33,7 +41,7 @@ class StatefulCache:
         return _logits(self._request, feed)
 
 
-class HandedBackCache:
+class AlternatingCache:
     """A cache whose new tensors become the inputs of a second request, and back."""
 
     def __init__(self, compiled: Any, request: Any, decoder: Decoder) -> None:
@@ -72,5 +80,6 @@ def _logits(request: Any, feed: Tensors) -> Array:
     return logits
 
 
-def _bits(element: Any) -> int:
-    return int(element.bitwidth)
+def _bits(precision: str) -> int:
+    """The number in a name such as `u8`, or 0 for `dynamic`."""
+    return int("".join(filter(str.isdigit, precision)) or 0)

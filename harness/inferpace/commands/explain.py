@@ -91,7 +91,8 @@ def _explain_cell(
     if any(isinstance(plan, CellPlan) and plan.generation for _, plan in case):
         raise InputError(
             "explain takes one call apart, and this model generates. Give the call with --shape, "
-            "as in --shape batch_size=1,sequence_length=1,past_sequence_length=32."
+            "as in --shape batch_size=1,sequence_length=1,past_sequence_length=32. One call "
+            "cannot show a fault in how the file uses its cache or positions."
         )
     plans = [ready_to_examine(plan, side) for _, plan in case]
     if options.is_judged:

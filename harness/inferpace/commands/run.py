@@ -28,6 +28,8 @@ from inferpace.suite.project import Project
 from inferpace.system import machine
 from inferpace.system.scratch import scratch_folder
 
+_ONE_TEXT = "it generates one text at a time, so no batches or requests in flight were tried"
+
 
 def run(options: Options, progress: Progress) -> RunResult:
     """Measure the speed and drift of the models that the options name."""
@@ -75,7 +77,7 @@ class Run:
         linker = self._linker(scratch) if history.commit else None
         try:
             for plans in models:
-                measured = ranked(self._timed(plans))
+                measured = list(map(self._with_note, ranked(self._timed(plans))))
                 try:
                     measured = self._entered(side, measured, history, linker)
                 finally:  # An interruption while they are linked must not lose them.
@@ -94,6 +96,15 @@ class Run:
             record=record.path,
             threads=next(threads, None),
         )
+
+    def asks_for_load(self) -> bool:
+        """Whether the call lists requests in flight, or batches."""
+        return bool(self.options.requests)
+
+    def _with_note(self, measured: Measurement) -> Measurement:
+        if measured.result.takes_requests or not self.asks_for_load():
+            return measured
+        return measured.changed(notes=(*measured.result.notes, _ONE_TEXT))
 
     def _timed(self, plans: list[PlannedCell]) -> list[Measurement]:
         options, name = self.options, self.machine.name

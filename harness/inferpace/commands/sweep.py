@@ -78,6 +78,9 @@ class _Sweep(Run):
         aims = measurable(self._aims, [right[0].result.workload]) if right else []
         return [tried for aim in aims for tried in self._search(side, right, aim)]
 
+    def asks_for_load(self) -> bool:
+        return bool(self._grid.requests or self._grid.batches)
+
     def _search(self, side: Side, right: list[Measurement], aim: Metric) -> list[Measurement]:
         """Glance at each setting, then measure the best few anew: a glance's winner was lucky."""
         plans, notes = self._plans_to_try(side, right, aim)

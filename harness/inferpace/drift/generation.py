@@ -13,14 +13,24 @@ from inferpace.cells import Precision
 from inferpace.drift.accuracy_check import AccuracyCheck
 from inferpace.drift.findings import TASK, Drift, ErrorFigure, Fault, Mismatch
 from inferpace.drift.judging import Pairs, judge
-from inferpace.drift.tolerance import Tolerance, overridden
+from inferpace.drift.tolerance import Tolerance, overridden, tolerance_for
 from inferpace.estimates import Estimate, mean_of_groups, share_of_groups
-from inferpace.tensors import Array, Tensors
-from inferpace.worker.workloads.generation import TOP_TOKEN
+from inferpace.tensors import Array, Tensors, read_series
+from inferpace.worker.workloads.generation import OF_THE_PROMPT, TOP_TOKEN
 
 _LARGEST_KL = 0.05
 _MOST_DISAGREEMENT = 0.1
 """`docs/generation.md` has the measurements from which both were chosen."""
+_IN_THE_CACHE = "each first new token is right, so look at the cache and the positions"
+_HELD_TO_ITSELF = (
+    "this file has less than FP32 and was held to itself (KL divergence {:.2g}), which says "
+    "nothing of its quality; compare it with its original"
+)
+_LOOKS_AHEAD = (
+    "in the baseline, the logits after a prompt change with the text that follows; either the file "
+    "lacks a causal mask, or it encodes positions by the text's length, as LongRoPE does, and then "
+    "needs --prompt-tokens and --new-tokens on one side of its switch"
+)
 _TOKENS_QUOTED = 8
 _LEAST_LOG_PROBABILITY = -100
 """A rounded logit may be minus infinity, whose divergence would be infinite."""
@@ -64,14 +74,30 @@ class GenerationCheck(AccuracyCheck):
             return drift
         texts = [_text(*pair) for pair in pairs]
         choices = _judge_choices(texts, tolerances[TASK])
+        if drift.mismatches or self.precision is Precision.F32:  # The logits have settled it.
+            choices = replace(choices, unchecked=())
         drift = replace(drift.joined(choices), figures=drift.figures | choices.figures)
-        if drift.mismatches:
+        if drift.mismatches and self._looks_ahead():
+            drift = replace(drift, mismatches=(), unchecked=(_LOOKS_AHEAD,))
+        elif drift.mismatches:
             first, *others = drift.mismatches
-            detail = "; ".join(filter(None, [first.detail, self._parting(texts)]))
-            drift = replace(drift, mismatches=(replace(first, detail=detail), *others))
-        # That a quantised file agrees with itself says nothing of its quality.
-        answers = None if self.precision is Precision.F32 or self.is_own else drift.answers
+            is_later = first.output == LOGITS and _starts_right(pairs, tolerances[LOGITS])
+            words = [first.detail, self._parting(texts), *([_IN_THE_CACHE] if is_later else [])]
+            first = replace(first, detail="; ".join(filter(None, words)))
+            drift = replace(drift, mismatches=(first, *others))
+        if self.is_own:
+            note = _HELD_TO_ITSELF.format(choices.figures[metrics.DRIFT_KL.name].value)
+            drift = replace(drift, notes=(*drift.notes, note))
+        is_about_quality = self.precision is not Precision.F32 and not self.is_own
+        answers = drift.answers if is_about_quality else None
         return replace(drift, answers=answers, conclusive=not drift.unchecked)
+
+    def _looks_ahead(self) -> bool:
+        """Whether the baseline's logits after a prompt depend on the text that follows it."""
+        manifest = self.baseline.manifest
+        rounding = tolerance_for(manifest.outputs[LOGITS], manifest.precision)
+        texts = read_series(self.baseline.outputs)
+        return not _starts_right(((one, {LOGITS: one[OF_THE_PROMPT]}) for one in texts), rounding)
 
     def _parting(self, texts: Sequence[_Text]) -> str:
         """The earliest place at which the run would have written another text."""
@@ -98,6 +124,12 @@ class GenerationCheck(AccuracyCheck):
 
         tokenizer = Tokenizer.from_file(str(self.tokenizer)).compile()
         return repr(tokenizer.decode(tokens.tolist(), skip_special_tokens=False))
+
+
+def _starts_right(pairs: Pairs, tolerance: Tolerance) -> bool:
+    """Whether the logits of each first new token, which no cache enters, are within the bound."""
+    bound = tolerance.max_abs or 0
+    return all(np.allclose(a[LOGITS][0], b[LOGITS][0], rtol=0, atol=bound) for a, b in pairs)
 
 
 def _text(expected: Tensors, actual: Tensors) -> _Text:
@@ -127,8 +159,8 @@ def _judge_choices(texts: Sequence[_Text], tolerance: Tolerance) -> Drift:
     )
     mismatches, unchecked = [], []
     for aspect, found, bound, limit in (
-        ("kl", kl, tolerance.kl, "the divergence may be {:g} at most"),
-        ("disagreement", parted, most_parted, "the top token may differ at {:.1%} at most"),
+        ("kl", kl, tolerance.kl, "the bound on the divergence is {:g}"),
+        ("disagreement", parted, most_parted, "the bound on other top tokens is {:.1%}"),
     ):
         if bound is None:
             continue
@@ -136,7 +168,8 @@ def _judge_choices(texts: Sequence[_Text], tolerance: Tolerance) -> Drift:
         if found.low is not None and found.low > bound:
             mismatches.append(Mismatch(TASK, Fault.ANSWERS, aspect, found.value, bound, why))
         elif found.high is None or found.high > bound:
-            unchecked.append(f"{why}, but so few prompts cannot tell; give more with --prompts")
+            more = "--prompts or --new-tokens" if len(texts) > 1 else "--prompts"
+            unchecked.append(f"{why}, and so few cannot tell; give more {more}")
     figures = {
         metrics.DRIFT_KL.name: _figure(kl, tolerance.kl, _LARGEST_KL),
         metrics.DRIFT_DISAGREEMENT.name: _figure(parted, most_parted, _MOST_DISAGREEMENT),

@@ -73,7 +73,7 @@ def _widened_by_rules(old: AccuracyCheck, new: AccuracyCheck) -> set[str]:
 def _widened_by_pin(old: AccuracyCheck, new: AccuracyCheck) -> set[str]:
     if not new.baseline.pinned or new.baseline.stored == old.baseline.stored:
         return set()
-    before, after = (AccuracyCheck(one.baseline, old.precision).tolerances() for one in (old, new))
+    before, after = (type(one)(one.baseline, old.precision).tolerances() for one in (old, new))
     return _wider(before, after, _NOISE_SCATTER)
 
 

@@ -41,8 +41,9 @@ def _other_texts(old: Baseline, new: Baseline) -> str | None:
     prompts = {one.manifest.inputs_sha256.get(PROMPT) for one in (old, new)}
     if len(prompts) > 1 or any(one.manifest.workload != GENERATION for one in (old, new)):
         return None
-    pairs = zip(read_series(old.outputs), read_series(new.outputs), strict=True)
-    changed = sum(not np.array_equal(a[TOP_TOKEN], b[TOP_TOKEN]) for a, b in pairs)
+    before, after = ([text[TOP_TOKEN] for text in read_series(one.outputs)] for one in (old, new))
+    length = min(len(before[0]), len(after[0]))
+    changed = np.any(np.array(before)[:, :length] != np.array(after)[:, :length], axis=1).sum()
     return f"writes another text for {changed} of its {new.manifest.samples} prompts"
 
 

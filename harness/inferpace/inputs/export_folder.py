@@ -68,7 +68,7 @@ class ExportFolder:
 
     def context(self) -> int | None:
         """The most tokens that a language model takes, if its configuration says."""
-        return self._size("context_length", "max_position_embeddings", "n_positions")
+        return self._size("context_length", "max_position_embeddings", "n_positions", "max_seq_len")
 
     def head_size(self) -> int | None:
         """The size of a language model's attention heads, if its configuration says."""

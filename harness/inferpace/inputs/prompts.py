@@ -13,7 +13,7 @@ from inferpace.backends.types import Decoder
 from inferpace.errors import InputError
 from inferpace.inputs.export_folder import TOKENIZER, ExportFolder
 from inferpace.inputs.samples import PromptOrigin, Samples, store_samples
-from inferpace.inputs.tables import is_table, read_rows
+from inferpace.inputs.tables import is_table, read_prompts
 from inferpace.inputs.texts import read_tokenizer
 from inferpace.models.sources import fetch
 from inferpace.suite.inputs import InputSpec
@@ -41,15 +41,18 @@ def make_prompts(spec: InputSpec, decoder: Decoder, export: ExportFolder, path: 
     random = np.random.RandomState(spec.seed)
     prompts, start = _tokenised(spec, decoder, export)
     if length:
-        filler = random.randint(0, decoder.vocabulary, (max(len(prompts), _SEEDED_PROMPTS), length))
+        seeded = spec.samples if "samples" in spec.model_fields_set else _SEEDED_PROMPTS
+        filler = random.randint(0, decoder.vocabulary, (len(prompts) or seeded, length))
         prompts = list(_of_length(prompts, start, filler.tolist()))
+    count, prompts = len(prompts), _distinct(prompts)
+    alike = f"at {length} tokens, only {len(prompts)} of the {count} prompts differ"
     require_context(decoder, max(map(len, prompts)), new)
     continuations = random.randint(0, decoder.vocabulary, (len(prompts), new), np.int64)
     series = (
         {PROMPT: np.array(prompt, np.int64), CONTINUATION: continuation}
         for prompt, continuation in zip(prompts, continuations, strict=True)
     )
-    samples = store_samples(path, series)
+    samples = replace(store_samples(path, series), notes=(alike,) if len(prompts) < count else ())
     if spec.prompts:
         return replace(samples, prompts="given")
     origin: PromptOrigin = "built in" if export.file(TOKENIZER) else "seeded"
@@ -68,7 +71,7 @@ def require_context(decoder: Decoder, prompt: int, new: int) -> None:
 def _tokenised(
     spec: InputSpec, decoder: Decoder, export: ExportFolder
 ) -> tuple[list[Tokens], Tokens]:
-    """The tokens of the distinct prompts, and those with which the tokenizer starts any text."""
+    """The tokens of the prompts, and those with which the tokenizer starts any text."""
     texts = _read(export.project, spec.prompts) if spec.prompts else _built_in()
     if not (spec.prompts or export.file(TOKENIZER)):
         return [], []
@@ -84,14 +87,19 @@ def _tokenised(
     framed, bare = (encoded("a", with_special=choice) for choice in (True, False))
     start = framed[: framed.index(bare[0])] if bare and bare[0] in framed else []
     prompts = []
-    for number, text in enumerate(dict.fromkeys(texts), 1):
+    for number, text in enumerate(texts, 1):
         if not (tokens := encoded(text, with_special=False)):
             raise InputError(f"Prompt {number} has no tokens. Delete it.")
         if max(tokens) >= decoder.vocabulary:
             raise InputError(f"Prompt {number} has the token {max(tokens)}, which the model lacks.")
         # A chat template writes the start itself.
         prompts.append(tokens if tokens[: len(start)] == start else start + tokens)
-    return prompts, start
+    return _distinct(prompts), start
+
+
+def _distinct(prompts: list[Tokens]) -> list[Tokens]:
+    """A repeated prompt would count as further evidence."""
+    return list(map(list, dict.fromkeys(map(tuple, prompts))))
 
 
 def _of_length(prompts: Sequence[Tokens], start: Tokens, filler: list[Tokens]) -> Iterator[Tokens]:
@@ -117,10 +125,7 @@ def _read(project: Project, source: Source) -> list[str]:
             f"Cannot tell how {path} holds its prompts. Give a .txt file with one to a line, or a "
             ".jsonl or .csv file with a `prompt` column."
         )
-    rows = read_rows(path, with_labels=False)
-    if not rows[0].text or len(rows[0].text) > 1:
-        raise InputError(f"{path} has no prompts. Call their column `prompt`.")
-    return [row.text[0] for row in rows if row.text]
+    return read_prompts(path)
 
 
 def _built_in() -> list[str]:

@@ -77,7 +77,7 @@ class Samples:
 
     def holding(self, series: Iterable[Tensors], path: Path) -> "Samples":
         """Samples of the same origin with other contents, which are written to `path`."""
-        origin = {key: getattr(self, key) for key in ("fixed", "made_up", "prompts")}
+        origin = {key: getattr(self, key) for key in ("fixed", "made_up", "prompts", "notes")}
         return replace(store_samples(path, series), **origin)
 
     @property

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import islice
@@ -18,10 +19,7 @@ Text = tuple[str, ...]
 _DELIMITED, _JSON_LINES, _LIST = (".csv", ".tsv"), (".jsonl", ".ndjson"), ".txt"
 _LABELS = ("label", "labels", "class", "target", "category", "sentiment", "transcript")
 _PATHS = ("path", "file", "filename", "file_name", "filepath", "file_path", "image", "image_path")
-_PROMPT = "prompt"
-"""The column whose spaces and line ends are kept: a chat template ends in one."""
 _TEXTS = (
-    (_PROMPT,),
     ("text", "text_pair"),
     ("sentence1", "sentence2"),
     ("premise", "hypothesis"),
@@ -29,7 +27,9 @@ _TEXTS = (
     ("question1", "question2"),
     *((name,) for name in ("text", "sentence", "review", "content")),
 )
-_COLUMNS = {*_LABELS, *_PATHS, *(name for names in _TEXTS for name in names)}
+_PROMPTS = ("prompt", "text")
+_COLUMNS = {*_LABELS, *_PROMPTS, *_PATHS, *(name for names in _TEXTS for name in names)}
+_HALF_A_CHARACTER = re.compile(r"[\ud800-\udfff]")
 _ROWS_ABOVE_A_HEADER = 20
 _LONGEST_CELL = 2**27
 
@@ -51,15 +51,7 @@ def is_table(path: Path) -> bool:
 
 def read_rows(path: Path, *, with_labels: bool) -> list[Row]:
     """The rows that are not empty. The lines of a plain list are labels, or else texts."""
-    require_content(path)
-    content, suffix = read_text(path), path.suffix.lower()
-    if suffix == _LIST:
-        column = "label" if with_labels else "text"
-        records: Iterable[tuple[int, Mapping[str, Any]]] = (
-            (number, {column: line}) for number, line in _lines(content)
-        )
-    else:
-        records = _json_lines(path, content) if suffix in _JSON_LINES else _delimited(path, content)
+    records = _records(path, "label" if with_labels else "text")
     rows = [_row(path, number, record, with_labels) for number, record in records]
     if not rows:
         raise InputError(f"{path} has no rows. Add a row for each item.")
@@ -69,6 +61,33 @@ def read_rows(path: Path, *, with_labels: bool) -> list[Row]:
     return rows
 
 
+def read_prompts(path: Path) -> list[str]:
+    """The prompts of a table or a list. Only a list's lines lose the spaces around them."""
+    prompts = []
+    for number, record in _records(path, "prompt"):
+        prompt = next((record[name] for name in _PROMPTS if name in record), None)
+        if not (isinstance(prompt, str) and prompt.strip()):
+            raise InputError(
+                f"{path}, row {number} has no `prompt` that is a text. Fill it in; for a chat, "
+                "write out its template."
+            )
+        if _HALF_A_CHARACTER.search(prompt):
+            raise InputError(f"{path}, row {number} has half of an emoji or the like. Delete it.")
+        prompts.append(prompt.strip() if path.suffix.lower() == _LIST else prompt)
+    if not prompts:
+        raise InputError(f"{path} has no prompts. Write one on each line.")
+    return prompts
+
+
+def _records(path: Path, column: str) -> Iterable[tuple[int, Mapping[str, Any]]]:
+    """Each row's number and cells. The lines of a plain list stand under `column`."""
+    require_content(path)
+    content, suffix = read_text(path), path.suffix.lower()
+    if suffix == _LIST:
+        return ((number, {column: line}) for number, line in _lines(content))
+    return _json_lines(path, content) if suffix in _JSON_LINES else _delimited(path, content)
+
+
 def _row(path: Path, number: int, record: Mapping[str, Any], with_labels: bool) -> Row:
     def cell(column: str) -> Any:
         value = record[column].strip() if isinstance(record[column], str) else record[column]
@@ -76,12 +95,12 @@ def _row(path: Path, number: int, record: Mapping[str, Any], with_labels: bool) 
             raise InputError(
                 f"{path}, row {number} has no {column}. Fill it in, or delete the row."
             )
-        return record[column] if column == _PROMPT else value
+        return value
 
     labels, paths = ([name for name in names if name in record] for names in (_LABELS, _PATHS))
     texts = next((names for names in _TEXTS if record.keys() >= set(names)), ())
     if not (labels if with_labels else paths or texts):
-        needed = "`label`" if with_labels else "`text`, `prompt` or `path`"
+        needed = "`label`" if with_labels else "`text` or `path`"
         found = ", ".join(filter(None, record))
         raise InputError(f"{path}, row {number} has {found}, but no {needed}. Rename that column.")
     if with_labels and len(labels) > 1 and "label" not in labels:
@@ -141,8 +160,8 @@ def _header(path: Path, content: str) -> tuple[str, int, list[str]]:
     known, row, delimiter, columns = max(found, key=lambda one: one[:2], default=(0, 0, "", []))
     if not known:
         raise InputError(
-            f"{path} has no header that names its columns. Start it with `text,label` or "
-            "`path,label`."
+            f"{path} has no header that names its columns. Start it with `text,label`, "
+            "`path,label` or `prompt`."
         )
     while not columns[-1]:
         columns.pop()

@@ -183,7 +183,8 @@ def model_in(folder: Path) -> Path:
         usual = [path for path in files if path.name == "decoder_model_merged.onnx"]
     if len(found := usual or files) != 1:
         names = f"the models {', '.join(path.name for path in found)}" if found else "no model"
-        raise InputError(f"The folder {folder} has {names}. Name one model file.")
+        like = ", such as one in its onnx folder" if (folder / "onnx").is_dir() else ""
+        raise InputError(f"The folder {folder} has {names}. Name one model file{like}.")
     return found[0]
 
 

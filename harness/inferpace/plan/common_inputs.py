@@ -23,8 +23,8 @@ def common_inputs(
     for role, giver, samples in (("head", new, after), ("base", old, before)):
         with suppress(InputError):
             plans = _fed(base, old, samples, giver), _fed(head, new, samples, giver)
-            shapes = format_shapes(samples.shapes)
-            return CommonInputs(plans, f"both sides were timed on the {role}'s inputs, {shapes}")
+            which = "prompt" if samples.prompts else f"inputs, {format_shapes(samples.shapes)}"
+            return CommonInputs(plans, f"both sides were timed on the {role}'s {which}")
     if _sizes(before) == _sizes(after):  # Only their names or types differ.
         return CommonInputs((old, new), "each side was timed on its own inputs, of the same shapes")
     return CommonInputs(

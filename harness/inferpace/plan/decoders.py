@@ -9,7 +9,7 @@ from inferpace.inputs.prompts import require_context
 from inferpace.inputs.samples import Samples
 from inferpace.models.decoders import CannotGenerate, decoder_of, is_decoder
 from inferpace.models.graph import Graph
-from inferpace.results.cell import Generation
+from inferpace.results.cell import GenerationInfo
 from inferpace.suite.schema import Model
 from inferpace.tensors import read_series
 from inferpace.worker.workloads.generation import CONTINUATION, PROMPT
@@ -23,11 +23,11 @@ def as_measured(graph: Graph, spec: Model, export: ExportFolder) -> tuple[Graph,
         if keys := spec.keys_of_generation:
             option = f"--{keys[0].replace('_', '-')} or `{keys[0]}`"
             raise InputError(
-                f"It cannot generate, since it {obstacle}. Leave out {option}."
+                f"It cannot generate, since it {obstacle}. Fix that, or leave out {option}."
             ) from None
         return graph, f"this decoder {obstacle}" if is_decoder(graph) else None
     if spec.keys_of_a_call:
-        return graph, "this decoder is given a shape, inputs or a task in place of prompts"
+        return graph, "this decoder is given a shape, inputs or a task in place of --prompts"
     return generating, None
 
 
@@ -65,12 +65,12 @@ def which_call(samples: Samples) -> str:
     return f"{new} new token{'s' if new > 1 else ''} {after}"
 
 
-def generation_of(samples: Samples) -> Generation | None:
+def generation_of(samples: Samples) -> GenerationInfo | None:
     """What is generated when these samples are timed, if they are prompts."""
     if not samples.prompts:
         return None
     text = next(read_series(samples.path, samples.timed))
-    return Generation(samples.prompts, len(text[PROMPT]), len(text[CONTINUATION]))
+    return GenerationInfo(samples.prompts, len(text[PROMPT]), len(text[CONTINUATION]))
 
 
 def _with_decoder(graph: Graph, export: ExportFolder) -> Graph:

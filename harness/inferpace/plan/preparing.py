@@ -110,13 +110,14 @@ class PreparedModels:
 
         Whether a runtime computes a quantised file correctly, only that file's baseline can tell.
         """
+        if check and file.samples.prompts:  # Runtimes may round its activations or not.
+            is_rounded = file.graph.arithmetic is not Precision.F32
+            is_own = is_rounded and check.baseline.manifest.is_of(file.sha256)
+            return replace(check, is_own=is_own), None, ()
         is_quantised = check and file.graph.arithmetic is check.precision is Precision.INT8
         if not (check and is_quantised and self._judged):
             return check, None, ()
-        is_own = bool(check.baseline.noise) and check.baseline.manifest.is_of(file.sha256)
-        if file.samples.prompts:  # Runtimes may round its activations or not, so none is exact.
-            return replace(check, is_own=is_own), None, ()
-        if is_own:
+        if check.baseline.noise and check.baseline.manifest.is_of(file.sha256):
             return replace(check, is_own=True), check.baseline, ()
         own = self.baselines.of_quantised(file, is_kept=check.baseline.pinned)
         if isinstance(own, CellFailure):

@@ -201,7 +201,7 @@ def _with_other_prompts(
                 f"The suite has {original} measured by one call. Leave out "
                 f"--{min(options.generation)}, or name its file."
             )
-        if options.lengths and re.search(r"@[pn]\d+$", original):
+        if any(re.search(rf"@{key[0]}\d+\b", original) for key in options.lengths):
             raise InputError(
                 f"{original} is named after its length. List the new one in the suite."
             )

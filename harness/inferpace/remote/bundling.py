@@ -62,7 +62,7 @@ def _model_table(side: Side, name: str, number: int, mounts: dict[str, Tree]) ->
     if check and is_scored_before_sending(model):
         table["tolerance"] = [*_settled_by_labels(check), *table.get("tolerance", [])]
     if not spec.variant_of and model.main.samples.prompts:
-        table |= _as_written(spec, {"prompt_tokens", "new_tokens", "seed"})
+        table |= _as_written(spec, {"prompt_tokens", "new_tokens", "samples", "seed"})
         mounts |= _pin(model, name, Project(side.models.new_folder(), side.suite))
         if spec.prompts:
             prompts = fetch(side.resolved.project, spec.prompts)

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from inferpace.results.cell import BaselineIdentity, CellResult, Generation, InputOrigin
+from inferpace.results.cell import BaselineIdentity, CellResult, GenerationInfo, InputOrigin
 
 _MOST_NAMED = 3
-_PROMPTS = {"given": "of your own", "built in": "built in", "seeded": "of seeded token ids"}
+_PROMPTS = {"given": "your own", "built in": "built in", "seeded": "seeded token ids"}
 
 
 def provenance(cells: Sequence[CellResult]) -> list[str]:
@@ -44,13 +44,11 @@ def _line(cell: CellResult, inputs: InputOrigin) -> str:
     return f"Inputs: {origin}, {samples}{timed}. Baseline: {_baseline(cell, cell.baseline)}."
 
 
-def _generated(cell: CellResult, generation: Generation) -> str:
-    count = f"{cell.baseline.samples} " if cell.baseline else ""
-    words = (
-        f"Prompts: {count}{_PROMPTS[generation.prompts]}, with {generation.new_tokens} new tokens"
-    )
+def _generated(cell: CellResult, generation: GenerationInfo) -> str:
+    count = f"{cell.baseline.samples}, " if cell.baseline else ""
+    words = f"Prompts: {count}{_PROMPTS[generation.prompts]}; {generation.new_tokens} new tokens"
     if cell.inputs and cell.inputs.timed:
-        words += f"; timed on one of {generation.prompt_tokens} tokens"
+        words += f", timed after a prompt of {generation.prompt_tokens}"
     if not (cell.drift and cell.baseline):
         return f"{words}. Outputs were not checked."
     return f"{words}. Baseline: {_baseline(cell, cell.baseline)}."

@@ -148,7 +148,7 @@ class InputOrigin(Struct, frozen=True, gc=False):
     """How many of the samples the timed calls went through."""
 
 
-class Generation(Struct, frozen=True, gc=False):
+class GenerationInfo(Struct, frozen=True, gc=False):
     """What a decoder generated."""
 
     prompts: PromptOrigin
@@ -188,7 +188,7 @@ class CellResult(Struct, frozen=True, gc=False, kw_only=True):
     model_sha256: str | None = None
     baseline: BaselineIdentity | None = None
     inputs: InputOrigin | None = None
-    generation: Generation | None = None
+    generation: GenerationInfo | None = None
     """None: its model was measured by single calls."""
     setting: Setting | None = None
     """None: it ran at the suite's threads, requests and batch."""

@@ -57,7 +57,7 @@ def _breakage(base: Measurement, head: Measurement, shares_drift: bool) -> Found
     if not after.status.is_fault or _has_the_fault_too(base, head, shares_drift):
         return None
     if before.status is after.status is Status.DRIFTED:
-        words = f"the base drifts too, but its errors do not cover the head's, whose {after.reason}"
+        words = f"the base drifts too, but its errors do not cover the head's: {after.reason}"
         return Found(Finding.NEW_FAULT, words)
     return Found(Finding.NEW_FAULT, _state(after))
 

@@ -11,7 +11,7 @@ from inferpace.drift.baseline import Baseline
 from inferpace.drift.findings import ErrorFigure
 from inferpace.errors import CellFailure
 from inferpace.quality.check import QualityCheck
-from inferpace.results.cell import FileInfo, Generation
+from inferpace.results.cell import FileInfo, GenerationInfo
 from inferpace.suite.checks import KnownIssue, Parity
 from inferpace.suite.thresholds import Thresholds
 from inferpace.system.environments import Interpreter
@@ -55,7 +55,7 @@ class CellPlan:
     """For a quantised file, its own baseline, which may be the one in `accuracy_check`."""
     made_up: tuple[str, ...] = ()
     """The inputs for which the user gave no values."""
-    generation: Generation | None = None
+    generation: GenerationInfo | None = None
     can_saturate: bool = False
     explain_command: str = "inferpace explain"
 

@@ -44,8 +44,6 @@ def play_round(
         workloads = {name for session in turns.sessions for name in session.workloads}
         own = measurable(wanted, workloads)
         is_judged = metrics.BROKEN in own and not turns.sessions[0].run.rounds
-        # Outputs are judged under load too, whether or not that is timed.
-        is_judged_loaded = is_judged and any(WORKLOADS[name].takes_requests for name in workloads)
         timed = [one for one in WORKLOADS.values() if any(m in own for m in one.statistics)]
         if timed or metrics.THROUGHPUT_ASYNC in own:
             turns.each(WorkerSession.hold_samples)
@@ -57,12 +55,13 @@ def play_round(
         if is_judged:
             turns.each(lambda session: session.save(Probe.save_outputs))
         turns.each(lambda session: session.read(own))
-        if is_judged_loaded or metrics.THROUGHPUT_ASYNC in own:
-            turns.each(WorkerSession.open_pipeline)
+        loaded = Turns([one for one in turns.sessions if one.plan.main_workload.takes_requests])
+        if is_judged or metrics.THROUGHPUT_ASYNC in own:
+            loaded.each(WorkerSession.open_pipeline)
         if metrics.THROUGHPUT_ASYNC in own:
-            _time_several_in_flight(turns, pace, rhythm)
-        if is_judged_loaded:
-            turns.each(lambda session: session.save(Probe.save_loaded_outputs))
+            _time_several_in_flight(loaded, pace, rhythm)
+        if is_judged:
+            loaded.each(lambda session: session.save(Probe.save_loaded_outputs))
 
     take_turns(runs, steps, wanted, cache)
 

@@ -19,6 +19,8 @@ from inferpace.worker.workloads.base import Statistics, Units, Workload
 
 PROMPT, CONTINUATION, WATCHED = "prompt", "continuation", "watched"
 TOP_TOKEN = "top_token"
+OF_THE_PROMPT = "logits_of_the_prompt"
+"""In a baseline, the first row of logits once more, from a call that has only the prompt."""
 _WATCHED_TOKENS = 64
 
 
@@ -127,17 +129,17 @@ class WholeText(_Untimed):
     name = "whole_text"
 
     def outputs(self, backend: Backend, feed: Tensors) -> Tensors:
-        text, count = _Text(backend, feed), len(feed[CONTINUATION])
-        tokens = whole_text(feed)
-        text.clear()
-        rows = text.logits_after(tokens, count)
-        if len(rows) == count:
-            return summarised(rows, feed[WATCHED])
-        summaries = []  # The file gives the last position alone, so each takes a call.
-        for end, watched in enumerate(feed[WATCHED], len(text.prompt)):
+        text, tokens, watched = _Text(backend, feed), whole_text(feed), feed[WATCHED]
+
+        def last_rows(end: int, count: int = 1) -> Array:
             text.clear()
-            summaries.append(_summary(text.logits_after(tokens[:end])[0], watched))
-        return _joined(summaries)
+            return text.logits_after(tokens[:end], count).copy()
+
+        rows = last_rows(len(tokens), len(watched))
+        if len(rows) < len(watched):  # The file gives the last position alone.
+            rows = np.concatenate([last_rows(len(text.prompt) + n) for n in range(len(watched))])
+        alone = summarised(last_rows(len(text.prompt)), watched)[LOGITS]
+        return summarised(rows, watched) | {OF_THE_PROMPT: alone}
 
 
 def whole_text(sample: Tensors) -> Array:
