@@ -135,7 +135,10 @@ def test_a_summary_says_what_changed_and_how_many_answers_agree(work):
     variant(work, 50, 1)
     comparison = work.compare("m", "q", backends="onnxruntime", only="drift,latency")
     summary = to_markdown(comparison)
-    assert "- File of q: m.onnx (2.11 kB, f32) → q.onnx (0.6" in summary and "kB, int8)" in summary
+    assert (
+        "- File of q: m.onnx (2.11 kB, f32) → q.onnx (0.6" in summary
+        and "kB, quantised)" in summary
+    )
     assert "| latency | accuracy | verdict |" in summary and "| 98% agree |" in summary
     assert "latency 75" in summary and "µs → 15" in summary
     assert "1 of 50 answers changed: 2.0% \\[0.1%, 9." in summary

@@ -3,13 +3,11 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 
-import numpy as np
-
 from inferpace.audit.opinion import Computation, SecondOpinion
 from inferpace.backends.decoding import LOGITS, step_feed, zeroed_cache
 from inferpace.backends.types import Decoder
-from inferpace.tensors import Tensors
-from inferpace.worker.workloads.generation import WATCHED, summarised, whole_text
+from inferpace.tensors import Array, Tensors
+from inferpace.worker.workloads.generation import WATCHED, baseline_outputs, whole_text
 
 
 @contextmanager
@@ -20,22 +18,16 @@ def audit_of_texts(
 ) -> Iterator[SecondOpinion]:
     """What an audit of single calls makes of a decoder's samples."""
 
-    def feed_of(sample: Tensors, shortened_by: int = 0) -> Tensors:
-        tokens = whole_text(sample)
-        tokens = tokens[: len(tokens) - shortened_by]
-        return step_feed(decoder, tokens, 0, len(sample[WATCHED])) | zeroed_cache(decoder)
+    def feed_of(tokens: Array, rows: int) -> Tensors:
+        return step_feed(decoder, tokens, 0, rows) | zeroed_cache(decoder)
 
     def of_texts(compute: Computation) -> Computation:
-        def outputs(sample: Tensors) -> Tensors:
-            count = len(sample[WATCHED])
-            rows = next(compute([feed_of(sample)]))[LOGITS].reshape(-1, decoder.vocabulary)
-            if len(rows) < count:  # The file gives the last position alone.
-                feeds = (feed_of(sample, back) for back in reversed(range(count)))
-                rows = np.array([found[LOGITS].reshape(-1) for found in compute(feeds)])
-            return summarised(rows[-count:], sample[WATCHED])
+        def last_rows(tokens: Array, rows: int) -> Array:
+            (outputs,) = compute([feed_of(tokens, rows)])
+            return outputs[LOGITS].reshape(-1, decoder.vocabulary)[-rows:]
 
-        return lambda texts: map(outputs, texts)
+        return lambda texts: (baseline_outputs(text, last_rows) for text in texts)
 
-    with audit(map(feed_of, samples)) as opinion:
+    with audit(feed_of(whole_text(one), len(one[WATCHED])) for one in samples) as opinion:
         corrected, rival = (one and of_texts(one) for one in (opinion.corrected, opinion.rival))
         yield SecondOpinion(opinion.audit, corrected, rival)

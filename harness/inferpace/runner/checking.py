@@ -50,7 +50,8 @@ def _against(check: AccuracyCheck, plan: CellPlan, outputs: list[Path]) -> Drift
         worst = worst.joined(Drift(figures=other.figures if worst.figures else {}, used=other.used))
     evidence = weigh(check, plan.inputs)
     unchecked = worst.unchecked + evidence.unchecked
-    return replace(worst, notes=evidence.notes, unchecked=unchecked, conclusive=not unchecked)
+    notes = worst.notes + evidence.notes
+    return replace(worst, notes=notes, unchecked=unchecked, conclusive=not unchecked)
 
 
 def _independence(plan: CellPlan, check: AccuracyCheck, outputs: Path) -> Drift:

@@ -3,7 +3,7 @@
 A sample is a prompt, a continuation, and for each token of that the ids whose logits are kept.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from statistics import fmean, median
 from typing import ClassVar
@@ -129,17 +129,13 @@ class WholeText(_Untimed):
     name = "whole_text"
 
     def outputs(self, backend: Backend, feed: Tensors) -> Tensors:
-        text, tokens, watched = _Text(backend, feed), whole_text(feed), feed[WATCHED]
+        text = _Text(backend, feed)
 
-        def last_rows(end: int, count: int = 1) -> Array:
+        def without_cache(tokens: Array, rows: int) -> Array:
             text.clear()
-            return text.logits_after(tokens[:end], count).copy()
+            return text.logits_after(tokens, rows).copy()
 
-        rows = last_rows(len(tokens), len(watched))
-        if len(rows) < len(watched):  # The file gives the last position alone.
-            rows = np.concatenate([last_rows(len(text.prompt) + n) for n in range(len(watched))])
-        alone = summarised(last_rows(len(text.prompt)), watched)[LOGITS]
-        return summarised(rows, watched) | {OF_THE_PROMPT: alone}
+        return baseline_outputs(feed, without_cache)
 
 
 def whole_text(sample: Tensors) -> Array:
@@ -147,9 +143,14 @@ def whole_text(sample: Tensors) -> Array:
     return np.concatenate([sample[PROMPT], sample[CONTINUATION][:-1]])
 
 
-def summarised(rows: Array, watched: Array) -> Tensors:
-    """The outputs of a sample, from all the logits at each of its new positions."""
-    return _joined(list(map(_summary, rows, watched)))
+def baseline_outputs(sample: Tensors, last_rows: Callable[[Array, int], Array]) -> Tensors:
+    """A sample's outputs, from a function that gives the last rows of some tokens' logits."""
+    tokens, watched, start = whole_text(sample), sample[WATCHED], len(sample[PROMPT])
+    rows = last_rows(tokens, len(watched))
+    if len(rows) < len(watched):  # The file gives the last position alone.
+        rows = np.concatenate([last_rows(tokens[: start + n], 1) for n in range(len(watched))])
+    alone, _ = _summary(last_rows(sample[PROMPT], 1)[0], watched[0])
+    return _joined(list(map(_summary, rows, watched))) | {OF_THE_PROMPT: alone[np.newaxis]}
 
 
 def _summary(logits: Array, watched: Array) -> tuple[Array, int]:
