@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from inferpace.drift.generation import _judge_choices, _text
+from inferpace.drift.token_choices import Choices, judge_choices
 from inferpace.drift.tolerance import Tolerance
 from inferpace.estimates import mean_of_groups, share_of_groups
 from inferpace.runner.rhythm import StepRhythm
@@ -17,11 +17,13 @@ def text(shares, other, flips=0):
     """32 positions, at each of which two runs give these probabilities."""
     tokens = np.zeros(32, int)
     expected = {"logits": np.log([shares] * 32) + 7, "top_token": tokens}
-    return _text(expected, {"logits": np.log([other] * 32), "top_token": np.arange(32) < flips})
+    return Choices.of(
+        expected, {"logits": np.log([other] * 32), "top_token": np.arange(32) < flips}
+    )
 
 
 def test_the_figures_are_those_of_the_formulas():
-    drift = _judge_choices([text([0.5, 0.25, 0.25], [0.25, 0.25, 0.5], flips=8)] * 2, BOUNDS)
+    drift = judge_choices([text([0.5, 0.25, 0.25], [0.25, 0.25, 0.5], flips=8)] * 2, BOUNDS)
     values = {name: figure.value for name, figure in drift.figures.items()}
     wanted = {"drift_kl": 0.25 * np.log(2), "drift_disagreement": 0.25, "perplexity": 4}
     assert values == pytest.approx(wanted)
@@ -31,9 +33,9 @@ def test_the_figures_are_those_of_the_formulas():
 
 def test_one_prompt_earns_no_pass_and_neither_does_one_bad_prompt_among_good_ones():
     good, bad = text([0.6, 0.3, 0.1], [0.61, 0.29, 0.1]), text([0.6, 0.3, 0.1], [0.3, 0.6, 0.1], 20)
-    assert not _judge_choices([good] * 8, BOUNDS).unchecked
+    assert not judge_choices([good] * 8, BOUNDS).unchecked
     for texts in ([good], [good] * 7 + [bad]):
-        drift = _judge_choices(texts, BOUNDS)
+        drift = judge_choices(texts, BOUNDS)
         assert not drift.mismatches and "give more --prompts" in drift.unchecked[0]
 
 
