@@ -82,6 +82,7 @@ def test_the_language_models_suite_gates_its_quantised_file(work):
     decoders.export(work, "smollm2")
     decoders.export(work, "smollm2-int8", decoders.rounded(decoders.plain(), 8))
     work.track()
+    assert "Not in the suite" not in work.cli("init").stdout
     options = {"models": ["smollm2-int8"], "backends": ["openvino"]}
     assert work.continuous("HEAD", None, **options).exit_code is ExitCode.OK
     decoders.export(work, "smollm2-int8", decoders.rounded(decoders.plain(), 3))

@@ -87,6 +87,8 @@ def _tables(project: Project, root: Path, models: list[Path], options: Options) 
             raise InputError(f"There is no file {path}. Check the path to the .onnx or .xml file.")
     sources = [file for one in project.suite.models.values() for file in (one, *one.converted)]
     listed = {os.path.normpath(source.path) for source in sources if source.path}
+    folders = [root / path for path in listed if (root / path).is_dir()]
+    listed |= {drafting.written(model_in(folder), root) for folder in folders}
     paths = dict.fromkeys(drafting.written(path, root) for path in models)
     names = drafting.names_for([path for path in paths if path not in listed], project.suite.models)
     data = options.inputs and drafting.written(options.inputs.absolute(), root)
