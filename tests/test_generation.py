@@ -185,6 +185,13 @@ def test_a_stateful_twin_gets_the_verdict_of_its_onnx_file(work, change, summary
     assert note.endswith("has a state as its KV cache instead of 4 × float32[1, 4, -1, 16]")
 
 
+def test_a_converted_stateful_file_shares_the_baseline_of_its_onnx_file(work):
+    work.single(plain(), "backends = ['openvino', 'onnxruntime']", "converted = 'm.xml'")
+    decoders.save_stateful(plain(), work.root / "m.xml")
+    found = [(cell.effective.cache.kind, cell.is_right) for cell in work.run().cells]
+    assert found == [("stateful", True), ("shared", True)]
+
+
 def test_an_8_bit_cache_is_used_only_when_asked_for_and_needs_accepting(work):
     decoders.save_stateful(plain(), work.root / "m.xml")
     suite = "backends = ['openvino']\n[models.m]\npath = 'm.xml'\n"

@@ -102,18 +102,18 @@ LATENCY_P95 = _latency(
     "latency_p95", "95th percentile of latency", column=Column("p95", is_minor=True), tracked=False
 )
 LATENCY_P99 = _latency("latency_p99", "99th percentile of latency", tracked=False)
-FIRST_TOKEN = _latency(
-    "first_token",
-    "Time to first token",
-    gate=_SPEED,
-    column=Column("ttft", "first token", legend="time to first token", with_spread=True),
-)
 PER_TOKEN = _latency(
     "per_token",
     "Time for each later token",
     gate=_SPEED,
     column=Column("per token", as_rate=True, counted="tokens", with_spread=True),
     is_mean=True,
+)
+FIRST_TOKEN = _latency(
+    "first_token",
+    "Time to first token",
+    gate=_SPEED,
+    column=Column("ttft", "first token", legend="time to first token", with_spread=True),
 )
 
 _throughput = partial(Metric, unit="seconds", group=MetricGroup.THROUGHPUT)

@@ -72,7 +72,6 @@ def change_table(cells: Sequence[CellComparison]) -> MetricTable:
     """The change of each metric that is judged, and the head's own drift."""
     errors = [metric for metric in COLUMNS if metric.group is MetricGroup.DRIFT]
     changed = [m for m in COLUMNS if m not in errors and any(m.name in c.changes for c in cells)]
-    changed.sort(key=lambda metric: metric is not PER_TOKEN)  # The first has its interval shown.
     errors = [metric for metric in errors if any(entry(cell, metric).text for cell in cells)]
     rows = [
         [_change(cell, metric, with_interval=metric is changed[0]) for metric in changed]
