@@ -1,6 +1,6 @@
 """How far generation can be trusted on this machine: `python -m scripts.generation [TASK...]`.
 
-`slower` and `equal` take about 10 minutes each. `peers` needs two variables: GENAI_PYTHON, a Python
+`slower` and `equal` take 35 minutes in all. `peers` needs two variables: GENAI_PYTHON, a Python
 that has onnxruntime-genai and openvino-genai, and GENAI_MODELS, their models' folders, separated as
 in PATH. Exits 1 if a target is missed; keep the machine idle.
 """

@@ -70,10 +70,7 @@ class CopiedCache:
     def __init__(self, decoder: Decoder, infer: Callable[[Tensors], Tensors]) -> None:
         self._decoder, self._infer = decoder, infer
         self._past = zeroed_cache(decoder)
-
-    @property
-    def info(self) -> CacheInfo:
-        return info_of_tensors(self._decoder, "copied")
+        self.info = info_of_tensors(decoder, "copied")
 
     def clear(self, longest: int) -> None:
         self._past = zeroed_cache(self._decoder)

@@ -52,10 +52,7 @@ class AlternatingCache:
             for past, present in decoder.cache.items()
         ]
         self._decoder = decoder
-
-    @property
-    def info(self) -> CacheInfo:
-        return info_of_tensors(self._decoder, "shared")
+        self.info = info_of_tensors(decoder, "shared")
 
     def clear(self, longest: int) -> None:
         for name, empty in zeroed_cache(self._decoder).items():

@@ -92,23 +92,25 @@ class GenerationCheck(AccuracyCheck):
         if not (place := min(places, default=None)):
             return "the texts do not part"
         position, text = place[0], texts[place[1]]
-        before = text.expected[:position][-_TOKENS_QUOTED:]
-        after = f", after {self._quoted(before)}" if position else ""
-        wanted, got = (
-            self._quoted(tokens[position:][:1]) for tokens in (text.expected, text.actual)
+        before, wanted, got = self._quoted(
+            text.expected[:position][-_TOKENS_QUOTED:],
+            text.expected[position:][:1],
+            text.actual[position:][:1],
         )
+        after = f", after {before}" if position else ""
         return (
             f"the texts first part at new token {position + 1} of prompt {place[1] + 1}{after}: "
             f"{got} for the baseline's {wanted}"
         )
 
-    def _quoted(self, tokens: Array) -> str:
+    def _quoted(self, *runs: Array) -> list[str]:
+        """Each run of tokens as text or, without a tokenizer, as ids."""
         if not self.tokenizer:
-            return f"[{' '.join(map(str, tokens))}]"
+            return [f"[{' '.join(map(str, tokens))}]" for tokens in runs]
         from tokenizers import Tokenizer
 
         tokenizer = Tokenizer.from_file(str(self.tokenizer)).compile()
-        return repr(tokenizer.decode(tokens.tolist(), skip_special_tokens=False))
+        return [repr(tokenizer.decode(run.tolist(), skip_special_tokens=False)) for run in runs]
 
 
 def _starts_right(pairs: Pairs, tolerance: Tolerance) -> bool:

@@ -3,6 +3,7 @@
 import json
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -72,18 +73,21 @@ class ExportFolder:
 
     def head_size(self) -> int | None:
         """The size of a language model's attention heads, if its configuration says."""
-        width, heads = (
-            self._size("hidden_size", "n_embd"),
-            self._size("num_attention_heads", "n_head"),
-        )
+        width = self._size("hidden_size", "n_embd")
+        heads = self._size("num_attention_heads", "n_head")
         return self._size("head_size", "head_dim") or (width and heads and width // heads)
 
     def _size(self, *names: str) -> int | None:
+        keys = self._keys_of_a_decoder
+        return next((keys[name] for name in names if isinstance(keys.get(name), int)), None)
+
+    @cached_property
+    def _keys_of_a_decoder(self) -> dict[str, Any]:
         keys = self.config()
         with suppress(LookupError, TypeError):
             model = self.settings(_GENAI_CONFIG)["model"]
             keys |= model | model["decoder"]
-        return next((keys[name] for name in names if isinstance(keys.get(name), int)), None)
+        return keys
 
     def class_names(self) -> dict[int, str]:
         """The name of each class by its number, as `config.json` has them."""

@@ -14,8 +14,9 @@ def interface_losses(old: Graph, new: Graph) -> Iterator[str]:
     """What callers lose, each as the end of a sentence on the new model. Widening is no loss."""
     if old.decoder and new.decoder:
         # One sentence stands for dozens of inputs and outputs.
-        if (before := _cache_of(old.decoder)) != (after := _cache_of(new.decoder)):
-            yield f"has {after} as its KV cache instead of {before}"
+        old_cache, new_cache = _cache_of(old.decoder), _cache_of(new.decoder)
+        if old_cache != new_cache:
+            yield f"has {new_cache} as its KV cache instead of {old_cache}"
         old, new = _without_cache(old, old.decoder), _without_cache(new, new.decoder)
     own_names = {given: own for own, given in new.new_names.items()}
     successors = {own: own_names.get(given, given) for own, given in _names(old).items()}
@@ -34,7 +35,7 @@ def interface_losses(old: Graph, new: Graph) -> Iterator[str]:
         if name not in map(successors.get, old.inputs):
             yield f"needs another input, '{name}'"
     for name in old.outputs:
-        before, after = old.output_types.get(name, ""), new.output_types.get(successors[name], "")
+        before, after = old.output_types.get(name), new.output_types.get(successors[name])
         if successors[name] not in new.outputs:
             yield f"has no output '{name}'"
         elif before and after and before != after:

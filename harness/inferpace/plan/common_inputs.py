@@ -6,6 +6,7 @@ from dataclasses import replace
 from inferpace.errors import InputError
 from inferpace.inputs.samples import Samples
 from inferpace.plan.models import ModelFile
+from inferpace.plan.reference_runs import backend_config
 from inferpace.plan.sides import Side
 from inferpace.runner.plans import CellPlan, CommonInputs, PlannedCell
 from inferpace.suite.shapes import format_shapes
@@ -42,16 +43,12 @@ def _file(side: Side, plan: CellPlan) -> ModelFile:
 
 def _fed(side: Side, plan: CellPlan, samples: Samples, giver: CellPlan) -> CellPlan:
     """The plan on the giver's samples. Raises InputError if its model cannot take them."""
-    samples = side.models.adapted(samples, _file(side, plan).graph)
+    graph, own = _file(side, plan).graph, plan.config
+    samples = side.models.adapted(samples, graph)
     staged = giver.optional_workloads
     return replace(
         plan,
-        config=replace(
-            plan.config,
-            shapes=samples.shapes,
-            workload=samples.workload,
-            decoder=plan.config.decoder if samples.prompts else None,
-        ),
+        config=backend_config(graph, samples, own.device, own.threads, own.requests, own.options),
         inputs=samples.path,
         timed=giver.timed,
         generation=giver.generation,

@@ -10,10 +10,9 @@ from inferpace.report.provenance import provenance
 from inferpace.report.table import (
     CHANGE_LEGEND,
     MetricTable,
-    by_workload,
-    change_table,
+    are_timed,
+    change_tables,
     device_with_labels,
-    is_timed,
 )
 from inferpace.results.comparison import CellComparison, ComparisonResult
 from inferpace.units import printable
@@ -22,7 +21,7 @@ from inferpace.units import printable
 def to_markdown(comparison: ComparisonResult) -> str:
     """A comparison's headline, table and remarks, with its failures first."""
     cells = sorted(comparison.cells, key=lambda cell: (not cell.failed, not cell.is_undecided))
-    tables, changed = [(one, change_table(one)) for one in by_workload(cells)], what_changed(cells)
+    tables, changed = change_tables(cells), what_changed(cells)
     lines = [
         f"### inferpace: {comparison.headline}",
         "",
@@ -33,7 +32,7 @@ def to_markdown(comparison: ComparisonResult) -> str:
     ]
     for alike, table in tables:
         lines += [*_table(alike, table), ""]
-    if any(is_timed(table) for _, table in tables):
+    if are_timed(tables):
         lines += [_text(CHANGE_LEGEND), ""]
     for cell in cells:
         remarks = filter(None, [what_it_did(cell), *remarks_on(cell)])

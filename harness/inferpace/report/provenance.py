@@ -27,31 +27,31 @@ def provenance(cells: Sequence[CellResult]) -> list[str]:
 
 
 def _line(cell: CellResult, inputs: InputOrigin) -> str:
-    if cell.generation:
-        return _generated(cell, cell.generation)
+    fed = _prompts(cell, cell.generation, inputs) if cell.generation else _inputs(cell, inputs)
+    if not (cell.drift and cell.baseline):
+        return f"{fed}. Outputs were not checked."
+    return f"{fed}. Baseline: {_baseline(cell, cell.baseline)}."
+
+
+def _inputs(cell: CellResult, inputs: InputOrigin) -> str:
     origin = "made up" if inputs.made_up else "your own"
     if inputs.made_up and inputs.given:
         origin = f"your own, but made up for {_listed(inputs.made_up)}"
     elif not (inputs.made_up or inputs.given):
         origin = "none"
     if not (cell.drift and cell.baseline):
-        return f"Inputs: {origin}{_timed(inputs.timed, None)}. Outputs were not checked."
+        return f"Inputs: {origin}{_timed(inputs.timed, None)}"
     count = cell.baseline.samples
     samples = "1 sample" if count == 1 else f"{count} samples"
     if cell.quality:
         samples = f"{cell.quality.items:,} labelled items; drift on {samples}"
-    timed = _timed(inputs.timed, count)
-    return f"Inputs: {origin}, {samples}{timed}. Baseline: {_baseline(cell, cell.baseline)}."
+    return f"Inputs: {origin}, {samples}{_timed(inputs.timed, count)}"
 
 
-def _generated(cell: CellResult, generation: GenerationInfo) -> str:
+def _prompts(cell: CellResult, generation: GenerationInfo, inputs: InputOrigin) -> str:
     count = f"{cell.baseline.samples}, " if cell.baseline else ""
     words = f"Prompts: {count}{_PROMPTS[generation.prompts]}; {generation.new_tokens} new tokens"
-    if cell.inputs and cell.inputs.timed:
-        words += f", timed after a prompt of {generation.prompt_tokens}"
-    if not (cell.drift and cell.baseline):
-        return f"{words}. Outputs were not checked."
-    return f"{words}. Baseline: {_baseline(cell, cell.baseline)}."
+    return f"{words}, timed after a prompt of {generation.prompt_tokens}" if inputs.timed else words
 
 
 def _timed(timed: int | None, samples: int | None) -> str:

@@ -43,6 +43,10 @@ class MetricTable:
     rows: list[list[Entry]]
 
 
+ChangeTable = tuple[list[CellComparison], MetricTable]
+"""The cells of one workload, and their table."""
+
+
 def by_workload(cells: Sequence[C]) -> list[list[C]]:
     """The cells of each table. Workloads have other metrics, so they do not share one."""
     generating = {cell.model for cell in cells if cell.generation}
@@ -68,8 +72,12 @@ def figure_table(cells: Sequence[CellResult], *, wide: bool) -> MetricTable:
     return MetricTable(shown, headings, rows)
 
 
-def change_table(cells: Sequence[CellComparison]) -> MetricTable:
-    """The change of each metric that is judged, and the head's own drift."""
+def change_tables(cells: Sequence[CellComparison]) -> list[ChangeTable]:
+    """For each workload, the change of each metric that is judged, and the head's own drift."""
+    return [(alike, _change_table(alike)) for alike in by_workload(cells)]
+
+
+def _change_table(cells: Sequence[CellComparison]) -> MetricTable:
     errors = [metric for metric in COLUMNS if metric.group is MetricGroup.DRIFT]
     changed = [m for m in COLUMNS if m not in errors and any(m.name in c.changes for c in cells)]
     errors = [metric for metric in errors if any(entry(cell, metric).text for cell in cells)]
@@ -82,9 +90,9 @@ def change_table(cells: Sequence[CellComparison]) -> MetricTable:
     return MetricTable(shown, [COLUMNS[metric].heading for metric in shown], rows)
 
 
-def is_timed(table: MetricTable) -> bool:
-    """Whether a table of changes has any in time or memory, and so needs their legend."""
-    return any(metric.gate for metric in table.metrics)
+def are_timed(tables: Sequence[ChangeTable]) -> bool:
+    """Whether the tables have any change in time or memory, and so need their legend."""
+    return any(metric.gate for _, table in tables for metric in table.metrics)
 
 
 def entry(cell: CellResult, metric: Metric, *, with_spread: bool = True) -> Entry:

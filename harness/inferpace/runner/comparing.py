@@ -122,9 +122,13 @@ class _Comparison:
         obstacle = self._obstacle(changes) if self._both_run() else None
         if shares_drift and self._plan.is_built_anew and head and head.result.status.is_fault:
             obstacle = obstacle or _BUILT_ANEW
-        found = find(base, head, shares_drift=shares_drift, obstacle=obstacle)
-        if self._plan.may_be_rejected and head and head.result.status is Status.UNSUPPORTED:
-            found = Found(Finding.NOT_RUN, f"{head.result.status}: {head.result.reason}")
+        found = find(
+            base,
+            head,
+            shares_drift=shares_drift,
+            obstacle=obstacle,
+            may_be_rejected=self._plan.may_be_rejected,
+        )
         if self._plan.is_unchanged and not found:
             found = Found(Finding.UNCHANGED, "")
         result = conclude(self._plan, base, head, changes, found, self._notes, scores)

@@ -18,12 +18,18 @@ class Found(NamedTuple):
 
 
 def find(
-    base: Measurement | None, head: Measurement | None, *, shares_drift: bool, obstacle: str | None
+    base: Measurement | None,
+    head: Measurement | None,
+    *,
+    shares_drift: bool,
+    obstacle: str | None,
+    may_be_rejected: bool = False,
 ) -> Found | None:
     """What happened to the cell, or None if all is as it was. A side that is None lacks the cell.
 
     `shares_drift`: both sides drift, and the head is wrong only where the base is.
     `obstacle`: why the sides could not be compared, though both ran.
+    `may_be_rejected`: see `ComparisonPlan`.
     """
     if head is None:
         return Found(Finding.REMOVED, "it is not in the head's suite")
@@ -31,6 +37,8 @@ def find(
         return _added(head.result)
     if head.result.status is Status.KNOWN and not head.result.ran:
         return Found(Finding.KNOWN, str(head.result.reason))
+    if may_be_rejected and head.result.status is Status.UNSUPPORTED:
+        return Found(Finding.NOT_RUN, _state(head.result))
     if breakage := _breakage(base, head, shares_drift):
         return breakage
     if why := _missing_evidence("base", base) or _missing_evidence("head", head) or obstacle:

@@ -7,7 +7,6 @@ from typing import NamedTuple
 TURN_SECONDS = 0.02
 _FEWEST_CALLS = 3
 _SLOW_CALL = 0.05
-_SLOW_STEP = 0.05
 _SLOW_PASS = 0.2
 _WAVES = 4
 """Calls for each request in flight that leave a steady stretch between ramp-up and drain."""
@@ -94,7 +93,7 @@ class StepRhythm(Rhythm):
         return Burst(0, self._whole_passes(_calls_in(seconds, call)))
 
     def turn(self, number: int) -> Burst:
-        if self.quickest >= _SLOW_STEP:
+        if self.quickest >= _SLOW_CALL:
             return Burst(0, 1, lead_in=False)
         return Burst(0, _calls_in(TURN_SECONDS, self.slowest))
 

@@ -5,7 +5,7 @@ from typing import Any
 import onnxruntime as ort
 
 from inferpace.backends.decoding import LOGITS, info_of_tensors, zeroed_cache
-from inferpace.backends.types import CacheInfo, Decoder
+from inferpace.backends.types import Decoder
 from inferpace.tensors import Array, Tensors
 
 Memory = tuple[str, int]
@@ -18,10 +18,7 @@ class HandedBackCache:
     def __init__(self, session: Any, decoder: Decoder, memory: Memory) -> None:
         self._session, self._decoder, self._memory = session, decoder, memory
         self._binding = session.io_binding()
-
-    @property
-    def info(self) -> CacheInfo:
-        return info_of_tensors(self._decoder, "shared")
+        self.info = info_of_tensors(decoder, "shared")
 
     def clear(self, longest: int) -> None:
         for name, empty in zeroed_cache(self._decoder).items():
@@ -48,10 +45,7 @@ class InPlaceCache:
         self._binding, self._room = session.io_binding(), 0
         self._buffers: dict[str, Any] = {}
         """A binding does not keep the arrays behind its tensors alive."""
-
-    @property
-    def info(self) -> CacheInfo:
-        return info_of_tensors(self._decoder, "shared")
+        self.info = info_of_tensors(decoder, "shared")
 
     def clear(self, longest: int) -> None:
         # The mask tells how much of a buffer is valid, so it needs no wiping.

@@ -10,10 +10,9 @@ from inferpace.report.changes import remarks_on, what_changed
 from inferpace.report.table import (
     CHANGE_LEGEND,
     MetricTable,
-    by_workload,
-    change_table,
+    are_timed,
+    change_tables,
     device_with_labels,
-    is_timed,
 )
 from inferpace.report.terminal.console import (
     console,
@@ -58,10 +57,10 @@ def _show_cells(comparison: ComparisonResult) -> None:
     for note in comparison.notes:
         say(f"Note: {note}.")
     print()
-    tables = [(alike, change_table(alike)) for alike in by_workload(cells)]
+    tables = change_tables(cells)
     for alike, changes in tables:
         _show_changes(alike, changes)
-    if any(is_timed(changes) for _, changes in tables):
+    if are_timed(tables):
         say(CHANGE_LEGEND + "\n", "dim")
     say_provenance(cells)
     remarks = [(cell.cell, remark) for cell in cells for remark in remarks_on(cell)]
