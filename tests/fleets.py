@@ -113,6 +113,10 @@ class Hosts:
         common |= {"IdentityFile": folder / "user", "UserKnownHostsFile": folder / "known"}
         self.config.write_text(
             f"Host stranger\nPort {ports['a']}\nUserKnownHostsFile {folder / 'unknown'}\n"
+            + f"Host new\nUserKnownHostsFile {folder / 'absent'}\n"
+            + f"Host roomy\nUserKnownHostsFile {folder / 'absent'} {folder / 'known'}\n"
+            + f"Host behind\nPort {ports['b']}\nProxyJump roomy\n"
+            + f"Host roomy behind\nIdentityFile {folder / 'absent'}\n"
             + "Host careless\nUserKnownHostsFile none\n"
             + "".join(f"Host {name}\nPort {port}\n" for name, port in ports.items())
             + f"Host *\nPort {ports['a']}\n{_lines(common)}"

@@ -14,7 +14,7 @@ import decoders
 import graphs
 from classifiers import changed, lookup
 from conftest import BIN
-from fleets import Cluster, Hosts, are_gone, command_of, end, running, until
+from fleets import Cluster, Hosts, are_gone, command_of, end, program, running, until
 from inferpace.remote.platforms import Platform, harness_requirements
 
 ODD = 'it\'s $(touch pwned) "m"'
@@ -137,12 +137,18 @@ def test_a_decoder_travels_with_its_prompts_tokenizer_and_configuration(work, ho
 
 
 def test_a_host_that_is_down_or_unknown_is_named(two, hosts):
-    code, output = finish(over_ssh(two, hosts, "down,stranger,careless,a", "--only=drift"))
+    code, output = finish(over_ssh(two, hosts, "down,stranger,new,careless,a", "--only=drift"))
     assert code == 3
     assert "Failed: down: " in output
     assert "Failed: stranger: its host key is unknown" in output
+    assert "Failed: new: its host key is unknown" in output
     assert "Failed: careless: the SSH configuration names no file of known" in output
     assert tally(two) == once_each("a")
+
+
+def test_missing_files_of_keys_are_passed_over_as_by_openssh_also_on_a_jump_host(two, hosts):
+    subprocess.run([program("ssh"), "-F", hosts.config, "behind", "true"], check=True)
+    assert finish(over_ssh(two, hosts, "behind", "--only=drift"))[0] == 0
 
 
 @pytest.mark.parametrize("mishap", ["dies", "freezes"])

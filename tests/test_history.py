@@ -9,6 +9,7 @@ from inferpace.commands.history import history
 from inferpace.errors import ExitCode
 from inferpace.plan.options import parse_options
 from inferpace.progress import Progress
+from scripted import Script, follow
 
 pytestmark = pytest.mark.scripted
 
@@ -142,6 +143,11 @@ def test_history_does_not_retry_a_known_issue_that_is_not_run(work):
     work.track()
     first, second = (history(parse_options(only="memory"), "HEAD", Progress()) for _ in range(2))
     assert [len(filled.visits[0].cells) for filled in (first, second)] == [1, 0]
+
+
+def test_history_does_not_retry_a_figure_that_this_system_cannot_give(tracked, monkeypatch):
+    follow(monkeypatch, lambda _: Script(tells_memory=False))
+    assert [len(fill("HEAD", "latency,memory").visits[0].cells) for _ in range(2)] == [2, 0]
 
 
 def test_files_of_a_package_installed_inside_the_repository_do_not_count(work, monkeypatch):

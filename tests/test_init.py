@@ -67,6 +67,16 @@ def test_another_asv_set_up_keeps_its_results(empty):
     assert "other benchmarks" in empty.run(backends=["opencv"]).kept_out
 
 
+def test_a_configuration_with_comments_gets_no_twin(empty):
+    empty.write("m.onnx", graphs.dense())
+    init()
+    plain = empty.root / "asv.conf.json"
+    empty.write("asv.conf.jsonc", f"// Ours.\n{plain.read_text()}")
+    plain.unlink()
+    assert "asv.conf.jsonc" in init().kept and not plain.exists()
+    assert empty.commit() == empty.run(backends=["opencv"]).commit
+
+
 def test_it_sets_up_what_it_can_and_marks_the_rest(empty):
     empty.write("sst2/model.onnx", graphs.dense())
     empty.write("whisper/onnx/encoder_model.onnx", graphs.dense(seed=1))

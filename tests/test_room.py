@@ -25,6 +25,7 @@ from inferpace.models.loading import reshaped_for
 from inferpace.plan.preparing import PreparedModels
 from inferpace.progress import Progress
 from inferpace.suite.project import Project
+from inferpace.system import cgroups
 from inferpace.system import limits as room
 
 MB = 10**6
@@ -70,6 +71,23 @@ def test_the_limit_of_a_container_or_batch_job_is_found(work, listing, limits):
         work.write(f"sys/fs/cgroup/{name}", f"{limit}\n")
     assert room.memory_limit(work.root) == 64 * MB
     assert room.memory_limit(work.root / "no cgroups") > 64 * MB
+
+
+@pytest.mark.parametrize(
+    ("listing", "files", "quota"),
+    [
+        ("0::/", {"cpu.max": "max 100000"}, None),
+        ("0::/a/b", {"a/cpu.max": "150000 100000", "a/b/cpu.max": "400000 100000"}, 1.5),
+        ("2:cpu,cpuacct:/a", {"cpu/a/cpu.cfs_quota_us": 50, "cpu/a/cpu.cfs_period_us": 25}, 2),
+        ("2:cpu:/unseen", {"cpu/cpu.cfs_quota_us": 300, "cpu/cpu.cfs_period_us": 100}, 3),
+        ("2:cpu:/", {"cpu/cpu.cfs_quota_us": -1, "cpu/cpu.cfs_period_us": 100}, None),
+    ],
+)
+def test_the_cpu_quota_of_any_group_above_counts(work, listing, files, quota):
+    work.write("proc/self/cgroup", listing)
+    for name, text in files.items():
+        work.write(f"sys/fs/cgroup/{name}", f"{text}\n")
+    assert cgroups.cpu_quota(work.root) == quota
 
 
 @pytest.mark.parametrize(

@@ -57,6 +57,19 @@ def test_a_hang_costs_one_cell(work):
     assert not psutil.Process().children()
 
 
+def test_a_signal_that_macos_refuses_to_a_dead_group_does_not_end_the_run(work, monkeypatch):
+    def as_on_macos(group, number, send=os.killpg):
+        if not alive(psutil.Process(group)):
+            raise PermissionError
+        send(group, number)
+        if number == signal.SIGKILL:
+            until(lambda: not alive(psutil.Process(group)))
+
+    monkeypatch.setattr(os, "killpg", as_on_macos)
+    work.single(graphs.endless_loop())
+    assert work.outcome(only="latency", timeout=2).status is Status.TIMEOUT
+
+
 def test_workers_take_turns_there_and_back_while_the_others_are_suspended(work, monkeypatch):
     bursts = []
 

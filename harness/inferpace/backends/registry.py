@@ -40,9 +40,9 @@ _OPENVINO = Runtime("openvino", "openvino", "openvino")
 _ONNXRUNTIME = Runtime(
     "onnxruntime",
     module="onnxruntime",
-    distributions="onnxruntime(-(gpu|directml|openvino|qnn))?",
+    distributions="onnxruntime(-(gpu|openvino|qnn))?",
     numpy2_since="1.19",
-    plugins="onnxruntime-ep-.+",
+    plugins="onnxruntime-ep-.+|tensorrt(-.+)?",
 )
 _OPENCV = Runtime("opencv", "cv2", "opencv(-contrib)?-python(-headless)?", "4.10.0.84")
 # What a source module is likely to import is installed for PyTorch alone.

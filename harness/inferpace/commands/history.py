@@ -1,5 +1,8 @@
 """`inferpace history`: measure the commits of a range that have no results yet."""
 
+from collections import defaultdict
+
+from inferpace.cells import Cell
 from inferpace.errors import InputError, Status
 from inferpace.history.linking import Linker
 from inferpace.history.points import Points
@@ -8,7 +11,7 @@ from inferpace.plan.commits import Commits, KeptSides, NoSuiteYet
 from inferpace.plan.options import Options
 from inferpace.plan.resolving import ResolvedSuite, resolve
 from inferpace.progress import Progress
-from inferpace.results.asv_writer import ASV_CONFIG, AsvFiles
+from inferpace.results.asv_writer import AsvFiles, asv_config_path
 from inferpace.results.identity import Identity
 from inferpace.results.inconclusive import unmeasured
 from inferpace.results.records import RecordWriter, read_records
@@ -47,7 +50,8 @@ def _require_a_history(today: ResolvedSuite) -> None:
         raise InputError(f"The history holds the suite's own cells, but {today.departures[0]}.")
     root = today.project.root
     if why := AsvFiles.absent(root):
-        first = f"Move that {ASV_CONFIG} away, then run" if (root / ASV_CONFIG).exists() else "Run"
+        config = asv_config_path(root)
+        first = f"Move that {config.name} away, then run" if config.exists() else "Run"
         raise InputError(f"There can be no history, as {why}. {first} `inferpace init` in {root}.")
 
 
@@ -62,12 +66,14 @@ class _Filler:
         self._record = RecordWriter(results, self._machine, command="history")
         points = Points(commits.repository, results)
         self._linker = Linker(sides, points, self._machine.name, progress)
-        # In asv's files, these look like cells that were never tried.
-        self._known_not_to_run = {
-            (one.commit, one.cell)
-            for one in read_records(results)
-            if one.machine == self._machine.name and one.status is Status.KNOWN and not one.ran
-        }
+        # In asv's files, these look like cells and metrics that were never tried.
+        self._known_not_to_run: set[tuple[str | None, Cell]] = set()
+        self._without_figure: dict[tuple[str | None, Cell], set[str]] = defaultdict(set)
+        for one in (one for one in read_records(results) if one.machine == self._machine.name):
+            if one.status is Status.KNOWN and not one.ran:
+                self._known_not_to_run.add((one.commit, one.cell))
+            elif one.history:
+                self._without_figure[one.commit, one.cell] = set(one.history.tried) - one.tracked
 
     def fill(self, visit: CommitVisit, activity: str) -> None:
         """Measure the commit's missing models, and add their cells to the visit."""
@@ -77,7 +83,8 @@ class _Filler:
         missing = []
         for model in today.models:
             due = [c for c in today.cells(model) if (commit, c) not in self._known_not_to_run]
-            if due and not self._files.covers(stored, due, wanted):
+            lacking = {cell: self._without_figure[commit, cell] for cell in due}
+            if due and not self._files.covers(stored, lacking, wanted):
                 missing.append(model)
         if not missing:
             return

@@ -13,7 +13,7 @@ from inferpace.models.formats import all_formats, format_of, model_in
 from inferpace.plan.options import Options
 from inferpace.plan.runtimes import RUNTIMES_FILE, installed_runtimes
 from inferpace.progress import Progress
-from inferpace.results.asv_writer import ASV_CONFIG, AsvFiles
+from inferpace.results.asv_writer import ASV_CONFIG, AsvFiles, asv_config_path
 from inferpace.results.maintenance import InitResult, PinReport, PinState
 from inferpace.suite import drafting
 from inferpace.suite.project import SUITE_FILE, Project
@@ -151,8 +151,8 @@ def _runtimes(backends: Iterable[str]) -> str:
 def _asv_files(root: Path, top: Path, results: str) -> dict[str, str]:
     """Our own configuration and classes. Benchmarks that the user has already are left alone."""
     conf = json.loads((_TEMPLATE / ASV_CONFIG).read_text(encoding="utf-8"))
-    if (root / ASV_CONFIG).exists():
-        return {ASV_CONFIG: ""}
+    if (existing := asv_config_path(root)).exists():
+        return {existing.name: ""}
     folder = "inferpace_benchmarks" if (root / "benchmarks").exists() else "benchmarks"
     conf |= {
         "project": root.name,

@@ -1,7 +1,9 @@
 """Getting a model's files from where the suite names them, and making them take other shapes."""
 
+import os
 from collections.abc import Collection
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from inferpace.errors import InputError
@@ -10,7 +12,7 @@ from inferpace.models.formats import InspectionHints, Shapes, format_of, model_i
 from inferpace.models.functions import Script
 from inferpace.models.graph import Graph, NotReshapable
 from inferpace.models.renaming import renamed
-from inferpace.models.sources import assemble, fetch
+from inferpace.models.sources import assemble, fetch, fetch_weights
 from inferpace.suite.project import Project
 from inferpace.suite.schema import Model
 from inferpace.suite.sources import Function, ModelSource
@@ -30,11 +32,23 @@ def load_graph(
         path = fetch(project, source)
         if source.beside:
             weights = {name: fetch(project, file) for name, file in source.beside.items()}
-            path = assemble(scratch, path, weights)
-    graph = format_of(path).inspect(path, InspectionHints(preferred_names, project.take))
+            assemble(scratch, {path.name: path, **weights})
+            path = scratch / path.name
+    is_download = source.url or source.huggingface
+    provide = partial(fetch_weights, source, path) if is_download else project.take
+    graph = format_of(path).inspect(path, InspectionHints(preferred_names, provide))
     if source.is_local:
         project.consulted.update(graph.files)
-    return renamed(graph, source.rename, scratch / "renamed")
+    return renamed(_without_links(graph, scratch / "unlinked"), source.rename, scratch / "renamed")
+
+
+def _without_links(graph: Graph, folder: Path) -> Graph:
+    """The graph or, if its files are links as in Hugging Face's cache, a copy of real files."""
+    names = [os.path.relpath(file, graph.path.parent) for file in graph.files]
+    if len(names) == 1 or not any(file.is_symlink() for file in graph.files):
+        return graph
+    assemble(folder, dict(zip(names, graph.files, strict=True)))
+    return replace(graph, files=tuple(folder / name for name in names), copied_from=graph)
 
 
 def reshaped_for(graph: Graph, shapes: Shapes, folder: Path) -> Graph:

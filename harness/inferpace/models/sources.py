@@ -3,14 +3,27 @@
 import importlib.util
 import logging
 import os
+import posixpath
+import re
 import shutil
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote, urljoin, urlsplit
 
 from inferpace.errors import InputError, unavailable
 from inferpace.suite.project import Project
 from inferpace.suite.sources import Source
 from inferpace.system.files import cache_folder, require_content, sha256
+
+_COMMIT = re.compile("[0-9a-f]{40}")
+_LOG_IN = "set HF_TOKEN or run `hf auth login`"
+_HUB_REFUSALS = {
+    "GatedRepoError": f"the repository is gated; accept its terms on its page, then {_LOG_IN}",
+    "RepositoryNotFoundError": f"there is no such repository, or it is private: then {_LOG_IN}",
+    "RevisionNotFoundError": "the repository has no such revision; check `revision`",
+    "RemoteEntryNotFoundError": "that revision has no such file; check `file`",
+}
+"""By the name of the client's error, which not all of its releases have."""
 
 
 def fetch_all(project: Project, source: Source, subfolders: str) -> list[Path]:
@@ -43,15 +56,40 @@ def fetch(project: Project, source: Source) -> Path:
     return path
 
 
-def assemble(folder: Path, model: Path, beside: dict[str, Path]) -> Path:
-    """Put a downloaded model and its weight files together, as the runtimes expect them."""
-    for name, path in {model.name: model, **beside}.items():
+def assemble(folder: Path, files: Mapping[str, Path]) -> None:
+    """Copy files into a folder under these names, since the runtimes refuse links to weights."""
+    for name, path in files.items():
         target = Path(os.path.normpath(folder / name))
         if not target.is_relative_to(folder):
             raise InputError(f"'{name}' leads out of the model's folder. Give a plain file name.")
         target.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(path, target)  # The runtimes refuse links to weights.
-    return folder / model.name
+        shutil.copyfile(path, target)
+
+
+def fetch_weights(source: Source, model: Path, weights: Iterable[Path]) -> None:
+    """Put the weight files that a downloaded model lacks beside it, if its source pins them."""
+    for path in (one for one in weights if not one.is_file()):
+        name = os.path.relpath(path, model.parent)
+        if name.startswith(".."):
+            raise InputError(f"'{name}' leads out of the model's folder. Export the model anew.")
+        file = posixpath.join(posixpath.dirname(source.file or ""), name)
+        if not _COMMIT.fullmatch(source.revision or ""):
+            raise _unlisted_weights(source, name, file)
+        downloaded = _from_hugging_face(source.model_copy(update={"file": file}))
+        if not path.is_file():
+            assemble(model.parent, {name: downloaded})
+
+
+def _unlisted_weights(source: Source, name: str, file: str) -> InputError:
+    if source.url:
+        keys, other_fix = f'url = "{urljoin(source.url, name)}"', ""
+    else:
+        keys = f'huggingface = "{source.huggingface}", revision = "{source.revision}"'
+        keys, other_fix = f'{keys}, file = "{file}"', ", or give a full commit hash as `revision`"
+    return InputError(
+        f"{_origin(source)} keeps its weights in {name}. Add "
+        f'beside."{name}" = {{ {keys}, sha256 = "…" }} to its table{other_fix}.'
+    )
 
 
 def _search(project: Project, written: str) -> Path:
@@ -115,6 +153,8 @@ def _origin(source: Source) -> str:
 
 
 def _not_downloaded(source: Source, error: Exception) -> Exception:
+    if refusal := _HUB_REFUSALS.get(type(error).__name__):
+        return unavailable(f"could not download {_origin(source)}: {refusal}")
     status = getattr(getattr(error, "response", None), "status_code", None)
     cause = f"HTTP {status}" if status else type(error).__name__
     return unavailable(

@@ -5,11 +5,8 @@ import re
 import subprocess
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from importlib import metadata
 from pathlib import Path
 from typing import Self
-
-from packaging.utils import canonicalize_name
 
 from inferpace.backends.registry import (
     DEFAULT_BACKENDS,
@@ -24,6 +21,7 @@ from inferpace.runner.untimed import UntimedRunner
 from inferpace.suite.project import Project
 from inferpace.system.environments import Interpreter, interpreter_for
 from inferpace.system.files import expanded
+from inferpace.system.installed import installed_versions
 from inferpace.system.requirements import (
     RequirementLine,
     host_of,
@@ -109,9 +107,9 @@ class Runtimes:
 def installed_runtimes(backends: Iterable[str]) -> list[RequirementLine]:
     """The installed releases of these backends' runtimes and the default ones, with plug-ins."""
     runtimes = set(map(runtime_of, [*DEFAULT_BACKENDS, *backends]))
-    found = {canonicalize_name(dist.name): dist for dist in metadata.distributions()}
+    found = installed_versions()
     names = [name for name in sorted(found) if (runtime_in(name) or host_of(name)) in runtimes]
-    return [RequirementLine.parse(f"{name}=={found[name].version}", Path()) for name in names]
+    return [RequirementLine.parse(f"{name}=={found[name]}", Path()) for name in names]
 
 
 def _suite_interpreter(project: Project, backend: str) -> Interpreter:

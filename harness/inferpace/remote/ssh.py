@@ -3,19 +3,18 @@
 import asyncio
 import json
 import math
-import re
 import shlex
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import asyncssh
 import msgspec
 
 from inferpace.errors import InputError
 from inferpace.remote import agent
+from inferpace.remote.connecting import connect
 from inferpace.remote.jobs import Bundle, Lost, RemoteJob, Tree
 from inferpace.remote.platforms import Platform, packages_for
 from inferpace.system.requirements import RequirementLine
@@ -24,7 +23,6 @@ from inferpace.system.serialising import UNREADABLE, loads
 HARNESS = "inferpace"
 """The name of the environment that runs the command."""
 
-_ADDRESS = re.compile(r"(?:(?P<username>.+)@)?(?P<host>[^:]+|\[.+\])(?::(?P<port>\d{1,5}))?")
 _PYTHONS = ["python3", *(f"python3.{minor}" for minor in range(14, 10, -1)), "python"]
 _LAUNCH = """size=$1 timeout=$2; shift 2;
 for python; do "$python" -c "import sys; sys.exit(sys.version_info < (3, 11))" 2>/dev/null &&
@@ -74,15 +72,13 @@ class Ssh:
         words = [len(source), math.ceil(self.timeout), *pythons]
         launch = ["sh", "-c", _LAUNCH.replace("\n", " "), "sh", *map(str, words)]
         try:
-            connection = await self._connect(job.name)
-            try:
+            with ExitStack() as connections:
+                connection = await connect(job.name, self.config, self.timeout, connections)
                 process: asyncssh.SSHClientProcess[bytes] = await connection.create_process(
                     shlex.join(launch), encoding=None, stderr=asyncssh.STDOUT, request_pty=False
                 )
                 process.stdin.write(source)
                 await _AgentSession(self, process, bundle, job).run()
-            finally:
-                connection.abort()  # To close it politely, a frozen host would have to answer.
         except asyncssh.HostKeyNotVerifiable:
             job.listener.fail(
                 "its host key is unknown or has changed; connect once with ssh, and check the key"
@@ -91,20 +87,6 @@ class Ssh:
             job.listener.fail(f"it gave no answer for {self.timeout:g} s")
         except (asyncssh.Error, OSError, OverflowError, ValueError, InputError, Lost) as error:
             job.listener.fail(str(error) or type(error).__name__)
-
-    async def _connect(self, name: str) -> asyncssh.SSHClientConnection:
-        address = _ADDRESS.fullmatch(name)
-        parts = address.groupdict() if address else {}
-        options: dict[str, Any] = {key: part for key, part in parts.items() if part}
-        options["host"] = options.get("host", name).strip("[]")
-        if "port" in options:
-            options["port"] = int(options["port"])
-        if self.config:
-            options["config"] = [self.config]
-        resolved = asyncssh.SSHClientConnectionOptions(**options)
-        if resolved.known_hosts is None:  # To asyncssh this means that any key will do.
-            raise Lost("the SSH configuration names no file of known host keys; add one")
-        return await asyncssh.connect(**options, connect_timeout=self.timeout)
 
 
 class _AgentSession:

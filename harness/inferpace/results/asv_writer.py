@@ -6,7 +6,7 @@ import os
 import subprocess
 import sys
 import sysconfig
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import astuple
 from itertools import product
 from pathlib import Path
@@ -42,10 +42,10 @@ class AsvFiles:
     @staticmethod
     def absent(root: Path) -> str | None:
         """The reason why this project has no asv results that are ours to write, or None."""
-        if not (root / ASV_CONFIG).is_file():
+        if not (path := asv_config_path(root)).is_file():
             return f"there is no {ASV_CONFIG} beside the suite"
         if asv_config(root).environment_type != "inferpace":
-            return f"{ASV_CONFIG} is for other benchmarks (its environment_type is not inferpace)"
+            return f"{path.name} is for other benchmarks (its environment_type is not inferpace)"
         return None
 
     def load(self, machine: Mapping[str, str], commit: str, date: int) -> Any:
@@ -60,19 +60,25 @@ class AsvFiles:
             raise InputError(f"{error}. Restore that file from git, or delete it.") from None
         return results
 
-    def covers(self, results: Any, cells: Sequence[Cell], wanted: Collection[Metric]) -> bool:
+    def covers(
+        self, results: Any, cells: Mapping[Cell, Collection[str]], wanted: Collection[Metric]
+    ) -> bool:
         """Whether measuring these cells of one model would add nothing.
 
-        A cell that cannot run is settled too, unless none can: then a file may have been missing.
+        With each cell come the metrics for which it is known to give no figure. A cell that cannot
+        run is settled too, unless none can: then a file may have been missing.
         """
         # Of the drift figures, only `broken` is sure to exist.
         tables = [
-            _stored(results, benchmark)
+            (metric.name, _stored(results, benchmark))
             for benchmark, metric in self._tracking(wanted)
             if (metric.group is not MetricGroup.DRIFT or metric is BROKEN)
-            and repr(cells[0].model) in benchmark["params"][0]
+            and repr(next(iter(cells)).model) in benchmark["params"][0]
         ]
-        rows = [[table.get(_params(cell), SKIPPED) for table in tables] for cell in cells]
+        rows = [
+            [table.get(_params(cell), SKIPPED) for name, table in tables if name not in lacking]
+            for cell, lacking in cells.items()
+        ]
         tried = all(value is None or not math.isnan(value) for row in rows for value in row)
         return tried and any(FAILED not in row for row in rows)
 
@@ -97,12 +103,19 @@ class AsvFiles:
         return [(b, METRICS[b["metric"]]) for b in self._benchmarks if b.get("metric") in names]
 
 
+def asv_config_path(root: Path) -> Path:
+    """The file of asv's configuration, under whichever of its two names it has or would get."""
+    plain, commented = root / ASV_CONFIG, root / f"{ASV_CONFIG}c"
+    return commented if commented.exists() and not plain.exists() else plain
+
+
 def asv_config(root: Path) -> Any:
     """asv's configuration, with `results_dir` made absolute."""
+    path = asv_config_path(root)
     try:
-        conf = Config.load(root / ASV_CONFIG)
+        conf = Config.load(path)
     except (UserError, ValueError) as error:
-        raise InputError(f"{root / ASV_CONFIG} cannot be read: {error} Fix it.") from None
+        raise InputError(f"{path} cannot be read: {error} Fix it.") from None
     conf.results_dir = str(asv_results_folder(root, conf.results_dir))
     return conf
 

@@ -126,7 +126,8 @@ class Worker:
 
     def _signal(self, number: signal.Signals) -> None:
         if self._process.returncode is None:
-            with suppress(ProcessLookupError):
+            # For a group that has died, macOS says that the signal is not permitted.
+            with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._process.pid, number)
 
     def _cause_of_death(self, name: str) -> str:

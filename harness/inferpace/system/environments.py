@@ -4,7 +4,6 @@ Each runtime gets an environment of its own, so that an old release of one, with
 needs, never conflicts with a new release of another.
 """
 
-import hashlib
 import os
 import shutil
 import subprocess
@@ -23,7 +22,9 @@ from uv import find_uv_bin
 from inferpace.backends.registry import all_runtimes
 from inferpace.errors import InputError
 from inferpace.system.files import cache_folder
-from inferpace.system.requirements import RequirementLine, runtime_in
+from inferpace.system.installed import are_installed
+from inferpace.system.requirements import RequirementLine, options_from_pip_variables
+from inferpace.system.serialising import digest
 
 _PILLOW = f"pillow=={metadata.version('pillow')}"
 """Our own release, so that preprocessing takes the same time on both sides of a comparison."""
@@ -45,7 +46,7 @@ class Interpreter:
 
 def interpreter_for(lines: list[RequirementLine], announce: Callable[[str], object]) -> Interpreter:
     """An interpreter that meets the requirements: ours, or that of a cached environment."""
-    if all(map(is_installed, lines)):
+    if are_installed(lines):
         return Interpreter()
 
     def build(folder: Path) -> None:
@@ -84,12 +85,13 @@ def releases_between(
 
     uv cannot list them, but asking it for the lowest above the last keeps to the user's indexes.
     """
-    found = [low]
+    found, options = [low], _with_pip_variables(options)
     while found[-1] < high:
         done = _uv(
             *("pip", "compile", "-", "--python", sys.executable, "--resolution=lowest-direct"),
             *("--no-deps", "--only-binary=:all:", "--no-annotate", "--no-header"),
             stdin="\n".join([*(line.text for line in options), f"{package}>{found[-1]},<={high}"]),
+            **_as_pip_would(options),
         )
         # Going on up to `high` itself tells an index that is out of reach from an empty range.
         if done.returncode:
@@ -116,20 +118,26 @@ def _uv(
     )
 
 
-def is_installed(line: RequirementLine) -> bool:
-    """Whether the running interpreter already meets a requirement."""
-    wanted = line.requirement
-    if wanted is None or wanted.url or wanted.extras:
-        return False
-    try:
-        return wanted.specifier.contains(metadata.version(wanted.name), prereleases=True)
-    except metadata.PackageNotFoundError:
-        return False
+def _with_pip_variables(lines: Sequence[RequirementLine]) -> list[RequirementLine]:
+    return [*options_from_pip_variables(lines), *lines]
+
+
+def _as_pip_would(lines: Sequence[RequirementLine]) -> dict[str, str]:
+    """uv's settings for choosing the release that pip would. It passes over `--pre` in a file."""
+    settings = {"UV_INDEX_STRATEGY": "unsafe-best-match"}
+    if any(line.text == "--pre" for line in lines):
+        settings["UV_PRERELEASE"] = "allow"
+    return settings
 
 
 def _key(lines: Sequence[RequirementLine], platform: Sequence[str]) -> str:
-    identity = [*platform, _PILLOW, *sorted(line.identity for line in lines)]
-    return hashlib.sha256("\n".join(identity).encode()).hexdigest()[:16]
+    # A folder that a variable names may hold gigabytes, so its wheels are not hashed.
+    ambient = [
+        [line.text, [(one.name, one.stat().st_mtime_ns) for one in line.local_wheels]]
+        for line in options_from_pip_variables(lines)
+    ]
+    identities = sorted(line.identity for line in lines)
+    return digest(platform, _PILLOW, identities, ambient)[:16]
 
 
 def _cached_folder(key: str, proof: str, build: Callable[[Path], None]) -> Path:
@@ -158,33 +166,44 @@ def _resolve(
 ) -> Path:
     wanted, lock = folder / "wanted.txt", folder / "lock.txt"
     for numpy in ("numpy", "numpy<2"):
-        texts = [*(line.text for line in lines), numpy, _PILLOW]
+        texts = [*(line.text for line in _with_pip_variables(lines)), numpy, _PILLOW]
         wanted.write_text("\n".join(texts), encoding="utf-8")
         lock.write_text(preferred, encoding="utf-8")
         uv(
-            *("pip", "compile", *target, "--only-binary=:all:", "--no-annotate", "--no-header"),
+            *("pip", "compile", *target, _only_wheels(lines), "--no-annotate", "--no-header"),
             *("--emit-index-url", "--emit-find-links", wanted, "-o", lock),
         )
-        if not _needs_numpy1(lock):
+        locked = filter(None, lock.read_text(encoding="utf-8").splitlines())
+        pins = [RequirementLine.parse(text, folder) for text in locked]
+        if not any(map(_needs_numpy1, pins)):
             break
+    # Resolving drops the hashes, and installing checks those that the lock has.
+    hashes = {line.package: line.hash_options for line in lines if line.hashes}
+    lock.write_text("".join(f"{p.text}{hashes.get(p.package, '')}\n" for p in pins), "utf-8")
     return lock
 
 
+def _only_wheels(lines: Sequence[RequirementLine]) -> str:
+    """NVIDIA publishes TensorRT as source packages, which build nothing but fetch its wheels."""
+    names = [line.package for line in lines if line.package]
+    others = [name for name in names if not name.startswith("tensorrt")]
+    return f"--only-binary={':all:' if others == names else ','.join([*others, 'numpy', 'pillow'])}"
+
+
 def _run(lines: Sequence[RequirementLine], *arguments: str | Path, **variables: str) -> None:
-    if (done := _uv(*arguments, **variables)).returncode:
+    settings = _as_pip_would(_with_pip_variables(lines))
+    if (done := _uv(*arguments, **settings, **variables)).returncode:
         raise InputError(
             f"Cannot install {_named(lines)}. Choose releases that exist for that Python and "
             f"agree.\n{done.stderr.strip()}"
         )
 
 
-def _needs_numpy1(lock: Path) -> bool:
-    pins = (line.partition("==") for line in lock.read_text(encoding="utf-8").splitlines())
-    return any(
-        Version(version) < Version(all_runtimes()[runtime].numpy2_since)
-        for package, _, version in pins
-        if (runtime := runtime_in(package))
-    )
+def _needs_numpy1(pin: RequirementLine) -> bool:
+    version = pin.text.partition("==")[2]
+    if not (pin.runtime and version):
+        return False
+    return Version(version) < Version(all_runtimes()[pin.runtime].numpy2_since)
 
 
 def _named(lines: Sequence[RequirementLine]) -> str:

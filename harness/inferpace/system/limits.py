@@ -1,14 +1,13 @@
 """Refusing, before anything is allocated, what cannot fit in memory or on disk."""
 
 import shutil
-from collections.abc import Iterator
-from contextlib import suppress
 from functools import cache
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 import psutil
 
 from inferpace.errors import InputError
+from inferpace.system import cgroups
 from inferpace.units import megabytes
 
 COPIES = 4
@@ -19,7 +18,7 @@ _BEYOND_ANY_MACHINE = 10**21
 @cache
 def memory_limit(root: Path = Path("/")) -> int:
     """The machine's memory in bytes, or less if a container or a batch system allows less."""
-    return min([psutil.virtual_memory().total, *_cgroup_limits(root)])
+    return min([psutil.virtual_memory().total, *cgroups.memory_limits(root)])
 
 
 def require_memory(size: int, what: str, fix: str) -> None:
@@ -42,15 +41,3 @@ def require_disk(size: int, folder: Path, what: str, fix: str) -> None:
 
 def _amount(size: int) -> str:
     return megabytes(size) if size < _BEYOND_ANY_MACHINE else "over 10¹² GB"
-
-
-def _cgroup_limits(root: Path) -> Iterator[int]:
-    """The memory limits of this process's cgroup and of all above it, in cgroups v1 and v2."""
-    listing = root / "proc/self/cgroup"
-    for line in listing.read_text().splitlines() if listing.exists() else ():
-        _, controller, path = line.split(":", 2)
-        if name := {"": "memory.max", "memory": "memory.limit_in_bytes"}.get(controller):
-            group = PurePosixPath(path.lstrip("/"))
-            for folder in (group, *group.parents):
-                with suppress(OSError, ValueError):  # No limit is written as "max".
-                    yield int((root / "sys/fs/cgroup" / controller / folder / name).read_text())

@@ -15,6 +15,7 @@ from typing import BinaryIO
 import psutil
 
 from inferpace.errors import InputError
+from inferpace.system import cgroups
 from inferpace.system.load import LoadGauge
 
 LOCK_VARIABLE = "INFERPACE_LOCK"
@@ -61,7 +62,7 @@ def usable_cores() -> int:
     limits = [psutil.cpu_count(logical=False) or os.cpu_count() or 1]
     if hasattr(os, "sched_getaffinity"):
         limits.append(len(os.sched_getaffinity(0)))
-    if quota := _cpu_quota():
+    if quota := cgroups.cpu_quota():
         limits.append(max(1, math.floor(quota)))
     return min(limits)
 
@@ -75,7 +76,7 @@ def disturbances() -> list[str]:
     governors = Path("/sys/devices/system/cpu").glob("cpu[0-9]*/cpufreq/scaling_governor")
     if slow := {path.read_text().strip() for path in governors} - {"performance"}:
         found.append(f"the CPU governor is {', '.join(sorted(slow))}, not performance")
-    if quota := _cpu_quota():
+    if quota := cgroups.cpu_quota():
         found.append(f"a quota throttles this process to {quota:g} CPUs")
     with suppress(OSError):
         if (battery := psutil.sensors_battery()) and battery.power_plugged is False:
@@ -109,10 +110,3 @@ def _opened_for_all(path: Path) -> BinaryIO:
             f"Cannot lock {path}: {error.strerror}. Set {LOCK_VARIABLE} to a file that everyone "
             "who measures on this machine can write."
         ) from None
-
-
-def _cpu_quota() -> float | None:
-    with suppress(OSError, ValueError):
-        allowed, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
-        return int(allowed) / int(period)
-    return None

@@ -1,5 +1,6 @@
 """Reading `runtimes.txt`, and sorting its lines by the runtime that they are for."""
 
+import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -18,6 +19,9 @@ from inferpace.system.files import read_text, require_content, sha256
 _INCLUDE = re.compile(r"(?:-r|--requirement)[\s=]*(.+)")
 _LINKS = re.compile(r"(?:-f|--find-links)[\s=]*(.+)")
 _COMMENT = re.compile(r"(^|\s)#.*")
+_HASH = re.compile(r"\s+--hash[\s=]+(\S+)")
+_INDEX = re.compile(r"-i|--index-url")
+_YES = ("1", "true", "yes", "on")
 
 Locate = Callable[[Path], Path]
 """Gives the file or folder to read for a path."""
@@ -31,6 +35,8 @@ class RequirementLine:
     requirement: Requirement | None = None
     wheels: Path | None = None
     """The local folder of `--find-links`."""
+    hashes: tuple[str, ...] = ()
+    """The values of `--hash`, of which the wheel must have one."""
 
     @classmethod
     def parse(cls, text: str, folder: Path, locate: Locate = Path) -> Self:
@@ -42,11 +48,12 @@ class RequirementLine:
             raise InputError(f"'{text}' is not supported. Name the releases or wheels themselves.")
         if text.startswith("-"):
             return cls(text)
+        hashes, text = tuple(_HASH.findall(text)), _HASH.sub("", text)
         try:
             if text.endswith(".whl") and " @ " not in text:
                 url = text if "://" in text else locate(folder / text).resolve().as_uri()
                 text = f"{parse_wheel_filename(unquote(url.rpartition('/')[2]))[0]} @ {url}"
-            line = cls(text, Requirement(text.partition(" --hash")[0]))
+            line = cls(text, Requirement(text), hashes=hashes)
         except (InvalidRequirement, InvalidWheelFilename):
             raise InputError(
                 f"'{text}' is no requirement. Write it as in onnxruntime==1.22.0, or name a wheel."
@@ -74,8 +81,19 @@ class RequirementLine:
     def identity(self) -> str:
         """Its text or, for local wheels, their hash wherever they lie."""
         if self.wheels:
-            return f"--find-links {sha256(*sorted(self.wheels.glob('*.whl')))}"
-        return f"{self.package} {sha256(self.wheel)}" if self.wheel else self.text
+            return f"--find-links {sha256(*self.local_wheels)}"
+        what = f"{self.package} {sha256(self.wheel)}" if self.wheel else self.text
+        return what + self.hash_options
+
+    @property
+    def hash_options(self) -> str:
+        """Its hashes, as they follow a requirement."""
+        return "".join(f" --hash={one}" for one in self.hashes)
+
+    @property
+    def local_wheels(self) -> list[Path]:
+        """The wheels in the folder of `--find-links`."""
+        return sorted(self.wheels.glob("*.whl")) if self.wheels else []
 
     @property
     def wheel(self) -> Path | None:
@@ -123,6 +141,27 @@ def read_requirements(
 
 def lines_for(runtime: str, lines: Sequence[RequirementLine]) -> list[RequirementLine]:
     """The lines of a runtime and its plug-ins, and the common ones. Empty if none installs it."""
-    if not any(line.runtime == runtime for line in lines):
+    builds = {line.package for line in lines if line.runtime == runtime}
+    if not builds:
         return []
-    return [line for line in lines if line.about in (runtime, None)]
+    # The plain build would overwrite the files of one such as onnxruntime-gpu, which can do more.
+    spared = {runtime} if len(builds) > 1 else set()
+    return [line for line in lines if line.about in (runtime, None) and line.package not in spared]
+
+
+def options_from_pip_variables(lines: Sequence[RequirementLine]) -> list[RequirementLine]:
+    """What pip's environment variables add to these lines. uv reads none of them."""
+    texts = [
+        f"--{option} {value}"
+        for option in ("index-url", "extra-index-url", "find-links")
+        for value in _pip_variable(option).split()
+        if "://" in value or Path(value).exists()
+        if option != "index-url" or not any(_INDEX.match(line.text) for line in lines)
+    ]
+    switches = (one for one in ("pre", "no-index") if _pip_variable(one).lower() in _YES)
+    texts += [f"--{switch}" for switch in switches]
+    return [RequirementLine.parse(text, Path()) for text in texts]
+
+
+def _pip_variable(option: str) -> str:
+    return os.environ.get(f"PIP_{option.upper().replace('-', '_')}", "")
