@@ -39,9 +39,9 @@ test-conda: $(READY) .conda/bin/python
 	$(CONDA) create --quiet --yes --prefix $(CURDIR)/.conda --override-channels --channel conda-forge \
 		python=3.12 opencv=5
 
-# The GPU code paths, on drivers that compute on the CPU. Needs micromamba, Linux and 2 GB of disk.
+# The GPU code paths, on drivers that compute on the CPU. Needs micromamba, Linux and 6 GB of disk.
 test-devices: $(READY) .drivers/ready
-	INFERPACE_TEST_DRIVERS=$(CURDIR)/.drivers $(BIN)/pytest -rs tests/test_devices.py
+	INFERPACE_TEST_DRIVERS=$(CURDIR)/.drivers $(BIN)/pytest -rs tests/test_devices.py tests/test_nvidia.py
 
 # Two environments, since the two drivers need different releases of LLVM's libraries.
 .drivers/ready:

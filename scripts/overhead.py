@@ -66,7 +66,8 @@ def compare(backend: str, shape: tuple[int, int, int], folder: Path) -> tuple[fl
     write_series(inputs := folder / "inputs.npz", [{"input": x}])
     probe = Probe(pkgutil.resolve_name(all_backends()[backend].implementation))
     config = BackendConfig("CPU", model, {"input": list(x.shape)}, {"features": 4}, 1, 1, {})
-    probe.load(config, inputs)
+    probe.compile(config, inputs)
+    probe.first_calls()
     call = bare_call(backend, model, x)
     bare, ratios = [], []
     for _ in range(TURNS):

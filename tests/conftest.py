@@ -188,6 +188,13 @@ def scripted_backend(request, monkeypatch):
 
 
 @pytest.fixture
+def drivers():
+    if not (folder := os.environ.get("INFERPACE_TEST_DRIVERS")):
+        pytest.skip("needs software GPU drivers and plug-ins, which `make test-devices` installs")
+    return Path(folder)
+
+
+@pytest.fixture
 def work(tmp_path, monkeypatch):
     (root := tmp_path.resolve() / "work space").mkdir()
     monkeypatch.chdir(root)

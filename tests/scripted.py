@@ -15,7 +15,7 @@ import onnxruntime
 from inferpace.backends.types import BackendConfig, Concurrency, Effective
 from inferpace.cells import Precision
 from inferpace.drift.findings import Drift
-from inferpace.errors import CellFailure, Status
+from inferpace.errors import CellFailure, OutOfMemory, Status
 from inferpace.results.cell import FileInfo
 from inferpace.runner import session, turns
 from inferpace.runner.cell_run import CellRun
@@ -39,12 +39,17 @@ class Script:
     failure: Status | None = None
     processes: range = range(1000)
     """Those that fail."""
-    command: str = "load"
+    command: str = "compile"
     error: float = 0
     unchecked: bool = False
     version: str = "1"
     uses_threads: bool = False
     tells_memory: bool = True
+    is_out_of_memory: bool = False
+    compile: float = 0.1
+    """The seconds that a cold compile is said to take. From the cache it takes 0.02."""
+    device_memory: int | None = None
+    memory_in_use: int = 1000
 
 
 class ScriptedBackend:
@@ -58,6 +63,8 @@ class ScriptedBackend:
 
     def answer(self, command, *arguments):
         if self._fails and command == self._script.command:
+            if self._script.is_out_of_memory:
+                raise OutOfMemory("as scripted")
             raise CellFailure(self._script.failure, "as scripted")
         return getattr(self, command)(*arguments)
 
@@ -67,17 +74,31 @@ class ScriptedBackend:
     def devices(self):
         return {"adapters": [{"hardware": "CPU"}]}
 
-    def load(self, config, inputs):
+    def compile(self, config, inputs):
         self._config, self._model, self._inputs = config, onnx.load(config["model"]), Path(inputs)
         size = sum(array.size for array in next(read_series(self._inputs)).values())
         self._work = size * len(self._model.graph.node) * SLOWNESS[self._name]
-        sharing = 1 + 1 / config["threads"] if self._script.uses_threads else 1
+        sharing = 1 + 1 / (config["threads"] or 1) if self._script.uses_threads else 1
         self._nanoseconds = round(1000 * self._work * self._scatter * sharing)
-        values = {"compile": 0.1 * self._scatter, "first_result": 0.1 * self._scatter + 0.05}
+        return False
+
+    def seconds_compiling(self):
+        return 0.02 if self._config["model_cache"] else self._script.compile * self._scatter
+
+    def use_model_cache(self, folder):
+        pass
+
+    def device_use(self):
+        return {"before": 0, "added": self._script.memory_in_use}
+
+    def first_calls(self):
+        seconds = self.seconds_compiling()
+        values = {"compile": seconds, "first_result": seconds + 0.05}
         return values | ({"memory": 30_000_000} if self._script.tells_memory else {})
 
     def effective(self):
-        return {"version": self.version(), "device": "CPU", "precision": "f32", "threads": None}
+        ran = {"version": self.version(), "device": "CPU", "precision": "f32", "threads": None}
+        return ran | {"adapter_memory": self._script.device_memory}
 
     def kernels(self):
         return [node.op_type for node in self._model.graph.node]
@@ -151,18 +172,17 @@ def follow(monkeypatch, script_of=lambda plan: Script()):
     """From now on no worker is a process, and each cell does what `script_of(plan)` says."""
     started, start, check = Counter(), WorkerSession.start, session.check_outputs
 
-    def pretend_to_start(worker, python, backend):
+    def pretend_to_start(worker, python, backend, *_):
         worker.backend = ScriptedBackend(backend)
 
     def exchange(worker, name, arguments, timeout):
         return worker.backend.answer(name, *to_plain(arguments))
 
-    def start_with_its_script(self):
-        worker = start(self)
+    def start_with_its_script(self, life):
+        start(self, life)
         script, number = script_of(self.plan), started[self.folder]
-        worker.backend = ScriptedBackend(self.plan.cell.backend, script, number)
+        self.worker.backend = ScriptedBackend(self.plan.cell.backend, script, number)
         started[self.folder] += 1
-        return worker
 
     def checked(plan, accuracy_check, outputs):
         drift = check(plan, accuracy_check, outputs)

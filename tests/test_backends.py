@@ -91,7 +91,7 @@ def test_a_profile_finds_the_heavy_layer_by_its_name(work, backend):
         "CPU", str(path), {"x": [64, 8192]}, {"y": 2}, threads=1, requests=1, options={}
     )
     with Worker(Interpreter(), backend, 60) as worker:
-        worker.call(Probe.load, job, "inputs.npz")
+        worker.load(job, "inputs.npz")
         layers = worker.call(Probe.profile, 0.1)
         call = median(worker.call(Probe.time_calls, 0.1, 5)) / 1e9
     assert max(layers, key=lambda layer: layer.seconds).name.startswith("heavy")
@@ -126,7 +126,7 @@ def test_a_rejected_model_is_unsupported_and_no_answer(work):
     assert run.exit_code is ExitCode.NO_ANSWER
 
 
-@pytest.mark.parametrize("device", ["cuda", "opencl", "GPU.7", "AUTO"])
+@pytest.mark.parametrize("device", ["cuda", "opencl", "GPU.7", "AUTO:GPU.7,CPU"])
 def test_an_absent_device_has_no_numbers(work, device):
     work.single(graphs.dense())
     run = work.run(devices=[device], only="latency", quick=True)

@@ -9,26 +9,36 @@ from types import SimpleNamespace
 import numpy as np
 import onnxruntime as ort
 import openvino as ov
+import psutil
 import pytest
 from onnx import TensorProto, helper
 
 import graphs
-from inferpace.backends.drivers import CudaDevice, VulkanDevice
 from inferpace.backends.messages import is_out_of_memory
 from inferpace.backends.onnxruntime import providers
-from inferpace.backends.openvino import OpenVino
+from inferpace.backends.onnxruntime import webgpu as webgpu_provider
+from inferpace.backends.openvino.backend import OpenVino
+from inferpace.backends.openvino.devices import runs_on_host
 from inferpace.backends.types import BackendConfig, Effective
+from inferpace.backends.vulkan import VulkanDevice
 from inferpace.cells import Device
-from inferpace.commands.devices import find_devices
+from inferpace.commands.devices import devices, find_devices
 from inferpace.errors import CellFailure, ExitCode, InputError, Status
+from inferpace.plan.options import parse_options
 from inferpace.plan.runtimes import Runtimes
+from inferpace.progress import Progress
+from inferpace.runner import compile_cache, session
 from inferpace.runner.process import Worker
+from inferpace.runner.subgraph_runner import SubgraphRunner
+from inferpace.runner.untimed import UntimedRunner
 from inferpace.system.environments import Interpreter
 from inferpace.system.machine import cpu_name
 from inferpace.system.requirements import RequirementLine, lines_for
 from inferpace.system.serialising import to_plain
 from inferpace.tensors import write_series
+from inferpace.verdicts import Verdict
 from inferpace.worker.probe import Probe
+from scripted import Script, follow
 
 WEBGPU = "onnxruntime-ep-webgpu==0.5.0"
 OPENCV4 = "opencv-python-headless==4.14.0.94"
@@ -40,6 +50,10 @@ def offer(backend, *side):
 
 def measured(work, backend, device, *side, only="latency,throughput,drift"):
     return work.outcome(backend=backend, devices=[device], runtimes=side, only=only, quick=True)
+
+
+def failed_checks(result):
+    return {check.name for one in result.checked for check in one.checks if not check.passed}
 
 
 def with_determinant(alone=False):
@@ -56,6 +70,8 @@ def with_determinant(alone=False):
         ("CPU.00-BF16", "CPU-bf16", True),
         ("CPU.1", "CPU.1", False),
         ("gpu.0-fp16", "GPU.0-f16", False),
+        ("gpu.0.1-f16", "GPU.0.1-f16", False),
+        ("auto:gpu.1, cpu.0-auto", "AUTO:GPU.1,CPU-auto", False),
         ("openvino_cpu", "OpenVINO", True),
         ("openvino_gpu.1", "OpenVINO_GPU.1", False),
     ],
@@ -70,6 +86,7 @@ def test_a_device_has_one_spelling(typed, name, on_cpu):
     [
         ({"cpu_share": 0.0}, []),
         ({"cpu_share": 0.123}, ["12% on CPU"]),
+        ({"cpu_share": 0.1, "cuda_share": 0.3}, ["30% on CUDA", "10% on CPU"]),
         ({"cpu_share": 0.001}, ["1% on CPU"]),
         ({"cpu_share": 0.999, "software": True}, ["software", "99% on CPU"]),
         ({"cpu_share": 0.0, "hidden_fallback": True}, ["CPU share unknown"]),
@@ -128,12 +145,69 @@ def test_the_settings_that_were_used_are_recorded(work):
     assert [s["settings"]["setNumThreads"] for s in (opencv, opencv["async"])] == ["2", "1"]
 
 
+def test_options_may_be_for_one_kind_of_device(work):
+    options = (
+        "[options.'OpenVINO/npu']\nNPU_TURBO = true\n[options.'openvino/CPU']\nNUM_STREAMS = 1"
+    )
+    work.single(graphs.dense(), keys=f"options.openvino.ENABLE_CPU_PINNING = false\n{options}")
+    assert work.outcome(backend="openvino").options == {
+        "NUM_STREAMS": 1,
+        "ENABLE_CPU_PINNING": False,
+    }
+
+
+@pytest.mark.parametrize(
+    ("scope", "words"),
+    [
+        ("openvino", r'belongs in a table such as \[options."openvino/NPU"\]'),
+        ("openvino/NPUU", "Did you mean 'NPU'"),
+        ("openvino/NPU-f16", 'write "openvino/NPU"'),
+    ],
+)
+def test_an_option_in_the_wrong_table_is_shown_the_right_one(work, scope, words):
+    work.single(graphs.dense(), keys=f"[options.'{scope}']\nNPU_TURBO = true")
+    with pytest.raises(InputError, match=words):
+        work.outcome(backend="openvino")
+
+
+def test_a_virtual_device_says_where_it_ran_and_never_passes_over_a_member(work):
+    work.single(graphs.dense(), top="threads = 1")
+    names = ["AUTO", "AUTO:CPU", "HETERO:CPU", "AUTO:GPU.9,CPU", "HETERO"]
+    *ran, absent, empty = work.run(backends=["openvino"], devices=names).cells
+    for cell in ran:
+        assert cell.is_right and cell.labels == ("on CPU",)
+        assert (cell.effective.threads, cell.effective.precision) == (1, "f32")
+    assert "has no GPU.9 here" in absent.reason and "needs its devices" in empty.reason
+
+
+def test_the_check_passes_on_the_cpu_and_fails_on_a_device_that_is_not_here(work):
+    done = work.cli("devices", "--check", "-d", "CPU", "--json", "d.json")
+    checked = {one["backend"]: one["checks"] for one in work.json("d.json")["checked"]}
+    assert done.returncode == 0 and {"openvino", "onnxruntime", "opencv"} <= checked.keys()
+    for checks in checked.values():
+        assert [one["name"] for one in checks if one["passed"]] == [
+            "started",
+            "placed",
+            "right",
+            "cold",
+        ]
+    done = work.cli("devices", "--check", "-d", "NPU.7", "--backend", "openvino")
+    assert done.returncode == 1 and "started: NO: OpenVINO has no NPU.7 here" in done.stdout
+
+
+@pytest.mark.scripted
+def test_the_check_finds_the_error_of_tf32_under_an_fp32_name(work, monkeypatch):
+    follow(monkeypatch, lambda _: Script(error=2e-4))
+    result = devices(parse_options(backends=["opencv"]), Progress(), check=True)
+    assert failed_checks(result) == {"right"} and result.exit_code is ExitCode.FAULT
+
+
 def test_running_out_of_memory_is_no_rejection_of_the_model(work):
     nodes = [graphs.node("Expand", "x size", "vast"), graphs.node("ReduceMax", "vast", "y")]
     work.single(graphs.model(nodes, {"x": [1, 1]}, {"y": [1, 1]}, {"size": np.array([2**28] * 2)}))
     outcome = measured(work, "onnxruntime", "CPU", only="latency")
     assert outcome.status is Status.CRASHED
-    assert outcome.reason.startswith("out of memory during 'load'")
+    assert outcome.reason.startswith("out of memory during 'first_calls'")
     assert is_out_of_memory(MemoryError()) and is_out_of_memory(RuntimeError("std::bad_alloc"))
     assert not is_out_of_memory(RuntimeError("no input is named 'out_memory'"))
 
@@ -147,9 +221,7 @@ def test_an_output_that_is_no_tensor_is_unsupported(work):
     assert work.outcome().status is Status.UNSUPPORTED
     write_series(work.root / "inputs.npz", [{"x": graphs.weights(2)}])
     with Worker(Interpreter(), "onnxruntime", 60) as worker:
-        worker.call(
-            Probe.load, BackendConfig("CPU", "m.onnx", {}, {"y": None}, 1, 1, {}), "inputs.npz"
-        )
+        worker.load(BackendConfig("CPU", "m.onnx", {}, {"y": None}, 1, 1, {}), "inputs.npz")
         with pytest.raises(CellFailure, match="'y' is no tensor") as failure:
             worker.call(Probe.save_outputs, "outputs.npz")
     assert failure.value.status is Status.UNSUPPORTED
@@ -160,6 +232,7 @@ def test_an_output_that_is_no_tensor_is_unsupported(work):
 
 def test_openvino_offers_each_device_in_its_native_precisions(monkeypatch):
     native = {"CPU": ["FP32"], "GPU.0": ["FP32"], "GPU.1": ["FP32", "FP16"], "NPU": ["FP16"]}
+    native["GPU.0.0"] = ["FP32"]
     core = SimpleNamespace(
         available_devices=list(native),
         get_property=lambda name, key: native[name] if "CAPAB" in key else f"Intel {name} ",
@@ -167,29 +240,28 @@ def test_openvino_offers_each_device_in_its_native_precisions(monkeypatch):
     monkeypatch.setattr(ov, "Core", lambda: core)
     found = OpenVino.devices()
     names = [name for adapter in found.adapters for name in adapter.names()]
-    assert (names, found.missing) == (["CPU", "GPU.0", "GPU.1", "GPU.1-f16", "NPU-f16"], {})
+    assert (names, found.missing) == (
+        ["CPU", "GPU.0", "GPU.1", "GPU.1-f16", "NPU-f16", "GPU.0.0"],
+        {},
+    )
     assert found.find(Device("GPU"), "OpenVINO").product == "Intel GPU.0"
     with pytest.raises(CellFailure, match="no FP32; ask for NPU-f16"):
         OpenVino(BackendConfig("NPU", "m.onnx", {}, {}, 1, 1, {}))
 
 
-def test_tf32_is_off_on_nvidia_cards_unless_asked_for(monkeypatch):
-    cuda, tensorrt = providers.PROVIDERS["CUDA"], providers.PROVIDERS["TensorRT"]
-    monkeypatch.setattr(ort, "get_available_providers", lambda: [cuda.name, tensorrt.name])
-    monkeypatch.setattr(
-        providers, "cuda_devices", lambda: [CudaDevice("T4", 7), CudaDevice("L4", 8)]
-    )
-    assert [adapter.names() for adapter in tensorrt.adapters()] == [
-        ["TensorRT", "TensorRT-f16"],
-        ["TensorRT.1", "TensorRT.1-f16", "TensorRT.1-bf16"],
-    ]
-    load, half, free = providers.Load(1), Device.parse("TensorRT.1-f16"), Device.parse("CUDA-auto")
-    assert tensorrt.chain(half, load) == {
-        tensorrt.name: {"device_id": "1", "trt_fp16_enable": "True"},
-        cuda.name: {"device_id": "1", "use_tf32": "0"},
-    }
-    assert tensorrt.environment(half) == {"NVIDIA_TF32_OVERRIDE": "0"}
-    assert cuda.chain(free, load) == {cuda.name: {"device_id": "0"}}
+@pytest.mark.parametrize(
+    ("kernel", "on_host"),
+    [
+        ("NonMaxSuppression non_max_suppression_impl__f32", True),
+        ("NonMaxSuppression non_max_suppression_gpu_ref__f32", False),
+        ("DetectionOutput undef", True),
+        ("DetectionOutput detection_output_gpu_ref__f16", False),
+        ("Gather gather_cpu_impl__i32", True),
+        ("Reshape undef", False),
+    ],
+)
+def test_the_gpu_plug_in_s_kernels_on_the_host_are_known(kernel, on_host):
+    assert runs_on_host(kernel) == on_host
 
 
 def test_the_openvino_plug_in_is_handed_the_device_asked_for(monkeypatch):
@@ -201,8 +273,6 @@ def test_the_openvino_plug_in_is_handed_the_device_asked_for(monkeypatch):
     assert [adapter.hardware for adapter in gpu.adapters()] == ["OpenVINO_GPU", "OpenVINO_GPU.1"]
     second = Device.parse("OpenVINO_GPU.1")
     assert gpu.plugin_device(second) is handles[2]
-    config = json.loads(gpu.chain(second, providers.Load(2))[gpu.name]["load_config"])
-    assert config["GPU"]["INFERENCE_PRECISION_HINT"] == "f32"
 
 
 @pytest.fixture
@@ -211,10 +281,10 @@ def webgpu_beside_software(monkeypatch):
         shown = "*lvp*" not in os.environ.get("VK_LOADER_DRIVERS_DISABLE", "")
         return [VulkanDevice("llvmpipe", 4)] * shown + [VulkanDevice("Xe", 1), VulkanDevice("H", 2)]
 
-    webgpu = providers.WebGpu("WebGPU")
+    webgpu = webgpu_provider.WebGpu("WebGPU")
     monkeypatch.setattr(os, "environ", dict(os.environ))
-    monkeypatch.setattr(providers.sys, "platform", "linux")
-    monkeypatch.setattr(providers, "vulkan_devices", listed)
+    monkeypatch.setattr(webgpu_provider.sys, "platform", "linux")
+    monkeypatch.setattr(webgpu_provider, "vulkan_devices", listed)
     monkeypatch.setattr(webgpu, "release", lambda: WEBGPU)
     return webgpu
 
@@ -232,13 +302,6 @@ def test_webgpu_names_no_adapter_if_it_passed_one_over(webgpu_beside_software):
 
 
 # From here on the drivers are real, though they compute on the CPU.
-
-
-@pytest.fixture
-def drivers():
-    if not (folder := os.environ.get("INFERPACE_TEST_DRIVERS")):
-        pytest.skip("needs software GPU drivers and plug-ins, which `make test-devices` installs")
-    return Path(folder)
 
 
 @pytest.fixture
@@ -326,22 +389,32 @@ def test_a_provider_s_options_neither_choose_the_device_nor_blame_the_model(work
     assert measured(work, "onnxruntime", "WebGPU", WEBGPU).status is Status.UNSUPPORTED
 
 
-def test_one_process_at_a_time_holds_a_device(work, lavapipe, monkeypatch):
-    holders, crowds, ask = [], [], Worker._exchange
+def test_two_sides_take_turns_on_a_device_that_has_room_for_both(work, lavapipe, monkeypatch):
+    holders, crowds, load = [], [], Worker.load
 
-    def asking(worker, command, arguments, timeout):
-        if command == "load" and arguments[0].device == "WebGPU":
+    def watched(worker, config, inputs):
+        if config.device == "WebGPU":
             holders.append(worker._process)
             crowds.append(sum(process.poll() is None for process in holders))
-        return ask(worker, command, arguments, timeout)
+        return load(worker, config, inputs)
 
-    monkeypatch.setattr(Worker, "_exchange", asking)
-    work.single(graphs.dense(batch="n"), keys="batch = [3]")
-    result = work.compare(
-        base=["onnxruntime==1.30.0", WEBGPU], head=[WEBGPU], devices=["WebGPU", "CPU"]
-    )
-    assert result.exit_code is ExitCode.OK
-    assert crowds == [1] * 4, "both sides are run, and the head twice more for its batch"
+    monkeypatch.setattr(Worker, "load", watched)
+    work.write("base.onnx", graphs.residual(1))
+    work.write("head.onnx", graphs.residual(1, idle=2))
+    options = {"devices": ["WebGPU"], "runtimes": [WEBGPU], "only": "latency"}
+    (cell,) = work.compare("base.onnx", "head.onnx", **options).cells
+    assert crowds[:6] == [1, 1, 1, 2, 1, 2] and cell.effective.adapter_memory > 10**9
+    assert cell.changes["latency"].verdict is Verdict.WORSE
+
+
+def test_a_subgraph_that_falls_back_to_the_cpu_does_not_pass_for_the_device_s(work, lavapipe):
+    python = Runtimes().replaced_by([WEBGPU]).interpreter("onnxruntime")
+    feed = {"x": graphs.weights(8, 3, 3)}
+    with UntimedRunner(python, "onnxruntime", 120) as runner:
+        subgraphs = SubgraphRunner(runner, BackendConfig("WebGPU", "", {}, {}, 1, 1, {}))
+        assert subgraphs.run(with_determinant(), feed)["y"].shape == (8,)
+        with pytest.raises(CellFailure, match="no node"):
+            subgraphs.run(with_determinant(alone=True), feed)
 
 
 def test_an_operator_case_lists_its_kernels_on_webgpu(work, lavapipe):
@@ -349,9 +422,7 @@ def test_an_operator_case_lists_its_kernels_on_webgpu(work, lavapipe):
     write_series(work.root / "inputs.npz", [{"x": graphs.weights(8, 3, 3)}])
     python = Runtimes().replaced_by([WEBGPU]).interpreter("onnxruntime")
     with Worker(python, "onnxruntime", 120) as worker:
-        worker.call(
-            Probe.load, BackendConfig("WebGPU", "m.onnx", {}, {"y": 1}, 1, 1, {}), "inputs.npz"
-        )
+        worker.load(BackendConfig("WebGPU", "m.onnx", {}, {"y": 1}, 1, 1, {}), "inputs.npz")
         assert {"Relu", "Det"} <= set(worker.call(Probe.kernels))
         assert worker.call(Probe.profile, 0.01) is None, "it would time only the queueing"
         assert len(worker.call(Probe.time_calls, 0, 3)) == 3
@@ -379,6 +450,55 @@ def test_the_built_in_openvino_provider_runs_in_fp32(work, drivers, release):
     work.single(model)
     partly = measured(work, "onnxruntime", "OpenVINO", side, only="latency")
     assert partly.labels == ("50% on CPU" if release == "1.22.0" else "14% on CPU",)
+
+
+@pytest.mark.parametrize("release", ["1.22.0", "1.24.1"])
+def test_the_built_in_openvino_provider_takes_the_threads_asked_for(work, drivers, release):
+    work.write("m.onnx", graphs.residual(2))
+    write_series(work.root / "inputs.npz", [{"x": graphs.weights(1, 32, 24, 24)}])
+    python = Runtimes().replaced_by([f"onnxruntime-openvino=={release}"]).interpreter("onnxruntime")
+
+    def threads_that_compute(asked):
+        with Worker(python, "onnxruntime", 120) as worker:
+            worker.load(
+                BackendConfig("OpenVINO", "m.onnx", {}, {"y": 4}, asked, 1, {}), "inputs.npz"
+            )
+            process = psutil.Process(worker._process.pid)
+            before = {thread.id: thread.user_time for thread in process.threads()}
+            worker.call(Probe.time_calls, 1, 3)
+            return sum(one.user_time - before.get(one.id, 0) > 0.25 for one in process.threads())
+
+    assert threads_that_compute(1) == 1 < threads_that_compute(2)
+
+
+def test_a_driver_s_cache_is_the_run_s_own(work, pocl, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(work.root / "home"))
+    monkeypatch.setattr(session, "SLOW_COMPILE", 0)
+    seconds, load = [], Worker.load
+
+    def watched(worker, config, inputs):
+        values = load(worker, config, inputs)
+        seconds.append(values["first_result"])
+        return values
+
+    monkeypatch.setattr(Worker, "load", watched)
+    work.single(graphs.residual(1))
+    for _ in range(2):
+        work.outcome(backend="opencv", devices=["OpenCL"], runtimes=[OPENCV4], only="latency")
+    cold, warm = seconds[::5], [one for n, one in enumerate(seconds) if n % 5]
+    assert min(cold) > 2 * max(warm) and not list(work.root.glob("home/**/*.bin"))
+
+
+@pytest.mark.parametrize("leak", [None, "in the user's folder", "elsewhere"])
+def test_the_check_finds_a_cache_that_is_not_the_run_s(work, pocl, monkeypatch, leak):
+    if leak:
+        others = [name for name in compile_cache._DRIVER_CACHES if name != "POCL_CACHE_DIR"]
+        monkeypatch.setattr(compile_cache, "_DRIVER_CACHES", others)
+        monkeypatch.setenv("XDG_CACHE_HOME", str(work.root / "home"))
+    if leak == "elsewhere":
+        monkeypatch.setenv("POCL_CACHE_DIR", str(work.root / "system"))
+    options = parse_options(backends=["opencv"], devices=["OpenCL"], runtimes=[OPENCV4])
+    assert failed_checks(devices(options, Progress(), check=True)) == ({"cold"} if leak else set())
 
 
 def test_opencl_runs_and_its_f16_is_shown_to_be_emulated(work, pocl):

@@ -47,7 +47,7 @@ def scripted_comparison(monkeypatch, ratios, budget=60):
     """Rounds that give head ÷ base for each metric in turn from `ratios`, a second each."""
     played, like = [], side().run
 
-    def play(runs, wanted, *_):
+    def play(runs, wanted, *_, cold):
         now = {m.name: ratios[m.name][len(played) % len(ratios[m.name])] for m in wanted}
         runs[0].rounds.append(Readings(dict.fromkeys(now, 1e9)))
         runs[1].rounds.append(Readings({name: 1e9 * ratio for name, ratio in now.items()}))

@@ -157,7 +157,7 @@ def test_many_small_changes_are_one_creep_until_they_are_undone(repository):
 
 
 def test_the_errors_of_many_ratios_do_not_pile_up(repository, monkeypatch):
-    load = scripted.ScriptedBackend.load
+    load = scripted.ScriptedBackend.compile
 
     def biased(self, config, inputs):
         values = load(self, config, inputs)
@@ -165,7 +165,7 @@ def test_the_errors_of_many_ratios_do_not_pile_up(repository, monkeypatch):
         self._nanoseconds = round(self._nanoseconds)
         return values
 
-    monkeypatch.setattr(scripted.ScriptedBackend, "load", biased)
+    monkeypatch.setattr(scripted.ScriptedBackend, "compile", biased)
     for _ in range(8):
         repository.commit(100)
         repository.fill()

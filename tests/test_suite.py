@@ -46,7 +46,7 @@ def server(work):
         (MODEL + "shap = '[1]'", "models.m: there is no key 'shap'. Did you mean 'shape'?"),
         ("backends = ['onnx-runtime']", "Did you mean 'onnxruntime'?"),
         ("devices = ['CPU-int4']", "-f16, -bf16 or -auto"),
-        ("threads = 0", "threads: Input should be greater than 0"),
+        ("threads = 0", "threads: Write it as a number above 0"),
         ("[models.m]", "exactly one of path, url, huggingface, build"),
         ("[models.m]\nurl = 'https://example.org/m.onnx'", "add the file's sha256"),
         (MODEL + "sha256 = 'abc'", "64 hexadecimal digits"),

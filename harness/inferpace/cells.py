@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Self
+from typing import Literal, Self
 
 from inferpace.errors import InputError
 
@@ -22,14 +22,28 @@ class Precision(StrEnum):
         return max(precisions, key=list(cls).index, default=cls.F32)
 
 
-_DEVICE = re.compile(
-    r"([a-z]+(?:_[a-z]+)?)(?:\.(\d+))?(?:-(fp?32|fp?16|bf16|auto))?", re.IGNORECASE
-)
-_MIXED_CASE = ("OpenCL", "WebGPU", "TensorRT", "CoreML", "DirectML", "OpenVINO")
+_HARDWARE = r"([a-z]+(?:_[a-z]+)?)(?:\.(\d+)(?:\.(\d+))?)?"
+_DEVICE = re.compile(rf"{_HARDWARE}(?::([\w., ]+))?(?:-(fp?32|fp?16|bf16|auto))?", re.IGNORECASE)
+_MIXED_CASE = ("OpenCL", "WebGPU", "TensorRT", "CoreML", "OpenVINO")
 _SPELLINGS = {name.upper(): name for name in (*_MIXED_CASE, "OpenVINO_GPU", "OpenVINO_NPU")}
 _SPELLINGS["OPENVINO_CPU"] = "OpenVINO"
 _ON_THE_CPU = ("CPU", "OpenVINO")
 """The second is ONNX Runtime's provider of that name."""
+_MOST_THREADS = 10**6
+_VIRTUAL = ("AUTO", "HETERO")
+
+Threads = int | Literal["auto", "performance"]
+"""A count, the runtime's own choice, or one on each performance core of a hybrid CPU."""
+
+
+def parse_threads(typed: object, option: str = "--threads") -> Threads:
+    """The threads that a number or a word means. Raises InputError for anything else."""
+    text = str(typed).strip().lower()
+    if text.isdecimal() and 0 < int(text) <= _MOST_THREADS:
+        return int(text)
+    if text in ("auto", "performance"):
+        return "auto" if text == "auto" else "performance"
+    raise InputError(f"Write {option} as a number above 0, auto or performance, not '{typed}'.")
 
 
 @dataclass(frozen=True)
@@ -40,27 +54,40 @@ class Device:
     index: int | None = None
     precision: Precision | None = Precision.F32
     """None leaves the choice to the runtime."""
+    tile: int | None = None
+    """One part of a card that has several, as in GPU.0.1."""
+    members: tuple[str, ...] = ()
+    """The hardware that a virtual device may use, as in AUTO:GPU,CPU."""
 
     @classmethod
     def parse(cls, text: str) -> Self:
         """The device that a name means, in any letter case. Raises InputError for a bad name."""
         match = _DEVICE.fullmatch(text.strip())
-        if not match:
+        if not match or (match[4] and match[1].upper() not in _VIRTUAL):
             raise InputError(
                 f"'{text}' is not a device. Write a name such as CPU or GPU.1, followed by "
                 "-f16, -bf16 or -auto if it should not compute in FP32."
             )
         kind = _SPELLINGS.get(match[1].upper(), match[1].upper())
-        suffix = (match[3] or "f32").lower()
+        index, tile = (None if digits is None else int(digits) for digits in match.group(2, 3))
+        members = tuple(cls.parse(one).hardware for one in match[4].split(",")) if match[4] else ()
+        suffix = (match[5] or "f32").lower()
         precision = None if suffix == "auto" else Precision(suffix.replace("fp", "f"))
-        number = None if match[2] is None else int(match[2])
-        is_first_cpu = kind in _ON_THE_CPU and number == 0
-        return cls(kind, None if is_first_cpu else number, precision)
+        is_first_cpu = kind in _ON_THE_CPU and (index, tile) == (0, None)
+        return cls(kind, None if is_first_cpu else index, precision, tile, members)
 
     @property
     def hardware(self) -> str:
         """Its name without the precision, such as GPU.1."""
-        return self.kind if self.index is None else f"{self.kind}.{self.index}"
+        name = ".".join(
+            str(part) for part in (self.kind, self.index, self.tile) if part is not None
+        )
+        return f"{name}:{','.join(self.members)}" if self.members else name
+
+    @property
+    def is_virtual(self) -> bool:
+        """Whether it leaves it to OpenVINO to choose the hardware, or to share the model out."""
+        return self.kind in _VIRTUAL
 
     @property
     def is_cpu(self) -> bool:
@@ -69,7 +96,7 @@ class Device:
 
     def is_same_hardware(self, other: "Device") -> bool:
         """Whether the two differ in precision at most. GPU and GPU.0 are the same."""
-        return (self.kind, self.index or 0) == (other.kind, other.index or 0)
+        return (self.kind, self.index or 0, self.tile) == (other.kind, other.index or 0, other.tile)
 
     def __str__(self) -> str:
         if self.precision is Precision.F32:
@@ -93,13 +120,14 @@ class Cell:
 class Setting:
     """The threads, requests and batch at which a cell runs instead of the suite's."""
 
-    threads: int
+    threads: Threads
     requests: int = 1
     batch: int = 1
     """How many of the model's own inputs go into one request."""
 
     def __str__(self) -> str:
-        threads = f"{self.threads} threads" if self.threads > 1 else f"{self.threads} thread"
+        special = {1: "1 thread", "performance": "performance cores"}
+        threads = special.get(self.threads, f"{self.threads} threads")
         batch = f", batch {self.batch}" if self.batch > 1 else ""
         in_flight = f", {self.requests} in flight" if self.requests > 1 else ""
         return threads + batch + in_flight

@@ -66,6 +66,13 @@ class UnverifiedFile(CellFailure):
         super().__init__(Status.UNAVAILABLE, reason)
 
 
+class OutOfMemory(CellFailure):
+    """The runtime could not allocate what it needed, on the host or on its device."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(Status.CRASHED, reason)
+
+
 @contextmanager
 def about(model: str) -> Iterator[None]:
     """Put the model's name before the message of any InputError in the block."""

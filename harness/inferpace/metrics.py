@@ -64,6 +64,8 @@ class Metric:
     """Whether asv has a benchmark for it, and so keeps its history."""
     is_mean: bool = False
     """It is the whole time divided by the number of calls, so that every call counts."""
+    is_cold: bool = False
+    """Only a process that starts without any cache gives it."""
     version: int = 1
     """Raised when the method changes, so that asv never compares across the change."""
 
@@ -78,7 +80,7 @@ class Metric:
         return self.gate is not None and self.gate.decisive
 
 
-_compile = partial(Metric, unit="seconds", group=MetricGroup.COMPILE)
+_compile = partial(Metric, unit="seconds", group=MetricGroup.COMPILE, is_cold=True)
 READ = _compile("read", "Reading the file", tracked=False)
 RESHAPE = _compile("reshape", "Fixing the dynamic shapes", tracked=False)
 COMPILE = _compile("compile", "From file to compiled model", gate=_START)
@@ -88,7 +90,7 @@ FIRST_RESULT = _compile(
     gate=_START,
     column=Column("first", "first result", legend="cold start to result"),
 )
-COMPILE_CACHED = _compile("compile_cached", "Compile from the cache", tracked=False)
+COMPILE_CACHED = _compile("compile_cached", "Compile from the cache", tracked=False, is_cold=False)
 
 _latency = partial(Metric, unit="seconds", group=MetricGroup.LATENCY)
 LATENCY = _latency(
@@ -144,7 +146,14 @@ END_TO_END = Metric(
     Column("e2e"),
 )
 
-MEMORY = Metric("memory", "Peak memory added", "bytes", MetricGroup.MEMORY, _SIZE, Column("memory"))
+_memory = partial(Metric, unit="bytes", group=MetricGroup.MEMORY, is_cold=True)
+MEMORY = _memory("memory", "Peak memory added", gate=_SIZE, column=Column("memory"))
+DEVICE_MEMORY = _memory(
+    "device_memory",
+    "Memory added on the accelerator",
+    column=Column("on device", is_minor=True),
+    tracked=False,
+)
 
 _drift = partial(Metric, group=MetricGroup.DRIFT)
 DRIFT_MAX_ABS = _drift(

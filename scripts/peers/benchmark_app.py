@@ -64,7 +64,7 @@ def _play(plan: CellPlan, api: str, folder: Path) -> dict[str, float]:
     turns: list[dict[str, float]] = []
     their_loop = app.Benchmark.main_loop
     with Worker(plan.python, "openvino", plan.timeout) as worker:
-        worker.call(Probe.load, plan.config, plan.inputs)
+        worker.load(plan.config, plan.inputs)
         call = median(worker.call(Probe.time_calls, 0.2, 3)) / 1e9
         seconds = max(_SHORTEST_TURN, _CALLS_A_TURN[api] * call)
         ran = worker.call(Probe.effective) if api == "sync" else worker.call(Probe.open_pipeline)

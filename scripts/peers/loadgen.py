@@ -36,7 +36,7 @@ def compare(lineup: Lineup) -> bool:
             ratios, figures = [], []
             for _ in range(TURNS):
                 with Worker(plan.python, "onnxruntime", plan.timeout) as worker:
-                    worker.call(Probe.load, config, plan.inputs)
+                    worker.load(config, plan.inputs)
                     figures.append(_their_p90(call, lineup.scratch))
                     ours = [
                         _p90(worker.call(Probe.time_calls, _SHORTEST_TURN, CALLS)) for _ in "ab"

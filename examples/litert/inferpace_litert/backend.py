@@ -71,7 +71,7 @@ class LiteRT(Backend):
     def pipeline(self) -> ThreadedPipeline:
         # `invoke` releases the GIL, but an interpreter has only one set of tensors.
         del self._interpreter
-        threads = max(1, self.config.threads // self.config.requests)
+        threads = self.config.threads and max(1, self.config.threads // self.config.requests)
         config = replace(self.config, threads=threads, options={"op_resolver": self._resolver})
         lanes = [LiteRT(config) for _ in range(config.requests)]
         for lane in lanes:

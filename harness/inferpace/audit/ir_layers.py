@@ -13,7 +13,8 @@ import openvino as ov
 
 from inferpace.audit.formulas import plain
 from inferpace.audit.opinion import agree
-from inferpace.backends.openvino import OpenVino, by_port, port_positions
+from inferpace.backends.openvino.backend import OpenVino
+from inferpace.backends.openvino.ports import by_port, port_positions
 from inferpace.backends.types import BackendConfig, Call
 from inferpace.models.ir_dataflow import IrValues
 from inferpace.tensors import Array, Tensors

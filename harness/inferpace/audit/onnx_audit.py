@@ -17,7 +17,7 @@ from inferpace.audit import witnesses
 from inferpace.audit.opinion import Computation, SecondOpinion, agree
 from inferpace.audit.stepping import Step, Stepper
 from inferpace.audit.witnesses import Witness
-from inferpace.backends.onnxruntime.providers import ERRORS
+from inferpace.backends.onnxruntime.provider import ERRORS
 from inferpace.backends.types import BackendConfig
 from inferpace.drift.baseline import Audit
 from inferpace.drift.noise import Moves

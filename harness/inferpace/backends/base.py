@@ -26,6 +26,8 @@ class Backend(ABC):
     """What the runtime raises when it rejects a model. Any other exception counts as a crash."""
     is_stateful = False
     """Whether the compiled model keeps state from one call to the next, which `reset` clears."""
+    compiles_in_calls = False
+    """Whether a call on the CPU may compile for long. On an accelerator any may."""
 
     @staticmethod
     @abstractmethod
@@ -89,6 +91,10 @@ class Backend(ABC):
     def effective(self) -> Effective:
         """Read back what really ran. Refuse if that is not the device and precision asked for."""
 
+    def device_memory(self) -> int | None:
+        """The bytes in use on the accelerator, if its driver tells. Also asked before `read`."""
+        return None
+
     def kernels(self) -> list[str] | None:
         """The nodes that the runtime executes, each with its implementation if that is known."""
         return None
@@ -100,7 +106,8 @@ class Backend(ABC):
     def cached_compile(self, folder: Path) -> Call | None:
         """Fill the runtime's cache in `folder` if need be, and return a compile that uses it.
 
-        The call returns something false if the cache was not used. None: there is no cache.
+        The call returns something false if the cache was not used. None: there is no cache. If
+        this saves much time, the folder comes back as `config.model_cache`.
         """
         return None
 

@@ -1,7 +1,7 @@
 """What a backend can run on here, and what it would take to run on the rest."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from inferpace.cells import Device, Precision
 from inferpace.errors import unavailable
@@ -17,6 +17,8 @@ class Adapter:
     precisions: tuple[Precision, ...] = (Precision.F32,)
     """The precisions that it has natively and that the backend can ask for."""
     software: bool = False
+    memory: int | None = None
+    """The bytes that an accelerator has, if its driver tells."""
 
     @property
     def device(self) -> Device:
@@ -25,8 +27,7 @@ class Adapter:
 
     def names(self) -> list[str]:
         """Its device name at each of its precisions, as `-d` takes them."""
-        kind, index = self.device.kind, self.device.index
-        return [str(Device(kind, index, precision)) for precision in self.precisions]
+        return [str(replace(self.device, precision=one)) for one in self.precisions]
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from inferpace.backends.base import Backend
+from inferpace.backends.cuda import memory_in_use
 from inferpace.backends.decoding import LOGITS, TOKENS, KvCache
 from inferpace.backends.inventory import Adapter, Inventory, numbered
 from inferpace.backends.types import BackendConfig, CacheInfo, Call, Effective, ModuleSource
@@ -52,7 +53,9 @@ class PyTorch(Backend):
         self._source = ModuleSource(**json.loads(Path(config.model).read_text(encoding="utf-8")))
         device = Device.parse(config.device)
         self._device = torch.device("cpu" if device.is_cpu else f"cuda:{device.index or 0}")
-        torch.set_num_threads(config.threads)
+        self.compiles_in_calls = bool(self._compiling)
+        if config.threads:
+            torch.set_num_threads(config.threads)
         torch.backends.cudnn.allow_tf32 = False  # TF32 rounds like FP16, and is on by default.
 
     def read(self) -> bool:
@@ -72,8 +75,6 @@ class PyTorch(Backend):
     def compile(self) -> None:
         self._run: Callable[..., Any] = self._module
         if self._compiling:
-            # Or every process but the first would report a warm start as a cold one.
-            torch.compiler.config.force_disable_caches = True
             mode = self._compiling if isinstance(self._compiling, str) else None
             is_dynamic = any(-1 in shape for shape in self.config.shapes.values())
             self._run = torch.compile(self._module, mode=mode, dynamic=is_dynamic)
@@ -124,7 +125,13 @@ class PyTorch(Backend):
             None if on_card else torch.get_num_threads(),
             adapter=torch.cuda.get_device_name(placed) if on_card else None,
             settings={"compile": str(self._compiling)} if self._compiling else {},
+            adapter_memory=torch.cuda.get_device_properties(placed).total_memory
+            if on_card
+            else None,
         )
+
+    def device_memory(self) -> int | None:
+        return memory_in_use(self._device.index) if self._device.type == "cuda" else None
 
     def _mask_for(self, feed: Tensors) -> Any:
         """The mask of padded tokens, for a module whose export was made without one."""

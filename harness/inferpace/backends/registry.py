@@ -34,6 +34,8 @@ class BackendSpec:
     runtime: Runtime
     formats: tuple[str, ...]
     """The model formats that it reads. It gets the first of them that a model has."""
+    devices: tuple[str, ...] = ()
+    """The kinds of device that it knows, by which a typo is found. Empty: any."""
 
 
 _OPENVINO = Runtime("openvino", "openvino", "openvino")
@@ -49,10 +51,23 @@ _OPENCV = Runtime("opencv", "cv2", "opencv(-contrib)?-python(-headless)?", "4.10
 _TORCH = Runtime("torch", "torch", "torch", "2.3", "torchvision|torchaudio|transformers|timm")
 PYTORCH = "pytorch"
 """The name of the backend that runs a model's source, and of the format that it reads."""
+_DEVICES = {
+    "openvino": "CPU GPU NPU AUTO HETERO",
+    "onnxruntime": "CPU CUDA TensorRT CoreML WebGPU OpenVINO OpenVINO_GPU OpenVINO_NPU",
+    "opencv": "CPU OpenCL CUDA",
+    PYTORCH: "CPU CUDA",
+}
 _BUILT_IN = [
-    BackendSpec(name, title, f"inferpace.backends.{implementation}", runtime, formats)
+    BackendSpec(
+        name,
+        title,
+        f"inferpace.backends.{implementation}",
+        runtime,
+        formats,
+        tuple(_DEVICES.get(name, "CPU").split()),
+    )
     for name, title, implementation, runtime, formats in (
-        ("openvino", "OpenVINO", "openvino:OpenVino", _OPENVINO, ("ir", "onnx")),
+        ("openvino", "OpenVINO", "openvino.backend:OpenVino", _OPENVINO, ("ir", "onnx")),
         ("onnxruntime", "ONNX Runtime", "onnxruntime.session:OnnxRuntime", _ONNXRUNTIME, ("onnx",)),
         ("opencv", "OpenCV's own engine", "opencv.dnn:OpenCv", _OPENCV, ("onnx",)),
         ("opencv-openvino", "OpenCV", "opencv.openvino:OpenCvOpenVino", _OPENCV, ("onnx", "ir")),

@@ -24,12 +24,12 @@ class Lane(Protocol):
         """The outputs for these inputs; see `Backend.infer`."""
 
 
-def pool_threads(config: BackendConfig) -> int:
+def pool_threads(config: BackendConfig) -> int | None:
     """The thread count to give the runtime so that it and its callers fill the machine.
 
     Each caller computes too, and a runtime set to N threads keeps N - 1 helpers for all of them.
     """
-    return max(1, config.threads - config.requests + 1)
+    return config.threads and max(1, config.threads - config.requests + 1)
 
 
 class ThreadedPipeline:

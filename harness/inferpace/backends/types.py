@@ -57,13 +57,18 @@ class BackendConfig:
     """The shape of each input, with -1 where it differs between the samples."""
     outputs: dict[str, int | None]
     """The rank that the graph declares for each output."""
-    threads: int
+    threads: int | None
+    """None leaves the choice to the runtime."""
     requests: int
     options: dict[str, Option]
     workload: str = SINGLE_CALL
     """The workload that gives the first result, and the outputs that are judged."""
     decoder: Decoder | None = None
     """Set if the model generates. Its backend is then given the decoder's `shapes`."""
+    driver_cache: str | None = None
+    """A folder for whatever is cached without being asked for. A cold start finds it empty."""
+    model_cache: str | None = None
+    """The folder that `cached_compile` has filled, if every compile may go through it."""
 
 
 @dataclass(frozen=True)
@@ -100,6 +105,10 @@ class Effective:
     """The device may leave more to the CPU than the runtime tells."""
     settings: Settings = field(default_factory=dict)
     cache: CacheInfo | None = None
+    adapter_memory: int | None = None
+    """The bytes that the accelerator has."""
+    cuda_share: float | None = None
+    """The share of the nodes that TensorRT left to CUDA."""
 
     @property
     def labels(self) -> list[str]:
@@ -108,12 +117,19 @@ class Effective:
         labels = [label for label, is_set in flags.items() if is_set]
         if self.cache and self.cache.precision and self.cache.precision[0] in "ui":
             labels.append(f"{self.cache.precision} cache")
+        if self.cuda_share:
+            labels.append(f"{_percent(self.cuda_share)} on CUDA")
         if self.cpu_share:
-            percent = min(99, max(1, round(100 * self.cpu_share)))
-            labels.append(f"≥{percent}% on CPU" if self.hidden_fallback else f"{percent}% on CPU")
+            at_least = "≥" if self.hidden_fallback else ""
+            labels.append(f"{at_least}{_percent(self.cpu_share)} on CPU")
         elif self.hidden_fallback and not self.software:
             labels.append("CPU share unknown")
         return labels
+
+
+def _percent(share: float) -> str:
+    """A part is never rounded to nothing or to all."""
+    return f"{min(99, max(1, round(100 * share)))}%"
 
 
 @dataclass(frozen=True)

@@ -466,7 +466,7 @@ def sweep(
     ] = False,
     thread_counts: Annotated[
         str | None,
-        typer.Option("--threads", metavar="LIST", help="The thread counts to try: 1,4,8."),
+        typer.Option("--threads", metavar="LIST", help="The threads to try: 1,4,auto."),
     ] = None,
     batch: Annotated[
         str | None, typer.Option(metavar="LIST", help="The batch sizes to try.")
@@ -571,14 +571,24 @@ def merge(
 
 
 @app.command("devices")
-def list_devices(suite: options.Suite = None, json: options.Json = None) -> None:
-    """List what can run here, and what would disturb a measurement."""
+def list_devices(
+    check: Annotated[
+        bool, typer.Option("--check", help="Also run a small known model on each device.")
+    ] = False,
+    suite: options.Suite = None,
+    backends: options.Backends = None,
+    named: options.Devices = None,
+    runtimes: options.With = None,
+    json: options.Json = None,
+) -> None:
+    """List what can run here and what the rest needs, or check that it can be trusted."""
     from inferpace.cli.output import perform
     from inferpace.commands.devices import devices
+    from inferpace.plan.options import parse_options
     from inferpace.report.terminal.devices import show_devices
-    from inferpace.suite.project import Project
 
-    perform(partial(devices, Project.find(suite)), show_devices, json)
+    asked = parse_options(suite=suite, backends=backends, devices=named, runtimes=runtimes)
+    perform(partial(devices, asked, check=check), show_devices, json)
 
 
 @baseline.command()

@@ -89,7 +89,10 @@ Renames = Annotated[
     Option("--rename", metavar="HEAD=BASE", help="Pair an input or output that has two names."),
 ]
 Threads = Annotated[
-    int | None, Option("--threads", metavar="N", min=1, help="Default: the usable cores.")
+    str | None,
+    Option(
+        "--threads", metavar="N", help="A number, auto or performance. Default: the usable cores."
+    ),
 ]
 Timeout = Annotated[
     float | None,

@@ -1,5 +1,6 @@
 """`inferpace run`: measure every cell of some models, and keep what was found."""
 
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -7,7 +8,7 @@ from inferpace.cells import Setting
 from inferpace.commands.recording import history_writer, run_record
 from inferpace.history.linking import Linker
 from inferpace.history.points import Points
-from inferpace.metrics import LATENCY_LOADED, THROUGHPUT_ASYNC
+from inferpace.metrics import LATENCY_LOADED, THROUGHPUT_ASYNC, Metric
 from inferpace.plan.cells import plan_model
 from inferpace.plan.commits import Commits, KeptSides
 from inferpace.plan.options import Options
@@ -20,13 +21,14 @@ from inferpace.results.identity import Identity
 from inferpace.results.inconclusive import saving, unmeasured
 from inferpace.results.records import RecordWriter
 from inferpace.results.run import RunResult
+from inferpace.runner.compile_cache import CompileCaches
 from inferpace.runner.measuring import measure
 from inferpace.runner.plans import CellPlan, PlannedCell
 from inferpace.runner.ranking import ranked
 from inferpace.runner.summarising import Measurement
 from inferpace.suite.project import Project
 from inferpace.system import machine
-from inferpace.system.scratch import scratch_folder
+from inferpace.system.scratch import scratch_folder, temporary_folder
 
 _ONE_TEXT = "it generates one text at a time, so no batches or requests in flight were tried"
 
@@ -46,6 +48,7 @@ class Run:
         self.resolved = resolve(Project.find(options.suite), options)
         self.machine = Identity.here(self.resolved.project.results, options.machine)
         self._unsaved: list[str] = []
+        self._caches: CompileCaches | None = None
 
     def plans(self, side: Side) -> list[list[PlannedCell]]:
         """For each model, the cells to measure."""
@@ -55,9 +58,21 @@ class Run:
         """Measure a model's cells again, with each number of requests that the call lists."""
         ran = (one for one in measured if one.result.ran and one.result.takes_requests)
         plans = [one.run.plan for one in ran if one.run.plan]
-        loaded = [p.at(Setting(p.config.threads, n)) for p in plans for n in self.options.requests]
+        loaded = [p.at(Setting(p.threads, n)) for p in plans for n in self.options.requests]
         wanted = [THROUGHPUT_ASYNC, LATENCY_LOADED, *self.options.wanted_drift]
-        return measure(loaded, wanted, self.progress, self.machine.name, quick=self.options.quick)
+        return self.measure(loaded, wanted, quick=self.options.quick)
+
+    def measure(
+        self,
+        plans: Sequence[PlannedCell],
+        wanted: Collection[Metric],
+        *,
+        quick: bool,
+        steps: int = 0,
+    ) -> list[Measurement]:
+        """Measure cells of the model whose turn it is, through that model's caches."""
+        name, caches = self.machine.name, self._caches
+        return measure(plans, wanted, self.progress, name, quick=quick, steps=steps, caches=caches)
 
     def carry_out(self) -> RunResult:
         """Wait for the machine, then measure and store model after model."""
@@ -77,16 +92,19 @@ class Run:
         linker = self._linker(scratch) if history.commit else None
         try:
             for plans in models:
-                measured = list(map(self._with_note, ranked(self._timed(plans))))
-                try:
-                    measured = self._entered(side, measured, history, linker)
-                finally:  # An interruption while they are linked must not lose them.
-                    cells += self._store(measured, record, history)
-                settings += self._store(self.at_other_settings(side, measured), record, history)
+                with temporary_folder() as folder:
+                    self._caches = CompileCaches(folder)
+                    timed = self.measure(plans, options.wanted, quick=options.quick, steps=1)
+                    measured = list(map(self._with_note, ranked(timed)))
+                    try:
+                        measured = self._entered(side, measured, history, linker)
+                    finally:  # An interruption while they are linked must not lose them.
+                        cells += self._store(measured, record, history)
+                    settings += self._store(self.at_other_settings(side, measured), record, history)
         finally:
             with saving(self._unsaved):
                 history.write()
-        threads = (p.config.threads for plans in models for p in plans if isinstance(p, CellPlan))
+        threads = (p.threads for plans in models for p in plans if isinstance(p, CellPlan))
         return RunResult(
             cells=cells,
             settings=settings,
@@ -105,10 +123,6 @@ class Run:
         if measured.result.takes_requests or not self.asks_for_load():
             return measured
         return measured.changed(notes=(*measured.result.notes, _ONE_TEXT))
-
-    def _timed(self, plans: list[PlannedCell]) -> list[Measurement]:
-        options, name = self.options, self.machine.name
-        return measure(plans, options.wanted, self.progress, name, quick=options.quick, steps=1)
 
     def _linker(self, scratch: Path) -> Linker:
         commits = Commits.here(self.options.suite)

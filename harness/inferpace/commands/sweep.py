@@ -15,7 +15,6 @@ from inferpace.plan.sides import Side
 from inferpace.progress import Progress
 from inferpace.results.inconclusive import unrecommended
 from inferpace.results.run import RunResult
-from inferpace.runner.measuring import measure
 from inferpace.runner.plans import CellPlan, PlannedCell
 from inferpace.runner.ranking import ranked
 from inferpace.runner.summarising import Measurement
@@ -110,7 +109,7 @@ class _Sweep(Run):
         in_group = [metric for metric in METRICS.values() if metric.group is aim.group]
         timed = [aim] if aim is THROUGHPUT_ASYNC else in_group
         wanted = [*timed, _AIMS[aim], *self.options.wanted_drift]
-        return measure(plans, wanted, self.progress, self.machine.name, quick=quick)
+        return self.measure(plans, wanted, quick=quick)
 
     def _qualifies(self, measured: Measurement, aim: Metric, slack: float) -> bool:
         result, bound = measured.result, self._grid.max_latency

@@ -129,7 +129,7 @@ def _for_a_fleet(options: Options, fleet: Fleet, grid: Grid) -> Options:
         return options
     if grid.batches or grid.max_latency or len(grid.threads) > 1:
         raise InputError("To try settings on each machine of a fleet, add --tune.")
-    return replace(options, threads=max(grid.threads, default=None), requests=grid.requests)
+    return replace(options, threads=next(iter(grid.threads), None), requests=grid.requests)
 
 
 def _available(side: Side) -> tuple[list[str], list[str]]:

@@ -117,11 +117,15 @@ class Diagnosis:
         evidence = isolation.evidence()
         nodes = evidence.subgraph.nodes if evidence else trace.network.nodes
         names, ops = tuple(node.name for node in nodes), tuple(node.op for node in nodes)
+        caveat = ""
+        if count := len(isolation.elsewhere):
+            caveat = f" The device left {count} of the subgraphs to the CPU, which clears no node."
         if not evidence:
             return self._in_the_rounding() or Culprit(
                 Cause.UNKNOWN,
                 f"The whole model shows it, but none of {len(isolation.tried)} subgraphs does. It "
-                "may be rounding beyond a tight tolerance, or need dynamic shapes, or come and go.",
+                "may be rounding beyond a tight tolerance, or need dynamic shapes, or come and go."
+                + caveat,
                 names,
                 ops,
             )
@@ -130,11 +134,15 @@ class Diagnosis:
             extent = f"No smaller subgraph shows it than all {total} nodes together"
         else:
             extent = f"It shows with {len(nodes)} of {total} nodes, fed the reference's values"
-        account = f"{extent}: {evidence.symptom}."
+        account = f"{extent}: {evidence.symptom}.{caveat}"
         if isolation.exhausted:
             account += f" The search stopped after {MOST_TRIES} subgraphs, so fewer nodes may do."
         device_rounds = arithmetic is Precision.F32 and self.computed_in is not Precision.F32
-        if device_rounds and not isolation.shows_in_fp32(evidence):
+        shows_in_fp32 = isolation.shows_in_fp32(evidence) if device_rounds else True
+        if shows_in_fp32 is None:
+            account += " The device does not run them in FP32, so rounding may be the cause."
+            return Culprit(Cause.UNKNOWN, account, names, ops, evidence=evidence)
+        if not shows_in_fp32:
             account += f" It shows in {self.computed_in}, but not in FP32."
             return Culprit(Cause.PRECISION, account, names, ops, evidence=evidence)
         return Culprit(Cause.RUNTIME, account, names, ops, evidence=evidence)

@@ -47,6 +47,8 @@ class Isolation:
     """How the whole model fails, if it gives no outputs."""
     on_step: Callable[[str], object]
     tried: dict[tuple[Node, ...], bool] = field(default_factory=dict)
+    elsewhere: set[tuple[Node, ...]] = field(default_factory=set)
+    """The subgraphs that did not run on the device, and so clear none of their nodes."""
 
     def evidence(self) -> Evidence | None:
         """The smallest subgraph that shows the fault, if one does so twice."""
@@ -57,11 +59,12 @@ class Isolation:
         self.runtime.runner.stop()  # What earlier runs left in the process must play no part.
         return self._examine(nodes)
 
-    def shows_in_fp32(self, evidence: Evidence) -> bool:
-        """Whether the same nodes are wrong when the same hardware computes in FP32."""
+    def shows_in_fp32(self, evidence: Evidence) -> bool | None:
+        """Whether the same nodes are wrong when the same hardware computes in FP32, if it can."""
         with self.runtime.in_fp32() as runtime:
-            exact = replace(self, runtime=runtime, precision=Precision.F32)
-            return exact._examine(evidence.subgraph.nodes) is not None
+            exact = replace(self, runtime=runtime, precision=Precision.F32, elsewhere=set())
+            shows = exact._examine(evidence.subgraph.nodes) is not None
+        return None if exact.elsewhere else shows
 
     @property
     def exhausted(self) -> bool:
@@ -81,6 +84,8 @@ class Isolation:
         try:
             actual = self.runtime.run(subgraph.model, subgraph.feed)
         except CellFailure as failure:
+            if failure.status is Status.UNAVAILABLE:
+                self.elsewhere.add(nodes)
             if not self._is_same_failure(failure):
                 return None
             return Evidence(subgraph, failure.status, failure.reason, self._tolerances(subgraph))

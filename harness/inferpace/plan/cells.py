@@ -15,6 +15,7 @@ from inferpace.plan.sides import Side
 from inferpace.results.cell import FileInfo
 from inferpace.runner.plans import BlockedCell, CellPlan, Peer, PlannedCell
 from inferpace.suite.checks import Parity
+from inferpace.system import cores
 
 
 def plan_model(side: Side, name: str) -> list[PlannedCell]:
@@ -33,9 +34,9 @@ def plan_cell(side: Side, cell: Cell, model: PreparedModel | None = None) -> Pla
     suite, spec = side.suite, side.suite.models[cell.model]
     readable = model.file_for(cell.backend)
     file = readable or model.main
-    options = side.runtime_options(cell)
+    threads, options = cores.thread_count(side.threads), side.runtime_options(cell)
     config = backend_config(
-        file.graph, file.samples, cell.device, side.threads, side.requests, options
+        file.graph, file.samples, cell.device, threads, side.requests(cell), options
     )
     with about(cell.model):
         check, own_baseline, notes = side.models.checks(model.accuracy_check, file)
@@ -51,6 +52,7 @@ def plan_cell(side: Side, cell: Cell, model: PreparedModel | None = None) -> Pla
             file.name, _size(model.main if file.source_name else file), file.graph.precision
         ),
         accuracy_check=check,
+        threads=side.threads,
         quality=model.quality,
         timed=replace(file.samples, made_up=made_up).timed,
         fingerprint=fingerprint(side, cell),

@@ -12,7 +12,7 @@ def fingerprint(side: Side, cell: Cell) -> str:
     file, quality = model.file_for(cell.backend) or model.main, model.quality
     return digest(
         [cell.backend, cell.device, side.runtimes.identity(cell.backend)],
-        [side.threads, side.requests, side.runtime_options(cell)],
+        [side.threads, side.requests(cell), side.runtime_options(cell)],
         [file.sha256, file.samples.hashes],
         [model.parity, model.batched, [one.model_dump(exclude={"model"}) for one in model.known]],
         _rules(model.accuracy_check) if model.is_pinned and model.accuracy_check else None,

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from itertools import product
 from typing import Self
 
-from inferpace.cells import Device, Setting
+from inferpace.cells import Device, Setting, Threads, parse_threads
 from inferpace.errors import InputError
 from inferpace.plan.options import Counts, parse_counts
 from inferpace.runner.plans import CellPlan
+from inferpace.system import cores, machine
 
 _BATCHES = (1, 4, 16)
 _LONGEST_DEFAULT_CALL = 1.0
@@ -19,16 +20,24 @@ _DURATION = re.compile(r"\s*(\d*\.?\d+)\s*(s|ms|us|µs)\s*", re.IGNORECASE)
 class Grid:
     """The thread counts, batches and requests to try. An empty list is chosen for the device."""
 
-    threads: tuple[int, ...] = ()
+    threads: tuple[Threads, ...] = ()
     batches: tuple[int, ...] = ()
     requests: tuple[int, ...] = ()
     max_latency: float | None = None
 
     @classmethod
-    def parse(cls, threads: Counts, batches: Counts, requests: Counts, latency: str | None) -> Self:
+    def parse(
+        cls, threads: str | None, batches: Counts, requests: Counts, latency: str | None
+    ) -> Self:
         """The grid that the options of `sweep` describe."""
+        words = [] if threads is None else threads.split(",")
+        named = [parse_threads(word) for word in words if word.strip().isalpha()]
+        counts = [word for word in words if not word.strip().isalpha()]
         return cls(
-            parse_counts(threads, "--threads"),
+            (
+                *parse_counts(",".join(counts) if counts else None, "--threads"),
+                *dict.fromkeys(named),
+            ),
             parse_counts(batches, "--batch"),
             parse_counts(requests, "--requests"),
             None if latency is None else _seconds(latency),
@@ -42,20 +51,30 @@ class Grid:
 
     def for_latency(self, plan: CellPlan) -> list[Setting]:
         """The settings to try on a cell for the least latency."""
-        most = max(self.threads, default=plan.config.threads)
+        most = self._most(plan)
         if not Device.parse(plan.cell.device).is_cpu:
             return [Setting(most)]
-        usual = sorted({max(1, most // divisor) for divisor in (1, 2, 4, most)})
-        return [Setting(count) for count in self.threads or usual]
+        usual: list[Threads] = [*sorted({max(1, most // part) for part in (1, 2, 4, most)}), "auto"]
+        if cores.performance_cpus():
+            usual.append("performance")
+        return [Setting(threads) for threads in self.threads or usual]
 
     def for_throughput(self, plan: CellPlan, latency: float) -> list[Setting]:
         """The settings to try on a cell of that latency for the most throughput."""
-        most = max(self.threads, default=plan.config.threads)
-        is_cpu = Device.parse(plan.cell.device).is_cpu
+        most, is_cpu = self._most(plan), Device.parse(plan.cell.device).is_cpu
         usual = {1, max(1, most // 4), max(1, most // 2), most} if is_cpu else {1, 2, 4}
+        requests = self.requests or sorted(usual)
         short = [size for size in _BATCHES if size == 1 or size * latency < _LONGEST_DEFAULT_CALL]
-        pairs = product(self.requests or sorted(usual), self.batches or short)
-        return [Setting(most, requests, batch) for requests, batch in pairs]
+        pairs = list(product(requests, self.batches or short))
+        choices = [one for one in self.threads if one == most or isinstance(one, str)] or [most]
+        settings = [Setting(threads, *pair) for threads in choices for pair in pairs]
+        if is_cpu and not self.threads:
+            settings.append(Setting("auto", max(requests), min(self.batches or short)))
+        return settings
+
+    def _most(self, plan: CellPlan) -> int:
+        counts = (threads for threads in self.threads if isinstance(threads, int))
+        return max(counts, default=plan.config.threads or machine.usable_cores())
 
 
 def _seconds(typed: str) -> float:

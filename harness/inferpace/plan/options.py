@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from inferpace.backends.registry import backend_name
-from inferpace.cells import Device
+from inferpace.cells import Device, Threads, parse_threads
 from inferpace.errors import InputError, suggest
 from inferpace.metrics import ACCURACY, METRICS, Metric, MetricGroup
 from inferpace.suite.inputs import MOST_TOKENS
@@ -52,7 +52,7 @@ class Options:
     """As a percentage, like the suite's key."""
     renames: Mapping[str, str] = field(default_factory=dict)
     """For the second model's inputs and outputs, the names that the first has."""
-    threads: int | None = None
+    threads: Threads | None = None
     timeout: float | None = None
     only: tuple[MetricGroup, ...] = ()
     runtimes: tuple[str, ...] = ()
@@ -121,7 +121,7 @@ def parse_options(
     classes: Name | None = None,
     task: str | None = None,
     max_drop: str | float | None = None,
-    threads: int | None = None,
+    threads: int | str | None = None,
     timeout: float | None = None,
     only: Names = None,
     runtimes: Names = None,
@@ -162,7 +162,7 @@ def parse_options(
         quality=_quality(task, pytorch, expected=expected, labels=labels, classes=classes),
         max_drop=None if max_drop is None else f"{100 * parse_max_drop(max_drop):g}%",
         renames=_renames(listed(renames)),
-        threads=_within(threads, "--threads", 1, 10**6),
+        threads=None if threads is None else parse_threads(threads),
         timeout=_within(timeout, "--timeout", 0.1, 1e6),
         only=_metric_groups(listed(only)),
         runtimes=listed(runtimes),

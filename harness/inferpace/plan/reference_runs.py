@@ -48,7 +48,7 @@ def backend_config(
     graph: Graph,
     samples: Samples,
     device: str,
-    threads: int,
+    threads: int | None,
     requests: int,
     options: dict[str, Option],
 ) -> BackendConfig:
@@ -99,8 +99,9 @@ class ReferenceRuns:
         except CellFailure as failure:
             ports = filter(None, map(self._graph.inputs.get, self._samples.made_up))
             suspects = [port for port in ports if port.is_small or port.dtype.kind != "f"]
-            is_slow = failure.status is Status.TIMEOUT
-            if is_slow or not suspects or not self._runner.can_compile(self._config):
+            if failure.status is Status.TIMEOUT or not suspects:
+                raise
+            if not self._runner.can_compile(self._config, self._samples.path):
                 raise
             names = ", ".join(f"'{port.name}'" for port in suspects)
             raise InputError(

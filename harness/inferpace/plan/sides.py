@@ -5,13 +5,16 @@ from pathlib import Path
 from typing import Any, Self
 
 from inferpace.backends.registry import all_runtimes, main_backend_of, runtime_of
-from inferpace.cells import Cell
+from inferpace.cells import Cell, Device, Threads
 from inferpace.plan.preparing import PreparedModels
 from inferpace.plan.resolving import ResolvedSuite
 from inferpace.plan.runtimes import Runtimes
 from inferpace.progress import Progress
 from inferpace.suite.schema import Suite
-from inferpace.system import machine
+from inferpace.system import cores, machine
+
+_REQUESTS_ON_AN_ACCELERATOR = 4
+"""Enough to keep one busy. One for each core of a large host could exhaust its memory."""
 
 
 @dataclass(frozen=True)
@@ -32,19 +35,26 @@ class Side:
         return self.resolved.project.suite
 
     @property
-    def threads(self) -> int:
+    def threads(self) -> Threads:
         """The threads that each cell gets."""
         return self.suite.threads or machine.usable_cores()
 
-    @property
-    def requests(self) -> int:
-        """The requests that each cell has in flight under load."""
-        return self.suite.requests or self.threads
+    def requests(self, cell: Cell) -> int:
+        """The requests that a cell has in flight under load."""
+        usual = cores.thread_count(self.threads) or machine.usable_cores()
+        if not Device.parse(cell.device).is_cpu:
+            usual = min(usual, _REQUESTS_ON_AN_ACCELERATOR)
+        return self.suite.requests or usual
 
     def runtime_options(self, cell: Cell) -> dict[str, Any]:
-        """The options that a cell's runtime is given. The model's win over the suite's."""
-        own = self.suite.models[cell.model].options
-        return self.suite.options.get(cell.backend, {}) | own.get(cell.backend, {})
+        """The options that a cell's runtime is given.
+
+        The model's win over the suite's, and in each, those for its kind of device over the rest.
+        """
+        tables = self.suite.options, self.suite.models[cell.model].options
+        scopes = cell.backend, f"{cell.backend}/{Device.parse(cell.device).kind}"
+        given = (table.get(scope, {}) for table in tables for scope in scopes)
+        return {key: value for options in given for key, value in options.items()}
 
     def on(self, backends: list[str]) -> Self:
         """The same side on other backends."""

@@ -65,6 +65,8 @@ class WhatRan(Struct, frozen=True, gc=False):
     settings: dict[str, str] | UnsetType = UNSET
     labels: tuple[str, ...] | UnsetType = UNSET
     cache: CacheInfo | UnsetType = UNSET
+    adapter_memory: int | UnsetType = UNSET
+    cuda_share: float | UnsetType = UNSET
     concurrency: Concurrency | UnsetType | None = field(default=UNSET, name="async")
 
 
@@ -179,6 +181,8 @@ class CellResult(Struct, frozen=True, gc=False, kw_only=True):
     effective: WhatRan = WhatRan()
     metrics: dict[str, Figure] = {}
     """By metric name. A cell that did not run to the end has none."""
+    overload: str | UnsetType = UNSET
+    """Why it was neither timed nor judged with several requests in flight."""
     drift: DriftSummary | None = None
     quality: Quality | None = None
     execution: Execution | None = None

@@ -53,6 +53,8 @@ def unmeasured(
         elif without_answer((model, _has_a_figure(cell)) for cell in ran):
             unanswered.append(f"{model} gave none of the figures that --only asks for")
         unanswered += _unchecked(model, ran)
+        overloaded = (cell for cell in ran if cell.overload)
+        unanswered += [f"{model} / {c.backend} / {c.device}: {c.overload}" for c in overloaded]
     used = {cell.device for cell in cells if cell.ran}
     return unanswered + [f"nothing ran on {name}" for name in named_devices if name not in used]
 

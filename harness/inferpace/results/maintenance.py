@@ -1,4 +1,4 @@
-"""The results of the commands that time nothing: `baseline`, `init`, `merge` and `devices`."""
+"""The results of the commands that time nothing: `baseline`, `init` and `merge`."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -67,35 +67,3 @@ class MergeResult(CommandResult):
     @property
     def exit_code(self) -> ExitCode:
         return ExitCode.of(False, self.left_out)
-
-
-@dataclass(frozen=True)
-class BackendDevices:
-    """The devices on which one backend can run here."""
-
-    backend: str
-    version: str | None = None
-    devices: dict[str, str] = field(default_factory=dict)
-    """Named as `-d` takes them, once for each native precision, each with a description."""
-    reason: str | None = None
-    """Why the backend cannot run at all."""
-    software: list[str] = field(default_factory=list)
-    """Those of the devices that are drivers which compute on the CPU."""
-    missing: dict[str, str] = field(default_factory=dict)
-    """For each kind of device that cannot run here, what it needs."""
-
-
-@dataclass(frozen=True)
-class DevicesResult(CommandResult):
-    """The result of `devices`."""
-
-    machine: dict[str, str]
-    usable_cores: int
-    backends: list[BackendDevices]
-    disturbances: list[str]
-
-    json_keys = ("machine", "usable_cores", "backends", "disturbances")
-
-    @property
-    def exit_code(self) -> ExitCode:
-        return ExitCode.OK

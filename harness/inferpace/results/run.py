@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from inferpace.cells import Threads
 from inferpace.errors import ExitCode
 from inferpace.results.base import CommandResult
 from inferpace.results.cell import CellResult, CommitResult
@@ -23,8 +24,8 @@ class RunResult(CommandResult):
     kept_out: str | None
     """Why it did not."""
     record: Path
-    threads: int | None
-    """The number that was asked for. None if no cell could be started."""
+    threads: Threads | None
+    """What was asked for. None if no cell could be started."""
 
     json_keys = ("commit", "cells", "settings", "unanswered")
 

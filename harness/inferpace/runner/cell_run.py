@@ -11,9 +11,12 @@ from inferpace.drift.findings import Drift
 from inferpace.drift.shifts import DriftedOutputs
 from inferpace.errors import CellFailure
 from inferpace.estimates import Turn, of_typical_turn
+from inferpace.metrics import METRICS
 from inferpace.results.cell import Quality
+from inferpace.runner.compile_cache import CompileCache
 from inferpace.runner.plans import CellPlan, PlannedCell
 from inferpace.suite.checks import KnownIssue
+from inferpace.worker.memory import DeviceUse
 
 
 @dataclass
@@ -28,9 +31,11 @@ class Readings:
     """By metric name. The processes of one round have matching turns."""
     profiles: list[list[Layer]] = field(default_factory=list)
     """For `explain`, the times of the layers in each turn."""
+    company: object = None
+    """The same for all the processes that were loaded together."""
 
 
-@dataclass
+@dataclass(eq=False)
 class CellRun:
     """The state of one cell's measurement, which each round adds to."""
 
@@ -48,6 +53,17 @@ class CellRun:
     kernels: list[str] | None = None
     call_seconds: float | None = None
     """About how long a call takes, once it is being timed."""
+    compile_cache: CompileCache | None = None
+    """None until its first process, unless it shares that of an earlier run."""
+    seconds_loading: float = 0
+    """All that its processes have spent on compiling and on their first calls."""
+    cold_seconds: float = 0
+    """From the file to the first result, in its last cold start."""
+    device_use: DeviceUse | None = None
+    why_apart: str | None = None
+    """Why it takes no turns with the other cells on accelerators."""
+    overload: CellFailure | None = None
+    """It ran out of memory with several requests in flight, and is not tried so again."""
     rounds: list[Readings] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
@@ -62,6 +78,16 @@ class CellRun:
     def batch(self) -> int:
         """How many of the model's own inputs go into one request."""
         return self.plan.setting.batch if self.plan and self.plan.setting else 1
+
+    @property
+    def is_on_cpu(self) -> bool:
+        """Whether it needs no accelerator."""
+        return Device.parse(self.cell.device).is_cpu
+
+    @property
+    def can_start_warm(self) -> bool:
+        """Whether it is slow to compile, and has a cache that spares its processes that."""
+        return bool(self.compile_cache and self.compile_cache.drivers)
 
     @property
     def has_worked(self) -> bool:
@@ -102,13 +128,20 @@ class CellRun:
         metric: str,
         of_turns: Callable[[list[Turn], list[Turn]], float] = of_typical_turn,
     ) -> list[float]:
-        """The log of this ÷ other for each round, per item: from their turns, else their values."""
-        ratios = []
+        """The log of this ÷ other for each round, per item: from their turns, else their values.
+
+        A first round in which they ran apart is left out, once they take turns.
+        """
         # A run that failed lacks the other's last round.
-        for ours, theirs in zip(self.rounds, other.rounds, strict=False):
-            if ours.values.get(metric) and theirs.values.get(metric):
-                a, b = ours.turns.get(metric, []), theirs.turns.get(metric, [])
-                if not a or len(a) != len(b):
-                    a, b = [Turn(ours.values[metric], 1)], [Turn(theirs.values[metric], 1)]
-                ratios.append(of_turns(a, b) - math.log(self.batch / other.batch))
+        pairs = zip(self.rounds, other.rounds, strict=False)
+        rounds = [pair for pair in pairs if all(one.values.get(metric) for one in pair)]
+        were_together = [ours.company is theirs.company for ours, theirs in rounds]
+        if were_together[:2] == [False, True] and not METRICS[metric].is_cold:
+            del rounds[0]
+        ratios = []
+        for ours, theirs in rounds:
+            a, b = ours.turns.get(metric, []), theirs.turns.get(metric, [])
+            if not a or len(a) != len(b):
+                a, b = [Turn(ours.values[metric], 1)], [Turn(theirs.values[metric], 1)]
+            ratios.append(of_turns(a, b) - math.log(self.batch / other.batch))
         return ratios

@@ -1,7 +1,7 @@
 """Measuring one cell on two sides, one pair of processes after another, until a verdict."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -21,7 +21,14 @@ from inferpace.results.comparison import CellComparison
 from inferpace.runner.cell_run import CellRun
 from inferpace.runner.concluding import conclude
 from inferpace.runner.findings import Found, find
-from inferpace.runner.pacing import BRISK, default_budget, pace_for, still_wanted
+from inferpace.runner.pacing import (
+    BRISK,
+    default_budget,
+    default_compile_budget,
+    needs_cold_start,
+    pace_for,
+    still_wanted,
+)
 from inferpace.runner.plans import CommonInputs, ComparisonPlan
 from inferpace.runner.quality import compare_quality, settled_by_rounding
 from inferpace.runner.rounds import Pace, play_round
@@ -33,6 +40,8 @@ from inferpace.worker.workloads import calls_in_a_sample
 
 _CALLS_BEHIND_A_MEAN = 60
 """Among so many, a stall in one call of 20 shows 19 times in 20."""
+_PAIRS_LOADED_FOR_FREE = 30
+"""Then loading is charged to the budget too, or a slow one without a cache could take hours."""
 _NOT_SCORED = (
     "neither side can be run on the other's labelled items, so their accuracy cannot be compared; "
     "change the model and its labels in separate commits, or leave drift out of --only"
@@ -88,11 +97,16 @@ class _Comparison:
         pairs, left = 0, math.inf
         while wanted and left > 0:
             self._round(wanted, pace_for(wanted, changes, pairs))
-            pairs, left = pairs + 1, started + self._budget - monotonic()
+            pairs += 1
+            if pairs <= _PAIRS_LOADED_FOR_FREE:
+                loading = sum(run.seconds_loading for run in self._runs)
+            left = started + self._budget + loading - monotonic()
             progress.detail(f"{units.pairs(pairs)}, at most {max(left, 0):.0f} s left")
             changes = self._changes(gated, tests)
             is_gate = self._plan.is_gate
             wanted = still_wanted(changes, pairs, is_gate=is_gate) if self._both_run() else []
+            if any(run.can_start_warm for run in self._runs):
+                wanted = self._without_needless_cold_starts(wanted, changes)
         return {metric.name: change for metric, change in changes.items()}
 
     def score(self) -> None:
@@ -142,6 +156,21 @@ class _Comparison:
         calls = max((calls_in_a_sample(plan.config) for plan in self._plan.runnable), default=1)
         return default_budget(calls * max(run.call_seconds or 0 for run in self._runs))
 
+    def _without_needless_cold_starts(
+        self, wanted: Collection[Metric], changes: Mapping[Metric, Change]
+    ) -> list[Metric]:
+        """Slow compiles have a budget of their own, as large as that of the timed calls."""
+        cold_pair = sum(run.cold_seconds for run in self._runs)
+        budget = self._plan.budget or default_compile_budget(cold_pair)
+        return [
+            metric
+            for metric in wanted
+            if not metric.is_cold
+            or needs_cold_start(
+                changes[metric], has_time=changes[metric].pairs * cold_pair < budget
+            )
+        ]
+
     def _check_unchanged(self, wanted: Collection[Metric]) -> None:
         """One process that finds nothing wrong speaks for both sides. Otherwise both are run."""
         base, head = self._runs
@@ -176,15 +205,17 @@ class _Comparison:
 
         The base may have been killed, and a base that is taken for broken lets any head pass.
         """
-        base, head = self._base, self._head
-        play_round(self._runs, wanted, pace, self._cache)
-        if self._has_retried or not (base and head):
+        base, head, cold = self._base, self._head, any(metric.is_cold for metric in wanted)
+        play_round(self._runs, wanted, pace, self._cache, cold=cold)
+        if not (base and head):
             return
-        if base.failure and base.failure.status.is_fault:
+        if base.failure and base.failure.status.is_fault and not self._has_retried:
             base.notes.append(f"the base failed once, and was started again: {base.failure.reason}")
             self._has_retried, base.failure = True, None
             del head.rounds[len(base.rounds) :]
-            play_round(self._runs, wanted, pace, self._cache)
+            play_round(self._runs, wanted, pace, self._cache, cold=cold)
+        if head.overload and not (base.overload or base.failure):
+            head.failure = head.overload
 
     def _both_run(self) -> bool:
         return sum(not run.failure for run in self._runs) == 2

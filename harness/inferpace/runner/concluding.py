@@ -102,7 +102,7 @@ def _remarks_on_settings(plan: ComparisonPlan) -> Iterator[str]:
     if len(sides) < 2 or sides[0].cell.backend != sides[1].cell.backend:
         return
     old, new = (
-        {"threads": side.config.threads, "requests": side.config.requests, **side.config.options}
+        {"threads": side.threads, "requests": side.config.requests, **side.config.options}
         for side in sides
     )
     if changed := [name for name in old | new if old.get(name) != new.get(name)]:

@@ -6,8 +6,10 @@ from inferpace.errors import about
 from inferpace.metrics import Metric, MetricGroup
 from inferpace.progress import Progress
 from inferpace.runner.cell_run import CellRun
+from inferpace.runner.compile_cache import CompileCaches
 from inferpace.runner.plans import PlannedCell
 from inferpace.runner.rounds import Pace, play_round
+from inferpace.runner.sharing import begin_apart
 from inferpace.runner.summarising import Measurement, summarise
 from inferpace.system.load import LoadGauge
 from inferpace.system.scratch import temporary_folder
@@ -25,14 +27,20 @@ def measure(
     *,
     quick: bool = False,
     steps: int = 0,
+    caches: CompileCaches | None = None,
 ) -> list[Measurement]:
-    """Measure these cells in turns, and advance the progress by so many steps meanwhile."""
+    """Measure these cells in turns, and advance the progress by so many steps meanwhile.
+
+    With `caches`, what is slow to compile is shared with the other measurements that get them.
+    """
     runs = [CellRun.of(plan) for plan in plans]
     if not runs:
         return []
     model, has_settings = runs[0].cell.model, bool(runs[0].plan and runs[0].plan.setting)
     is_timed = any(metric.group is not MetricGroup.DRIFT for metric in wanted)
-    rounds = _ROUNDS if is_timed and not quick else 1
+    rounds = _ROUNDS + begin_apart(runs) if is_timed and not quick else 1
+    for run in runs:
+        run.compile_cache = caches.of(run.cell, run.batch) if caches else None
     progress.announce(f"Measuring {model}" + (f" at {len(runs)} settings" if has_settings else ""))
     gauge = LoadGauge()
     with about(model), temporary_folder() as cache:

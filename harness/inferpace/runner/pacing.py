@@ -11,6 +11,7 @@ from inferpace.verdicts import FEWEST_PAIRS, Change, Verdict
 DEFAULT_BUDGET = 120
 _LONGEST_BUDGET = 900
 _CALLS_IN_A_BUDGET = 1500
+_PAIRS_IN_A_BUDGET = 20
 
 BRISK = Pace(warm_up=0.04, window=0.04, turns=0.1, loaded_turns=0.1, waves=2)
 _STEADY = replace(BRISK, turns=0.25, loaded_turns=0.25, calls=10, waves=6)
@@ -24,6 +25,19 @@ _FEWEST_IF_PLAIN = 3
 def default_budget(call: float) -> float:
     """The seconds for comparing a cell whose calls take so long."""
     return min(max(DEFAULT_BUDGET, _CALLS_IN_A_BUDGET * call), _LONGEST_BUDGET)
+
+
+def default_compile_budget(cold_pair: float) -> float:
+    """The seconds for the cold starts of a comparison, if one pair of them takes so long."""
+    return min(max(DEFAULT_BUDGET, _PAIRS_IN_A_BUDGET * cold_pair), _LONGEST_BUDGET)
+
+
+def needs_cold_start(change: Change, *, has_time: bool) -> bool:
+    """Whether a slow compile is worth repeating for a metric that only a cold start gives."""
+    if change.looks_worse and change.pairs < _FEWEST_IF_PLAIN:
+        return True  # Or one unlucky start would leave the gate without an answer.
+    is_in_doubt = change.pairs < FEWEST_PAIRS and not change.is_near_one
+    return has_time and (is_in_doubt or change.looks_worse or change.looks_better)
 
 
 def pace_for(wanted: Collection[Metric], changes: Mapping[Metric, Change], pairs: int) -> Pace:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Self
 
 from inferpace.backends.types import BackendConfig
-from inferpace.cells import Cell, Setting
+from inferpace.cells import Cell, Setting, Threads
 from inferpace.drift.accuracy_check import AccuracyCheck
 from inferpace.drift.baseline import Baseline
 from inferpace.drift.findings import ErrorFigure
@@ -14,6 +14,7 @@ from inferpace.quality.check import QualityCheck
 from inferpace.results.cell import FileInfo, GenerationInfo
 from inferpace.suite.checks import KnownIssue, Parity
 from inferpace.suite.thresholds import Thresholds
+from inferpace.system import cores
 from inferpace.system.environments import Interpreter
 from inferpace.worker.workloads import WORKLOADS
 from inferpace.worker.workloads.base import Workload
@@ -32,6 +33,8 @@ class CellPlan:
     file: FileInfo
     accuracy_check: AccuracyCheck | None
     """None if the model has no baseline."""
+    threads: Threads = 1
+    """As they were asked for. `config` has their number."""
     quality: QualityCheck | None = None
     """None if it has no labels."""
     timed: tuple[int, ...] = (0,)
@@ -65,6 +68,11 @@ class CellPlan:
         return WORKLOADS[self.config.workload]
 
     @property
+    def cpus(self) -> frozenset[int]:
+        """The only CPUs on which it may run, if any."""
+        return cores.performance_cpus() if self.threads == "performance" else frozenset()
+
+    @property
     def workloads(self) -> dict[str, Path]:
         """The folder of every workload that is timed, by name."""
         main = self.main_workload
@@ -73,8 +81,9 @@ class CellPlan:
 
     def at(self, setting: Setting) -> Self:
         """The plan with that many threads and requests. Its inputs must have the batch already."""
-        config = replace(self.config, threads=setting.threads, requests=setting.requests)
-        return replace(self, config=config, peers=(), setting=setting)
+        count = cores.thread_count(setting.threads)
+        config = replace(self.config, threads=count, requests=setting.requests)
+        return replace(self, config=config, threads=setting.threads, peers=(), setting=setting)
 
 
 @dataclass(frozen=True)

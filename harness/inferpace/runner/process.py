@@ -1,12 +1,13 @@
 """The parent's handle on a worker process."""
 
 import json
+import math
 import os
 import select
 import signal
 import subprocess
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -15,9 +16,10 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar, get_type_hints
 from inferpace.backends.messages import admissions
 from inferpace.backends.registry import LAYER_BY_LAYER, all_backends
 from inferpace.backends.types import BackendConfig
-from inferpace.errors import CellFailure, InputError, Status
+from inferpace.errors import CellFailure, InputError, OutOfMemory, Status
 from inferpace.plugins import package_location
 from inferpace.system.environments import Interpreter
+from inferpace.system.load import cpu_seconds
 from inferpace.system.serialising import dumps, from_plain
 from inferpace.tensors import series_length
 from inferpace.worker import main
@@ -28,6 +30,13 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 _CALLS_IN_A_TIMEOUT = 10
+_COMPILING = {
+    method.__name__
+    for method in (Probe.compile, Probe.time_cached_compile, Probe.open_pipeline, Probe.profile)
+}
+_TIMEOUTS_IN_A_COMPILE = 30
+_BUSY = 0.05
+"""The share of one CPU from which a worker counts as still working."""
 _type_hints = cache(get_type_hints)
 
 
@@ -37,9 +46,17 @@ class Worker:
     Runtimes spin for a while after a call, which would slow whatever is measured next.
     """
 
-    def __init__(self, python: Interpreter, backend: str, timeout: float) -> None:
-        self._timeout, self._calls_in_a_sample = timeout, 1.0
-        self._start(python, backend)
+    def __init__(
+        self,
+        python: Interpreter,
+        backend: str,
+        timeout: float,
+        variables: Mapping[str, str] | None = None,
+        cpus: Collection[int] = (),
+    ) -> None:
+        """`variables` are added to its environment. With `cpus`, it runs on no others."""
+        self._timeout, self._calls_in_a_sample, self._compiles_in_calls = timeout, 1.0, False
+        self._start(python, backend, variables or {}, cpus)
 
     def __enter__(self) -> Self:
         return self
@@ -59,9 +76,13 @@ class Worker:
         return result
 
     def load(self, config: BackendConfig, inputs: Path) -> dict[str, int | float]:
-        """Call `Probe.load`. From now on, a sample that takes many calls gets more time."""
+        """Go from the file to the first results, and return the metrics of that by name.
+
+        From now on, a sample that takes many calls gets more time.
+        """
         self._calls_in_a_sample = calls_in_a_sample(config)
-        return dict(self._exchange(Probe.load.__name__, [config, inputs], self._timeout_for(1)))
+        self._compiles_in_calls = self.call(Probe.compile, config, inputs)
+        return dict(self._exchange(Probe.first_calls.__name__, [], self._timeout_for(1)))
 
     def save(self, method: Callable[[Probe, Path], None], inputs: Path, outputs: Path) -> None:
         """Call a method that writes the outputs of all samples. More samples get more time."""
@@ -84,7 +105,9 @@ class Worker:
         size = os.fstat(self._log.fileno()).st_size
         return os.pread(self._log.fileno(), size, 0).decode(errors="replace")
 
-    def _start(self, python: Interpreter, backend: str) -> None:
+    def _start(
+        self, python: Interpreter, backend: str, variables: Mapping[str, str], cpus: Collection[int]
+    ) -> None:
         spec = LAYER_BY_LAYER if backend == LAYER_BY_LAYER.name else all_backends()[backend]
         lent = map(package_location, ("inferpace", spec.implementation.partition(":")[0]))
         folders = {location.stem: location.parent for location in lent}
@@ -95,8 +118,11 @@ class Worker:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
+            env={**os.environ, **variables},
             process_group=0,  # Ctrl-C is the parent's to handle.
         )
+        if cpus:
+            os.sched_setaffinity(self._process.pid, cpus)
 
     def _exchange(self, name: str, arguments: object, timeout: float) -> Any:
         stdin, stdout = self._process.stdin, self._process.stdout
@@ -106,11 +132,11 @@ class Worker:
         with suppress(BrokenPipeError):
             stdin.write(request)
             stdin.flush()
-        if not select.select([stdout], [], [], timeout)[0]:
+        if waited := self._waited_in_vain(timeout, name in _COMPILING or self._compiles_in_calls):
             self._signal(signal.SIGKILL)
             raise CellFailure(
                 Status.TIMEOUT,
-                f"no answer to '{name}' in {timeout:g} s; "
+                f"no answer to '{name}' in {waited:g} s; "
                 "if the model is that slow, raise `timeout` in the suite or --timeout",
             )
         line = stdout.readline()
@@ -120,9 +146,26 @@ class Worker:
         answer = json.loads(line)
         if "mistake" in answer:
             raise InputError(answer["mistake"])
+        if "out_of_memory" in answer:
+            raise OutOfMemory(answer["out_of_memory"])
         if "status" in answer:
             raise CellFailure(Status(answer["status"]), answer["reason"])
         return answer["value"]
+
+    def _waited_in_vain(self, timeout: float, may_compile: bool) -> float | None:
+        """The seconds after which it was given up on, or None once there is an answer.
+
+        A compile gets one timeout after another, for as long as it keeps a CPU busy.
+        """
+        assert self._process.stdout
+        used = -math.inf
+        for count in range(1, 1 + (_TIMEOUTS_IN_A_COMPILE if may_compile else 1)):  # noqa: B007
+            if select.select([self._process.stdout], [], [], timeout)[0]:
+                return None
+            before, used = used, cpu_seconds(self._process.pid)
+            if used - before < _BUSY * timeout:
+                break
+        return count * timeout
 
     def _signal(self, number: signal.Signals) -> None:
         if self._process.returncode is None:

@@ -36,7 +36,12 @@ class Pace:
 
 
 def play_round(
-    runs: Sequence[CellRun], wanted: Collection[Metric], pace: Pace, cache: Path
+    runs: Sequence[CellRun],
+    wanted: Collection[Metric],
+    pace: Pace,
+    cache: Path,
+    *,
+    cold: bool = False,
 ) -> None:
     """Measure each run in one fresh process. Drift is judged in a run's first round."""
 
@@ -55,7 +60,8 @@ def play_round(
         if is_judged:
             turns.each(lambda session: session.save(Probe.save_outputs))
         turns.each(lambda session: session.read(own))
-        loaded = Turns([one for one in turns.sessions if one.plan.main_workload.takes_requests])
+        able = (one for one in turns.sessions if one.plan.main_workload.takes_requests)
+        loaded = Turns([one for one in able if not one.run.overload])
         if is_judged or metrics.THROUGHPUT_ASYNC in own:
             loaded.each(WorkerSession.open_pipeline)
         if metrics.THROUGHPUT_ASYNC in own:
@@ -63,7 +69,7 @@ def play_round(
         if is_judged:
             loaded.each(lambda session: session.save(Probe.save_loaded_outputs))
 
-    take_turns(runs, steps, wanted, cache)
+    take_turns(runs, steps, wanted, cache, cold=cold)
 
 
 def _rhythm_of(turns: Turns) -> Rhythm:

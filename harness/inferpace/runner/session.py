@@ -1,21 +1,29 @@
 """One cell's worker in one round: what can be asked of it, and where the answers go."""
 
+import math
 import shutil
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from itertools import count
+from itertools import count, product
 from pathlib import Path
 from statistics import fmean, median
+from time import monotonic
 
 from inferpace import metrics
 from inferpace.drift.findings import Drift
 from inferpace.drift.shifts import DriftedOutputs
-from inferpace.errors import CellFailure, Status, unavailable, unsupported
+from inferpace.errors import CellFailure, OutOfMemory, Status, unavailable, unsupported
 from inferpace.estimates import Turn
 from inferpace.metrics import METRICS, Metric
 from inferpace.runner.cell_run import CellRun, Readings
 from inferpace.runner.checking import check_outputs
-from inferpace.runner.plans import CellPlan
+from inferpace.runner.compile_cache import (
+    SLOW_COMPILE,
+    WORTHWHILE_SHARE,
+    CompileCache,
+    driver_variables,
+)
 from inferpace.runner.process import Worker
 from inferpace.runner.quality import has_original, judge_quality
 from inferpace.runner.rhythm import TURN_SECONDS, Burst, Rhythm
@@ -24,6 +32,7 @@ from inferpace.worker.rates import SteadyState
 from inferpace.worker.workloads.base import Workload
 
 _PROFILED_TURN_SECONDS = 0.05
+_UNDER_LOAD = (metrics.THROUGHPUT_ASYNC, metrics.LATENCY_LOADED)
 _NO_BASELINE = "it has no baseline to judge its drift by"
 _NO_PROFILE = "the runtime has no profiler for this device, or every layer is too quick for it"
 
@@ -31,10 +40,16 @@ _NO_PROFILE = "the runtime has no profiler for this device, or every layer is to
 class WorkerSession:
     """Takes one process's readings for a run. Its methods may raise CellFailure."""
 
-    def __init__(self, run: CellRun, plan: CellPlan, folder: Path) -> None:
+    def __init__(
+        self, run: CellRun, folder: Path, wanted: Collection[Metric], *, cold: bool = False
+    ) -> None:
         """`folder` is the same for all the processes of the run."""
-        self.run, self.plan, self.folder = run, plan, folder
-        self.workloads = plan.workloads
+        assert run.plan
+        self.run, self.plan, self.folder, self._wanted = run, run.plan, folder, wanted
+        run.compile_cache = self._cache = run.compile_cache or CompileCache(folder / "compiled")
+        self._is_warm = run.can_start_warm and not cold
+        self._is_under_load = False
+        self.workloads = run.plan.workloads
         """The plan's workloads, less those that turn out not to apply."""
         self.unit_seconds: float | None = None
         """About how long a unit of the selected workload takes."""
@@ -43,11 +58,15 @@ class WorkerSession:
         self._loaded_windows: list[SteadyState] = []
         self._outputs: list[Path] = []
 
-    def start(self) -> Worker:
-        """Start the process. The caller ends it."""
+    def start(self, life: ExitStack) -> None:
+        """Start the process, which ends with `life`."""
         self.folder.mkdir(parents=True, exist_ok=True)
-        self.worker = Worker(self.plan.python, self.plan.cell.backend, self.plan.timeout)
-        return self.worker
+        plan, kept = self.plan, self._cache.drivers if self._is_warm else None
+        self._drivers = kept or self._cache.new_driver_cache()
+        life.callback(self._cache.release, self._drivers)
+        variables = driver_variables(self._drivers)
+        worker = Worker(plan.python, plan.cell.backend, plan.timeout, variables, plan.cpus)
+        self.worker = life.enter_context(worker)
 
     def greet(self) -> None:
         """Learn the runtime's release, and stop if a known issue says not to run it."""
@@ -60,8 +79,16 @@ class WorkerSession:
         """Load the model, and learn what it really runs on."""
         if self.plan.unreadable:
             raise unsupported(self.plan.unreadable)
-        self._readings.values |= self.worker.load(self.plan.config, self.plan.inputs)
-        self.run.effective = self.worker.call(Probe.effective)
+        config = replace(self.plan.config, driver_cache=str(self._drivers))
+        if self._is_warm and self._cache.has_model:
+            config = replace(config, model_cache=str(self._cache.models))
+        with self._loading():
+            start = self.worker.load(config, self.plan.inputs)
+            self.run.effective = self.worker.call(Probe.effective)
+            if not self._is_warm:
+                self._readings.values |= start
+                self.run.cold_seconds = start[metrics.FIRST_RESULT.name]
+                self._cache_if_slow(start[metrics.COMPILE.name])
         if not self.run.rounds:
             self.run.notes += [f"the runtime warns: {words}" for words in self.worker.warnings()]
         if self.plan.records_kernels and not self.run.rounds:
@@ -121,8 +148,14 @@ class WorkerSession:
     def read(self, wanted: Collection[Metric]) -> None:
         """Take those of the probe's single readings that are wanted."""
         for metric, method in READINGS.items():
-            if metric in wanted and (value := self.worker.call(method, self.folder)) is not None:
-                self._readings.values[metric.name] = value
+            with self._loading():
+                if metric in wanted and (value := self.worker.call(method, self._cache.models)):
+                    self._readings.values[metric.name] = value
+
+    def read_device_use(self) -> None:
+        """Learn what it needs of an accelerator, in its first process, which has that to itself."""
+        if not (self.run.is_on_cpu or self.run.rounds):
+            self.run.device_use = self.worker.call(Probe.device_use)
 
     def profile_turn(self) -> None:
         """Time each layer for a short turn."""
@@ -132,7 +165,9 @@ class WorkerSession:
 
     def open_pipeline(self) -> None:
         """Switch to several requests in flight."""
-        self.run.concurrency = self.worker.call(Probe.open_pipeline)
+        self._is_under_load = True
+        with self._loading():
+            self.run.concurrency = self.worker.call(Probe.open_pipeline)
 
     def time_pipeline(self, rhythm: Rhythm, seconds: float, number: int = 0) -> SteadyState:
         """Keep all the requests in flight for about so long."""
@@ -162,11 +197,24 @@ class WorkerSession:
         """Have the outputs written, if there is a baseline and they have not been judged yet."""
         if self.plan.accuracy_check and not self.run.drift:
             (folder := self.folder / "outputs").mkdir(exist_ok=True)
-            self._outputs.append(folder / f"{method.__name__}.npz")
-            self.worker.save(method, self.plan.inputs, self._outputs[-1])
+            self.worker.save(method, self.plan.inputs, path := folder / f"{method.__name__}.npz")
+            self._outputs.append(path)
 
-    def finish(self, wanted: Collection[Metric]) -> None:
+    def excuse_overload(self) -> None:
+        """That so many requests do not fit in memory says nothing against one at a time."""
+        run, failure = self.run, self.run.failure
+        if not (self._is_under_load and isinstance(failure, OutOfMemory)):
+            return
+        if self.plan.setting:
+            run.failure = unavailable(failure.reason)
+            return
+        run.overload, run.failure, run.concurrency = failure, None, None
+        for readings, metric in product([*run.rounds, self._readings], _UNDER_LOAD):
+            readings.values.pop(metric.name, None)
+
+    def finish(self, company: object) -> None:
         """Once the process has ended, judge its outputs and add its readings to the run."""
+        wanted, self._readings.company = self._wanted, company
         if self._outputs:
             self._judge()
         elif metrics.BROKEN in wanted and not self.plan.accuracy_check:
@@ -174,6 +222,22 @@ class WorkerSession:
         values = self._readings.values
         self._readings.values = {name: values[name] for name in values if METRICS[name] in wanted}
         self.run.rounds.append(self._readings)
+
+    @contextmanager
+    def _loading(self) -> Iterator[None]:
+        start = monotonic()
+        yield
+        self.run.seconds_loading += monotonic() - start
+
+    def _cache_if_slow(self, compile_seconds: float) -> None:
+        """Spare later processes a slow compile, unless the start is all that they are to time."""
+        cache, worker = self._cache, self.worker
+        is_due = any(metric.is_decisive for metric in self._wanted) and not cache.was_tried
+        if is_due and worker.call(Probe.seconds_compiling) >= SLOW_COMPILE:
+            cached = worker.call(Probe.time_cached_compile, cache.models) or math.inf
+            cache.keep(self._drivers, has_model=cached < WORTHWHILE_SHARE * compile_seconds)
+        if cache.has_model:
+            worker.call(Probe.use_model_cache, cache.models)
 
     def _judge(self) -> None:
         run, version = self.run, self.run.version

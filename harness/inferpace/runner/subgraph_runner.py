@@ -18,7 +18,10 @@ from inferpace.tensors import Tensors, read_series, write_series
 
 @dataclass(frozen=True)
 class SubgraphRunner:
-    """Runs models with the device, threads and options of `config`. Runs may raise CellFailure."""
+    """Runs models with the device, threads and options of `config`. Runs may raise CellFailure.
+
+    A model that an accelerator leaves to the CPU is `unavailable`, as a cell would be.
+    """
 
     runner: UntimedRunner
     config: BackendConfig
@@ -50,8 +53,9 @@ class SubgraphRunner:
         with temporary_folder() as folder:
             inputs, outputs = folder / "inputs.npz", folder / "outputs.npz"
             write_series(inputs, feeds)
-            # A part of a model may well have no layer that uses the device or the precision.
-            self.runner.run(config, inputs, outputs, verify_device=False)
+            # A part of a model may well have no layer that uses the CPU's lower precision.
+            is_cpu = Device.parse(config.device).is_cpu
+            self.runner.run(config, inputs, outputs, verify_device=not is_cpu)
             yield from read_series(outputs)
 
 

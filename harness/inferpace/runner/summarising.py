@@ -33,6 +33,7 @@ from inferpace.system import machine
 from inferpace.system.serialising import digest
 from inferpace.worker.workloads.generation import PROMPT
 
+_RARE_FACTS = ("cache", "adapter_memory", "cuda_share")
 _SATURATION = (
     "this CPU lacks VNNI, so products of 8-bit activations and signed 8-bit weights can saturate; "
     "to rule that out, quantise with 7-bit weights (reduce_range) or with unsigned ones"
@@ -91,6 +92,7 @@ def summarise(run: CellRun, machine_name: str = "") -> Measurement:
         notes=tuple(notes),
         effective=_what_ran(run),
         metrics=figures,
+        overload=_overload(run) or UNSET,
         drift=_drift_summary(drift) if drift else None,
         quality=None if run.failure else run.quality,
         execution=None if run.kernels is None else Execution.of(run.kernels),
@@ -106,6 +108,13 @@ def _status(run: CellRun) -> tuple[Status, str | None]:
     if run.drift and run.drift.unchecked:
         return Status.UNCHECKED, run.drift.unchecked[0]
     return Status.OK, None
+
+
+def _overload(run: CellRun) -> str | None:
+    if run.failure or not (run.overload and run.plan):
+        return None
+    requests = run.plan.config.requests
+    return f"{requests} requests in flight do not fit; lower `requests` ({run.overload.reason})"
 
 
 def _with_advice(drift: Drift, plan: CellPlan | None) -> str:
@@ -156,7 +165,10 @@ def _what_ran(run: CellRun) -> WhatRan:
     if run.failure or not run.effective:
         return WhatRan(version=run.version)
     labels = tuple(run.effective.labels)
-    facts: dict[str, Any] = asdict(run.effective) | {"cache": run.effective.cache or UNSET}
+    if Device.parse(run.cell.device).is_virtual:
+        labels += (f"on {run.effective.device}",)
+    rare = {name: getattr(run.effective, name) or UNSET for name in _RARE_FACTS}
+    facts: dict[str, Any] = asdict(run.effective) | rare
     return WhatRan(**facts, labels=labels, concurrency=run.concurrency)
 
 
@@ -205,9 +217,16 @@ def _notes(run: CellRun) -> Iterator[str]:
     assert run.plan and run.effective
     config, effective = run.plan.config, run.effective
     yield from (*run.plan.notes, *run.notes, *(run.drift.notes if run.drift else ()))
-    if effective.threads not in (None, config.threads):
+    if config.threads and effective.threads not in (None, config.threads):
         yield f"ran on {effective.threads} threads, not the {config.threads} asked for"
     yield from _device_notes(Device.parse(run.cell.device), effective)
+    if run.why_apart:
+        yield f"it took no turns with the other cells, which is noisier: {run.why_apart}"
+    if (
+        0 < (cold := len(run.samples(metrics.FIRST_RESULT.name))) < len(run.rounds)
+        and run.can_start_warm
+    ):
+        yield f"it is slow to compile, so {cold} of its {len(run.rounds)} processes started cold"
     error = run.drift.figures.get(metrics.DRIFT_MAX_ABS.name) if run.drift else None
     if run.drift and run.plan.accuracy_check and error and error.value:
         yield from _as_rounding(error.value, run.drift, run.plan.accuracy_check.baseline.manifest)

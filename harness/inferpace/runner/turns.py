@@ -1,25 +1,18 @@
-"""A fresh process for each cell, all loaded at once and taking turns."""
+"""A fresh process for each cell, all loaded at once where they fit, and taking turns."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from time import monotonic
 
-import psutil
-
-from inferpace.cells import Device
 from inferpace.errors import CellFailure
 from inferpace.metrics import Metric
 from inferpace.runner.cell_run import CellRun
-from inferpace.runner.plans import CellPlan
 from inferpace.runner.session import WorkerSession
-from inferpace.system.limits import memory_limit
+from inferpace.runner.sharing import loaded_together, were_crowded
 
 Step = Callable[[WorkerSession], object]
-
-_RUNTIME_BYTES = 300 * 2**20
-_COPIES_OF_WEIGHTS = 3
 
 
 @dataclass(frozen=True)
@@ -53,41 +46,45 @@ class Turns:
 
 
 def take_turns(
-    runs: Sequence[CellRun], steps: Callable[[Turns], None], wanted: Collection[Metric], cache: Path
+    runs: Sequence[CellRun],
+    steps: Callable[[Turns], None],
+    wanted: Collection[Metric],
+    cache: Path,
+    *,
+    cold: bool = False,
 ) -> None:
     """Add one process's readings to each run that has not failed, or make it fail.
 
     `steps` gets the sessions once they are loaded. `cache` must be the same folder every time.
+    With `cold`, even a model that is slow to compile starts without its cache.
     """
-    sessions = [
-        WorkerSession(run, run.plan, cache / str(number))
-        for number, run in enumerate(runs)
-        if run.plan and not run.failure
-    ]
-    if not sessions:
-        return
-    # Whoever starts first may be favoured by where its memory lands, so that rotates.
-    first = len(sessions[0].run.rounds) % len(sessions)
-    for turns in _fitting_together(sessions[first:] + sessions[:first]):
+    folders = {run: cache / str(number) for number, run in enumerate(runs) if run.plan}
+
+    def play(group: list[CellRun]) -> None:
+        turns = Turns([WorkerSession(run, folders[run], wanted, cold=cold) for run in group])
         with ExitStack() as workers:
             for session in turns.sessions:
-                workers.enter_context(session.start())
+                session.start(workers)
             turns.each(WorkerSession.greet)
             turns.each(WorkerSession.load)
             steps(turns)
-        turns.each(lambda session: session.finish(wanted))
+            turns.each(WorkerSession.read_device_use)
+        if were_crowded(group):
+            play_all(group)
+            return
+        for session in turns.sessions:
+            session.excuse_overload()
+        company = object()
+        turns.each(lambda session: session.finish(company))
 
+    def play_all(candidates: Iterable[CellRun]) -> None:
+        if not (alive := [run for run in candidates if not run.failure]):
+            return
+        # Whoever starts first may be favoured by where its memory lands, so that rotates.
+        first = len(alive[0].rounds) % len(alive)
+        in_order = alive[first:] + alive[:first]
+        together = loaded_together(in_order)
+        for group in filter(None, [together, *([run] for run in in_order if run not in together)]):
+            play(group)
 
-def _fitting_together(sessions: list[WorkerSession]) -> Iterator[Turns]:
-    """A suspended process keeps its memory, and an accelerator's too."""
-    together = [one for one in sessions if Device.parse(one.plan.cell.device).is_cpu]
-    needed = sum(_footprint(one.plan) for one in together)
-    if needed >= min(psutil.virtual_memory().available, memory_limit()):
-        together = []
-    if together:
-        yield Turns(together)
-    yield from (Turns([one]) for one in sessions if one not in together)
-
-
-def _footprint(plan: CellPlan) -> int:
-    return _RUNTIME_BYTES + plan.file.bytes * (_COPIES_OF_WEIGHTS + plan.config.requests)
+    play_all(folders)

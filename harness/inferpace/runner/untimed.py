@@ -61,10 +61,10 @@ class UntimedRunner:
         """Write the outputs of the last model once more, without loading it anew."""
         self._started().save(Probe.save_outputs, inputs, outputs)
 
-    def can_compile(self, config: BackendConfig) -> bool:
-        """Whether the runtime takes the model, whatever it makes of any inputs."""
+    def can_compile(self, config: BackendConfig, inputs: Path) -> bool:
+        """Whether the runtime takes the model, whatever it makes of these inputs."""
         try:
-            self._started().call(Probe.compile, config)
+            self._started().call(Probe.compile, config, inputs)
         except CellFailure:
             self.stop()
             return False

@@ -1,13 +1,14 @@
 """The keys of a suite. `docs/suite.md` describes each."""
 
 from collections.abc import Iterable
+from functools import partial
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, FiniteFloat, model_validator
 
-from inferpace.backends.registry import DEFAULT_BACKENDS, PYTORCH
+from inferpace.backends.registry import DEFAULT_BACKENDS, PYTORCH, all_backends, backend_name
 from inferpace.backends.types import Option
-from inferpace.cells import Precision
+from inferpace.cells import Device, Precision, Threads, parse_threads
 from inferpace.errors import InputError, suggest
 from inferpace.operators import PREFIX, find_cases
 from inferpace.suite.checks import KnownIssue, Parity, Task, ToleranceRule
@@ -53,6 +54,20 @@ def _one_case(text: str) -> str:
     return text
 
 
+def _scope(text: str) -> str:
+    """The backend that some options are for, and after a slash perhaps a kind of device."""
+    typed, is_narrowed, device = text.partition("/")
+    backend = backend_name(typed)
+    if not is_narrowed:
+        return backend
+    kind, kinds = Device.parse(device).kind, all_backends()[backend].devices
+    if Device.parse(device) != Device(kind):
+        raise InputError(f'options are for a kind of device; write "{backend}/{kind}"')
+    if kinds and kind not in kinds:
+        raise InputError(f"{backend} has no kind of device '{device}'. {suggest(kind, kinds)}")
+    return f"{backend}/{kind}"
+
+
 def _flatten(table: object, prefix: str = "") -> object:
     """Nested tables as dotted keys: TOML nests `session.x = 1`, and the runtimes want it flat."""
     if not isinstance(table, dict):
@@ -64,7 +79,9 @@ def _flatten(table: object, prefix: str = "") -> object:
     return flat
 
 
-RuntimeOptions = dict[BackendName, Annotated[dict[str, Option], BeforeValidator(_flatten)]]
+RuntimeOptions = dict[
+    Annotated[str, checked(_scope)], Annotated[dict[str, Option], BeforeValidator(_flatten)]
+]
 Seconds = Annotated[FiniteFloat, Field(gt=0, le=1e6)]
 Thresholds = Annotated[dict[str, float], BeforeValidator(placed(_thresholds))]
 MaxDrop = Annotated[float, Field(lt=1), BeforeValidator(placed(parse_max_drop))]
@@ -161,7 +178,9 @@ class Suite(Table):
         DEFAULT_BACKENDS
     )
     devices: Annotated[list[DeviceName], Field(min_length=1), Listed, _Distinct] = ["CPU"]
-    threads: Count | None = None
+    threads: (
+        Annotated[Threads, BeforeValidator(placed(partial(parse_threads, option="it")))] | None
+    ) = None
     requests: Count | None = None
     timeout: Seconds = 120
     threshold: Thresholds = {}
@@ -218,7 +237,7 @@ class Suite(Table):
         for model in self.models.values():
             names |= {*model.options, *(name for rule in model.tolerance for name in rule.backend)}
             names |= {name for parity in model.parity for name in (parity.base, parity.head)}
-        return names
+        return {name.partition("/")[0] for name in names}
 
     def named(self, typed: str) -> list[str]:
         """The models that a typed name means: itself, all its shapes, or an operator's cases."""

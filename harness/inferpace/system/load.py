@@ -1,6 +1,7 @@
 """How much of the machine other processes use."""
 
 import os
+from contextlib import suppress
 from time import monotonic
 
 import psutil
@@ -29,3 +30,15 @@ def _others_seconds() -> float:
     # What a hypervisor steals is gone too. Interrupts are mostly of our own making.
     used: float = sum(times.get(kind, 0) for kind in ("user", "nice", "system", "steal"))
     return used - sum(os.times()[:4])
+
+
+def cpu_seconds(pid: int) -> float:
+    """The CPU time that a process and all that it started have used so far."""
+    seconds = 0.0
+    with suppress(psutil.Error):
+        process = psutil.Process(pid)
+        for one in (process, *process.children(recursive=True)):
+            with suppress(psutil.Error):
+                times = one.cpu_times()
+                seconds += times.user + times.system + times.children_user + times.children_system
+    return seconds

@@ -17,6 +17,7 @@ from inferpace import metrics
 from inferpace.backends.base import Backend
 from inferpace.backends.inventory import Inventory
 from inferpace.backends.types import BackendConfig, Call, Concurrency, Effective, Layer
+from inferpace.cells import Device
 from inferpace.clock import stamp_calls, time_apart
 from inferpace.errors import unsupported
 from inferpace.metrics import Metric
@@ -29,7 +30,7 @@ from inferpace.tensors import (
     unstacked,
     write_series,
 )
-from inferpace.worker.memory import PeakMemory
+from inferpace.worker.memory import DeviceMemory, DeviceUse, PeakMemory
 from inferpace.worker.rates import SteadyState, steady_state
 from inferpace.worker.workloads import WORKLOADS
 from inferpace.worker.workloads.base import NotApplicable, Units
@@ -54,43 +55,52 @@ class Probe:
         """The devices on which the runtime can run here."""
         return self._class.devices()
 
-    def load(self, config: BackendConfig, inputs: Path) -> dict[str, int | float]:
-        """Go from the file to the first results, cold, and return the metrics of that by name.
+    def compile(self, config: BackendConfig, inputs: Path) -> bool:
+        """Go from the file to a compiled model. Returns whether its calls may compile too.
 
-        It must come before all the methods that follow.
+        It and then `first_calls` must come before all the methods that follow.
         """
         self._inputs = inputs
         self._feeds = [next(read_series(inputs))]
         self._workload = WORKLOADS[config.workload]
         self._units = None
         self._backend = backend = self._opened(config)
-        values: dict[str, int | float] = {}
-        memory = PeakMemory()
+        self._start: dict[str, int | float] = {}
+        self._on_device, self._on_host = DeviceMemory(backend.device_memory), PeakMemory()
         start = perf_counter()
         if backend.read():
-            values[metrics.READ.name] = perf_counter() - start
+            self._start[metrics.READ.name] = perf_counter() - start
         read = perf_counter()
         if backend.reshape():
-            values[metrics.RESHAPE.name] = perf_counter() - read
+            self._start[metrics.RESHAPE.name] = perf_counter() - read
         backend.compile()
-        values[metrics.COMPILE.name] = perf_counter() - start
-        (call,), before_each = self._workload.units(backend, self._feeds, inputs.parent)
+        self._start[metrics.COMPILE.name] = perf_counter() - start
+        return backend.compiles_in_calls or not Device.parse(config.device).is_cpu
+
+    def first_calls(self) -> dict[str, int | float]:
+        """Go on to the first results, and return the metrics of the whole start by name."""
+        backend, values = self._backend, self._start
+        start = perf_counter()
+        (call,), before_each = self._workload.units(backend, self._feeds, self._inputs.parent)
         prepare = before_each or (lambda: None)
         prepare()
         call()
-        values[metrics.FIRST_RESULT.name] = perf_counter() - start
+        values[metrics.FIRST_RESULT.name] = values[metrics.COMPILE.name] + perf_counter() - start
         self._call_seconds = min(time_apart(call, prepare, 0, _CALLS_IN_MEMORY - 1)) / 1e9
         self._workload.fill_memory(backend, self._feeds[0])
-        if (added := memory.added()) is not None:
+        if (added := self._on_host.added()) is not None:
             values[metrics.MEMORY.name] = added
+        if use := self._on_device.read():
+            values[metrics.DEVICE_MEMORY.name] = use.added
         return values
 
-    def compile(self, config: BackendConfig) -> None:
-        """Go as far as `load` does before it needs any inputs."""
-        backend = self._opened(config)
-        backend.read()
-        backend.reshape()
-        backend.compile()
+    def seconds_compiling(self) -> float:
+        """How much longer the first result took than a later one, from the file on."""
+        return self._start[metrics.FIRST_RESULT.name] - self._call_seconds
+
+    def device_use(self) -> DeviceUse | None:
+        """The memory on the accelerator so far, if its driver tells."""
+        return self._on_device.read()
 
     def effective(self) -> Effective:
         """What really ran."""
@@ -108,7 +118,7 @@ class Probe:
         return self._backend.profile(self._feeds[0], seconds)
 
     def hold_samples(self, numbers: Sequence[int]) -> float:
-        """Make the timed calls go through these samples. Returns the seconds of `load`'s call."""
+        """Make the timed calls go through these samples. Returns the seconds of an early call."""
         self._feeds = list(read_series(self._inputs, numbers))
         return self._call_seconds
 
@@ -158,10 +168,8 @@ class Probe:
 
     def time_cached_compile(self, folder: Path) -> float | None:
         """The seconds of a compile from the runtime's cache, if it has one."""
-        cache = folder / "compiled"
-        cache.mkdir(exist_ok=True)
         try:
-            compile_cached = self._backend.cached_compile(cache)
+            compile_cached = self._backend.cached_compile(folder)
             if compile_cached is None:
                 return None
             start = perf_counter()
@@ -169,6 +177,10 @@ class Probe:
         except self._class.errors:
             return None  # A model that runs well may still be one that cannot be cached.
         return perf_counter() - start if model else None
+
+    def use_model_cache(self, folder: Path) -> None:
+        """Let later compiles go through the cache that `time_cached_compile` has filled."""
+        self._backend.config = replace(self._backend.config, model_cache=str(folder))
 
     def open_pipeline(self) -> Concurrency:
         """Switch to several requests in flight, for good."""
@@ -212,7 +224,7 @@ READINGS: dict[Metric, Callable[[Probe, Path], float | None]] = {
 }
 """The metrics that are read once in each process, after its timed calls.
 
-Each method gets a folder that lasts for all the processes of the cell.
+Each method gets the folder of the runtime's cache, which lasts for all the processes of the cell.
 """
 
 

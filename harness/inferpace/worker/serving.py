@@ -11,7 +11,7 @@ from types import UnionType
 from typing import Any, get_args, get_type_hints
 
 from inferpace.backends.base import Backend
-from inferpace.backends.messages import gist, is_out_of_memory
+from inferpace.backends.messages import gist, is_out_of_memory, missing_library
 from inferpace.errors import CellFailure, InputError, Status, unavailable
 from inferpace.worker.probe import Probe
 
@@ -59,10 +59,12 @@ def _answer(probe: Probe, backend: type[Backend], name: str, arguments: list[Any
         return {"mistake": "The temporary folder is full. Make room, or set TMPDIR."}
     except rejections as error:
         if is_out_of_memory(error):
-            reason = f"out of memory during '{name}': {gist(error)}"
-            return _failed(CellFailure(Status.CRASHED, reason))
+            return {"out_of_memory": f"out of memory during '{name}': {gist(error)}"}
+        if lack := missing_library(str(error)):
+            return _failed(unavailable(f"the runtime lacks a library: {lack}"))
         # To reject a model is fair. To fail after having run it is a fault.
-        status = Status.UNSUPPORTED if name == Probe.load.__name__ else Status.CRASHED
+        is_starting = name in (Probe.compile.__name__, Probe.first_calls.__name__)
+        status = Status.UNSUPPORTED if is_starting else Status.CRASHED
         return _failed(CellFailure(status, gist(error)))
 
 

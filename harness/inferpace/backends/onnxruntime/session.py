@@ -15,10 +15,18 @@ import onnxruntime as ort
 from inferpace.backends.base import Backend
 from inferpace.backends.decoding import CopiedCache, KvCache, step_feed, zeroed_cache
 from inferpace.backends.inventory import Inventory
-from inferpace.backends.messages import gist
+from inferpace.backends.messages import captured_log, gist, missing_library
 from inferpace.backends.onnxruntime.caches import HandedBackCache, InPlaceCache
+from inferpace.backends.onnxruntime.nvidia import Cuda
 from inferpace.backends.onnxruntime.profiler import CPU_PROVIDER, ProfilerTrace
-from inferpace.backends.onnxruntime.providers import ERRORS, PROVIDERS, SMALL_MODEL, Load, inventory
+from inferpace.backends.onnxruntime.provider import (
+    ERRORS,
+    SMALL_MODEL,
+    Load,
+    ProviderOptions,
+    as_text,
+)
+from inferpace.backends.onnxruntime.providers import PROVIDERS, inventory
 from inferpace.backends.sequences import as_tensors
 from inferpace.backends.threaded import ThreadedPipeline, pool_threads
 from inferpace.backends.types import (
@@ -31,12 +39,16 @@ from inferpace.backends.types import (
     Settings,
 )
 from inferpace.cells import Device
-from inferpace.errors import InputError, suggest, unavailable
+from inferpace.errors import CellFailure, InputError, suggest, unavailable
 from inferpace.tensors import Tensors
 
 _PROVIDER_OPTION = "provider."
 _CHOOSERS = ("device_id", "device_type", "adapterIndex", "powerPreference", "dawnBackendType")
 """The providers' options that choose the hardware."""
+_CACHES = ("trt_engine_cache_path", "trt_timing_cache_path", "cache_dir", "ModelCacheDirectory")
+_FAILURES: tuple[type[Exception], ...] = (*ERRORS, CellFailure)
+_OPTIMISED = "optimised.onnx"
+_THREADS = Path("/proc/self/task")
 _WARM_UP_CALLS = 2
 _PROFILED_CALLS = range(3, 50)
 """Each call adds about a kilobyte per node to the trace."""
@@ -75,14 +87,19 @@ class OnnxRuntime(Backend):
                     f"ONNX Runtime's {key} could put one device's figures under another's name. "
                     f"Remove it, and name the device, as in {device.kind}.1."
                 )
+            if not self._is_cpu_provider and key.rpartition(".")[2] in _CACHES:
+                raise InputError(
+                    f"ONNX Runtime's {key} would turn the cold compile into a cached one. "
+                    "Remove it: a slow compile is cached for the run anyway."
+                )
         os.environ.update(self._provider.environment(device))
         self._load = Load(config.threads)
-        self._options = self._session_options()
+        self._session_options()  # To refuse a wrong option now.
 
     def compile(self) -> None:
         try:
-            self._session = self._open(self.config.model, self._options)
-        except self.errors:
+            self._session = self._new_session(self.config)
+        except _FAILURES:
             self._require_start()
             raise
 
@@ -106,6 +123,7 @@ class OnnxRuntime(Backend):
 
     def effective(self) -> Effective:
         index = self._session.get_provider_options()[self._provider.name].get("device_id")
+        shares = {} if self._is_cpu_provider else self._shares()
         return Effective(
             self.version(),
             self._adapter.hardware if index is None else f"{self._device.kind}.{index}",
@@ -113,10 +131,15 @@ class OnnxRuntime(Backend):
             threads=self._pool(),
             adapter=self._adapter.product,
             software=self._adapter.software,
-            cpu_share=None if self._is_cpu_provider else self._cpu_share(),
+            cpu_share=shares.get(CPU_PROVIDER, 0.0) if shares else None,
             hidden_fallback=self._provider.hides_fallback(),
             settings=self._settings(),
+            adapter_memory=self._adapter.memory,
+            cuda_share=None if self._provider.name == Cuda.name else shares.get(Cuda.name),
         )
+
+    def device_memory(self) -> int | None:
+        return self._provider.memory_in_use(self._device)
 
     def kernels(self) -> list[str] | None:
         return [layer.op for layer in self._trace(self._feed, seconds=0).layers()]
@@ -126,20 +149,23 @@ class OnnxRuntime(Backend):
         return self._trace(feed, seconds).layers() if self._is_cpu_provider else None
 
     def cached_compile(self, folder: Path) -> Call | None:
-        if not self._is_cpu_provider:
-            return None
-        optimised, whole = folder / "optimised.onnx", folder / "whole"
-        if not whole.exists():
+        cached = replace(self.config, model_cache=str(folder))
+        if self._is_cpu_provider and not (whole := folder / "whole").exists():
             saving = self._session_options()
-            saving.optimized_model_filepath = str(optimised)
+            saving.optimized_model_filepath = str(folder / _OPTIMISED)
             saving.add_session_config_entry(
                 "session.optimized_model_external_initializers_file_name", "optimised.data"
             )
-            self._open(self.config.model, saving)
+            self._open(self.config, saving)
             whole.touch()
-        loading = self._session_options()
-        loading.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-        return partial(self._open, str(optimised), loading)
+        elif not self._is_cpu_provider:
+            options = self._provider.cache_options(cached)
+            folders = [one for one in (str(folder), cached.driver_cache) if one in options.values()]
+            if folders and not any(map(_has_files, folders)):
+                self._new_session(cached)
+            if not any(map(_has_files, folders)):
+                return None
+        return partial(self._new_session, cached)
 
     def pipeline(self) -> Pipeline:
         if not self._provider.concurrent:
@@ -147,7 +173,7 @@ class OnnxRuntime(Backend):
         # `run_async` would leave one thread idle, and refuses to work with a single one.
         del self._session
         self._load = Load(self.config.threads, self.config.requests)
-        self._session = self._open(self.config.model, self._session_options())
+        self._session = self._new_session(self.config)
         lanes = [self] * self.config.requests
         return ThreadedPipeline(
             lanes, "threads calling one session", self._pool(), self._settings()
@@ -155,18 +181,34 @@ class OnnxRuntime(Backend):
 
     def _require_start(self) -> None:
         """Refuse the device if its provider fails on every model, and not just on this one."""
-        try:
-            if not self._is_cpu_provider:
-                self._open(SMALL_MODEL, self._session_options())
-        except self.errors as error:
-            raise unavailable(f"{self._provider.name} did not start: {gist(error)}") from None
+        if self._is_cpu_provider:
+            return
+        small = replace(self.config, model=SMALL_MODEL, driver_cache=None, model_cache=None)
+        with captured_log() as log:
+            try:
+                self._new_session(small)
+            except _FAILURES as error:
+                cause = missing_library(log()) or gist(error)
+                raise unavailable(f"{self._provider.name} did not start: {cause}") from None
 
     def _pool(self) -> int | None:
         if self._provider.own_threads:
             return None
-        return self._session.get_session_options().intra_op_num_threads or None
+        return self._session.get_session_options().intra_op_num_threads or self._default_pool
 
-    def _cpu_share(self) -> float:
+    @cached_property
+    def _default_pool(self) -> int | None:
+        """The runtime does not tell what it chooses, so a new session's threads are counted."""
+        if not _THREADS.is_dir():
+            return None
+        before = set(_THREADS.iterdir())
+        session = ort.InferenceSession(SMALL_MODEL, providers=[CPU_PROVIDER])
+        helpers = set(_THREADS.iterdir()) - before
+        del session
+        return len(helpers) + 1
+
+    def _shares(self) -> dict[str, float]:
+        """The share of the nodes that each provider was given."""
         nodes: Counter[str] = Counter()
         if _TELLS_PLACEMENT:
             for part in self._session.get_provider_graph_assignment_info():
@@ -178,14 +220,14 @@ class OnnxRuntime(Backend):
                 f"ONNX Runtime gave no node of this model to {self._device.hardware}, "
                 f"but all to {' and '.join(nodes) or CPU_PROVIDER}"
             )
-        return nodes[CPU_PROVIDER] / nodes.total()
+        return {provider: count / nodes.total() for provider, count in nodes.items()}
 
     def _trace(self, feed: Tensors, seconds: float) -> ProfilerTrace:
         if self._device.is_cpu:
             return self._trace_in_new_session(feed, seconds)
         del self._session  # An accelerator may have no room for two.
         trace = self._trace_in_new_session(feed, seconds)
-        self._session = self._open(self.config.model, self._session_options())
+        self._session = self._new_session(self.config)
         return trace
 
     def _trace_in_new_session(self, feed: Tensors, seconds: float) -> ProfilerTrace:
@@ -193,7 +235,7 @@ class OnnxRuntime(Backend):
         with tempfile.TemporaryDirectory() as folder:
             options.enable_profiling = True
             options.profile_file_prefix = f"{folder}/profile"
-            session = self._open(self.config.model, options)
+            session = self._open(self.config, options)
             deadline = perf_counter() + seconds
             for done in range(-_WARM_UP_CALLS, _PROFILED_CALLS.stop):
                 if done >= _PROFILED_CALLS.start and perf_counter() > deadline:
@@ -201,34 +243,43 @@ class OnnxRuntime(Backend):
                 session.run(None, feed)
             return ProfilerTrace(Path(session.end_profiling()), _WARM_UP_CALLS)
 
-    def _open(self, model: str, options: Any) -> Any:
-        # A plug-in's provider is in the options already.
-        providers = None if self._plugin else list(self._chain().items())
-        session = ort.InferenceSession(model, options, providers=providers, enable_fallback=0)
+    def _new_session(self, config: BackendConfig) -> Any:
+        options = self._session_options()
+        if self._is_cpu_provider and config.model_cache:
+            options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+            config = replace(config, model=str(Path(config.model_cache, _OPTIMISED)))
+        return self._open(config, options)
+
+    def _open(self, config: BackendConfig, options: Any) -> Any:
+        chain, name = self._chain(), self._provider.name
+        chain[name] |= self._provider.cache_options(config)
+        if self._plugin:
+            options.add_provider_for_devices([self._plugin], chain[name])
+        providers = None if self._plugin else list(chain.items())
+        session = ort.InferenceSession(config.model, options, providers, enable_fallback=0)
         # A provider that fails to start is only a warning: the session then runs on the next.
-        if (first := session.get_providers()[0]) != self._provider.name:
-            raise unavailable(
-                f"{self._provider.name} did not start, and ONNX Runtime fell back to {first}; "
-                "are the libraries that it needs installed?"
-            )
+        if (first := session.get_providers()[0]) != name:
+            raise unavailable(f"ONNX Runtime fell back to {first}")
         return session
 
     @cached_property
     def _plugin(self) -> Any:
         return self._provider.plugin_device(self._device)
 
-    def _chain(self) -> dict[str, dict[str, str]]:
+    def _chain(self) -> dict[str, ProviderOptions]:
         chain = self._provider.chain(self._device, self._load)
         for key, value in self.config.options.items():
             if key.startswith(_PROVIDER_OPTION):
-                chain[self._provider.name][key.removeprefix(_PROVIDER_OPTION)] = _as_text(value)
+                name = key.removeprefix(_PROVIDER_OPTION)
+                provider, text = self._provider.option(name, value)
+                chain[provider][name] = text
         return chain
 
     def _session_values(self) -> dict[str, Option]:
         threads = pool_threads(replace(self.config, requests=self._load.requests))
         options = self.config.options
         given = {key: options[key] for key in options if not key.startswith(_PROVIDER_OPTION)}
-        return {"intra_op_num_threads": threads, **self._provider.session_options, **given}
+        return {"intra_op_num_threads": threads or 0, **given}
 
     def _session_options(self) -> Any:
         options = ort.SessionOptions()
@@ -237,11 +288,9 @@ class OnnxRuntime(Backend):
             options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
         for key, value in self._session_values().items():
             if "." in key:
-                options.add_session_config_entry(key, _as_text(value))
+                options.add_session_config_entry(key, as_text(value))
             else:
                 _set_attribute(options, key, value)
-        if self._plugin:
-            options.add_provider_for_devices([self._plugin], self._chain()[self._provider.name])
         return options
 
     def _settings(self) -> Settings:
@@ -250,7 +299,7 @@ class OnnxRuntime(Backend):
         settings = {"providers": ", ".join(chain)}
         if release := provider.release():
             settings["plug-in"] = release
-        settings |= {key: _as_text(value) for key, value in self._session_values().items()}
+        settings |= {key: as_text(value) for key, value in self._session_values().items()}
         for name, options in chain.items():
             prefix = _PROVIDER_OPTION if name == provider.name else f"{name}."
             settings |= {prefix + key: value for key, value in options.items()}
@@ -258,8 +307,8 @@ class OnnxRuntime(Backend):
         return settings | {f"env.{key}": value for key, value in variables.items()}
 
 
-def _as_text(value: Option) -> str:
-    return str(int(value) if isinstance(value, bool) else value)
+def _has_files(folder: str | None) -> bool:
+    return folder is not None and any(Path(folder).iterdir())
 
 
 def _set_attribute(settings: Any, key: str, value: Option) -> None:

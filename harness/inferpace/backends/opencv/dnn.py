@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 
 from inferpace.backends.base import Backend
-from inferpace.backends.drivers import cuda_devices
+from inferpace.backends.cuda import cuda_devices, memory_in_use
 from inferpace.backends.inventory import Adapter, Inventory
 from inferpace.backends.threaded import ThreadedPipeline, pool_threads
 from inferpace.backends.types import BackendConfig, Call, Effective, Layer, Pipeline, Settings
@@ -73,7 +73,8 @@ class OpenCv(Backend):
                 f"OpenCV has no {self._name} here, only {', '.join(self._adapter.names())}"
             )
         _check_options(config)
-        cv2.setNumThreads(config.threads)
+        if config.threads:
+            cv2.setNumThreads(config.threads)
 
     def read(self) -> bool:
         self._net = self._new_net()
@@ -110,7 +111,11 @@ class OpenCv(Backend):
             cpu_share=1 - (asked or full) / len(places),
             # A layer without an OpenCL kernel runs on the CPU, and is still shown on the target.
             hidden_fallback=self._device.kind == "OpenCL",
+            adapter_memory=self._adapter.memory,
         )
+
+    def device_memory(self) -> int | None:
+        return memory_in_use(0) if Device.parse(self.config.device).kind == "CUDA" else None
 
     def profile(self, feed: Tensors, seconds: float) -> list[Layer] | None:
         # Elsewhere a layer's time is only that of putting it in the queue.
@@ -118,8 +123,8 @@ class OpenCv(Backend):
 
     def pipeline(self) -> Pipeline:
         del self._net
-        threads = pool_threads(self.config)
-        cv2.setNumThreads(threads)
+        if threads := pool_threads(self.config):
+            cv2.setNumThreads(threads)
         # A Net that threads share gives wrong results without any error.
         nets = [self._new_net() for _ in range(self.config.requests)]
         return ThreadedPipeline(
@@ -262,14 +267,16 @@ def _opencl() -> list[Adapter]:
     device = cv2.ocl.Device.getDefault()
     f16 = [Precision.F16] if device.isExtensionSupported("cl_khr_fp16") else []
     software = device.type() == cv2.ocl.DEVICE_TYPE_CPU
-    return [Adapter("OpenCL", device.name().strip(), (Precision.F32, *f16), software)]
+    name, memory = device.name().strip(), device.globalMemSize()
+    return [Adapter("OpenCL", name, (Precision.F32, *f16), software, memory)]
 
 
 def _cuda() -> list[Adapter]:
     if not _is_available("CUDA"):
         return []
     f16 = [Precision.F16] if _is_available("CUDA-f16") else []
-    return [Adapter("CUDA", card.name, (Precision.F32, *f16)) for card in cuda_devices()[:1]]
+    cards = cuda_devices()[:1]
+    return [Adapter("CUDA", card.name, (Precision.F32, *f16), memory=card.memory) for card in cards]
 
 
 def engines() -> dict[str, int]:

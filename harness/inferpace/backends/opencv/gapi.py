@@ -56,7 +56,7 @@ class OpenCvGapi(OpenCvOpenVino):
 
     def pipeline(self) -> Pipeline:
         del self._graph
-        threads = max(1, self.config.threads // self.config.requests)
+        threads = self.config.threads and max(1, self.config.threads // self.config.requests)
         graphs = [_Graph(self.config, threads) for _ in range(self.config.requests)]
         return ThreadedPipeline(graphs, "one GComputation per thread", None, graphs[0].properties)
 
@@ -64,7 +64,7 @@ class OpenCvGapi(OpenCvOpenVino):
 class _Graph:
     """One G-API computation, which reads and compiles the model during its first call."""
 
-    def __init__(self, config: BackendConfig, threads: int) -> None:
+    def __init__(self, config: BackendConfig, threads: int | None) -> None:
         self.config = config
         sources = {name: _cv.GMat() for name in config.shapes}
         inputs = _cv.GInferInputs()
@@ -79,7 +79,7 @@ class _Graph:
         params = _cv.gapi.ov.params("model", config.model, weights_file, "CPU")
         self.properties = {
             "INFERENCE_PRECISION_HINT": "f32",
-            "INFERENCE_NUM_THREADS": str(threads),
+            "INFERENCE_NUM_THREADS": str(threads or 0),
             "ENABLE_CPU_PINNING": "NO",  # Or every graph would pin its thread to the first core.
         } | {key: str(value) for key, value in config.options.items()}
         params.cfgPluginConfig(self.properties)

@@ -126,5 +126,9 @@ def _what_ran(run: RunResult) -> str:
     reports = [(cell.backend, cell.effective) for cell in run.cells]
     words = [f"{backend} {ran.version}" for backend, ran in reports if ran.version]
     words += [f"{ran.device}: {ran.adapter}" for _, ran in reports if ran.adapter]
-    words += [f"threads: {run.threads}"] if run.threads else []
+    if isinstance(run.threads, str):
+        taken = (f"{backend} {ran.threads}" for backend, ran in reports if ran.threads)
+        words.append(f"threads: {run.threads} ({', '.join(dict.fromkeys(taken)) or 'not told'})")
+    elif run.threads:
+        words.append(f"threads: {run.threads}")
     return ", ".join(dict.fromkeys(words))

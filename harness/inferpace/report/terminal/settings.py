@@ -33,7 +33,7 @@ def show_recommendations(settings: Sequence[CellResult]) -> None:
             figures = " at ".join(filter(None, [rate and f"{rate} inferences/s", _latency(best)]))
             if best.generation:
                 figures = f"{rate} tokens/s, the first after {_latency(best)}"
-            say(f"{best.model}, for {aim}: {_place(best)}, {best.setting}: {figures}", "bold")
+            say(f"{best.model}, for {aim}: {_place(best)}, {_setting(best)}: {figures}", "bold")
             say(f"  {runtime_settings(best, aim)}")
             own = [cell for cell in settings if cell.model == best.model]
             rivals = [cell for cell in own if bool(rate_per_item(cell)) == bool(rate)]
@@ -58,13 +58,20 @@ def _show_table(settings: Sequence[CellResult]) -> None:
         for cell in group:
             mark = rank_mark(best=bool(cell.recommended), tied=cell.tied)
             figures = _latency(cell), rate_per_item(cell)
-            grid.add_row(f"{mark} {_place(cell)}", str(cell.setting), *figures, cell.status)
+            grid.add_row(f"{mark} {_place(cell)}", _setting(cell), *figures, cell.status)
     console().print(grid)
     print()
 
 
 def _place(cell: CellResult) -> str:
     return f"{cell.backend} {device_with_labels(cell)}"
+
+
+def _setting(cell: CellResult) -> str:
+    loaded = cell.effective.concurrency if rate_per_item(cell) else None
+    taken = (loaded or cell.effective).threads
+    is_open = cell.setting and isinstance(cell.setting.threads, str)
+    return f"{cell.setting} (took {taken})" if is_open and taken else str(cell.setting)
 
 
 def _latency(cell: CellResult) -> str:

@@ -1,4 +1,4 @@
-"""Asking graphics drivers which adapters they have, where a runtime does not tell."""
+"""Asking Vulkan which adapters it has, since WebGPU does not tell."""
 
 import ctypes
 import struct
@@ -8,7 +8,10 @@ _VULKAN_1_1 = 1 << 22 | 1 << 12
 _VULKAN_PROPERTIES = struct.Struct("=16xI256s")
 """The type and the name in a VkPhysicalDeviceProperties, which is under a kilobyte long."""
 _DISCRETE, _INTEGRATED, _SOFTWARE = 2, 1, 4
-_CUDA_CAPABILITY_MAJOR = 75
+_HEAP_COUNT = struct.Struct("=260xI")
+_HEAP = struct.Struct("=QI4x")
+"""A heap's size and flags. The heaps follow their count in VkPhysicalDeviceMemoryProperties."""
+_DEVICE_LOCAL = 1
 
 
 @dataclass(frozen=True)
@@ -17,6 +20,8 @@ class VulkanDevice:
 
     name: str
     type: int
+    memory: int | None = None
+    """The bytes of its largest heap."""
 
     @property
     def software(self) -> bool:
@@ -27,15 +32,6 @@ class VulkanDevice:
     def rank(self) -> int:
         """Its place in WebGPU's order of preference for high performance."""
         return {_DISCRETE: 0, _INTEGRATED: 1, _SOFTWARE: 2}.get(self.type, 3)
-
-
-@dataclass(frozen=True)
-class CudaDevice:
-    """An NVIDIA GPU as CUDA lists it."""
-
-    name: str
-    generation: int
-    """The major number of its compute capability."""
 
 
 class _ApplicationInfo(ctypes.Structure):
@@ -84,24 +80,13 @@ def vulkan_devices() -> list[VulkanDevice]:
         properties = ctypes.create_string_buffer(4096)
         vulkan.vkGetPhysicalDeviceProperties(ctypes.c_void_p(handle), properties)
         kind, name = _VULKAN_PROPERTIES.unpack_from(properties)
-        found.append(VulkanDevice(name.partition(b"\0")[0].decode(errors="replace"), kind))
+        name = name.partition(b"\0")[0].decode(errors="replace")
+        vulkan.vkGetPhysicalDeviceMemoryProperties(ctypes.c_void_p(handle), properties)
+        found.append(VulkanDevice(name, kind, _largest_heap(properties.raw)))
     return found
 
 
-def cuda_devices() -> list[CudaDevice]:
-    """The GPUs in CUDA's own order; none without NVIDIA's driver."""
-    try:
-        cuda = ctypes.CDLL("libcuda.so.1")
-    except OSError:
-        return []
-    count = ctypes.c_int()
-    if cuda.cuInit(0) or cuda.cuDeviceGetCount(ctypes.byref(count)):
-        return []
-    found = []
-    for index in range(count.value):
-        handle, major, name = ctypes.c_int(), ctypes.c_int(), ctypes.create_string_buffer(256)
-        cuda.cuDeviceGet(ctypes.byref(handle), index)
-        cuda.cuDeviceGetName(name, len(name), handle)
-        cuda.cuDeviceGetAttribute(ctypes.byref(major), _CUDA_CAPABILITY_MAJOR, handle)
-        found.append(CudaDevice(name.value.decode(errors="replace"), major.value))
-    return found
+def _largest_heap(properties: bytes) -> int | None:
+    (count,) = _HEAP_COUNT.unpack_from(properties)
+    heaps = _HEAP.iter_unpack(properties[_HEAP_COUNT.size :][: count * _HEAP.size])
+    return max((size for size, flags in heaps if flags & _DEVICE_LOCAL), default=None)
