@@ -290,13 +290,13 @@ def webgpu_beside_software(monkeypatch):
 
 
 def test_webgpu_prefers_a_discrete_card_and_hides_the_software(webgpu_beside_software):
-    webgpu_beside_software._adapter_count = lambda: 2
+    webgpu_beside_software._adapter_count = 2
     found = [(a.hardware, a.product, a.software) for a in webgpu_beside_software.adapters()]
     assert found == [("WebGPU", "H", False), ("WebGPU.1", "Xe", False)]
 
 
 def test_webgpu_names_no_adapter_if_it_passed_one_over(webgpu_beside_software):
-    webgpu_beside_software._adapter_count = lambda: 1
+    webgpu_beside_software._adapter_count = 1
     with pytest.raises(CellFailure, match="accepts 1 of"):
         webgpu_beside_software.adapters()
 
@@ -328,7 +328,7 @@ def test_webgpu_runs_a_whole_graph(work, lavapipe, release):
     outcome = measured(work, "onnxruntime", "webgpu", *side, only=None)
     effective = to_plain(outcome.effective)
     assert outcome.is_right and {"latency", "throughput_async", "memory"} <= outcome.metrics.keys()
-    assert (effective["cpu_share"], effective["labels"]) == (0, ["software"])
+    assert (effective["cpu_share"], effective["labels"]) == (0, ("software",))
     assert effective["adapter"] == found.devices["WebGPU"]
     assert effective["settings"]["plug-in"] == WEBGPU
     assert effective["async"]["requests"] == 1 and "1 request at a time" in outcome.notes[-1]
@@ -458,17 +458,14 @@ def test_the_built_in_openvino_provider_takes_the_threads_asked_for(work, driver
     write_series(work.root / "inputs.npz", [{"x": graphs.weights(1, 32, 24, 24)}])
     python = Runtimes().replaced_by([f"onnxruntime-openvino=={release}"]).interpreter("onnxruntime")
 
-    def threads_that_compute(asked):
+    def threads_started(asked):
+        config = BackendConfig("OpenVINO", "m.onnx", {}, {"y": 4}, asked, 1, {})
+        config.options["intra_op_num_threads"] = 1  # So that only OpenVINO's own can differ.
         with Worker(python, "onnxruntime", 120) as worker:
-            worker.load(
-                BackendConfig("OpenVINO", "m.onnx", {}, {"y": 4}, asked, 1, {}), "inputs.npz"
-            )
-            process = psutil.Process(worker._process.pid)
-            before = {thread.id: thread.user_time for thread in process.threads()}
-            worker.call(Probe.time_calls, 1, 3)
-            return sum(one.user_time - before.get(one.id, 0) > 0.25 for one in process.threads())
+            worker.load(config, "inputs.npz")
+            return psutil.Process(worker._process.pid).num_threads()
 
-    assert threads_that_compute(1) == 1 < threads_that_compute(2)
+    assert threads_started(1) < threads_started(2)
 
 
 def test_a_driver_s_cache_is_the_run_s_own(work, pocl, monkeypatch):

@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+from functools import cached_property
 
 import onnxruntime as ort
 
@@ -36,7 +37,7 @@ class WebGpu(Provider):
             raise unavailable(f"add {self.plugin} to runtimes.txt")
         os.environ.update(self.environment(Device(self.kind)))
         if sys.platform == "darwin":
-            return [Adapter(numbered(self.kind, n)) for n in range(self._adapter_count())]
+            return [Adapter(numbered(self.kind, n)) for n in range(self._adapter_count)]
         found = vulkan_devices()
         if not found:
             raise unavailable("it needs the Vulkan loader, libvulkan.so.1, and a Vulkan driver")
@@ -45,7 +46,7 @@ class WebGpu(Provider):
             hidden = [os.environ.get("VK_LOADER_DRIVERS_DISABLE"), "*lvp*", "*swiftshader*"]
             os.environ["VK_LOADER_DRIVERS_DISABLE"] = ",".join(filter(None, hidden))
             found = vulkan_devices()
-        if (count := self._adapter_count()) != len(found):
+        if (count := self._adapter_count) != len(found):
             names = ", ".join(each.name for each in found)
             raise unavailable(
                 f"it accepts {count} of Vulkan's adapters ({names}); "
@@ -66,8 +67,9 @@ class WebGpu(Provider):
         # Without it, a GPU that is not under /sys/class/drm, as in containers, is not found either.
         return {"ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER": "1"}
 
+    @cached_property
     def _adapter_count(self) -> int:
-        """The number of its adapters, which it tells only when asked for one beyond them."""
+        """The number of its adapters, which it tells if its first session asks for one beyond."""
         settings = ort.SessionOptions()
         options = self.chain(Device(self.kind, index=1000), Load(threads=1))[self.name]
         settings.add_provider_for_devices(self._handles()[:1], options)
