@@ -117,6 +117,7 @@ class Hosts:
             + f"Host roomy\nUserKnownHostsFile {folder / 'absent'} {folder / 'known'}\n"
             + f"Host behind\nPort {ports['b']}\nProxyJump roomy\n"
             + f"Host roomy behind\nIdentityFile {folder / 'absent'}\n"
+            + f"CertificateFile {folder / 'absent'}\n"
             + "Host careless\nUserKnownHostsFile none\n"
             + "".join(f"Host {name}\nPort {port}\n" for name, port in ports.items())
             + f"Host *\nPort {ports['a']}\n{_lines(common)}"

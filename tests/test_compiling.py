@@ -67,10 +67,41 @@ def test_other_settings_start_from_the_same_cache(work, monkeypatch, starts):
     assert starts == [False] + [True] * 14
 
 
-def test_equal_compiles_take_one_cold_pair(work, monkeypatch, starts):
-    code, changes = compared(work, monkeypatch, SLOW, SLOW)
+@pytest.mark.parametrize(("seconds", "pairs"), [(SLOW, 2), (400, 1)])
+def test_equal_compiles_take_one_or_two_cold_pairs(work, monkeypatch, starts, seconds, pairs):
+    code, changes = compared(work, monkeypatch, seconds, seconds)
     assert (code, changes["latency"].verdict) == (ExitCode.OK, Verdict.SAME)
-    assert starts.count(False) == 2 and changes["compile"].pairs == changes["memory"].pairs == 1
+    assert starts.count(False) == 2 * pairs
+    assert changes["compile"].pairs == changes["memory"].pairs == pairs
+
+
+@pytest.mark.parametrize("delay", [2, 5, 8])
+def test_a_slow_first_start_of_the_base_hides_no_slower_compile(work, monkeypatch, delay):
+    delays, first_calls = [delay], scripted.ScriptedBackend.first_calls
+
+    def reading_libraries(backend):
+        values = first_calls(backend)
+        extra = delays.pop() if delays else 0
+        return values | {name: values[name] + extra for name in ("compile", "first_result")}
+
+    monkeypatch.setattr(scripted.ScriptedBackend, "first_calls", reading_libraries)
+    assert compared(work, monkeypatch, SLOW, 1.5 * SLOW)[0] is ExitCode.FAULT
+
+
+def test_outputs_that_are_wrong_only_from_the_cache_are_found(work, monkeypatch):
+    compile_ = scripted.ScriptedBackend.compile
+
+    def damaged(backend, config, inputs):
+        backend._script = Script(compile=SLOW, error=0.5 if config["model_cache"] else 0)
+        return compile_(backend, config, inputs)
+
+    follow(monkeypatch)
+    monkeypatch.setattr(scripted.ScriptedBackend, "compile", damaged)
+    work.single(graphs.dense())
+    outcome = work.outcome(only="latency,drift")
+    assert outcome.status is Status.DRIFTED and "wrong from the runtime's cache" in str(
+        outcome.notes
+    )
 
 
 @pytest.mark.parametrize("base", [SLOW, 0.1])

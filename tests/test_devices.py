@@ -196,6 +196,12 @@ def test_the_check_passes_on_the_cpu_and_fails_on_a_device_that_is_not_here(work
 
 
 @pytest.mark.scripted
+def test_the_check_passes_over_no_device_that_was_named(work):
+    with pytest.raises(InputError, match="Did you mean 'CUDA'"):
+        devices(parse_options(devices=["CPU", "CUAD"]), Progress(), check=True)
+
+
+@pytest.mark.scripted
 def test_the_check_finds_the_error_of_tf32_under_an_fp32_name(work, monkeypatch):
     follow(monkeypatch, lambda _: Script(error=2e-4))
     result = devices(parse_options(backends=["opencv"]), Progress(), check=True)
@@ -209,6 +215,8 @@ def test_running_out_of_memory_is_no_rejection_of_the_model(work):
     assert outcome.status is Status.CRASHED
     assert outcome.reason.startswith("out of memory during 'first_calls'")
     assert is_out_of_memory(MemoryError()) and is_out_of_memory(RuntimeError("std::bad_alloc"))
+    for words in ("Can not allocate 9 bytes for USM Device", "CL_OUT_OF_RESOURCES"):
+        assert is_out_of_memory(RuntimeError(words))
     assert not is_out_of_memory(RuntimeError("no input is named 'out_memory'"))
 
 

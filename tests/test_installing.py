@@ -13,6 +13,7 @@ from inferpace.errors import InputError
 from inferpace.plan.runtimes import Runtimes, installed_runtimes
 from inferpace.progress import Progress
 from inferpace.suite.project import Project
+from inferpace.system.files import cache_folder
 from inferpace.system.installed import are_installed
 from inferpace.system.requirements import RequirementLine, lines_for
 
@@ -79,6 +80,13 @@ def test_pip_s_variables_count(work, wheels, monkeypatch):
     assert installed(work, "onnxruntime>=90") == NIGHTLY
     wheel(wheels, "92.0.0")
     assert installed(work, "onnxruntime>=90") == "92.0.0"
+
+
+def test_an_index_from_a_variable_is_used_and_written_to_no_file(work, wheels, monkeypatch):
+    monkeypatch.setenv("PIP_EXTRA_INDEX_URL", index(work.root / "secret-index", "93.0.0"))
+    assert installed(work, "onnxruntime>=90") == "93.0.0"
+    written = cache_folder().glob("environments/*/*.txt")
+    assert not any("secret-index" in path.read_text() for path in written)
 
 
 @pytest.mark.parametrize("is_named", [True, False])

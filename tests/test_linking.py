@@ -156,6 +156,17 @@ def test_many_small_changes_are_one_creep_until_they_are_undone(repository):
     assert repository.alerts() == []
 
 
+def test_the_noise_of_a_few_slow_compiles_is_not_chained(repository, monkeypatch):
+    def is_head(plan):
+        return repository.commits[-1] in plan.config.model
+
+    follow(monkeypatch, lambda plan: Script(compile=5.3 if is_head(plan) else 5))
+    for _ in range(3):
+        repository.commit(100)
+        repository.fill(only="latency,compile")
+    assert repository.series("compile") == [1] * 4
+
+
 def test_the_errors_of_many_ratios_do_not_pile_up(repository, monkeypatch):
     load = scripted.ScriptedBackend.compile
 

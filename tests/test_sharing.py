@@ -99,6 +99,16 @@ def test_a_head_that_does_not_fit_under_load_never_passes(work, monkeypatch, bas
     )
 
 
+@pytest.mark.parametrize(("processes", "code"), [(1, ExitCode.OK), (9, ExitCode.NO_ANSWER)])
+def test_a_base_that_does_not_fit_under_load_is_tried_again_and_lets_nothing_pass(
+    work, monkeypatch, processes, code
+):
+    base = Script(**NO_MEMORY, command="open_pipeline", processes=range(processes))
+    result = compared(work, monkeypatch, base, Script())
+    assert result.exit_code is code
+    assert ("throughput_async" in result.cells[0].changes) == (code is ExitCode.OK)
+
+
 def test_an_accelerator_gets_few_requests_however_many_threads_there_are(work, monkeypatch):
     follow(monkeypatch)
     work.single(graphs.dense(), top="threads = 64")

@@ -8,8 +8,10 @@ from contextlib import contextmanager
 
 _REASON_LENGTH = 300
 _NO_MEMORY = re.compile(
-    r"bad.alloc|failed to allocate|alloc_failed|out.?of.?(?:device.)?memory|insufficient memory",
-    re.I,
+    r"bad.alloc|(?:failed to|can ?not|can't) allocate|alloc(?:ation)?_fail|insufficient memory"
+    r"|out.?of.?(?:(?:device.|host.)?memory|resources)|exceeded max size of memory"
+    r"|is smaller than requested bytes",
+    re.IGNORECASE,
 )
 _NO_LIBRARY = re.compile(
     r"[\w.+-]+: cannot open shared object file|cuDNN is (?:not available|unavailable)"

@@ -2,7 +2,7 @@
 
 import random
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from inferpace.backends.cuda import CUDA, TENSORRT, cuda_devices
 from inferpace.backends.inventory import Adapter, numbered
 from inferpace.backends.registry import PYTORCH, all_backends, runtime_of
 from inferpace.cells import Cell, Device
-from inferpace.errors import CellFailure, InputError
+from inferpace.errors import CellFailure, InputError, suggest
 from inferpace.models.known_model import KnownModel, write_known_model
 from inferpace.plan.cells import plan_cell
 from inferpace.plan.options import Options
@@ -90,20 +90,26 @@ def _unused_cards(found: BackendDevices) -> Iterator[UnusedCard]:
             yield UnusedCard(card.name, {}, "update its driver to one for CUDA 12 or newer")
 
 
+def _places_to_check(found: list[BackendDevices], named: Sequence[str]) -> list[tuple[str, str]]:
+    """Each backend and device. One that is named and not listed is tried too, to show why."""
+    places = [] if named else [(one.backend, device) for one in found for device in one.devices]
+    kinds = {one.backend: all_backends()[one.backend].devices for one in found}
+    for device in named:
+        kind = Device.parse(device).kind
+        listing = [one.backend for one in found if device in one.devices]
+        if not (backends := listing or [name for name in kinds if kind in kinds[name]]):
+            known = dict.fromkeys(one for own in kinds.values() for one in own)
+            raise InputError(
+                f"There is no kind of device '{kind}' in {', '.join(kinds)}. {suggest(kind, known)}"
+            )
+        places += [(backend, device) for backend in backends]
+    return places
+
+
 def _checked(
     project: Project, options: Options, found: list[BackendDevices], progress: Progress
 ) -> list[DeviceChecks]:
-    places = [(one.backend, device) for one in found for device in one.devices]
-    # A device that was asked for and is not listed is tried all the same, to show why.
-    if options.devices:
-        listed = [place for place in places if place[1] in options.devices]
-        unlisted = set(options.devices) - {device for _, device in listed}
-        places = listed + [
-            (one.backend, device)
-            for one in found
-            for device in sorted(unlisted)
-            if Device.parse(device).kind in all_backends()[one.backend].devices
-        ]
+    places = _places_to_check(found, options.devices)
     checked = []
     with machine.exclusively(progress.announce), scratch_folder() as scratch:
         known = write_known_model(scratch / "known", _CHANNELS, seed=0)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from msgspec import structs
 
 from inferpace.history.points import Neighbours, Point, Points, raw_levels
-from inferpace.metrics import ACCURACY, Metric
+from inferpace.metrics import ACCURACY, METRICS, Metric
 from inferpace.plan.sides import Side
 from inferpace.results.cell import CellResult
 from inferpace.results.comparison import CellComparison
@@ -162,6 +162,9 @@ class Chain:
         for name in known.keys() & outcome.changes.keys():
             change = outcome.changes[name]
             ratios = change.low or change.ratio, change.ratio, change.high or change.ratio
+            if METRICS[name].is_timed and change.low is None and change.is_near_one:
+                # So few pairs, as of a slow compile, would only chain their noise.
+                ratios = 1 / (1 + change.threshold), 1, 1 + change.threshold
             low, value, high = sorted(known[name].value * ratio**power for ratio in ratios)
             level = Level(value, low, high, known[name].since)
             if change.verdict is Verdict.UNSURE and change.looks_worse:

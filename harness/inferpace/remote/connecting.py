@@ -51,6 +51,8 @@ def _options_for(name: str, config: Path | None) -> dict[str, Any]:
         options["known_hosts"] = _existing(found.known_hosts) or asyncssh.SSHKnownHosts()
     if identities := found.config.get("IdentityFile"):
         options["client_keys"], options["ignore_encrypted"] = _existing(identities), True
+    if certificates := found.config.get("CertificateFile"):
+        options["client_certs"] = _existing(certificates)
     return options | {"jumps": found.tunnel}
 
 

@@ -55,6 +55,8 @@ class CellRun:
     """About how long a call takes, once it is being timed."""
     compile_cache: CompileCache | None = None
     """None until its first process, unless it shares that of an earlier run."""
+    is_judged_warm: bool = False
+    """Whether outputs were judged that came from the cache."""
     seconds_loading: float = 0
     """All that its processes have spent on compiling and on their first calls."""
     cold_seconds: float = 0

@@ -13,7 +13,7 @@ from inferpace import units
 from inferpace.drift.shifts import is_shared
 from inferpace.errors import Status
 from inferpace.estimates import of_all_calls
-from inferpace.metrics import ACCURACY, THROUGHPUT_SYNC, Metric, MetricGroup
+from inferpace.metrics import ACCURACY, THROUGHPUT_ASYNC, THROUGHPUT_SYNC, Metric, MetricGroup
 from inferpace.progress import Progress
 from inferpace.quality.paired import PairedScores
 from inferpace.results.cell import Finding
@@ -24,7 +24,6 @@ from inferpace.runner.findings import Found, find
 from inferpace.runner.pacing import (
     BRISK,
     default_budget,
-    default_compile_budget,
     needs_cold_start,
     pace_for,
     still_wanted,
@@ -46,6 +45,7 @@ _NOT_SCORED = (
     "neither side can be run on the other's labelled items, so their accuracy cannot be compared; "
     "change the model and its labels in separate commits, or leave drift out of --only"
 )
+_BASE_OVERLOADED = "the base's requests in flight do not fit, so lower `requests`"
 _BUILT_ANEW = (
     "both sides drift, and `build` gives another model than was pinned, as it would if a file "
     "outside the repository had been replaced; restore that file, or pin the model anew"
@@ -83,6 +83,7 @@ class _Comparison:
         self._has_retried = False
         self._scores: PairedScores | None = None
         self._not_scored: str | None = None
+        self._not_loaded: str | None = None
 
     def measure(
         self, wanted: Collection[Metric], tests: int, progress: Progress
@@ -105,7 +106,7 @@ class _Comparison:
             changes = self._changes(gated, tests)
             is_gate = self._plan.is_gate
             wanted = still_wanted(changes, pairs, is_gate=is_gate) if self._both_run() else []
-            if any(run.can_start_warm for run in self._runs):
+            if wanted and any(run.can_start_warm for run in self._runs):
                 wanted = self._without_needless_cold_starts(wanted, changes)
         return {metric.name: change for metric, change in changes.items()}
 
@@ -159,17 +160,14 @@ class _Comparison:
     def _without_needless_cold_starts(
         self, wanted: Collection[Metric], changes: Mapping[Metric, Change]
     ) -> list[Metric]:
-        """Slow compiles have a budget of their own, as large as that of the timed calls."""
-        cold_pair = sum(run.cold_seconds for run in self._runs)
-        budget = self._plan.budget or default_compile_budget(cold_pair)
-        return [
-            metric
-            for metric in wanted
-            if not metric.is_cold
-            or needs_cold_start(
-                changes[metric], has_time=changes[metric].pairs * cold_pair < budget
-            )
-        ]
+        base, head = self._runs
+        pair = base.cold_seconds + head.cold_seconds
+
+        def is_needed(metric: Metric) -> bool:
+            ratios = head.log_ratios(base, metric.name)
+            return needs_cold_start(changes[metric], ratios, pair, self._plan.budget)
+
+        return [metric for metric in wanted if not metric.is_cold or is_needed(metric)]
 
     def _check_unchanged(self, wanted: Collection[Metric]) -> None:
         """One process that finds nothing wrong speaks for both sides. Otherwise both are run."""
@@ -186,7 +184,7 @@ class _Comparison:
         has_answer = changes or self._runs[-1].drift or self._plan.is_unchanged
         if not (self._no_common_inputs or has_answer):
             return "it gave no figure to compare"
-        return self._no_common_inputs or self._not_scored
+        return self._no_common_inputs or self._not_scored or self._not_loaded
 
     def _judge_apart(self, common: CommonInputs, wanted: Collection[Metric]) -> list[Metric]:
         """Run each side on its own inputs, then give both the same. Returns what is left to do."""
@@ -209,13 +207,16 @@ class _Comparison:
         play_round(self._runs, wanted, pace, self._cache, cold=cold)
         if not (base and head):
             return
-        if base.failure and base.failure.status.is_fault and not self._has_retried:
-            base.notes.append(f"the base failed once, and was started again: {base.failure.reason}")
-            self._has_retried, base.failure = True, None
+        mishap = base.failure or (None if head.overload else base.overload)
+        if mishap and mishap.status.is_fault and not self._has_retried:
+            base.notes.append(f"the base failed once, and was started again: {mishap.reason}")
+            self._has_retried, base.failure, base.overload = True, None, None
             del head.rounds[len(base.rounds) :]
             play_round(self._runs, wanted, pace, self._cache, cold=cold)
         if head.overload and not (base.overload or base.failure):
             head.failure = head.overload
+        elif base.overload and not head.overload and THROUGHPUT_ASYNC in wanted:
+            self._not_loaded = f"{_BASE_OVERLOADED}: {base.overload.reason}"
 
     def _both_run(self) -> bool:
         return sum(not run.failure for run in self._runs) == 2

@@ -31,7 +31,7 @@ def driver_variables(folder: Path) -> dict[str, str]:
     return dict.fromkeys(_DRIVER_CACHES, str(folder))
 
 
-def has_files(folder: Path) -> bool:
+def _has_files(folder: Path) -> bool:
     """Whether anything was written below a folder."""
     return any(path.is_file() and path.stat().st_size for path in folder.rglob("*"))
 
@@ -57,7 +57,7 @@ class CompileCache:
     def keep(self, drivers: Path, *, has_model: bool) -> None:
         """Let later processes start from what a slow compile has left, if it left anything."""
         self.was_tried = True
-        if has_model or has_files(drivers):
+        if has_model or _has_files(drivers):
             self.drivers, self.has_model = drivers, has_model
 
     def release(self, drivers: Path) -> None:

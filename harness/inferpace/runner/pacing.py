@@ -1,6 +1,7 @@
 """How a comparison spends its time: for how long, at what pace, and on which metrics."""
 
-from collections.abc import Collection, Mapping
+import math
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from inferpace.metrics import LATENCY, THROUGHPUT_ASYNC, THROUGHPUT_SYNC, Metric
@@ -12,6 +13,7 @@ DEFAULT_BUDGET = 120
 _LONGEST_BUDGET = 900
 _CALLS_IN_A_BUDGET = 1500
 _PAIRS_IN_A_BUDGET = 20
+_DWARFS_READING_LIBRARIES = 200
 
 BRISK = Pace(warm_up=0.04, window=0.04, turns=0.1, loaded_turns=0.1, waves=2)
 _STEADY = replace(BRISK, turns=0.25, loaded_turns=0.25, calls=10, waves=6)
@@ -24,20 +26,24 @@ _FEWEST_IF_PLAIN = 3
 
 def default_budget(call: float) -> float:
     """The seconds for comparing a cell whose calls take so long."""
-    return min(max(DEFAULT_BUDGET, _CALLS_IN_A_BUDGET * call), _LONGEST_BUDGET)
+    return _within_limits(_CALLS_IN_A_BUDGET * call)
 
 
-def default_compile_budget(cold_pair: float) -> float:
-    """The seconds for the cold starts of a comparison, if one pair of them takes so long."""
-    return min(max(DEFAULT_BUDGET, _PAIRS_IN_A_BUDGET * cold_pair), _LONGEST_BUDGET)
+def needs_cold_start(
+    change: Change, log_ratios: Sequence[float], pair: float, budget: float | None
+) -> bool:
+    """Whether a slow compile is worth repeating for a metric that only a cold start gives.
 
-
-def needs_cold_start(change: Change, *, has_time: bool) -> bool:
-    """Whether a slow compile is worth repeating for a metric that only a cold start gives."""
-    if change.looks_worse and change.pairs < _FEWEST_IF_PLAIN:
-        return True  # Or one unlucky start would leave the gate without an answer.
-    is_in_doubt = change.pairs < FEWEST_PAIRS and not change.is_near_one
-    return has_time and (is_in_doubt or change.looks_worse or change.looks_better)
+    One pair of cold starts takes `pair` seconds. They have a budget of their own.
+    """
+    if change.pairs == 1 and pair < _DWARFS_READING_LIBRARIES:
+        return True  # The side that started first may have read the runtime from disk for both.
+    if max(log_ratios) > math.log1p(change.threshold) and change.pairs < _FEWEST_IF_PLAIN:
+        return True  # Or one unlucky start would decide.
+    if change.pairs * pair >= (budget or _within_limits(_PAIRS_IN_A_BUDGET * pair)):
+        return False
+    has_moved = max(map(abs, log_ratios)) >= math.log1p(change.threshold / 2)
+    return (has_moved and change.pairs < FEWEST_PAIRS) or change.looks_worse or change.looks_better
 
 
 def pace_for(wanted: Collection[Metric], changes: Mapping[Metric, Change], pairs: int) -> Pace:
@@ -72,3 +78,7 @@ def _is_about_to_fail(latency: Change) -> bool:
     """If so, the time is better spent on showing it than on the dearest metric."""
     fewest = _FEWEST_IF_PLAIN if latency.ratio > _PLAIN_CHANGE else FEWEST_PAIRS
     return latency.looks_worse and latency.pairs >= fewest
+
+
+def _within_limits(seconds: float) -> float:
+    return min(max(DEFAULT_BUDGET, seconds), _LONGEST_BUDGET)

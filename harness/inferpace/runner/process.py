@@ -56,6 +56,7 @@ class Worker:
     ) -> None:
         """`variables` are added to its environment. With `cpus`, it runs on no others."""
         self._timeout, self._calls_in_a_sample, self._compiles_in_calls = timeout, 1.0, False
+        self._asked: set[str] = set()
         self._start(python, backend, variables or {}, cpus)
 
     def __enter__(self) -> Self:
@@ -80,7 +81,7 @@ class Worker:
 
         From now on, a sample that takes many calls gets more time.
         """
-        self._calls_in_a_sample = calls_in_a_sample(config)
+        self._calls_in_a_sample, self._asked = calls_in_a_sample(config), set()
         self._compiles_in_calls = self.call(Probe.compile, config, inputs)
         return dict(self._exchange(Probe.first_calls.__name__, [], self._timeout_for(1)))
 
@@ -132,7 +133,10 @@ class Worker:
         with suppress(BrokenPipeError):
             stdin.write(request)
             stdin.flush()
-        if waited := self._waited_in_vain(timeout, name in _COMPILING or self._compiles_in_calls):
+        # Only the first time: waiting for a kernel that hangs keeps a CPU busy too.
+        may_compile = name in _COMPILING or (self._compiles_in_calls and name not in self._asked)
+        self._asked.add(name)
+        if waited := self._waited_in_vain(timeout, may_compile):
             self._signal(signal.SIGKILL)
             raise CellFailure(
                 Status.TIMEOUT,

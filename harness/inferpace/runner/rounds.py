@@ -59,6 +59,7 @@ def play_round(
             turns.each(WorkerSession.read_own_clock)
         if is_judged:
             turns.each(lambda session: session.save(Probe.save_outputs))
+        turns.each(WorkerSession.save_if_cache_is_unproven)
         turns.each(lambda session: session.read(own))
         able = (one for one in turns.sessions if one.plan.main_workload.takes_requests)
         loaded = Turns([one for one in able if not one.run.overload])

@@ -33,6 +33,7 @@ from inferpace.worker.workloads.base import Workload
 
 _PROFILED_TURN_SECONDS = 0.05
 _UNDER_LOAD = (metrics.THROUGHPUT_ASYNC, metrics.LATENCY_LOADED)
+_WRONG_FROM_CACHE = "it is right after a cold start, and wrong from the runtime's cache"
 _NO_BASELINE = "it has no baseline to judge its drift by"
 _NO_PROFILE = "the runtime has no profiler for this device, or every layer is too quick for it"
 
@@ -48,7 +49,7 @@ class WorkerSession:
         self.run, self.plan, self.folder, self._wanted = run, run.plan, folder, wanted
         run.compile_cache = self._cache = run.compile_cache or CompileCache(folder / "compiled")
         self._is_warm = run.can_start_warm and not cold
-        self._is_under_load = False
+        self._has_worked_before, self._is_under_load = run.has_worked, False
         self.workloads = run.plan.workloads
         """The plan's workloads, less those that turn out not to apply."""
         self.unit_seconds: float | None = None
@@ -154,7 +155,7 @@ class WorkerSession:
 
     def read_device_use(self) -> None:
         """Learn what it needs of an accelerator, in its first process, which has that to itself."""
-        if not (self.run.is_on_cpu or self.run.rounds):
+        if not (self.run.is_on_cpu or self._has_worked_before):
             self.run.device_use = self.worker.call(Probe.device_use)
 
     def profile_turn(self) -> None:
@@ -195,10 +196,14 @@ class WorkerSession:
 
     def save(self, method: Callable[[Probe, Path], None]) -> None:
         """Have the outputs written, if there is a baseline and they have not been judged yet."""
-        if self.plan.accuracy_check and not self.run.drift:
-            (folder := self.folder / "outputs").mkdir(exist_ok=True)
-            self.worker.save(method, self.plan.inputs, path := folder / f"{method.__name__}.npz")
-            self._outputs.append(path)
+        if not self.run.drift:
+            self._save(method)
+
+    def save_if_cache_is_unproven(self) -> None:
+        """Have the outputs of the first warm start written, if those of the cold one were right."""
+        run = self.run
+        if self._is_warm and run.drift and not (run.drift.fault or run.is_judged_warm):
+            self._save(Probe.save_outputs)
 
     def excuse_overload(self) -> None:
         """That so many requests do not fit in memory says nothing against one at a time."""
@@ -222,6 +227,12 @@ class WorkerSession:
         values = self._readings.values
         self._readings.values = {name: values[name] for name in values if METRICS[name] in wanted}
         self.run.rounds.append(self._readings)
+
+    def _save(self, method: Callable[[Probe, Path], None]) -> None:
+        if self.plan.accuracy_check:
+            (folder := self.folder / "outputs").mkdir(exist_ok=True)
+            self.worker.save(method, self.plan.inputs, path := folder / f"{method.__name__}.npz")
+            self._outputs.append(path)
 
     @contextmanager
     def _loading(self) -> Iterator[None]:
@@ -247,10 +258,17 @@ class WorkerSession:
         )
         if has_original(self.plan, run.computed_in):
             accuracy_check = replace(accuracy_check, labels_decide=accuracy_check.judges_answers)
-        run.drift = check_outputs(self.plan, accuracy_check, self._outputs)
-        if self.plan.quality and not run.drift.is_malformed:
-            found = judge_quality(self.plan, accuracy_check, run.computed_in, run.drift)
-            run.quality, run.drift = found
+        run.is_judged_warm = self._is_warm
+        if not run.drift:
+            run.drift = check_outputs(self.plan, accuracy_check, self._outputs)
+            if self.plan.quality and not run.drift.is_malformed:
+                found = judge_quality(self.plan, accuracy_check, run.computed_in, run.drift)
+                run.quality, run.drift = found
+        else:
+            alone = replace(self.plan, batched=(), peers=())
+            if (warm := check_outputs(alone, accuracy_check, self._outputs)).fault:
+                run.drift = warm
+                run.notes.append(_WRONG_FROM_CACHE)
         if run.drift.fault:
             kept = [path.rename(self.folder / path.name) for path in self._outputs]
             run.drifted_outputs = DriftedOutputs(run.drift, accuracy_check, self.plan.inputs, kept)

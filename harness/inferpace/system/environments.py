@@ -23,7 +23,8 @@ from inferpace.backends.registry import all_runtimes
 from inferpace.errors import InputError
 from inferpace.system.files import cache_folder
 from inferpace.system.installed import are_installed
-from inferpace.system.requirements import RequirementLine, options_from_pip_variables
+from inferpace.system.pip_settings import linked_wheels, uv_variables
+from inferpace.system.requirements import RequirementLine
 from inferpace.system.serialising import digest
 
 _PILLOW = f"pillow=={metadata.version('pillow')}"
@@ -85,13 +86,13 @@ def releases_between(
 
     uv cannot list them, but asking it for the lowest above the last keeps to the user's indexes.
     """
-    found, options = [low], _with_pip_variables(options)
+    found = [low]
     while found[-1] < high:
         done = _uv(
             *("pip", "compile", "-", "--python", sys.executable, "--resolution=lowest-direct"),
             *("--no-deps", "--only-binary=:all:", "--no-annotate", "--no-header"),
             stdin="\n".join([*(line.text for line in options), f"{package}>{found[-1]},<={high}"]),
-            **_as_pip_would(options),
+            **uv_variables(options),
         )
         # Going on up to `high` itself tells an index that is out of reach from an empty range.
         if done.returncode:
@@ -118,26 +119,9 @@ def _uv(
     )
 
 
-def _with_pip_variables(lines: Sequence[RequirementLine]) -> list[RequirementLine]:
-    return [*options_from_pip_variables(lines), *lines]
-
-
-def _as_pip_would(lines: Sequence[RequirementLine]) -> dict[str, str]:
-    """uv's settings for choosing the release that pip would. It passes over `--pre` in a file."""
-    settings = {"UV_INDEX_STRATEGY": "unsafe-best-match"}
-    if any(line.text == "--pre" for line in lines):
-        settings["UV_PRERELEASE"] = "allow"
-    return settings
-
-
 def _key(lines: Sequence[RequirementLine], platform: Sequence[str]) -> str:
-    # A folder that a variable names may hold gigabytes, so its wheels are not hashed.
-    ambient = [
-        [line.text, [(one.name, one.stat().st_mtime_ns) for one in line.local_wheels]]
-        for line in options_from_pip_variables(lines)
-    ]
     identities = sorted(line.identity for line in lines)
-    return digest(platform, _PILLOW, identities, ambient)[:16]
+    return digest(platform, _PILLOW, identities, uv_variables(lines), linked_wheels())[:16]
 
 
 def _cached_folder(key: str, proof: str, build: Callable[[Path], None]) -> Path:
@@ -166,20 +150,22 @@ def _resolve(
 ) -> Path:
     wanted, lock = folder / "wanted.txt", folder / "lock.txt"
     for numpy in ("numpy", "numpy<2"):
-        texts = [*(line.text for line in _with_pip_variables(lines)), numpy, _PILLOW]
+        texts = [*(line.text for line in lines), numpy, _PILLOW]
         wanted.write_text("\n".join(texts), encoding="utf-8")
         lock.write_text(preferred, encoding="utf-8")
         uv(
             *("pip", "compile", *target, _only_wheels(lines), "--no-annotate", "--no-header"),
-            *("--emit-index-url", "--emit-find-links", wanted, "-o", lock),
+            *(wanted, "-o", lock),
         )
         locked = filter(None, lock.read_text(encoding="utf-8").splitlines())
         pins = [RequirementLine.parse(text, folder) for text in locked]
         if not any(map(_needs_numpy1, pins)):
             break
-    # Resolving drops the hashes, and installing checks those that the lock has.
+    # Resolving drops the options and the hashes, and installing needs both.
+    options = [line.text for line in lines if not line.requirement]
     hashes = {line.package: line.hash_options for line in lines if line.hashes}
-    lock.write_text("".join(f"{p.text}{hashes.get(p.package, '')}\n" for p in pins), "utf-8")
+    hashed = [pin.text + hashes.get(pin.package, "") for pin in pins]
+    lock.write_text("\n".join([*options, *hashed]), encoding="utf-8")
     return lock
 
 
@@ -191,8 +177,7 @@ def _only_wheels(lines: Sequence[RequirementLine]) -> str:
 
 
 def _run(lines: Sequence[RequirementLine], *arguments: str | Path, **variables: str) -> None:
-    settings = _as_pip_would(_with_pip_variables(lines))
-    if (done := _uv(*arguments, **settings, **variables)).returncode:
+    if (done := _uv(*arguments, **uv_variables(lines), **variables)).returncode:
         raise InputError(
             f"Cannot install {_named(lines)}. Choose releases that exist for that Python and "
             f"agree.\n{done.stderr.strip()}"

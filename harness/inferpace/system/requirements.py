@@ -1,6 +1,5 @@
 """Reading `runtimes.txt`, and sorting its lines by the runtime that they are for."""
 
-import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -20,8 +19,6 @@ _INCLUDE = re.compile(r"(?:-r|--requirement)[\s=]*(.+)")
 _LINKS = re.compile(r"(?:-f|--find-links)[\s=]*(.+)")
 _COMMENT = re.compile(r"(^|\s)#.*")
 _HASH = re.compile(r"\s+--hash[\s=]+(\S+)")
-_INDEX = re.compile(r"-i|--index-url")
-_YES = ("1", "true", "yes", "on")
 
 Locate = Callable[[Path], Path]
 """Gives the file or folder to read for a path."""
@@ -81,7 +78,7 @@ class RequirementLine:
     def identity(self) -> str:
         """Its text or, for local wheels, their hash wherever they lie."""
         if self.wheels:
-            return f"--find-links {sha256(*self.local_wheels)}"
+            return f"--find-links {sha256(*sorted(self.wheels.glob('*.whl')))}"
         what = f"{self.package} {sha256(self.wheel)}" if self.wheel else self.text
         return what + self.hash_options
 
@@ -89,11 +86,6 @@ class RequirementLine:
     def hash_options(self) -> str:
         """Its hashes, as they follow a requirement."""
         return "".join(f" --hash={one}" for one in self.hashes)
-
-    @property
-    def local_wheels(self) -> list[Path]:
-        """The wheels in the folder of `--find-links`."""
-        return sorted(self.wheels.glob("*.whl")) if self.wheels else []
 
     @property
     def wheel(self) -> Path | None:
@@ -147,21 +139,3 @@ def lines_for(runtime: str, lines: Sequence[RequirementLine]) -> list[Requiremen
     # The plain build would overwrite the files of one such as onnxruntime-gpu, which can do more.
     spared = {runtime} if len(builds) > 1 else set()
     return [line for line in lines if line.about in (runtime, None) and line.package not in spared]
-
-
-def options_from_pip_variables(lines: Sequence[RequirementLine]) -> list[RequirementLine]:
-    """What pip's environment variables add to these lines. uv reads none of them."""
-    texts = [
-        f"--{option} {value}"
-        for option in ("index-url", "extra-index-url", "find-links")
-        for value in _pip_variable(option).split()
-        if "://" in value or Path(value).exists()
-        if option != "index-url" or not any(_INDEX.match(line.text) for line in lines)
-    ]
-    switches = (one for one in ("pre", "no-index") if _pip_variable(one).lower() in _YES)
-    texts += [f"--{switch}" for switch in switches]
-    return [RequirementLine.parse(text, Path()) for text in texts]
-
-
-def _pip_variable(option: str) -> str:
-    return os.environ.get(f"PIP_{option.upper().replace('-', '_')}", "")

@@ -150,21 +150,10 @@ class OnnxRuntime(Backend):
 
     def cached_compile(self, folder: Path) -> Call | None:
         cached = replace(self.config, model_cache=str(folder))
-        if self._is_cpu_provider and not (whole := folder / "whole").exists():
-            saving = self._session_options()
-            saving.optimized_model_filepath = str(folder / _OPTIMISED)
-            saving.add_session_config_entry(
-                "session.optimized_model_external_initializers_file_name", "optimised.data"
-            )
-            self._open(self.config, saving)
-            whole.touch()
-        elif not self._is_cpu_provider:
-            options = self._provider.cache_options(cached)
-            folders = [one for one in (str(folder), cached.driver_cache) if one in options.values()]
-            if folders and not any(map(_has_files, folders)):
-                self._new_session(cached)
-            if not any(map(_has_files, folders)):
-                return None
+        if self._is_cpu_provider:
+            self._save_optimised(folder)
+        elif not self._fill_provider_cache(cached):
+            return None
         return partial(self._new_session, cached)
 
     def pipeline(self) -> Pipeline:
@@ -178,6 +167,25 @@ class OnnxRuntime(Backend):
         return ThreadedPipeline(
             lanes, "threads calling one session", self._pool(), self._settings()
         )
+
+    def _save_optimised(self, folder: Path) -> None:
+        if not (whole := folder / "whole").exists():
+            saving = self._session_options()
+            saving.optimized_model_filepath = str(folder / _OPTIMISED)
+            saving.add_session_config_entry(
+                "session.optimized_model_external_initializers_file_name", "optimised.data"
+            )
+            self._open(self.config, saving)
+            whole.touch()
+
+    def _fill_provider_cache(self, cached: BackendConfig) -> bool:
+        """False if the provider has no cache, or writes nothing to it."""
+        options = self._provider.cache_options(cached)
+        if not (place := next((Path(options[key]) for key in _CACHES if key in options), None)):
+            return False
+        if not any(place.iterdir()):
+            self._new_session(cached)
+        return any(place.iterdir())
 
     def _require_start(self) -> None:
         """Refuse the device if its provider fails on every model, and not just on this one."""
@@ -296,6 +304,8 @@ class OnnxRuntime(Backend):
     def _settings(self) -> Settings:
         """What the session was told, spelled as the suite's options are where they can be."""
         chain, provider = self._chain(), self._provider
+        for key in provider.cache_options(self.config):
+            chain[provider.name].pop(key, None)  # The run's own cache wins, and ends with the run.
         settings = {"providers": ", ".join(chain)}
         if release := provider.release():
             settings["plug-in"] = release
@@ -305,10 +315,6 @@ class OnnxRuntime(Backend):
             settings |= {prefix + key: value for key, value in options.items()}
         variables = provider.environment(self._device)
         return settings | {f"env.{key}": value for key, value in variables.items()}
-
-
-def _has_files(folder: str | None) -> bool:
-    return folder is not None and any(Path(folder).iterdir())
 
 
 def _set_attribute(settings: Any, key: str, value: Option) -> None:

@@ -62,7 +62,7 @@ def _show_card(card: UnusedCard) -> None:
 
 def _show_checks(checked: list[DeviceChecks]) -> None:
     if not checked:
-        say("No answer: none of these backends has such a device.\n", "yellow")
+        say("No answer: none of these backends has a device.\n", "yellow")
         return
     grid = table(["backend", "device", *_COLUMNS.values()])
     for one in checked:
