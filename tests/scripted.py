@@ -17,7 +17,7 @@ from inferpace.cells import Precision
 from inferpace.drift.findings import Drift
 from inferpace.errors import CellFailure, OutOfMemory, Status
 from inferpace.results.cell import FileInfo
-from inferpace.runner import session, turns
+from inferpace.runner import judging, turns
 from inferpace.runner.cell_run import CellRun
 from inferpace.runner.plans import CellPlan
 from inferpace.runner.process import Worker
@@ -170,7 +170,7 @@ def made_up(cell, drift=Drift(), **readings):  # noqa: B008
 
 def follow(monkeypatch, script_of=lambda plan: Script()):
     """From now on no worker is a process, and each cell does what `script_of(plan)` says."""
-    started, start, check = Counter(), WorkerSession.start, session.check_outputs
+    started, start, check = Counter(), WorkerSession.start, judging.check_outputs
 
     def pretend_to_start(worker, python, backend, *_):
         worker.backend = ScriptedBackend(backend)
@@ -193,6 +193,6 @@ def follow(monkeypatch, script_of=lambda plan: Script()):
     monkeypatch.setattr(Worker, "_printed", lambda _: "")
     monkeypatch.setattr(Worker, "__exit__", lambda *_: None)
     monkeypatch.setattr(WorkerSession, "start", start_with_its_script)
-    monkeypatch.setattr(session, "check_outputs", checked)
+    monkeypatch.setattr(judging, "check_outputs", checked)
     monkeypatch.setattr(turns, "monotonic", count(0, 0.2).__next__)
     monkeypatch.setattr(LoadGauge, "busy", lambda _: None)

@@ -65,7 +65,7 @@ class Metric:
     is_mean: bool = False
     """It is the whole time divided by the number of calls, so that every call counts."""
     is_cold: bool = False
-    """Only a process that starts without any cache gives it."""
+    """It is only measured in a process that starts without any cache."""
     version: int = 1
     """Raised when the method changes, so that asv never compares across the change."""
 
@@ -90,7 +90,7 @@ FIRST_RESULT = _compile(
     gate=_START,
     column=Column("first", "first result", legend="cold start to result"),
 )
-COMPILE_CACHED = _compile("compile_cached", "Compile from the cache", tracked=False, is_cold=False)
+COMPILE_CACHED = _compile("compile_cached", "Compile from the cache", tracked=False)
 
 _latency = partial(Metric, unit="seconds", group=MetricGroup.LATENCY)
 LATENCY = _latency(

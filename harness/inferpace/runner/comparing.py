@@ -21,13 +21,7 @@ from inferpace.results.comparison import CellComparison
 from inferpace.runner.cell_run import CellRun
 from inferpace.runner.concluding import conclude
 from inferpace.runner.findings import Found, find
-from inferpace.runner.pacing import (
-    BRISK,
-    default_budget,
-    needs_cold_start,
-    pace_for,
-    still_wanted,
-)
+from inferpace.runner.pacing import BRISK, default_budget, needs_cold_start, pace_for, still_wanted
 from inferpace.runner.plans import CommonInputs, ComparisonPlan
 from inferpace.runner.quality import compare_quality, settled_by_rounding
 from inferpace.runner.rounds import Pace, play_round
@@ -82,8 +76,8 @@ class _Comparison:
         self._no_common_inputs: str | None = None
         self._has_retried = False
         self._scores: PairedScores | None = None
-        self._not_scored: str | None = None
-        self._not_loaded: str | None = None
+        self._left_out: str | None = None
+        """Why a part of what was wanted could not be compared."""
 
     def measure(
         self, wanted: Collection[Metric], tests: int, progress: Progress
@@ -95,7 +89,7 @@ class _Comparison:
         if gated and self._plan.common_inputs:
             wanted = self._judge_apart(self._plan.common_inputs, wanted)
         changes: dict[Metric, Change] = {}
-        pairs, left = 0, math.inf
+        pairs, loading, left = 0, 0.0, math.inf
         while wanted and left > 0:
             self._round(wanted, pace_for(wanted, changes, pairs))
             pairs += 1
@@ -118,7 +112,7 @@ class _Comparison:
         self._scores, notes = compare_quality(*plans)
         self._notes += notes
         if plans[0].quality and not self._scores:
-            self._not_scored = _NOT_SCORED
+            self._left_out = _NOT_SCORED
 
     def conclusion(self, changes: dict[str, Change], machine: str) -> Compared:
         base = summarise(self._base, machine) if self._base else None
@@ -184,7 +178,7 @@ class _Comparison:
         has_answer = changes or self._runs[-1].drift or self._plan.is_unchanged
         if not (self._no_common_inputs or has_answer):
             return "it gave no figure to compare"
-        return self._no_common_inputs or self._not_scored or self._not_loaded
+        return self._no_common_inputs or self._left_out
 
     def _judge_apart(self, common: CommonInputs, wanted: Collection[Metric]) -> list[Metric]:
         """Run each side on its own inputs, then give both the same. Returns what is left to do."""
@@ -199,7 +193,7 @@ class _Comparison:
         return [metric for metric in wanted if metric.group is not MetricGroup.DRIFT]
 
     def _round(self, wanted: Collection[Metric], pace: Pace) -> None:
-        """Play a round, and the first time that the base dies, play it again.
+        """Play a round, and the first time that the base dies or runs out of memory, play it again.
 
         The base may have been killed, and a base that is taken for broken lets any head pass.
         """
@@ -216,7 +210,7 @@ class _Comparison:
         if head.overload and not (base.overload or base.failure):
             head.failure = head.overload
         elif base.overload and not head.overload and THROUGHPUT_ASYNC in wanted:
-            self._not_loaded = f"{_BASE_OVERLOADED}: {base.overload.reason}"
+            self._left_out = f"{_BASE_OVERLOADED}: {base.overload.reason}"
 
     def _both_run(self) -> bool:
         return sum(not run.failure for run in self._runs) == 2

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from inferpace.cells import Cell
 
-SLOW_COMPILE = 2.0
+SLOW_COMPILE = 3.0
 """The seconds from which a compile is not repeated in every process."""
 WORTHWHILE_SHARE = 0.5
 """The share of a cold compile's time that one from the runtime's cache may take to be of use."""

@@ -12,20 +12,18 @@ from time import monotonic
 
 from inferpace import metrics
 from inferpace.drift.findings import Drift
-from inferpace.drift.shifts import DriftedOutputs
 from inferpace.errors import CellFailure, OutOfMemory, Status, unavailable, unsupported
 from inferpace.estimates import Turn
 from inferpace.metrics import METRICS, Metric
 from inferpace.runner.cell_run import CellRun, Readings
-from inferpace.runner.checking import check_outputs
 from inferpace.runner.compile_cache import (
     SLOW_COMPILE,
     WORTHWHILE_SHARE,
     CompileCache,
     driver_variables,
 )
+from inferpace.runner.judging import judge_run
 from inferpace.runner.process import Worker
-from inferpace.runner.quality import has_original, judge_quality
 from inferpace.runner.rhythm import TURN_SECONDS, Burst, Rhythm
 from inferpace.worker.probe import READINGS, Probe
 from inferpace.worker.rates import SteadyState
@@ -33,7 +31,6 @@ from inferpace.worker.workloads.base import Workload
 
 _PROFILED_TURN_SECONDS = 0.05
 _UNDER_LOAD = (metrics.THROUGHPUT_ASYNC, metrics.LATENCY_LOADED)
-_WRONG_FROM_CACHE = "it is right after a cold start, and wrong from the runtime's cache"
 _NO_BASELINE = "it has no baseline to judge its drift by"
 _NO_PROFILE = "the runtime has no profiler for this device, or every layer is too quick for it"
 
@@ -149,8 +146,10 @@ class WorkerSession:
     def read(self, wanted: Collection[Metric]) -> None:
         """Take those of the probe's single readings that are wanted."""
         for metric, method in READINGS.items():
-            with self._loading():
-                if metric in wanted and (value := self.worker.call(method, self._cache.models)):
+            if metric in wanted and not (self._is_warm and metric.is_cold):
+                with self._loading():
+                    value = self.worker.call(method, self._cache.models)
+                if value is not None:
                     self._readings.values[metric.name] = value
 
     def read_device_use(self) -> None:
@@ -221,7 +220,9 @@ class WorkerSession:
         """Once the process has ended, judge its outputs and add its readings to the run."""
         wanted, self._readings.company = self._wanted, company
         if self._outputs:
-            self._judge()
+            judge_run(self.run, self._outputs, self.folder)
+            self.run.is_judged_warm = self._is_warm
+            shutil.rmtree(self.folder / "outputs")
         elif metrics.BROKEN in wanted and not self.plan.accuracy_check:
             self.run.drift = Drift(unchecked=(_NO_BASELINE,), conclusive=False)
         values = self._readings.values
@@ -249,30 +250,6 @@ class WorkerSession:
             cache.keep(self._drivers, has_model=cached < WORTHWHILE_SHARE * compile_seconds)
         if cache.has_model:
             worker.call(Probe.use_model_cache, cache.models)
-
-    def _judge(self) -> None:
-        run, version = self.run, self.run.version
-        assert self.plan.accuracy_check and version
-        accuracy_check = self.plan.accuracy_check.under(
-            run.computed_in, lambda rule: rule.holds(run.cell, version)
-        )
-        if has_original(self.plan, run.computed_in):
-            accuracy_check = replace(accuracy_check, labels_decide=accuracy_check.judges_answers)
-        run.is_judged_warm = self._is_warm
-        if not run.drift:
-            run.drift = check_outputs(self.plan, accuracy_check, self._outputs)
-            if self.plan.quality and not run.drift.is_malformed:
-                found = judge_quality(self.plan, accuracy_check, run.computed_in, run.drift)
-                run.quality, run.drift = found
-        else:
-            alone = replace(self.plan, batched=(), peers=())
-            if (warm := check_outputs(alone, accuracy_check, self._outputs)).fault:
-                run.drift = warm
-                run.notes.append(_WRONG_FROM_CACHE)
-        if run.drift.fault:
-            kept = [path.rename(self.folder / path.name) for path in self._outputs]
-            run.drifted_outputs = DriftedOutputs(run.drift, accuracy_check, self.plan.inputs, kept)
-        shutil.rmtree(self.folder / "outputs")
 
     def _statistics(self, calls: list[float]) -> dict[str, float]:
         return {metric.name: of(calls) for metric, of in self._workload.statistics.items()}
