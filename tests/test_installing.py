@@ -14,7 +14,7 @@ from inferpace.plan.runtimes import Runtimes, installed_runtimes
 from inferpace.progress import Progress
 from inferpace.suite.project import Project
 from inferpace.system.files import cache_folder
-from inferpace.system.installed import are_installed
+from inferpace.system.installed import is_installed
 from inferpace.system.requirements import RequirementLine, lines_for
 
 RELEASE, NIGHTLY = "90.0.0", "91.0.0.dev1"
@@ -107,7 +107,7 @@ def test_a_build_that_another_overwrote_is_not_taken_for_installed(work, monkeyp
             work.write(f"site/{path}", text)
     lines = [RequirementLine.parse(f"{name}=={RELEASE}", Path()) for name in builds]
     monkeypatch.setattr(sys, "path", [str(work.root / "site"), *sys.path])
-    assert [are_installed([line]) for line in lines] == [False, True]
+    assert [is_installed(line) for line in lines] == [False, True]
     assert [line.package for line in installed_runtimes([]) if line.runtime == "onnxruntime"] == [
         last
     ]

@@ -92,7 +92,7 @@ class Backend(ABC):
         """Read back what really ran. Refuse if that is not the device and precision asked for."""
 
     def device_memory(self) -> int | None:
-        """The bytes in use on the accelerator, if its driver tells. Also asked before `read`."""
+        """The bytes in use on the accelerator, if its driver tells. First asked before `read`."""
         return None
 
     def kernels(self) -> list[str] | None:

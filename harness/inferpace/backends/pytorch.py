@@ -131,7 +131,7 @@ class PyTorch(Backend):
         )
 
     def device_memory(self) -> int | None:
-        return memory_in_use(self._device.index) if self._device.type == "cuda" else None
+        return memory_in_use(self._device.index)
 
     def _mask_for(self, feed: Tensors) -> Any:
         """The mask of padded tokens, for a module whose export was made without one."""

@@ -79,8 +79,7 @@ def _unused_cards(found: BackendDevices) -> Iterator[UnusedCard]:
     for index, card in enumerate(cards):
         needs = {numbered(kind, index): card.requirements(kind) for kind in (CUDA, TENSORRT)}
         commands = {
-            name: shlex.join(["inferpace", "devices", "--check", "-d", name])
-            + "".join(f" --with {shlex.quote(line)}" for line in lines)
+            name: _command_for(name, lines)
             for name, lines in needs.items()
             if lines and name not in found.devices
         }
@@ -88,6 +87,11 @@ def _unused_cards(found: BackendDevices) -> Iterator[UnusedCard]:
             yield UnusedCard(card.name, commands)
         elif not needs.keys() & found.devices.keys():
             yield UnusedCard(card.name, {}, "update its driver to one for CUDA 12 or newer")
+
+
+def _command_for(device: str, requirements: list[str]) -> str:
+    options = (word for line in requirements for word in ("--with", line))
+    return shlex.join(["inferpace", "devices", "--check", "-d", device, *options])
 
 
 def _places_to_check(found: list[BackendDevices], named: Sequence[str]) -> list[tuple[str, str]]:

@@ -33,7 +33,7 @@ from inferpace.results.unfinished import UnfinishedSweep
 from inferpace.suite.project import Project
 from inferpace.system import machine
 from inferpace.system.environments import Interpreter
-from inferpace.system.installed import are_installed
+from inferpace.system.installed import is_installed
 from inferpace.system.scratch import scratch_folder
 
 
@@ -196,7 +196,7 @@ def _carrier(
     environments = {HARNESS: [*harness_requirements(plugins), *ours]} | {
         name: lines
         for name, lines in wanted.items()
-        if not (all(line.package in packages for line in lines) and are_installed(lines))
+        if not all(line.package in packages and is_installed(line) for line in lines)
     }
     return Ssh(environments, harness, fleet.ssh_config, fleet.python, fleet.timeout)
 

@@ -1,7 +1,6 @@
 """A small convolutional network that every device should be able to run, for `devices --check`."""
 
-import json
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +8,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from inferpace.backends.types import ModuleSource
 from inferpace.models import onnx_format
+from inferpace.system.serialising import dumps
 from inferpace.tensors import write_arrays
 
 _INPUT = (1, 16, 32, 32)
@@ -56,11 +56,10 @@ def write_known_model(folder: Path, channels: int, seed: int | None) -> KnownMod
         [helper.make_tensor_value_info("features", TensorProto.FLOAT, [1, _FEATURES])],
         [numpy_helper.from_array(array, name) for name, array in weights.items()],
     )
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=8)
     write_arrays(folder / "weights.npz", weights)
     script = Path(__file__).with_name("known_module.py")
     source = ModuleSource(
         str(script), "build", {"weights": "weights.npz", "pool": _POOL}, str(folder)
     )
-    (folder / "source.json").write_text(json.dumps(asdict(source)), encoding="utf-8")
-    return KnownModel(onnx_format.save(model, folder), folder / "source.json")
+    (folder / "source.json").write_text(dumps(source), encoding="utf-8")
+    return KnownModel(onnx_format.save_generated(graph, folder), folder / "source.json")

@@ -72,6 +72,12 @@ def save(model: onnx.ModelProto, folder: Path, largest: int = _LARGEST_SINGLE_FI
     return path
 
 
+def save_generated(graph: onnx.GraphProto, folder: Path) -> Path:
+    """Write a graph of our own making, in versions that old releases of the runtimes read too."""
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=8)
+    return save(model, folder)
+
+
 def inputs_of(graph: onnx.GraphProto) -> list[TensorSpec]:
     """The declared inputs, without the weights that old exporters list among them."""
     weights = {tensor.name for tensor in graph.initializer}

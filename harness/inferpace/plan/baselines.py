@@ -13,11 +13,7 @@ from inferpace.drift.baseline import Baseline, Manifest
 from inferpace.drift.noise import Noise
 from inferpace.drift.ordering import Ordering, best_keys, find_orderings, reordered
 from inferpace.drift.padding import without_padding
-from inferpace.drift.perturbing import (
-    PerturbedRuns,
-    estimate_noise,
-    run_perturbed,
-)
+from inferpace.drift.perturbing import PerturbedRuns, estimate_noise, run_perturbed
 from inferpace.drift.tolerance import FORMATS
 from inferpace.errors import InputError
 from inferpace.inputs.samples import Samples

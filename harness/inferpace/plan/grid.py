@@ -30,14 +30,8 @@ class Grid:
         cls, threads: str | None, batches: Counts, requests: Counts, latency: str | None
     ) -> Self:
         """The grid that the options of `sweep` describe."""
-        words = [] if threads is None else threads.split(",")
-        named = [parse_threads(word) for word in words if word.strip().isalpha()]
-        counts = [word for word in words if not word.strip().isalpha()]
         return cls(
-            (
-                *parse_counts(",".join(counts) if counts else None, "--threads"),
-                *dict.fromkeys(named),
-            ),
+            _thread_choices(threads),
             parse_counts(batches, "--batch"),
             parse_counts(requests, "--requests"),
             None if latency is None else _seconds(latency),
@@ -75,6 +69,14 @@ class Grid:
     def _most(self, plan: CellPlan) -> int:
         counts = (threads for threads in self.threads if isinstance(threads, int))
         return max(counts, default=plan.config.threads or machine.usable_cores())
+
+
+def _thread_choices(typed: str | None) -> tuple[Threads, ...]:
+    """The counts in rising order, then the words."""
+    words = [] if typed is None else typed.split(",")
+    named = [parse_threads(word) for word in words if word.strip().isalpha()]
+    counts = [word for word in words if not word.strip().isalpha()]
+    return *parse_counts(",".join(counts) if counts else None, "--threads"), *dict.fromkeys(named)
 
 
 def _seconds(typed: str) -> float:

@@ -61,8 +61,7 @@ def _onnx(case: Case, folder: Path) -> Path:
         [helper.make_tensor_value_info("y", TensorProto.FLOAT, [None] * len(case.shape))],
         [numpy_helper.from_array(v, name) for name, v in case.constants().items() if name in used],
     )
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=8)
-    return onnx_format.save(model, folder)
+    return onnx_format.save_generated(graph, folder)
 
 
 def _ir(case: Case, folder: Path) -> Path:

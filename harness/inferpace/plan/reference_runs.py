@@ -9,9 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from inferpace.backends.types import BackendConfig, Option
-from inferpace.drift.perturbing import (
-    perturbed_inputs,
-)
+from inferpace.drift.perturbing import perturbed_inputs
 from inferpace.errors import CellFailure, InputError, Status
 from inferpace.inputs.roles import how_to_give
 from inferpace.inputs.samples import Samples

@@ -5,8 +5,11 @@ import re
 import subprocess
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from importlib import metadata
 from pathlib import Path
 from typing import Self
+
+from packaging.utils import canonicalize_name
 
 from inferpace.backends.registry import (
     DEFAULT_BACKENDS,
@@ -21,7 +24,7 @@ from inferpace.runner.untimed import UntimedRunner
 from inferpace.suite.project import Project
 from inferpace.system.environments import Interpreter, interpreter_for
 from inferpace.system.files import expanded
-from inferpace.system.installed import installed_versions
+from inferpace.system.installed import installed_version
 from inferpace.system.requirements import (
     RequirementLine,
     host_of,
@@ -107,9 +110,10 @@ class Runtimes:
 def installed_runtimes(backends: Iterable[str]) -> list[RequirementLine]:
     """The installed releases of these backends' runtimes and the default ones, with plug-ins."""
     runtimes = set(map(runtime_of, [*DEFAULT_BACKENDS, *backends]))
-    found = installed_versions()
-    names = [name for name in sorted(found) if (runtime_in(name) or host_of(name)) in runtimes]
-    return [RequirementLine.parse(f"{name}=={found[name]}", Path()) for name in names]
+    found = sorted({canonicalize_name(dist.name) for dist in metadata.distributions()})
+    names = (name for name in found if (runtime_in(name) or host_of(name)) in runtimes)
+    texts = (f"{name}=={version}" for name in names if (version := installed_version(name)))
+    return [RequirementLine.parse(text, Path()) for text in texts]
 
 
 def _suite_interpreter(project: Project, backend: str) -> Interpreter:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import asyncssh
 
@@ -14,25 +14,30 @@ _ADDRESS = re.compile(r"(?:(?P<username>.+)@)?(?P<host>[^:]+|\[.+\])(?::(?P<port
 _MOST_JUMPS = 8
 
 
+class _Hop(NamedTuple):
+    options: dict[str, Any]
+    jumps: str | None
+    """Its ProxyJump."""
+
+
 async def connect(
     name: str, config: Path | None, timeout: float, connections: ExitStack
 ) -> asyncssh.SSHClientConnection:
     """A connection to the host, through its jump hosts if it has any. `connections` ends them."""
-    route = [_options_for(name, config)]
-    while jumps := route[0].pop("jumps"):
+    route = [_hop(name, config)]
+    while jumps := route[0].jumps:
         if len(route) > _MOST_JUMPS:
             raise Lost("its ProxyJump settings lead in a circle")
-        route[:0] = [_options_for(jump.strip(), config) for jump in jumps.split(",")]
+        route[:0] = [_hop(jump.strip(), config) for jump in jumps.split(",")]
     connection = None
-    for options in route:
-        options.pop("jumps", None)
+    for options, _ in route:
         connection = await asyncssh.connect(**options, tunnel=connection, connect_timeout=timeout)
         connections.callback(connection.abort)  # To close politely, a frozen host must answer.
     assert connection
     return connection
 
 
-def _options_for(name: str, config: Path | None) -> dict[str, Any]:
+def _hop(name: str, config: Path | None) -> _Hop:
     """OpenSSH passes over a file of keys that is missing, whereas asyncssh would give up."""
     address = _ADDRESS.fullmatch(name)
     parts = address.groupdict() if address else {}
@@ -53,7 +58,7 @@ def _options_for(name: str, config: Path | None) -> dict[str, Any]:
         options["client_keys"], options["ignore_encrypted"] = _existing(identities), True
     if certificates := found.config.get("CertificateFile"):
         options["client_certs"] = _existing(certificates)
-    return options | {"jumps": found.tunnel}
+    return _Hop(options, found.tunnel)
 
 
 def _existing(files: Iterable[str]) -> list[str]:

@@ -7,7 +7,6 @@ from pathlib import Path
 from inferpace import metrics, units
 from inferpace.backends.types import Effective
 from inferpace.errors import CellFailure, Status
-from inferpace.metrics import METRICS, MetricGroup
 from inferpace.progress import Progress
 from inferpace.results.cell import CellResult
 from inferpace.results.devices import Check
@@ -18,7 +17,6 @@ from inferpace.runner.process import Worker
 from inferpace.system.scratch import temporary_folder
 from inferpace.worker.probe import Probe
 
-_DRIFT = [metric for metric in METRICS.values() if metric.group is MetricGroup.DRIFT]
 _LEAST_SAVING = 0.1
 """In seconds. A second start that saves less may owe that to chance."""
 
@@ -26,7 +24,7 @@ _LEAST_SAVING = 0.1
 def check_device(plan: CellPlan, unseen_models: Sequence[Path]) -> Iterator[Check]:
     """The checks of a cell's device. No cache may have met the other models of its inputs."""
     # First, since it also brings the runtime's libraries into memory, as a warm start would.
-    result = measure([plan], _DRIFT, Progress())[0].result
+    result = measure([plan], [metrics.BROKEN], Progress())[0].result
     with temporary_folder() as elsewhere:
         starts = _ColdStarts(plan, elsewhere)
         try:

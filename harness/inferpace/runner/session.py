@@ -83,10 +83,10 @@ class WorkerSession:
         with self._loading():
             start = self.worker.load(config, self.plan.inputs)
             self.run.effective = self.worker.call(Probe.effective)
-            if not self._is_warm:
-                self._readings.values |= start
-                self.run.cold_seconds = start[metrics.FIRST_RESULT.name]
-                self._cache_if_slow(start[metrics.COMPILE.name])
+        if not self._is_warm:
+            self._readings.values |= start
+            self.run.cold_seconds = start[metrics.FIRST_RESULT.name]
+            self._cache_if_slow(start[metrics.COMPILE.name])
         if not self.run.rounds:
             self.run.notes += [f"the runtime warns: {words}" for words in self.worker.warnings()]
         if self.plan.records_kernels and not self.run.rounds:
@@ -146,7 +146,8 @@ class WorkerSession:
     def read(self, wanted: Collection[Metric]) -> None:
         """Take those of the probe's single readings that are wanted."""
         for metric, method in READINGS.items():
-            if metric in wanted and not (self._is_warm and metric.is_cold):
+            is_due = metric in wanted and metric.name not in self._readings.values
+            if is_due and not (self._is_warm and metric.is_cold):
                 with self._loading():
                     value = self.worker.call(method, self._cache.models)
                 if value is not None:
@@ -246,7 +247,8 @@ class WorkerSession:
         cache, worker = self._cache, self.worker
         is_due = any(metric.is_decisive for metric in self._wanted) and not cache.was_tried
         if is_due and worker.call(Probe.seconds_compiling) >= SLOW_COMPILE:
-            cached = worker.call(Probe.time_cached_compile, cache.models) or math.inf
+            self.read([metrics.COMPILE_CACHED])
+            cached = self._readings.values.get(metrics.COMPILE_CACHED.name, math.inf)
             cache.keep(self._drivers, has_model=cached < WORTHWHILE_SHARE * compile_seconds)
         if cache.has_model:
             worker.call(Probe.use_model_cache, cache.models)

@@ -22,7 +22,7 @@ from uv import find_uv_bin
 from inferpace.backends.registry import all_runtimes
 from inferpace.errors import InputError
 from inferpace.system.files import cache_folder
-from inferpace.system.installed import are_installed
+from inferpace.system.installed import is_installed
 from inferpace.system.pip_settings import linked_wheels, uv_variables
 from inferpace.system.requirements import RequirementLine
 from inferpace.system.serialising import digest
@@ -47,7 +47,7 @@ class Interpreter:
 
 def interpreter_for(lines: list[RequirementLine], announce: Callable[[str], object]) -> Interpreter:
     """An interpreter that meets the requirements: ours, or that of a cached environment."""
-    if are_installed(lines):
+    if all(map(is_installed, lines)):
         return Interpreter()
 
     def build(folder: Path) -> None:

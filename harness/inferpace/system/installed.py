@@ -8,34 +8,36 @@ from packaging.utils import canonicalize_name
 from inferpace.system.requirements import RequirementLine, runtime_in
 
 
-def installed_versions() -> dict[str, str]:
-    """The release of each distribution that is installed, by its normalised name.
+def installed_version(package: str) -> str | None:
+    """The release of a distribution, if it is installed.
 
     Two builds of a runtime install into one folder. The later overwrites the earlier, whose
-    metadata stays; such a one is left out.
+    metadata stays; such a one does not count.
     """
-    found: dict[str, metadata.Distribution] = {}
-    for distribution in metadata.distributions():
-        found.setdefault(canonicalize_name(distribution.name or ""), distribution)
-    runtimes = {name: runtime for name in found if (runtime := runtime_in(name))}
-    for name, runtime in runtimes.items():
-        rivals = [one for one in found if one != name and runtimes.get(one) == runtime]
-        if rivals and _is_overwritten(found[name]):
-            del found[name]
-    return {name: distribution.version for name, distribution in found.items()}
+    try:
+        distribution = metadata.distribution(package)
+    except metadata.PackageNotFoundError:
+        return None
+    is_lost = _has_rival(package, distribution) and _is_overwritten(distribution)
+    return None if is_lost else distribution.version
 
 
-def are_installed(lines: list[RequirementLine]) -> bool:
-    """Whether the running interpreter already meets these requirements."""
-    versions = installed_versions()
+def is_installed(line: RequirementLine) -> bool:
+    """Whether the running interpreter already meets a requirement."""
+    wanted = line.requirement
+    if wanted is None or wanted.url or wanted.extras or line.hashes:
+        return False
+    version = installed_version(canonicalize_name(wanted.name))
+    return version is not None and wanted.specifier.contains(version, prereleases=True)
 
-    def is_met(line: RequirementLine) -> bool:
-        wanted, version = line.requirement, versions.get(line.package or "")
-        if not (wanted and version) or wanted.url or wanted.extras or line.hashes:
-            return False
-        return wanted.specifier.contains(version, prereleases=True)
 
-    return all(map(is_met, lines))
+def _has_rival(package: str, distribution: metadata.Distribution) -> bool:
+    """By the names of the folders, since to read all metadata takes too long for every cell."""
+    if not (runtime := runtime_in(package)):
+        return False
+    folders = Path(str(distribution.locate_file(""))).glob("*.dist-info")
+    neighbours = {canonicalize_name(folder.name.partition("-")[0]) for folder in folders}
+    return any(runtime_in(name) == runtime for name in neighbours if name != package)
 
 
 def _is_overwritten(distribution: metadata.Distribution) -> bool:

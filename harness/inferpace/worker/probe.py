@@ -66,7 +66,9 @@ class Probe:
         self._units = None
         self._backend = backend = self._opened(config)
         self._start: dict[str, int | float] = {}
-        self._on_device, self._on_host = DeviceMemory(backend.device_memory), PeakMemory()
+        is_cpu = Device.parse(config.device).is_cpu
+        self._on_device = DeviceMemory((lambda: None) if is_cpu else backend.device_memory)
+        self._on_host = PeakMemory()
         start = perf_counter()
         if backend.read():
             self._start[metrics.READ.name] = perf_counter() - start
@@ -75,7 +77,7 @@ class Probe:
             self._start[metrics.RESHAPE.name] = perf_counter() - read
         backend.compile()
         self._start[metrics.COMPILE.name] = perf_counter() - start
-        return backend.compiles_in_calls or not Device.parse(config.device).is_cpu
+        return backend.compiles_in_calls or not is_cpu
 
     def first_calls(self) -> dict[str, int | float]:
         """Go on to the first results, and return the metrics of the whole start by name."""

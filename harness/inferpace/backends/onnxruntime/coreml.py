@@ -3,11 +3,7 @@
 import onnxruntime as ort
 
 from inferpace.backends.inventory import Adapter
-from inferpace.backends.onnxruntime.provider import (
-    Load,
-    Provider,
-    ProviderOptions,
-)
+from inferpace.backends.onnxruntime.provider import Load, Provider, ProviderOptions
 from inferpace.backends.types import BackendConfig
 from inferpace.cells import Device, Precision
 from inferpace.errors import unavailable

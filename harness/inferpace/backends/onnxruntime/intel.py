@@ -7,11 +7,7 @@ from typing import Any, ClassVar
 from onnxruntime.capi import onnxruntime_pybind11_state as native
 
 from inferpace.backends.inventory import Adapter, numbered
-from inferpace.backends.onnxruntime.provider import (
-    Load,
-    Provider,
-    ProviderOptions,
-)
+from inferpace.backends.onnxruntime.provider import Load, Provider, ProviderOptions
 from inferpace.backends.types import BackendConfig, Option
 from inferpace.cells import Device, Precision
 from inferpace.errors import unavailable

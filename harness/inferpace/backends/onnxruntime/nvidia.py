@@ -8,12 +8,7 @@ from typing import ClassVar
 
 import onnxruntime as ort
 
-from inferpace.backends.cuda import (
-    GPU_BUILD,
-    CudaDevice,
-    cuda_devices,
-    memory_in_use,
-)
+from inferpace.backends.cuda import GPU_BUILD, CudaDevice, cuda_devices, memory_in_use
 from inferpace.backends.inventory import Adapter, numbered
 from inferpace.backends.messages import captured_log
 from inferpace.backends.onnxruntime.provider import (

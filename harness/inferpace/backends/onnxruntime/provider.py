@@ -102,10 +102,9 @@ class Provider:
 
     def _require_intact_build(self) -> None:
         """All builds install into one folder, and inferpace itself depends on the plain one."""
-        installed = (
-            next(iter(metadata.distributions(name=self.build)), None) if self.build else None
-        )
-        if installed and self.name not in ort.get_available_providers():
+        if not self.build or self.name in ort.get_available_providers():
+            return
+        if installed := next(iter(metadata.distributions(name=self.build)), None):
             raise unavailable(
                 f"{self.build} is installed, but another build of ONNX Runtime has overwritten it; "
                 f"restore it with `pip install --force-reinstall --no-deps "

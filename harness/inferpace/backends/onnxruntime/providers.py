@@ -2,17 +2,12 @@
 
 from collections.abc import Iterable
 
-from inferpace.backends.cuda import (
-    CUDA,
-    TENSORRT,
-)
+from inferpace.backends.cuda import CUDA, TENSORRT
 from inferpace.backends.inventory import Inventory
 from inferpace.backends.onnxruntime.coreml import CoreMl
 from inferpace.backends.onnxruntime.intel import OpenVinoProvider
 from inferpace.backends.onnxruntime.nvidia import Cuda, TensorRt
-from inferpace.backends.onnxruntime.provider import (
-    Provider,
-)
+from inferpace.backends.onnxruntime.provider import Provider
 from inferpace.backends.onnxruntime.webgpu import WebGpu
 from inferpace.errors import CellFailure
 

@@ -3,6 +3,7 @@
 import os
 import tempfile
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -81,17 +82,8 @@ class OnnxRuntime(Backend):
                 f"ONNX Runtime has no {device.precision} mode on {device.hardware}; ask for "
                 f"{' or '.join(self._adapter.names())}, or list a converted model as a variant"
             )
-        for key in config.options:
-            if not self._is_cpu_provider and key.rpartition(".")[2] in _CHOOSERS:
-                raise InputError(
-                    f"ONNX Runtime's {key} could put one device's figures under another's name. "
-                    f"Remove it, and name the device, as in {device.kind}.1."
-                )
-            if not self._is_cpu_provider and key.rpartition(".")[2] in _CACHES:
-                raise InputError(
-                    f"ONNX Runtime's {key} would turn the cold compile into a cached one. "
-                    "Remove it: a slow compile is cached for the run anyway."
-                )
+        if not self._is_cpu_provider:
+            _require_harmless(config.options, device)
         os.environ.update(self._provider.environment(device))
         self._load = Load(config.threads)
         self._session_options()  # To refuse a wrong option now.
@@ -315,6 +307,22 @@ class OnnxRuntime(Backend):
             settings |= {prefix + key: value for key, value in options.items()}
         variables = provider.environment(self._device)
         return settings | {f"env.{key}": value for key, value in variables.items()}
+
+
+def _require_harmless(options: Iterable[str], device: Device) -> None:
+    """Refuse the providers' options that would make a figure mean something else."""
+    for key in options:
+        name = key.rpartition(".")[2]
+        if name in _CHOOSERS:
+            raise InputError(
+                f"ONNX Runtime's {key} could put one device's figures under another's name. "
+                f"Remove it, and name the device, as in {device.kind}.1."
+            )
+        if name in _CACHES:
+            raise InputError(
+                f"ONNX Runtime's {key} would turn the cold compile into a cached one. "
+                "Remove it: a slow compile is cached for the run anyway."
+            )
 
 
 def _set_attribute(settings: Any, key: str, value: Option) -> None:

@@ -115,7 +115,7 @@ class OpenCv(Backend):
         )
 
     def device_memory(self) -> int | None:
-        return memory_in_use(0) if Device.parse(self.config.device).kind == "CUDA" else None
+        return memory_in_use(0) if self._device.kind == "CUDA" else None
 
     def profile(self, feed: Tensors, seconds: float) -> list[Layer] | None:
         # Elsewhere a layer's time is only that of putting it in the queue.

@@ -17,14 +17,7 @@ from inferpace.backends.openvino import devices
 from inferpace.backends.openvino.caches import CACHE_PRECISION, AlternatingCache, StatefulCache
 from inferpace.backends.openvino.ports import by_port, outputs_of
 from inferpace.backends.openvino.queue import Queue
-from inferpace.backends.types import (
-    BackendConfig,
-    Call,
-    Effective,
-    Layer,
-    Pipeline,
-    Settings,
-)
+from inferpace.backends.types import BackendConfig, Call, Effective, Layer, Pipeline, Settings
 from inferpace.cells import Device, Precision
 from inferpace.errors import InputError, suggest, unavailable
 from inferpace.tensors import Tensors
@@ -136,9 +129,9 @@ class OpenVino(Backend):
         )
 
     def device_memory(self) -> int | None:
-        device = Device.parse(self.config.device)
-        is_one_card = not (device.is_cpu or device.is_virtual)
-        return devices.memory_in_use(self._core, self._adapters[0]) if is_one_card else None
+        if self._device.is_virtual:
+            return None
+        return devices.memory_in_use(self._core, self._adapters[0])
 
     def kernels(self) -> list[str] | None:
         if self._is_opaque:

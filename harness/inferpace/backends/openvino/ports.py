@@ -3,9 +3,7 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from inferpace.backends.types import (
-    BackendConfig,
-)
+from inferpace.backends.types import BackendConfig
 from inferpace.tensors import Tensors
 
 

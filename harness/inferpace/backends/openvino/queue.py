@@ -9,12 +9,7 @@ import openvino as ov
 
 from inferpace.backends.openvino.devices import count_of
 from inferpace.backends.openvino.ports import by_port, outputs_of
-from inferpace.backends.types import (
-    BackendConfig,
-    Concurrency,
-    Settings,
-    Span,
-)
+from inferpace.backends.types import BackendConfig, Concurrency, Settings, Span
 from inferpace.tensors import Tensors
 
 
