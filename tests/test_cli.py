@@ -17,7 +17,7 @@ def test_a_file_needs_no_configuration(work):
     done = work.cli("run", file, "--json", "out/r.json")
     assert done.returncode == 0
     table, _, remarks = done.stdout[done.stdout.index("model  ") :].partition("max abs\n")
-    assert "openvino / CPU: the runtime's own clock" in remarks
+    assert "own clock" not in remarks
     assert max(map(len, table.splitlines())) <= 100
     assert "[red]a model" in table and "±" in table and "…" not in table
     report = work.json("out/r.json")

@@ -105,4 +105,4 @@ def test_junit_counts_failures_and_missing_answers(report):
     (suite,) = ElementTree.fromstring(to_junit(report))
     assert [suite.get(key) for key in ("tests", "failures", "errors")] == ["3", "1", "1"]
     assert suite[1].get("classname") == "<img src=x>|*m*"
-    assert "latency is worse: +5.0% [+4.0%, +6.0%]" in suite[1][0].text
+    assert "latency is worse: 5.0% slower [4.0%, 6.0%]" in suite[1][0].text

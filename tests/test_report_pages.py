@@ -162,7 +162,7 @@ def test_a_comparison_is_one_page_with_each_ratio_against_its_threshold(work, pa
     work.write("other.onnx", graphs.dense(seed=1))
     comparison = work.compare("other.onnx", MARKUP, only="latency,drift", budget=1)
     show(page, work.write("alone/page.html", to_html(comparison)))
-    assert page.inner_text("h1") == "Failed: 1 of 1 cells got worse."
+    assert page.inner_text("h1") == "Failed: 1 cell got worse."
     assert f"drifted {MARKUP} / onnxruntime / CPU" in page.inner_text("h3")
     assert page.locator("tr", has_text="latency").locator("svg circle, svg rect").count() == 2
     assert not page.locator("script, link[rel=stylesheet]").count()

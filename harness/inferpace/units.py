@@ -30,12 +30,32 @@ def file_size(size: float) -> str:
 def percent(ratio: float) -> str:
     """A ratio as a signed change, such as `+5.0%` for 1.05."""
     change = 100 * (ratio - 1)
+    if abs(change) < 0.05:
+        return "0.0%"
     return f"{change:+.0f}%" if abs(change) >= 9.95 else f"{change:+.1f}%"
 
 
 def interval(low: float | None, high: float | None) -> str:
     """The interval of a ratio, to follow its `percent`. Empty if there is none."""
     return "" if low is None or high is None else f" [{percent(low)}, {percent(high)}]"
+
+
+def change(unit: str, ratio: float, low: float | None = None, high: float | None = None) -> str:
+    """A ratio of two times or sizes in words, such as `12% slower [10%, 14%]` or `1.56× faster`."""
+    is_time, has_fallen = unit == "seconds", ratio < 1
+
+    def size(end: float) -> str:
+        if has_fallen and is_time:
+            return f"{digits(1 / end)}×"
+        if ratio >= 1.5:
+            return f"{digits(end)}×"
+        return percent(2 - end if has_fallen else end).removeprefix("+")
+
+    word = (("larger", "smaller"), ("slower", "faster"))[is_time][has_fallen]
+    if low is None or high is None:
+        return f"{size(ratio)} {word}"
+    first, last = (high, low) if has_fallen else (low, high)
+    return f"{size(ratio)} {word} [{size(first)}, {size(last)}]"
 
 
 def share(value: float) -> str:
@@ -52,12 +72,19 @@ def share_interval(value: float, low: float | None, high: float | None) -> str:
 
 def points(difference: float) -> str:
     """A difference of two shares in percentage points, with its sign, such as `-1.5`."""
-    return f"{100 * difference:+.{1 if abs(difference) >= 0.01 else 2}f}" if difference else "0"
+    if abs(difference) < 0.00005:
+        return f"{100 * difference:+.1g}" if difference else "0"
+    return f"{100 * difference:+.{1 if abs(difference) >= 0.01 else 2}f}"
 
 
-def pairs(count: int) -> str:
-    """A number of pairs in words, such as `1 pair`."""
-    return "1 pair" if count == 1 else f"{count} pairs"
+def count(number: int, noun: str) -> str:
+    """A number with its noun, such as `1 pair` or `1,200 pairs`."""
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
+
+
+def some_of(number: int, total: int, noun: str) -> str:
+    """A part of a number, such as `2 of 3 cells`, or `1 cell` if there is only that."""
+    return count(total, noun) if number == total == 1 else f"{number} of {count(total, noun)}"
 
 
 def spread(value: float, low: float, high: float) -> str:

@@ -59,6 +59,12 @@ class Change:
         ends = ", ".join(units.points(end or 0) for end in (self.low, self.high))
         return f"{units.points(self.difference)} points [{ends}]"
 
+    def in_words(self, metric: Metric) -> str:
+        """Its size and interval for a reader, as in `12% slower [10%, 14%]`."""
+        if metric.unit not in ("seconds", "bytes"):
+            return str(self)
+        return units.change(metric.unit, self.ratio, self.low, self.high)
+
     def require_ratios(self) -> None:
         """Raise ValueError if a stored change is damaged."""
         ends = (self.ratio, self.low, self.high) if self.difference is None else ()

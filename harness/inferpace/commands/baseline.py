@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from inferpace import units
 from inferpace.drift.accuracy_check import AccuracyCheck
 from inferpace.drift.baseline import Baseline
 from inferpace.drift.evidence import weigh
@@ -91,7 +92,7 @@ def _originals(project: Project, names: Sequence[str]) -> list[str]:
 
 def _described(baseline: Baseline) -> str:
     manifest = baseline.manifest
-    samples = "1 sample" if manifest.samples == 1 else f"{manifest.samples} samples"
+    samples = units.count(manifest.samples, "sample")
     if manifest.source:
         return f"{samples}, from {manifest.runtime}"
     audit = manifest.audit or "of an earlier release, and so not audited; pin it anew"

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
+from inferpace import units
 from inferpace.errors import about
 from inferpace.metrics import Metric
 from inferpace.plan.options import Options
@@ -79,7 +80,7 @@ def compare_sides(
             result.cells.append(cell)
             progress.advance()
     except KeyboardInterrupt:
-        done = f"{len(result.cells)} of {len(plans)} cells"
+        done = units.some_of(len(result.cells), len(plans), "cell")
         result.unanswered.append(f"it was interrupted after {done}")
         raise Interrupted(replace(result, incomplete=True)) from None
     result.unanswered.extend(uncompared(result.cells, options.devices))
@@ -90,7 +91,8 @@ def _on_unchanged(plans: Sequence[ComparisonPlan], wanted: Collection[Metric]) -
     count = sum(plan.is_unchanged for plan in plans)
     if not (count and any(metric.gate for metric in wanted)):
         return []
-    return [f"{count} of {len(plans)} cells are unchanged, and were not timed; --all times them"]
+    unchanged = units.some_of(count, len(plans), "cell")
+    return [f"{unchanged} did not change, and so went untimed; --all times every cell"]
 
 
 def _number_of_tests(plans: Sequence[ComparisonPlan], wanted: Collection[Metric]) -> int:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from inferpace import units
 from inferpace.results.cell import BaselineIdentity, CellResult, GenerationInfo, InputOrigin
 
 _MOST_NAMED = 3
@@ -42,7 +43,7 @@ def _inputs(cell: CellResult, inputs: InputOrigin) -> str:
     if not (cell.drift and cell.baseline):
         return f"Inputs: {origin}{_timed(inputs.timed, None)}"
     count = cell.baseline.samples
-    samples = "1 sample" if count == 1 else f"{count} samples"
+    samples = units.count(count or 0, "sample")
     if cell.quality:
         samples = f"{cell.quality.items:,} labelled items; drift on {samples}"
     return f"Inputs: {origin}, {samples}{_timed(inputs.timed, count)}"
@@ -59,7 +60,7 @@ def _timed(timed: int | None, samples: int | None) -> str:
         return ""
     if timed == samples:
         return ", all timed"
-    return f", {timed} timed" if samples else f", {timed} sample{'s' if timed > 1 else ''} timed"
+    return f", {timed} timed" if samples else f", {units.count(timed, 'sample')} timed"
 
 
 def _baseline(cell: CellResult, baseline: BaselineIdentity) -> str:

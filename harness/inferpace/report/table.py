@@ -19,7 +19,9 @@ from inferpace.results.cell import CellResult
 from inferpace.results.comparison import CellComparison, is_open
 from inferpace.verdicts import Verdict
 
-CHANGE_LEGEND = "Changes in time or memory: + is worse. [90% interval], ! worse, * better, ? unsure"
+CHANGE_LEGEND = (
+    "Change in time or memory: + is slower or larger. [90% interval], ! worse, * better, ? unsure"
+)
 
 C = TypeVar("C", bound=CellResult)
 

@@ -6,6 +6,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
+from inferpace import units
 from inferpace.errors import ExitCode, Status
 from inferpace.metrics import ACCURACY, METRICS
 from inferpace.quality.paired import PairedScores
@@ -72,6 +73,16 @@ class CellComparison(CellResult, frozen=True, gc=False, kw_only=True):
         own = self.quality.against_original if self.quality else None
         return own is not None and own == self.scores and own.verdict is verdict
 
+    def threshold_in_words(self, name: str) -> str:
+        """A metric's threshold, with the reason if it comes of the least amount that counts."""
+        metric, threshold = METRICS[name], self.changes[name].threshold
+        share = f"{threshold:.0%}" if threshold >= 1 else f"{100 * threshold:.3g}%"
+        base = self.base and self.base.value(metric)
+        # The base's figure has moved a little since the threshold was set from it.
+        if metric.gate and base and metric.gate.share < threshold < 1.2 * metric.gate.floor / base:
+            return f"{share}, as under {units.amount(metric.unit, metric.gate.floor)} never counts"
+        return share
+
     def metrics_that_are(self, verdict: Verdict) -> list[str]:
         """The names of the metrics with that verdict."""
         return [name for name, change in self.changes.items() if change.verdict is verdict]
@@ -112,9 +123,9 @@ class ComparisonResult(CommandResult):
         """The verdict in one sentence."""
         count, failures = len(self.cells), []
         if worse := sum(cell.got_worse for cell in self.cells):
-            failures.append(f"{worse} of {count} cells got worse")
+            failures.append(f"{units.some_of(worse, count, 'cell')} got worse")
         if narrowed := sum(bool(cell.narrowings) for cell in self.cells):
-            failures.append(f"the checks of {narrowed} of {count} cells were narrowed")
+            failures.append(f"the checks of {units.some_of(narrowed, count, 'cell')} were narrowed")
         if self.incomplete:
             return f"Incomplete: {', and '.join(['interrupted', *failures])}."
         if failures:

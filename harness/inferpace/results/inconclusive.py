@@ -103,7 +103,8 @@ def _unsure(cell: CellComparison) -> Iterator[str]:
     if names := [name for name in cell.open_questions if name != ACCURACY.name]:
         count = cell.changes[names[0]].pairs
         fix = _MORE_TIME if count < _AMPLE_PAIRS else _LESS_NOISE
-        yield f"{cell.cell} is unsure of {', '.join(names)} after {units.pairs(count)}; {fix}"
+        pairs = units.count(count, "pair")
+        yield f"{cell.cell} is unsure of {', '.join(names)} after {pairs}; {fix}"
 
 
 def _unchecked(model: str, cells: Sequence[CellResult]) -> Iterator[str]:

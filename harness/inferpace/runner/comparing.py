@@ -96,7 +96,7 @@ class _Comparison:
             if pairs <= _PAIRS_LOADED_FOR_FREE:
                 loading = sum(run.seconds_loading for run in self._runs)
             left = started + self._budget + loading - monotonic()
-            progress.detail(f"{units.pairs(pairs)}, at most {max(left, 0):.0f} s left")
+            progress.detail(f"{units.count(pairs, 'pair')}, at most {max(left, 0):.0f} s left")
             changes = self._changes(gated, tests)
             is_gate = self._plan.is_gate
             wanted = still_wanted(changes, pairs, is_gate=is_gate) if self._both_run() else []

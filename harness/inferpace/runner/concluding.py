@@ -6,7 +6,7 @@ from inferpace import units
 from inferpace.drift.findings import Fault
 from inferpace.errors import Status
 from inferpace.estimates import share_of
-from inferpace.metrics import ACCURACY, FLIPS
+from inferpace.metrics import ACCURACY, FLIPS, METRICS
 from inferpace.quality.paired import PairedScores
 from inferpace.results.cell import Figure, Finding
 from inferpace.results.comparison import NARROWED, NOTE, CellComparison
@@ -89,8 +89,9 @@ def _remarks_on_changes(cell: CellComparison) -> Iterator[str]:
                 yield f"{measure} is {change.verdict}: {cell.scores}"
         elif change.verdict in (Verdict.WORSE, Verdict.BETTER) or name in cell.open_questions:
             yield (
-                f"{name} is {change.verdict}: {change} over {units.pairs(change.pairs)}, "
-                f"against a threshold of {100 * change.threshold:.3g}%"
+                f"{name} is {change.verdict}: {change.in_words(METRICS[name])} over "
+                f"{units.count(change.pairs, 'pair')}, against a threshold of "
+                f"{cell.threshold_in_words(name)}"
             )
     if cell.base and cell.base.execution and cell.execution not in (None, cell.base.execution):
         yield f"execution changed: {cell.base.execution} → {cell.execution}"

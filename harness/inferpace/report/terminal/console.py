@@ -1,13 +1,12 @@
-"""The consoles, the progress bar and the look of tables."""
+"""The consoles, the lines that several commands print, and the progress bar."""
 
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from time import monotonic
 
-from rich import box
 from rich import progress as bars
 from rich.console import Console
-from rich.table import Column, Table
 from rich.text import Text
 
 from inferpace.cells import Cell
@@ -16,8 +15,7 @@ from inferpace.report.provenance import provenance
 from inferpace.results.cell import CellResult
 from inferpace.units import printable
 
-WIDTH = 100
-
+_WIDTH_OF_A_LOG = 100
 _QUIET_SECONDS = 30
 """A log that has no bar gets a line this often."""
 
@@ -25,18 +23,9 @@ _QUIET_SECONDS = 30
 def console(*, stderr: bool = False) -> Console:
     """A console that reads no markup, since names and reasons are other people's text."""
     made = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
-    made.width = min(made.width, WIDTH) if made.is_terminal else WIDTH
+    if not (made.is_terminal or "COLUMNS" in os.environ):
+        made.width = _WIDTH_OF_A_LOG
     return made
-
-
-def table(left: Iterable[str], right: Iterable[str] = (), last: Iterable[str] = ()) -> Table:
-    """An empty table with columns of words, numbers and words again. Only `left` may fold."""
-    columns = [Column(title, overflow="fold") for title in left]
-    columns += [Column(title, justify="right", no_wrap=True) for title in right]
-    columns += [Column(title, no_wrap=True) for title in last]
-    return Table(
-        *columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0)
-    )
 
 
 def say(text: str, style: str = "") -> None:

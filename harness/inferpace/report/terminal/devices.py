@@ -3,7 +3,8 @@
 import platform
 from importlib import metadata
 
-from inferpace.report.terminal.console import console, say, table
+from inferpace.report.terminal.console import console, say
+from inferpace.report.terminal.grid import Grid
 from inferpace.results.devices import Check, DeviceChecks, DevicesResult, UnusedCard
 
 _COLUMNS = {"started": "started", "placed": "ran on", "right": "right", "cold": "cold start"}
@@ -18,7 +19,7 @@ def show_devices(survey: DevicesResult) -> None:
         ours = f"inferpace {metadata.version('inferpace')}, Python {platform.python_version()}"
         say(f"{ours}, {platform.platform()}")
     print()
-    grid = table(["backend", "version", "device", ""])
+    grid = Grid(["backend", "version", "device", ""])
     for found in survey.backends:
         for device, description in found.devices.items() or [("none", found.reason or "")]:
             label = "software: " if device in found.software else ""
@@ -39,7 +40,7 @@ def show_devices(survey: DevicesResult) -> None:
 
 def _show_missing(survey: DevicesResult) -> None:
     if any(found.missing for found in survey.backends):
-        grid = table(["backend", "cannot run on", ""])
+        grid = Grid(["backend", "cannot run on", ""])
         for found in survey.backends:
             for kind, need in found.missing.items():
                 grid.add_row(found.backend, kind, need)
@@ -64,7 +65,7 @@ def _show_checks(checked: list[DeviceChecks]) -> None:
     if not checked:
         say("No answer: none of these backends has a device.\n", "yellow")
         return
-    grid = table(["backend", "device", *_COLUMNS.values()])
+    grid = Grid(["backend", "device", *_COLUMNS.values()])
     for one in checked:
         entries = {check.name: _entry(check) for check in one.checks}
         grid.add_row(one.backend, one.device, *(entries.get(name, "") for name in _COLUMNS))

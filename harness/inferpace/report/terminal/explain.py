@@ -4,6 +4,8 @@ import math
 import shlex
 from collections.abc import Sequence
 
+from rich.text import Text
+
 from inferpace import units
 from inferpace.errors import Status
 from inferpace.explain.diagnosis import Culprit
@@ -11,7 +13,8 @@ from inferpace.explain.profiles import THRESHOLD, Breakdown, Shift, Shifts
 from inferpace.explain.ranking import Ranking
 from inferpace.explain.reproducer import SCRIPT
 from inferpace.explain.result import ExplainResult, SideExplanation
-from inferpace.report.terminal.console import console, say, say_unanswered, table
+from inferpace.report.terminal.console import console, say, say_unanswered
+from inferpace.report.terminal.grid import Grid
 
 _ROWS = 8
 _NODES = 20
@@ -54,7 +57,7 @@ def _show_side(side: SideExplanation, *, timed: bool) -> None:
 def _show_culprit(culprit: Culprit) -> None:
     say(culprit.account)
     if 0 < len(culprit.nodes) <= _NODES:
-        grid = table(["node", "operator"])
+        grid = Grid(["node", "operator"])
         for row in zip(culprit.nodes, culprit.ops, strict=True):
             grid.add_row(*row)
         console().print("", grid)
@@ -66,10 +69,10 @@ def _show_ranking(ranking: Ranking) -> None:
             return ""
         return "malformed" if error == math.inf else units.error(error)
 
-    grid = table(["layer that adds error", "operator"], ["its own", "at the outputs"])
+    grid = Grid(["layer that adds error", "operator"], ["its own", "at the outputs"])
     for layer in ranking.layers[:_ROWS]:
         grid.add_row(layer.name, layer.op, size(layer.own), size(layer.at_outputs))
-    grid.add_row("the whole model", "", "", size(ranking.whole), style="bold")
+    grid.add_row(Text("the whole model", "bold"), "", "", size(ranking.whole))
     console().print("", grid)
     legend = "Each layer alone, fed FP32 values. An error is a share of the right value's length."
     say(legend, "dim")
@@ -80,17 +83,17 @@ def _show_ranking(ranking: Ranking) -> None:
 
 
 def _show_time(time: Breakdown) -> None:
-    layers = table(["layer", "operator"], ["time", "share"])
+    layers = Grid(["layer", "operator"], ["time", "share"])
     for cost in time.layers[:_ROWS]:
         layers.add_row(cost.name, cost.op, units.duration(cost.seconds), f"{cost.share:.0%}")
-    ops = table(["operator"], ["time", "share"])
+    ops = Grid(["operator"], ["time", "share"])
     for cost in time.ops[:_ROWS]:
         ops.add_row(cost.op, units.duration(cost.seconds), f"{cost.share:.0%}")
     console().print("", layers, "", ops)
 
 
 def _show_shifts(shifts: Shifts) -> None:
-    over = f"over {shifts.pairs} pairs of processes"
+    over = f"over {units.count(shifts.pairs, 'pair')} of processes"
     if not (shifts.layers or shifts.ops):
         say(f"No layer or operator was seen to change by {THRESHOLD:.0%} or more, {over}.\n")
         return
@@ -100,7 +103,7 @@ def _show_shifts(shifts: Shifts) -> None:
 
 
 def _show_shift_table(title: str, shifts: Sequence[Shift]) -> None:
-    grid = table([title], ["base", "head", "change"], ["verdict"])
+    grid = Grid([title], ["base", "head", "change"], ["verdict"])
     for shift in shifts[:_ROWS]:
         times = ["" if s is None else units.duration(s) for s in (shift.base, shift.head)]
         if change := shift.change:

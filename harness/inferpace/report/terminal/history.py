@@ -3,17 +3,18 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from inferpace import units
 from inferpace.errors import Status
-from inferpace.report.terminal.console import console, say, table
+from inferpace.metrics import METRICS
+from inferpace.report.terminal.console import console, say
+from inferpace.report.terminal.grid import Grid
 from inferpace.results.cell import CellResult
 from inferpace.results.run import HistoryResult
-from inferpace.verdicts import Change, Verdict
+from inferpace.verdicts import Verdict
 
 
 def show_history(result: HistoryResult) -> None:
     """Print a row for each commit, and then what went wrong at any."""
-    grid = table(["commit", "subject", "cells"])
+    grid = Grid(["commit", "subject", "cells"])
     for visit in result.visits:
         counts = Counter(map(_state, visit.cells))
         measured = ", ".join(f"{count} {status}" for status, count in counts.items())
@@ -36,7 +37,7 @@ def link_remarks(cell: CellResult) -> Iterator[str]:
     for link in cell.history.links:
         ends = f"from {link.base[:8]} to {link.head[:8]}{', gradually' if link.with_anchor else ''}"
         moves = [
-            f"{name} is {change.verdict}, {_size(change)}"
+            f"{name} is {change.verdict}, {change.in_words(METRICS[name])}"
             for name, change in link.changes.items()
             if change.verdict in (Verdict.WORSE, Verdict.BETTER) or change.looks_worse
         ]
@@ -44,10 +45,6 @@ def link_remarks(cell: CellResult) -> Iterator[str]:
             yield f"{ends}, in turns: {'; '.join(moves)}"
     if cell.history.restart:
         yield f"its history restarts from raw times, since {cell.history.restart}"
-
-
-def _size(change: Change) -> str:
-    return units.percent(change.ratio) if change.difference is None else str(change)
 
 
 def _state(cell: CellResult) -> str:

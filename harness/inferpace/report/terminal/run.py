@@ -6,7 +6,6 @@ from itertools import groupby
 from rich.table import Column, Table
 from rich.text import Text
 
-from inferpace import metrics, units
 from inferpace.errors import Status
 from inferpace.metrics import COLUMNS
 from inferpace.report.answers import answer_remarks
@@ -18,8 +17,8 @@ from inferpace.report.terminal.console import (
     say_provenance,
     say_remarks,
     say_unanswered,
-    table,
 )
+from inferpace.report.terminal.grid import Grid
 from inferpace.report.terminal.history import link_remarks
 from inferpace.report.terminal.settings import rank_mark, show_recommendations, show_settings
 from inferpace.results.cell import CellResult
@@ -39,7 +38,6 @@ def show_run(run: RunResult) -> None:
     remarks = [(cell.cell, f"{cell.status}: {cell.reason}") for cell in explained]
     remarks += [(cell.cell, words) for cell in cells for words in answer_remarks(cell)]
     remarks += [(cell.cell, f"note: {note}") for cell in cells for note in cell.notes]
-    remarks += [(cell.cell, words) for cell in cells if (words := _own_clock(cell))]
     remarks += [(cell.cell, words) for cell in cells for words in link_remarks(cell)]
     say_remarks(remarks, [cell.cell for cell in cells])
     say_if_busy(cells)
@@ -59,7 +57,7 @@ def history_of(commit: str | None, kept_out: str | None) -> str:
 
 def _show_figures(cells: list[CellResult]) -> None:
     figures = figure_table(cells, wide=False)
-    grid = table(["model"], figures.headings, ["status"])
+    grid = Grid(["model"], figures.headings, ["status"])
     for model, group in groupby(zip(cells, figures.rows, strict=True), lambda one: one[0].model):
         grid.add_row(Text(model, "bold"))
         for cell, row in group:
@@ -106,14 +104,6 @@ def _place(cell: CellResult) -> Text | Table:
     hanging = Table.grid(Column(no_wrap=True), Column(overflow="fold"), padding=(0, 1))
     hanging.add_row(mark, Text.assemble(place, (f" ({', '.join(cell.labels)})", "yellow")))
     return hanging
-
-
-def _own_clock(cell: CellResult) -> str | None:
-    """A remark on the runtime's own latency, which benchmark_app tells, if plainly lower."""
-    whole, own = cell.value(metrics.LATENCY), cell.value(metrics.LATENCY_RUNTIME)
-    if whole and own and own < 0.97 * whole:
-        return f"the runtime's own clock, without handing arrays in and out: {units.duration(own)}"
-    return None
 
 
 def _styled(status: Status) -> Text:

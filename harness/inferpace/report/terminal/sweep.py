@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from rich.text import Text
 
-from inferpace import metrics
+from inferpace import metrics, units
 from inferpace.history.machines import COMPARED, machine_table
 from inferpace.report.table import by_workload
 from inferpace.report.terminal.console import (
@@ -13,8 +13,8 @@ from inferpace.report.terminal.console import (
     say_if_busy,
     say_provenance,
     say_unanswered,
-    table,
 )
+from inferpace.report.terminal.grid import Grid
 from inferpace.report.terminal.history import link_remarks
 from inferpace.report.terminal.run import history_of
 from inferpace.report.terminal.settings import show_recommendations
@@ -54,9 +54,9 @@ def show_remote_sweep(result: RemoteResult) -> None:
 def show_merge(merged: MergeResult) -> None:
     """Print how many results were new, and which files were left out."""
     for name, count in merged.added.items():
-        say(f"{name}: {count} new results")
+        say(f"{name}: {units.count(count, 'new result')}")
     if merged.known:
-        say(f"{merged.known} results were here already.")
+        say(f"Here already: {units.count(merged.known, 'result')}.")
     for remark in merged.left_out:
         say(f"Left out: {remark}", "yellow")
 
@@ -73,7 +73,7 @@ def _show_machines(records: Sequence[Record]) -> None:
     timed = [metric for metric in COMPARED if metric in leading]
     has_speed_ups = bool(timed) and len(names) > 1
     for metric in timed or [metrics.DRIFT_MAX_ABS]:
-        grid = table([metric.name, *names])
+        grid = Grid([metric.name, *names])
         for cell, row in machine_table(records, metric).items():
             texts = {name: figure.shown(metric) for name, figure in row.items()}
             for name, figure in row.items():
