@@ -15,6 +15,7 @@ import onnx
 import psutil
 
 from inferpace.history.reading import History
+from inferpace.progress import Progress
 from inferpace.suite.project import Project
 from models.convnet import build
 
@@ -56,7 +57,7 @@ def troubles(root: Path, count: int) -> Iterator[str]:
         records = set(root.glob("results/records/*.jsonl")) - before
         if (kept := sum(len(path.read_bytes().splitlines()) for path in records)) < begun - 1:
             yield f"{begun - 1} cells had finished, and {kept} were kept"
-        yield from History.read(Project.load(root / "inferpace.toml")).damaged
+        yield from History.read(Project.load(root / "inferpace.toml"), Progress()).damaged
         for path in root.glob("results/**/*.json"):
             json.loads(path.read_bytes())
         yield from _strays(root)

@@ -52,7 +52,7 @@ class Repository:
         return cell
 
     def series(self, metric="latency"):
-        (series,) = History.read(Project.find()).series
+        (series,) = History.read(Project.find(), Progress()).series
         values = series.metrics[metric].values
         return pytest.approx((values / values[0]).tolist(), rel=1e-3)
 
@@ -60,7 +60,7 @@ class Repository:
         place = self.commits.index
         return [
             (one.kind, place(one.before.hash), place(one.after.hash), one.gradual)
-            for one in find_alerts(History.read(Project.find()))
+            for one in find_alerts(History.read(Project.find(), Progress()))
         ]
 
 
@@ -137,7 +137,7 @@ def test_a_run_on_a_busy_machine_keeps_its_raw_time_out_of_the_series(repository
     repository.commit(110)
     repository.run()
     assert (repository.series(), repository.alerts()) == ([1, 1, 1.1], [step(2)])
-    index = History.read(Project.find()).index
+    index = History.read(Project.find(), Progress()).index
     raw = index.raw[busy.machine, busy.cell]["latency"][1]
     assert raw == busy.metrics["latency"].value > 5 * calm.metrics["latency"].value
     repository.work.report()
@@ -220,7 +220,7 @@ def test_a_version_that_cannot_be_had_starts_a_marked_stretch(repository, monkey
     follow(monkeypatch, lambda p: Script(Status.UNAVAILABLE if gone in p.config.model else None))
     (cell,) = repository.fill()
     assert f"{gone[:8]} gives no ratio: it is unavailable now" in cell.history.restart
-    (alert,) = find_alerts(History.read(Project.find()))
+    (alert,) = find_alerts(History.read(Project.find(), Progress()))
     assert alert.kind is AlertKind.SUSPECTED
     assert any(change.startswith("restart from raw times") for change in alert.changes)
 
@@ -331,7 +331,7 @@ def test_the_latest_run_keeps_the_cells_that_were_not_timed_again(work):
     work.single(graphs.chain(3), top=top + "options.onnxruntime.enable_mem_pattern = false")
     work.commit()
     history(parse_options(only=ONLY), "HEAD", Progress())
-    (records,) = History.read(Project.find()).index.runs.values()
+    (records,) = History.read(Project.find(), Progress()).index.runs.values()
     assert [(one.backend, "latency" in one.metrics) for one in records] == [
         ("onnxruntime", True),
         ("opencv", True),

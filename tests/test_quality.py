@@ -297,7 +297,7 @@ def test_the_history_and_bisect_find_where_accuracy_fell(work, labelled, commits
     (alert,) = (report := work.report()).alerts
     assert alert.after.hash == bad and alert.what.startswith("accuracy -4.0 points [")
     rows = (report.folder / "history.csv").read_text("utf-8-sig").splitlines()
-    column = rows[0].split(",").index("accuracy_error")
+    column = rows[0].split(",").index("accuracy_error_share")
     assert [float(row.split(",")[column]) for row in rows[1:]] == [0.1, 0.1, 0.14, 0.14]
     labelled("m.onnx")
     work.commit("mend")

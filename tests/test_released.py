@@ -73,6 +73,14 @@ def test_the_pin_still_fits(user):
     assert ["tiny", "pinned"] in [line.split()[:2] for line in done.stdout.splitlines()]
 
 
+def figure_in(row, metric):
+    """A metric's stored value, from the column that is named with its unit."""
+    if rate := row.get(f"{metric}_per_second"):
+        return 1 / float(rate)
+    (column,) = row.keys() & {metric, f"{metric}_seconds", f"{metric}_bytes"}
+    return float(row[column])
+
+
 def test_the_report_has_the_fault_and_every_figure(user):
     assert user.cli("report", "--no-asv", "--out", "site", "--json", "out.json").returncode == 0
     report = user.json("out.json")
@@ -84,15 +92,15 @@ def test_the_report_has_the_fault_and_every_figure(user):
 
     (latest,) = rows(user.root / "site/latest.csv")
     stored = {name: metric["value"] for name, metric in recorded("run")["metrics"].items()}
-    assert {name: float(latest[name]) for name in stored} == stored
+    assert {name: figure_in(latest, name) for name in stored} == pytest.approx(stored, rel=1e-12)
     assert (latest["commit"], latest["status"]) == (DRIFTED, "drifted")
 
     # history.csv has six significant digits.
     history = {(row["driver"], row["commit"]): row for row in rows(user.root / "site/history.csv")}
     assert history.keys() == {("asv", RIGHT), ("inferpace", RIGHT), ("inferpace", DRIFTED)}
     for (driver, commit, name), value in figures(RESULTS).items():
-        shown = history[driver, commit][benchmarks(RESULTS)[name]["metric"]]
-        assert f"{float(shown):.6g}" == f"{value:.6g}", (driver, commit, name)
+        shown = figure_in(history[driver, commit], benchmarks(RESULTS)[name]["metric"])
+        assert shown == pytest.approx(value, rel=1e-5, abs=0), (driver, commit, name)
 
     # The stored comparison's interval for the first result.
     assert "[-37%, +20%]" in (user.root / "site/index.html").read_text(encoding="utf-8")

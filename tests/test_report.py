@@ -121,7 +121,7 @@ def test_a_small_gain_does_not_make_a_large_loss_good(work):
     compared(work, commits[1], commits[2], 2.0, "worse")
     compared(work, commits[2], commits[3], 0.95, "better", second=1)
     (alert,) = work.report().alerts
-    assert alert.what.endswith("since down to +90%")
+    assert alert.what.endswith("now only 1.90× slower")
     compared(work, commits[1], commits[5], 1.0, "same", second=2)
     assert found(work) == []
 
@@ -235,7 +235,7 @@ def test_names_stay_text_in_csv_and_markdown(work):
         rows = list(csv.DictReader((folder / name).read_text(encoding="utf-8-sig").splitlines()))
         assert {row["model"] for row in rows} == {MARKUP, f"'{FORMULA}"}
         assert {row["machine"] for row in rows} == {f"'{FORMULA}"}
-        assert float(rows[-1]["latency"]) == pytest.approx(0.01, rel=0.02)
+        assert float(rows[-1]["latency_seconds"]) == pytest.approx(0.01, rel=0.02)
     prose = [line for line in (folder / "regressions.md").open() if not line.startswith(" " * 6)]
     assert "&lt;img" in "".join(prose) and "<" not in "".join(prose)
 

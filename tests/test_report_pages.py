@@ -10,7 +10,7 @@ from inferpace.commands.report import report
 from inferpace.progress import Progress
 from inferpace.report.html import to_html
 from inferpace.report.pages import page_of
-from inferpace.report.result import server_for
+from inferpace.report.serving import server_for
 from inferpace.suite.project import Project
 from scripts.browser import chromium, find_chromium, watched_page
 from scripts.histories import History

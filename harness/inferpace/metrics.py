@@ -36,7 +36,7 @@ class Column:
 
     heading: str
     wide_heading: str | None = None
-    """Its heading where there is room for a longer one."""
+    """Its heading in plain words, where there is room for those."""
     legend: str | None = None
     as_rate: bool = False
     """It is shown as so many a second."""
@@ -88,7 +88,7 @@ FIRST_RESULT = _compile(
     "first_result",
     "From file to first result",
     gate=_START,
-    column=Column("first", "first result", legend="cold start to result"),
+    column=Column("first", "cold start", legend="cold start to result"),
 )
 COMPILE_CACHED = _compile("compile_cached", "Compile from the cache", tracked=False)
 
@@ -101,14 +101,17 @@ LATENCY_RUNTIME = _latency(
 )
 LATENCY_P90 = _latency("latency_p90", "90th percentile of latency", tracked=False)
 LATENCY_P95 = _latency(
-    "latency_p95", "95th percentile of latency", column=Column("p95", is_minor=True), tracked=False
+    "latency_p95",
+    "95th percentile of latency",
+    column=Column("p95", "95th percentile", is_minor=True),
+    tracked=False,
 )
 LATENCY_P99 = _latency("latency_p99", "99th percentile of latency", tracked=False)
 PER_TOKEN = _latency(
     "per_token",
     "Time for each later token",
     gate=_SPEED,
-    column=Column("per token", as_rate=True, counted="tokens", with_spread=True),
+    column=Column("per token", "tokens/s", as_rate=True, counted="tokens", with_spread=True),
     is_mean=True,
 )
 FIRST_TOKEN = _latency(
@@ -123,14 +126,14 @@ THROUGHPUT_SYNC = _throughput(
     "throughput_sync",
     "Time per inference, one at a time",
     gate=_SPEED,
-    column=Column("sync", as_rate=True),
+    column=Column("sync", "inferences/s, one at a time", as_rate=True),
     is_mean=True,
 )
 THROUGHPUT_ASYNC = _throughput(
     "throughput_async",
     "Time per inference, several in flight",
     gate=_SPEED,
-    column=Column("async", as_rate=True, with_spread=True),
+    column=Column("async", "inferences/s, several in flight", as_rate=True, with_spread=True),
     is_mean=True,
 )
 LATENCY_LOADED = _throughput(
@@ -143,7 +146,7 @@ END_TO_END = Metric(
     "seconds",
     MetricGroup.END_TO_END,
     _SPEED,
-    Column("e2e"),
+    Column("e2e", "with preprocessing"),
 )
 
 _memory = partial(Metric, unit="bytes", group=MetricGroup.MEMORY, is_cold=True)
@@ -151,38 +154,39 @@ MEMORY = _memory("memory", "Peak memory added", gate=_SIZE, column=Column("memor
 DEVICE_MEMORY = _memory(
     "device_memory",
     "Memory added on the accelerator",
-    column=Column("on device", is_minor=True),
+    column=Column("on device", "memory on the device", is_minor=True),
     tracked=False,
 )
 
 _drift = partial(Metric, group=MetricGroup.DRIFT)
 DRIFT_MAX_ABS = _drift(
-    "drift_max_abs", "Largest absolute error", "error", column=Column("drift", legend="max abs")
+    "drift_max_abs",
+    "Largest absolute error",
+    "error",
+    column=Column("drift", "largest error", legend="largest error"),
 )
 DRIFT_MEAN_ABS = _drift("drift_mean_abs", "Mean absolute error", "error")
-DRIFT_COSINE = _drift("drift_cosine", "1 - cosine of the worst item", "distance")
-DRIFT_DISAGREEMENT = _drift(
-    "drift_disagreement", "Share of labels, detections or tokens that differ", "share"
-)
+DRIFT_COSINE = _drift("drift_cosine", "Cosine distance of the worst item", "distance")
+DRIFT_DISAGREEMENT = _drift("drift_disagreement", "Share of answers that differ", "share")
 DRIFT_SCORE = _drift("drift_score", "Largest error of a task's score", "error")
-DRIFT_BOX = _drift("drift_box", "1 - IoU of the worst box", "distance")
+DRIFT_BOX = _drift("drift_box", "Displacement of the worst box", "distance")
 DRIFT_MISSED = _drift("drift_missed", "Missed detections", "count", tracked=False)
 DRIFT_EXTRA = _drift("drift_extra", "Extra detections", "count", tracked=False)
-DRIFT_KL = _drift("drift_kl", "Mean KL divergence of the scores of classes or tokens", "nats")
+DRIFT_KL = _drift("drift_kl", "Mean KL divergence", "nats")
 DRIFT_PARITY = _drift(
     "drift_parity",
     "Largest distance from a peer backend",
     "error",
-    column=Column("parity", is_minor=True),
+    column=Column("parity", "distance from its peer", is_minor=True),
 )
 ACCURACY = _drift(
     "accuracy", "Score on the labelled items", "share", column=Column("accuracy"), tracked=False
 )
 ACCURACY_TOP_K = _drift("accuracy_top_k", "Top-k accuracy", "share", tracked=False)
-ACCURACY_ERROR = _drift("accuracy_error", "1 - accuracy", "share")
-FLIPS = _drift("flips", "Share of answers that differ from the original's", "share", tracked=False)
+ACCURACY_ERROR = _drift("accuracy_error", "Share of wrong answers", "share")
+FLIPS = _drift("flips", "Share of flipped answers", "share", tracked=False)
 PERPLEXITY = _drift("perplexity", "Perplexity of the baseline's text", "ratio", tracked=False)
-BROKEN = _drift("broken", "1 if the cell did not run, or drifted", "flag")
+BROKEN = _drift("broken", "Broken: drifted or did not run", "flag")
 
 METRICS = {metric.name: metric for metric in list(globals().values()) if isinstance(metric, Metric)}
 COLUMNS = {

@@ -100,6 +100,7 @@ def rate_spread(value: float, low: float, high: float) -> str:
 def amount(unit: str, value: float) -> str:
     """A value in the form that suits a metric's unit."""
     forms = {"seconds": duration, "bytes": megabytes, "count": "{:g}".format, "share": share}
+    forms |= {"ratio": digits, "nats": "{:.2g}".format}
     return forms.get(unit, error)(value)
 
 

@@ -70,7 +70,7 @@ def setup() -> None:
 
 def _sort_oldest_first(commits: list[str]) -> None:
     """asv starts with the newest, and a history is best built in its own order."""
-    places = {commit: place for place, (commit, *_) in enumerate(_claimed()[0].repository.log())}
+    places = {commit.hash: place for place, commit in enumerate(_claimed()[0].repository.log())}
     commits.reverse()  # Those of other branches stay in this order.
     commits.sort(key=lambda commit: places.get(commit, len(places)))
 

@@ -17,6 +17,7 @@ from inferpace.results.records import RecordWriter, SideInfo, SidesInfo
 from inferpace.runner.comparing import compare_cell
 from inferpace.runner.plans import ComparisonPlan
 from inferpace.suite.project import Project
+from inferpace.system.git import Repository
 from inferpace.verdicts import count_tests
 from inferpace.worker.workloads import measurable
 
@@ -64,6 +65,10 @@ def compare_sides(
     tests = _number_of_tests(plans, wanted)
     sides = SidesInfo(SideInfo(base.label, base.commit), SideInfo(head.label, head.commit))
     result = ComparisonResult(base.label, head.label, [], [], machine, record.path, tuple(notes))
+    if base.commit and (checkout := base.resolved.project.checkout):
+        repository = Repository(checkout.working_tree)
+        commits = repository.both_ends(base.commit, head.commit or "HEAD")
+        result = replace(result, commits=commits, commit_url=repository.commit_url())
     progress.expect(len(plans))
     try:
         for plan in plans:

@@ -6,14 +6,14 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from inferpace.errors import InputError
+from inferpace.history.assessment import Assessment
 from inferpace.history.reading import History
-from inferpace.history.scanning import find_alerts
 from inferpace.progress import Progress
 from inferpace.report import asv_site
 from inferpace.report.asv_scripts import ScriptsUnavailable, fetch_scripts
-from inferpace.report.markdown import alerts_as_markdown
+from inferpace.report.markdown import assessment_as_markdown
 from inferpace.report.pages import AsvLink, write_pages
-from inferpace.report.plain import alerts_as_text
+from inferpace.report.plain import assessment_as_text
 from inferpace.report.result import ReportResult
 from inferpace.report.spreadsheets import write_spreadsheets
 from inferpace.suite.project import Project
@@ -30,8 +30,8 @@ def report(
     folder = (out or project.root / ".asv" / "report").absolute()
     _require_ours(folder)
     progress.announce("Reading the results")
-    history = History.read(project)
-    alerts = find_alerts(history)
+    history = History.read(project, progress)
+    assessment = Assessment.of(history)
     obstacle = asv_site.obstacle(history) if with_asv else "--no-asv was given"
     link = AsvLink(not obstacle, obstacle)
     scripts = None
@@ -43,11 +43,10 @@ def report(
 
     def write_front(asv: AsvLink) -> None:
         with _drafting(folder) as draft:
-            write_pages(history, alerts, draft, asv)
-            write_spreadsheets(history, draft)
-            for suffix, render in (("txt", alerts_as_text), ("md", alerts_as_markdown)):
-                text = render(alerts, history.damaged)
-                (draft / f"regressions.{suffix}").write_text(text, encoding="utf-8")
+            write_pages(history, assessment, draft, asv)
+            write_spreadsheets(history, assessment, draft)
+            for suffix, render in (("txt", assessment_as_text), ("md", assessment_as_markdown)):
+                (draft / f"regressions.{suffix}").write_text(render(assessment), encoding="utf-8")
 
     write_front(link)
     if link.published:
@@ -60,7 +59,7 @@ def report(
             write_front(link)
     if not link.published:
         shutil.rmtree(folder / "asv", ignore_errors=True)
-    return ReportResult(folder, alerts, history.damaged, link)
+    return ReportResult(folder, assessment, history.damaged, link)
 
 
 def _require_ours(folder: Path) -> None:

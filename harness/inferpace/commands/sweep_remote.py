@@ -222,8 +222,8 @@ def _context(
 ) -> SweepContext:
     is_loaded = bool(side.resolved.options.requests)
     return SweepContext(
+        side,
         models,
-        side.resolved.backends,
         lambda cell: (
             cell.is_right if fleet.tune else cell.ran and is_loaded and cell.takes_requests
         ),

@@ -1,12 +1,13 @@
 """Something that needs attention, and the command that shows it again."""
 
 import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
 from inferpace.cells import Cell
-from inferpace.history.timeline import Commit
 from inferpace.metrics import METRICS
+from inferpace.system.git import Commit
 
 _OTHER_INPUTS = (
     "--shape",
@@ -16,6 +17,8 @@ _OTHER_INPUTS = (
     "--labels",
     "--classes",
     "--task",
+    "--prompt",
+    "--new-tokens",
 )
 
 
@@ -37,7 +40,10 @@ class Alert:
     kind: AlertKind
     machine: str
     cell: Cell
-    what: str
+    status: str
+    """What the cell is called wherever it is shown, such as `crashed` or `slower`."""
+    findings: tuple[str, ...]
+    """A phrase for the fault, or one for each metric."""
     before: Commit | None = None
     after: Commit | None = None
     """None: it was seen in the working tree, or in a run outside the history."""
@@ -53,28 +59,37 @@ class Alert:
     """What to type for a model that is not the suite's."""
 
     @property
-    def where(self) -> str:
-        """The commits between which it began, as text."""
-        if self.before:
-            return f"{self.before.short} → {self.after.short if self.after else 'working tree'}"
-        return f"since {self.after.short}, its first result" if self.after else "in the latest run"
+    def what(self) -> str:
+        """Its findings as one text."""
+        return "; ".join(self.findings)
 
     @property
     def command(self) -> str:
         """The shell command that shows it again."""
-        cell = self.cell
-        options = ["--backend", cell.backend, "-d", cell.device]
-        if groups := dict.fromkeys(METRICS[name].group for name in self.metrics):
-            options += ["--only", ",".join(groups)]
-        elif self.kind is AlertKind.DRIFTED:
-            options += ["--only", "drift"]
-        options += self.arguments
-        if not self.before:
-            model = self.file or cell.model
-            last = ["--", model] if model.startswith("-") else [model]
-            return shlex.join(["inferpace", "run", *options, *last])
-        ends = [commit.short for commit in (self.before, self.after) if commit]
-        # Of the two commands that compare commits, only bisect takes other inputs.
-        if any(option.startswith(_OTHER_INPUTS) for option in options):
-            return shlex.join(["inferpace", "bisect", *options, "--", *ends, cell.model])
-        return shlex.join(["inferpace", "continuous", *ends, f"--model={cell.model}", *options])
+        return command_for([self], self.before, self.after)
+
+
+def command_for(alerts: Sequence[Alert], before: Commit | None, after: Commit | None) -> str:
+    """The shell command that shows these alerts again, which have the same `arguments`."""
+    options = []
+    for option, names in (
+        ("--backend", [alert.cell.backend for alert in alerts]),
+        ("-d", [alert.cell.device for alert in alerts]),
+    ):
+        options += [word for name in dict.fromkeys(names) for word in (option, name)]
+    if groups := dict.fromkeys(METRICS[name].group for alert in alerts for name in alert.metrics):
+        options += ["--only", ",".join(groups)]
+    elif all(alert.kind is AlertKind.DRIFTED for alert in alerts):
+        options += ["--only", "drift"]
+    options += alerts[0].arguments
+    if not before:
+        models = list(dict.fromkeys(alert.file or alert.cell.model for alert in alerts))
+        end_of_options = ["--"] if any(model.startswith("-") for model in models) else []
+        return shlex.join(["inferpace", "run", *options, *end_of_options, *models])
+    models = list(dict.fromkeys(alert.cell.model for alert in alerts))
+    ends = [commit.short for commit in (before, after) if commit]
+    # Of the two commands that compare commits, only bisect takes other inputs.
+    if any(option.startswith(_OTHER_INPUTS) for option in options):
+        return shlex.join(["inferpace", "bisect", *options, "--", *ends, *models])
+    named = [f"--model={model}" for model in models]
+    return shlex.join(["inferpace", "continuous", *ends, *named, *options])

@@ -85,11 +85,17 @@ class CellHistory:
         return last, next(p for p in later if p == head or versions[p].is_same(versions[head]))
 
     def alert(
-        self, kind: AlertKind, what: str, before: int | None, after: int | None, **more: Any
+        self,
+        kind: AlertKind,
+        status: str,
+        what: str,
+        before: int | None,
+        after: int | None,
+        **more: Any,
     ) -> Alert:
         """An alert for this cell between two places, with what else changed there."""
         commits, marks = self.timeline.commits, self.index.provenance_changes(self.key)
         first, last = (None if place is None else commits[place] for place in (before, after))
         between = range(before + 1, after + 1) if before is not None and after else range(0)
         changes = tuple(text for place in marks if place in between for text in marks[place])
-        return Alert(kind, *self.key, what, first, last, changes=changes, **more)
+        return Alert(kind, *self.key, status, (what,), first, last, changes=changes, **more)

@@ -35,10 +35,10 @@ def _in_the_history(history: CellHistory) -> Iterator[Alert]:
                 yield _alert_for(history, record, before, after)
         elif errors and (error := errors.at(last)) is not None:
             what = f"beyond its tolerance, with a largest error of {units.error(error)}"
-            yield history.alert(AlertKind.DRIFTED, what, before, after)
+            yield history.alert(AlertKind.DRIFTED, Status.DRIFTED, what, before, after)
         else:
             what = "it does not run, or its outputs have the wrong shape or are not finite"
-            yield history.alert(AlertKind.BROKEN, what, before, after)
+            yield history.alert(AlertKind.BROKEN, AlertKind.BROKEN, what, before, after)
 
 
 def _in_comparisons(history: CellHistory) -> Iterator[Alert]:
@@ -49,7 +49,7 @@ def _in_comparisons(history: CellHistory) -> Iterator[Alert]:
         if record.finding not in (Finding.STOPPED, Finding.NEW_FAULT):
             continue
         if head is None:
-            fixed = bool(latest and latest.run.started > record.run.started)
+            fixed = bool(latest and latest.run.order > record.run.order)
         else:
             later = (other.record for other in comparisons if (other.head or 0) > head)
             fixed = _is_right_from(history, head + 1) or any(one.is_right for one in later)
@@ -60,8 +60,7 @@ def _in_comparisons(history: CellHistory) -> Iterator[Alert]:
 def _in_the_latest_run(history: CellHistory) -> Iterator[Alert]:
     if not (record := history.index.judged.get(history.key)):
         return
-    place = history.timeline.places.get(record.commit or "")
-    if record.commit and (place is None or _is_right_from(history, place + 1)):
+    if record.commit and _is_right_from(history, history.timeline.places[record.commit] + 1):
         return
     has_run = not record.commit and not record.run.arguments and _is_right_from(history, 0)
     if record.status.is_fault or (record.status is Status.UNSUPPORTED and has_run):
@@ -85,12 +84,10 @@ def _alert_for(
     when: str = "",
     *more: str,
 ) -> Alert:
-    if record.status is Status.DRIFTED:
-        kind, what = AlertKind.DRIFTED, record.symptom
-    else:
-        kind, what = AlertKind.BROKEN, f"{record.status}: {record.symptom}"
+    kind = AlertKind.DRIFTED if record.status is Status.DRIFTED else AlertKind.BROKEN
+    what = when + record.symptom
     arguments, file = (*record.run.arguments, *more), record.run.files.get(record.model)
-    return history.alert(kind, when + what, before, after, arguments=arguments, file=file)
+    return history.alert(kind, record.status, what, before, after, arguments=arguments, file=file)
 
 
 def _is_right_from(history: CellHistory, place: int) -> bool:

@@ -2,17 +2,22 @@
 
 import os
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
-from inferpace.history.record_index import RecordIndex
+from inferpace.history.following import fingerprints_at
+from inferpace.history.record_index import RecordIndex, SeriesKey
 from inferpace.history.series import Series, gather_series
 from inferpace.history.timeline import Timeline
+from inferpace.progress import Progress
 from inferpace.results.asv_reader import ResultFile, read_result_files
 from inferpace.results.asv_writer import AsvFiles, asv_config
 from inferpace.results.records import read_records
 from inferpace.suite.project import Project
-from inferpace.system.git import Repository
+from inferpace.system.git import Commit, Repository
+
+_QUICK_DRIVER = "asv-quick"
 
 
 @dataclass(frozen=True)
@@ -20,29 +25,61 @@ class History:
     """All that a project's results folder holds: asv's series and the records."""
 
     project: Project
+    repository: Repository | None
     title: str
     timeline: Timeline
     files: list[ResultFile]
     series: list[Series]
     index: RecordIndex
+    followed: dict[SeriesKey, str]
+    """For some cells, the commit off the timeline whose results stand for the checked-out one."""
     damaged: dict[str, str]
     """What is wrong with each file that was left out, wholly or in part."""
 
+    @cached_property
+    def commit_url(self) -> str | None:
+        """The address of a commit's page, up to its hash: asv's setting, or the remote's."""
+        root = self.project.root
+        stated = "" if AsvFiles.absent(root) else str(asv_config(root).show_commit_url)
+        if stated.startswith(("https://", "http://")):
+            return stated
+        return self.repository.commit_url() if self.repository else None
+
+    @property
+    def measured_commits(self) -> list[Commit]:
+        """The commits of the timeline that have results, oldest first."""
+        places = {self.timeline.places.get(file.commit) for file in self.files}
+        return [commit for place, commit in enumerate(self.timeline.commits) if place in places]
+
+    @cached_property
+    def series_of(self) -> dict[SeriesKey, list[Series]]:
+        """The series of each cell on each machine, without those of `asv run --quick`."""
+        found: dict[SeriesKey, list[Series]] = {}
+        for series in self.series:
+            if series.driver != _QUICK_DRIVER:
+                found.setdefault((series.machine, series.cell), []).append(series)
+        return found
+
     @classmethod
-    def read(cls, project: Project) -> Self:
+    def read(cls, project: Project, progress: Progress) -> Self:
         """Read the project's results. A damaged file is noted, and raises nothing."""
         root, damaged = project.root, {}
 
         def on_damage(path: Path, why: str) -> None:
             damaged[os.path.relpath(path, root)] = why
 
-        title, folder = root.name, project.results
+        title, folder, repository = root.name, project.results, Repository.around(root)
         if not AsvFiles.absent(root):
             conf = asv_config(root)
             title, folder = conf.project, Path(conf.results_dir)
         files = read_result_files(folder, on_damage)
-        timeline = Timeline(Repository.around(root), {file.commit: file.date for file in files})
+        timeline = Timeline(repository, {file.commit: file.date for file in files})
         index = RecordIndex(timeline)
         for record in read_records(project.results, on_damage):
             index.add(record)
-        return cls(project, title, timeline, files, gather_series(files, timeline), index, damaged)
+        followed: dict[SeriesKey, str] = {}
+        if head := timeline.head:
+            fingerprints = fingerprints_at(head.hash, project, index.cells_to_follow(), progress)
+            followed = index.follow(dict(fingerprints))
+        series = gather_series(files, timeline, followed)
+        return cls(project, repository, title, timeline, files, series, index, followed, damaged)

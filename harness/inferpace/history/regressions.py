@@ -10,10 +10,14 @@ from inferpace.history.cell_history import CellHistory, CommitComparison
 from inferpace.history.change_points import Step
 from inferpace.history.record_index import StoredComparison
 from inferpace.history.stretches import raw_steps
-from inferpace.history.timeline import Commit
-from inferpace.metrics import METRICS, Metric
+from inferpace.metrics import METRICS, Metric, MetricGroup
 from inferpace.suite.thresholds import threshold_for
+from inferpace.system.git import Commit
 from inferpace.verdicts import Change, Verdict
+
+_BY_WEIGHT = [
+    metric for group in MetricGroup for metric in METRICS.values() if metric.group is group
+]
 
 
 def find_regressions(history: CellHistory) -> list[Alert]:
@@ -27,7 +31,10 @@ def find_regressions(history: CellHistory) -> list[Alert]:
         alike = (alert.arguments, alert.gradual) == (other.arguments, other.gradual)
         if not (alike and place(alert.before) < place(other.after)):
             return False
-        return alert.metrics != other.metrics or alert.where == other.where
+        return alert.metrics != other.metrics or (alert.before, alert.after) == (
+            other.before,
+            other.after,
+        )
 
     gated = [metric for metric in METRICS.values() if metric.gate]
     found = [alert for metric in gated for alert in _MetricHistory(history, metric).alerts()]
@@ -45,10 +52,11 @@ def find_regressions(history: CellHistory) -> list[Alert]:
 def _merged(group: list[Alert], place: Callable[[Commit | None], float]) -> Alert:
     kind = min((alert.kind for alert in group), key=list(AlertKind).index)
     alike = list({alert.metrics: alert for alert in group if alert.kind is kind}.values())
-    alike.sort(key=lambda alert: list(METRICS).index(alert.metrics[0]))
+    alike.sort(key=lambda alert: _BY_WEIGHT.index(METRICS[alert.metrics[0]]))
     return replace(
         max(alike, key=lambda alert: alert.ratio),
-        what="; ".join(alert.what for alert in alike),
+        status=alike[0].status,
+        findings=tuple(alert.what for alert in alike),
         before=min((alert.before for alert in alike), key=place),
         after=max((alert.after for alert in alike), key=place),
         metrics=tuple(alert.metrics[0] for alert in alike),
@@ -88,7 +96,7 @@ class _MetricHistory:
                 if left > max(1 + change.threshold / 2, change.ratio**0.05):
                     what = self._by_turns(comparison)
                     if left < change.ratio:
-                        what += f", since down to {units.percent(left)}"
+                        what += f", now only {units.change(self.metric.unit, left)}"
                     ends = comparison.base, comparison.head
                     found = self._alert(AlertKind.CONFIRMED, what, *ends, left)
                     arguments, gradual = comparison.record.run.arguments, comparison.is_with_anchor
@@ -111,7 +119,8 @@ class _MetricHistory:
 
     def _judged(self, step: Step, threshold: float) -> Alert:
         levels = " → ".join(units.amount(self.metric.unit, size) for size in (step.old, step.new))
-        size = f"{units.percent(step.ratio)}{' gradually' if step.gradual else ''} ({levels})"
+        gradually = ", gradually" if step.gradual else ""
+        size = f"{units.change(self.metric.unit, step.ratio)} ({levels}){gradually}"
         ends = step.before, step.after
         for comparison in reversed(self._comparisons):
             change, turns = self._change(comparison), self._by_turns(comparison)
@@ -174,8 +183,8 @@ class _MetricHistory:
         return comparison.stored.changes[self.metric.name]
 
     def _by_turns(self, comparison: CommitComparison) -> str:
-        gradually = "gradually, " if comparison.is_with_anchor else ""
-        return f"{self._change(comparison)} {gradually}in turns"
+        gradually = ", gradually" if comparison.is_with_anchor else ""
+        return f"{self._change(comparison).in_words(self.metric)} in turns{gradually}"
 
     def _threshold(self, value: float) -> float:
         suite, model = self.history.suite, self.history.key[1].model
@@ -185,6 +194,10 @@ class _MetricHistory:
     def _alert(
         self, kind: AlertKind, what: str, before: int, after: int | None, ratio: float
     ) -> Alert:
-        name = self.metric.name
-        what = f"{name} {what}"
-        return self.history.alert(kind, what, before, after, ratio=ratio, metrics=(name,))
+        metric, status = self.metric, "slower" if self.metric.is_timed else "larger"
+        if kind is not AlertKind.CONFIRMED:
+            status = f"maybe {status}" if kind is AlertKind.SUSPECTED else "cleared"
+        what = f"{metric.title}: {what}"
+        return self.history.alert(
+            kind, status, what, before, after, ratio=ratio, metrics=(metric.name,)
+        )

@@ -1,13 +1,14 @@
 """Each cell's values across commits."""
 
 from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from inferpace.cells import Cell
 from inferpace.history.timeline import Timeline
+from inferpace.metrics import LATENCY, PER_TOKEN, Metric
 from inferpace.results.asv_reader import ResultFile
 from inferpace.tensors import Array
 
@@ -43,22 +44,46 @@ class Series:
         return self.machine if self.driver == "inferpace" else f"{self.machine} ({self.driver})"
 
     @property
+    def speed(self) -> Metric | None:
+        """The metric that says how fast the cell is, if the series has that."""
+        known = [metric for metric in (LATENCY, PER_TOKEN) if metric.name in self.metrics]
+        return max(known, key=lambda metric: self.metrics[metric.name].places[-1], default=None)
+
+    @property
     def last(self) -> int:
         """The place of the newest commit that has any value."""
         return max(int(points.places[-1]) for points in self.metrics.values())
 
 
-def gather_series(files: Iterable[ResultFile], timeline: Timeline) -> list[Series]:
-    """The series in asv's result files. Commits outside the timeline are left out."""
-    sources = defaultdict(list)
+def gather_series(
+    files: Iterable[ResultFile], timeline: Timeline, followed: Mapping[tuple[str, Cell], str]
+) -> list[Series]:
+    """The series in asv's result files. Commits outside the timeline are left out.
+
+    For the cells in `followed`, the values of such a commit stand at the checked-out one.
+    """
+    sources: dict[tuple[str, str], list[ResultFile]] = defaultdict(list)
+    origins = {(machine, commit) for (machine, _), commit in followed.items()}
     for file in files:
         if file.commit in timeline.places:
             sources[file.machine, file.driver].append(file)
+        elif (file.machine, file.commit) in origins:
+            # First, so that the checked-out commit's own values win.
+            moved = replace(_followed_part(file, followed), commit=timeline.commits[-1].hash)
+            sources[file.machine, file.driver].insert(0, moved)
     return [
         Series(cell, machine, driver, metrics)
         for (machine, driver), own in sorted(sources.items())
         for cell, metrics in _by_cell(own, timeline).items()
     ]
+
+
+def _followed_part(file: ResultFile, followed: Mapping[tuple[str, Cell], str]) -> ResultFile:
+    columns = {}
+    for metric, (cells, values) in file.columns.items():
+        is_followed = [followed.get((file.machine, cell)) == file.commit for cell in cells]
+        columns[metric] = cells, np.where(is_followed, values, np.nan)
+    return replace(file, columns=columns)
 
 
 def _by_cell(files: list[ResultFile], timeline: Timeline) -> dict[Cell, dict[str, Points]]:

@@ -1,44 +1,31 @@
 """The order of the commits that have results."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import accumulate
 
-from inferpace.system.git import Repository
-
-
-@dataclass(frozen=True)
-class Commit:
-    """A commit, with its date in seconds since 1970."""
-
-    hash: str
-    date: int
-    subject: str
-
-    @property
-    def short(self) -> str:
-        """The first eight digits of its hash."""
-        return self.hash[:8]
+from inferpace.system.git import Commit, Repository
 
 
 class Timeline:
     """The first-parent commits that lead to HEAD, oldest first. A place is an index here."""
 
     def __init__(self, repository: Repository | None, dates: Mapping[str, int]) -> None:
-        """Place the repository's commits, and those in `dates`: the ones that have results."""
-        known = [Commit(*entry) for entry in repository.log()] if repository else []
-        hashes = {commit.hash for commit in known}
-        # What a shallow clone or a bare folder of results has lost can only be placed by its date.
-        lost = [
-            Commit(commit, date, "")
-            for commit, date in dates.items()
-            if commit not in hashes and (not known or date < known[0].date)
-        ]
-        self.commits = sorted(lost, key=lambda commit: commit.date) + known
+        """Place the repository's commits. Without any, those in `dates` go by their dates."""
+        self.commits = repository.log() if repository else []
+        self.head = self.commits[-1] if self.commits else None
+        """The checked-out commit."""
+        # A date does not tell a branch, so what a shallow clone lacks is not placed by it.
+        if not self.commits:
+            by_date = sorted(dates, key=dates.__getitem__)
+            self.commits = [Commit(commit, dates[commit], "") for commit in by_date]
         self.places = {commit.hash: place for place, commit in enumerate(self.commits)}
         times = (datetime.fromtimestamp(commit.date, UTC) for commit in self.commits)
         self.reached = list(accumulate(times, max))
         """The dates, made to rise: a rebased commit keeps its author's."""
         self.elsewhere = sorted(dates.keys() - self.places.keys())
         """The commits that have results but are not in the timeline."""
+
+    def is_elsewhere(self, commit: str | None) -> bool:
+        """Whether this is a commit of another branch, or one that was rewritten or not fetched."""
+        return commit is not None and commit not in self.places

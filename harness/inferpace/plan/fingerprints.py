@@ -7,12 +7,15 @@ from inferpace.system.serialising import digest
 
 
 def fingerprint(side: Side, cell: Cell) -> str:
-    """The hash of a cell as its side states it. No name or path of the model is part of it."""
+    """The hash of a cell as its side states it, which is the same on every machine.
+
+    No name or path of the model is part of it, nor the threads that are left to the machine.
+    """
     model = side.models.get(cell.model)
     file, quality = model.file_for(cell.backend) or model.main, model.quality
     return digest(
         [cell.backend, cell.device, side.runtimes.identity(cell.backend)],
-        [side.threads, side.requests(cell), side.runtime_options(cell)],
+        [side.suite.threads, side.suite.requests, side.runtime_options(cell)],
         [file.sha256, file.samples.hashes],
         [model.parity, model.batched, [one.model_dump(exclude={"model"}) for one in model.known]],
         _rules(model.accuracy_check) if model.is_pinned and model.accuracy_check else None,

@@ -85,9 +85,9 @@ class Runtimes:
         return not self._existing(backend)
 
     def identity(self, backend: str) -> list[str]:
-        """What a backend runs on: the path of its interpreter, or its requirements."""
+        """What a backend runs on: its requirements, or the path of another's interpreter."""
         if python := self._existing(backend):
-            return [python.path]
+            return [] if python == Interpreter() else [python.path]
         return sorted(line.identity for line in self.requirements(backend))
 
     def requirements(self, backend: str) -> list[RequirementLine]:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from msgspec import structs
 
+from inferpace.plan.sides import Side
 from inferpace.progress import Progress
 from inferpace.remote.jobs import Lost
 from inferpace.remote.linking import Arrival, FleetLinker, fingerprinted
@@ -26,9 +27,9 @@ _MACHINE_KEYS = ("os", "arch", "cpu", "num_cpu", "ram")
 class SweepContext:
     """What holds for all the machines of one sweep."""
 
+    side: Side
     models: list[str]
     """The models that could be sent."""
-    backends: list[str]
     is_varied: Callable[[CellResult], bool]
     """Whether a cell with this result is measured at other settings too."""
     results: Path
@@ -96,10 +97,10 @@ class Collector:
         except UNREADABLE as error:
             raise Lost(f"it sent a record that cannot be read: {error}") from None
         was_asked_for = record.model in self._context.models and not record.sides
-        if not (was_asked_for and record.backend in self._context.backends):
+        if not (was_asked_for and record.backend in self._context.side.resolved.backends):
             raise Lost(f"it sent a record of {record.cell}, which was not asked for")
         key = record.run.id, *_group(record)
-        self._arriving[key].append(record)
+        self._arriving[key].append(fingerprinted(record, self._context.side))
         if len(self._arriving[key]) >= record.together:
             whole = self._arriving.pop(key)
             if _group(record) not in map(_group, self.cells):
@@ -120,9 +121,7 @@ class Collector:
         name = self._writer_for(run).machine.name
         cells = [record.recast(CellResult, machine=name) for record in records]
         arrivals = [
-            Arrival(
-                linker.chain_of(fingerprinted(cell, linker.side)), self.target, run.hardware, self
-            )
+            Arrival(linker.chain_of(cell), self.target, run.hardware, self)
             for cell in cells
             if linker and cell.ran and history.commit_for(cell)
         ]

@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
+from msgspec import structs
+
 from inferpace.cells import Cell
 from inferpace.errors import CellFailure, InputError
 from inferpace.history.chain import Chain, Pairing, start_chain
@@ -12,7 +14,7 @@ from inferpace.plan.commits import KeptSides
 from inferpace.plan.fingerprints import fingerprint
 from inferpace.plan.sides import Side
 from inferpace.remote.jobs import BASE_SUITE, Listener, Lost, RemoteJob
-from inferpace.results.cell import CellResult
+from inferpace.results.cell import C, CellResult
 from inferpace.results.comparison import CellComparison
 from inferpace.results.records import Record
 from inferpace.runner.summarising import with_release
@@ -92,10 +94,11 @@ class FleetLinker:
         return RemoteJob(target, list(dict.fromkeys(options)), models, listener)
 
 
-def fingerprinted(result: CellResult, side: Side) -> CellResult:
+def fingerprinted(result: C, side: Side) -> C:
     """The result with the fingerprint of the side. Its machine knew only the bundle."""
-    own = with_release(fingerprint(side, result.cell), result)
-    return result.recast(CellResult, fingerprint=own)
+    if not result.fingerprint:
+        return result
+    return structs.replace(result, fingerprint=with_release(fingerprint(side, result.cell), result))
 
 
 def _obstacle(base: Side, head: Side, result: CellResult, pairing: Pairing) -> str | None:

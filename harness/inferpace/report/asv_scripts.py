@@ -17,10 +17,6 @@ _PACKAGES = {
         ["dist/jquery.min.js"],
     ),
     "flot@0.8.3": ("5e4cea78a9efa2d3dbba363ac76c688951e6c638ee916883c36e23516208b1ed", _FLOT),
-    "flot-orderbars@1.0.0": (
-        "e5523ee7cca778f194b34fc31afb6dda40bf1557e6669fda4730c29f53e87101",
-        ["js/jquery.flot.orderBars.js"],
-    ),
     "stupid-table-plugin@1.1.3": (
         "1186089584b7c2f7fec9ad4232e9aa1adbfea273eaa233b713beb8c2c916b4ac",
         ["stupidtable.min.js"],

@@ -1,22 +1,21 @@
 """asv's own site, published by asv from a tidied copy of the results."""
 
-import html
 import json
 import re
-import shutil
 import subprocess
 import sys
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from pydantic_core import to_json
 
 from inferpace.errors import InputError
 from inferpace.history.reading import History
-from inferpace.metrics import BROKEN, MetricGroup
-from inferpace.report.asv_scripts import with_local_scripts
-from inferpace.report.html import STATIC
+from inferpace.metrics import BROKEN, Metric, MetricGroup
+from inferpace.report import meanings
+from inferpace.report.asv_fixes import fix_site
 from inferpace.results.asv_reader import ResultFile, metric_of, read_content
 from inferpace.results.asv_writer import AsvFiles, asv_config
 from inferpace.suite.thresholds import threshold_for
@@ -26,7 +25,6 @@ from inferpace.system.scratch import temporary_folder
 _LEAST_THRESHOLD = 0.05
 """asv sees no smaller change through the noise between runs."""
 _BULKY_COLUMNS = ("samples", "profile")
-_BACK = '<li><a href="../index.html">← inferpace report</a></li>\n'
 
 
 def obstacle(history: History) -> str | None:
@@ -42,8 +40,7 @@ def publish(history: History, scripts: dict[str, Path] | None, site: Path) -> No
     """Have asv write its site into the folder `site`. Raises InputError if asv fails."""
     root, repository = history.project.root, Repository.required(history.project.root)
     conf = asv_config(root)
-    known = {commit for commit, _, _ in repository.log()}
-    files = [file for file in history.files if file.commit in known]
+    files = [file for file in history.files if file.commit in history.timeline.places]
     with temporary_folder() as scratch:
         benchmarks = _benchmarks(files, Path(conf.results_dir, "benchmarks.json"))
         _stage(files, benchmarks, scratch / "results")
@@ -51,7 +48,7 @@ def publish(history: History, scripts: dict[str, Path] | None, site: Path) -> No
             "version": 1,
             "project": conf.project,
             "project_url": "../index.html",
-            "show_commit_url": conf.show_commit_url,
+            "show_commit_url": history.commit_url or "../commits.html#",
             "repo": str(repository.top),
             "dvcs": "git",
             "branches": ["HEAD"],
@@ -63,17 +60,11 @@ def publish(history: History, scripts: dict[str, Path] | None, site: Path) -> No
         done = subprocess.run(command, cwd=scratch, capture_output=True, text=True, check=False)
     if done.returncode:
         raise InputError((done.stdout + done.stderr).strip().rpartition("\n")[2])
-    _escape_markup(site / "index.json")
-    _open_from_disk(site)
-    page = (site / "index.html").read_text(encoding="utf-8")
-    page = page.replace('<li id="nav-li-" ', _BACK + '<li id="nav-li-" ')
-    page = page.replace("</head>", '<script src="from-disk.js"></script>\n</head>')
-    page = with_local_scripts(page, scripts, site) if scripts else page
-    (site / "index.html").write_text(page, encoding="utf-8")
+    fix_site(site, history, scripts)
 
 
 def _benchmarks(files: list[ResultFile], listing: Path) -> dict[str, dict[str, Any]]:
-    """asv's list of benchmarks, with every cell ever measured. Its own has today's alone."""
+    """The benchmarks that have results, with every cell ever measured. asv lists today's."""
     try:
         entries = json.loads(listing.read_bytes()).items()
         listed = {name: entry for name, entry in entries if isinstance(entry, dict)}
@@ -82,11 +73,22 @@ def _benchmarks(files: list[ResultFile], listing: Path) -> dict[str, dict[str, A
     axes: dict[str, list[dict[str, None]]] = defaultdict(lambda: [{}, {}, {}])
     for file in files:
         for name, params in file.axes.items():
-            if (metric := metric_of(name)) and metric.name in file.columns:
-                for axis, values in zip(axes[name], params, strict=True):
+            if (metric := metric_of(name)) and _has_values(file, metric):
+                for axis, values in zip(axes[_grouped(name)], params, strict=True):
                     axis |= dict.fromkeys(values)
-    own = {name: entry for name, entry in listed.items() if "metric" not in entry}
+    measured = {name for file in files for name in file.axes}
+    own = {name: one for name, one in listed.items() if "metric" not in one and name in measured}
     return own | {name: _entry(name, found) for name, found in axes.items()}
+
+
+def _has_values(file: ResultFile, metric: Metric) -> bool:
+    return metric.name in file.columns and not np.isnan(file.columns[metric.name][1][0]).all()
+
+
+def _grouped(name: str) -> str:
+    """A benchmark's name, starting with a group: the grid has a heading for each first word."""
+    metric = metric_of(name)
+    return f"{metric.group}.{name}" if metric and name.count(".") == 1 else name
 
 
 def _entry(name: str, axes: list[dict[str, None]]) -> dict[str, Any]:
@@ -95,7 +97,7 @@ def _entry(name: str, axes: list[dict[str, None]]) -> dict[str, Any]:
     return {
         "name": name,
         "pretty_name": metric.title,
-        "code": metric.title,
+        "code": meanings.of_metric(metric),
         "type": "track",
         # "unit" is asv's word for none.
         "unit": "unit" if metric.group is MetricGroup.DRIFT else metric.unit,
@@ -119,7 +121,8 @@ def _stage(files: list[ResultFile], benchmarks: dict[str, Any], results: Path) -
         content["params"] = {"machine": file.machine, "driver": file.driver}
         columns = content["result_columns"]
         kept = min(map(columns.index, set(_BULKY_COLUMNS) & set(columns)), default=len(columns))
-        content["results"] = {name: row[:kept] for name, row in content["results"].items()}
+        rows = content["results"].items()
+        content["results"] = {_grouped(name): row[:kept] for name, row in rows}
         (folder / f"{number}.json").write_bytes(to_json(content))
 
 
@@ -133,23 +136,3 @@ def _regression_rules(history: History, names: list[str], conf: Any) -> dict[str
         elif metric and metric.group is MetricGroup.DRIFT and metric is not BROKEN:
             ignored[pattern] = None  # An error may double and still be rounding. `broken` tells.
     return {"regressions_thresholds": thresholds, "regressions_first_commits": ignored}
-
-
-def _escape_markup(index: Path) -> None:
-    """Escape the texts of `index.json` that asv's pages take for HTML."""
-    content = json.loads(index.read_bytes())
-    for details in content["machines"].values():
-        escaped = {html.escape(key): html.escape(str(value)) for key, value in details.items()}
-        details.clear()
-        details.update(escaped)
-    for benchmark in content["benchmarks"].values():
-        benchmark["code"] = html.escape(benchmark.get("code", ""))
-    index.write_text(json.dumps(content), encoding="utf-8")
-
-
-def _open_from_disk(site: Path) -> None:
-    """Copy each data file as a script: a page on disk may load scripts, but not fetch data."""
-    shutil.copyfile(STATIC / "from-disk.js", site / "from-disk.js")
-    for path in list(site.rglob("*.json")):
-        script = b"document.currentScript.deliver(%s);" % path.read_bytes()
-        path.with_name(f"{path.name}.js").write_bytes(script)

@@ -3,7 +3,7 @@
 import base64
 import html
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,46 +11,72 @@ from inferpace import metrics, units
 from inferpace.errors import Status
 from inferpace.history.alerts import Alert, AlertKind
 from inferpace.history.series import Series
-from inferpace.history.timeline import Commit
 from inferpace.metrics import Metric, MetricGroup
 from inferpace.results.records import Record
+from inferpace.system.git import Commit
 from inferpace.tensors import Array
 
 Chart = dict[str, Any]
 
-_COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#946200", "#3b95c9", "#000000"]
+_COLOURS = ["#1c84c6", "#d55e00", "#009e73", "#cc79a7", "#b07d00", "#8b6fd6", "#808890"]
+"""Each stands out both on white and in dark mode."""
 _DASHES = ["solid", "dash", "dashdot", "longdash", "longdashdot"]
 _SYMBOLS = ["circle", "square", "diamond", "triangle-up", "triangle-down", "pentagon"]
 _SCALES = {"seconds": (1e3, "ms"), "bytes": (1e-6, "MB")}
 _PERCENTILES = np.arange(1, 100, 2)
-_ALARM = "#b3261e"
+_ALARM, _GREY = "#d6453d", "#808890"
 
 
-def run_charts(records: Sequence[Record], settings: Sequence[Record]) -> dict[str, Chart]:
-    """The charts of one model's cells in one run, by title. Empty ones are left out."""
-    generates = any(record.generation for record in records)
-    charts = {
-        "Speed against drift": _speed_and_drift(records),
-        "Time for each token" if generates else "Latency of single calls": _latencies(records),
-        "Throughput, and the latency that it costs": _load(records, settings),
-        "From file to first result": _phases(records),
-    }
-    return {title: chart for title, chart in charts.items() if chart["data"]}
+class TitledChart(NamedTuple):
+    """A chart with its title, and a sentence on how to read it."""
+
+    title: str
+    explanation: str
+    chart: Chart
+
+
+def run_charts(records: Sequence[Record], settings: Sequence[Record]) -> list[TitledChart]:
+    """The charts of one model's cells in one run. Empty ones are left out."""
+    is_text = any(record.generation for record in records)
+    unit = "token" if is_text else "call"
+    charts = [
+        (
+            "Speed against drift",
+            "Left is faster, and lower is nearer the baseline. A dash marks a point's limit.",
+            _speed_and_drift(records),
+        ),
+        (
+            "Time for each token" if is_text else "Latency of single calls",
+            f"The share of {unit}s that took at most so long. A steep line is a steady runtime.",
+            _latencies(records),
+        ),
+        (
+            "Throughput, and the latency that it costs",
+            "Higher is better. The legend gives the latency of one request at each point.",
+            _load(records, settings),
+        ),
+        (
+            "From file to first result",
+            "The steps of a cold start. A diamond is a compile from the runtime's cache.",
+            _phases(records),
+        ),
+    ]
+    return [TitledChart(*parts) for parts in charts if parts[2]["data"]]
 
 
 def history_chart(
     metric: Metric,
     series: Sequence[Series],
     commits: Sequence[Commit],
-    marks: Mapping[int, Sequence[str]],
+    marks: Mapping[str, Mapping[int, Sequence[str]]],
     alerts: Sequence[Alert],
     bounded: bool,
     raw: Mapping[str, Mapping[int, float]],
 ) -> Chart:
     """The chart of one metric across commits. Unless `bounded`, it has no band or tolerance.
 
-    `x` is a commit's place. The page names the commits, once for all its charts. `raw` has
-    each machine's raw figures by place.
+    `x` is a commit's place. The page names the commits, once for all its charts. `marks` has
+    each machine's changes by place, and `raw` its raw figures.
     """
     traces = [
         trace
@@ -59,13 +85,18 @@ def history_chart(
         for trace in _series_traces(metric, one, number, bounded=bounded)
     ]
     traces += [_raw_trace(metric, machine, figures) for machine, figures in raw.items() if figures]
-    shapes = [_mark(place, changes) for place, changes in marks.items()]
+    shapes = [
+        _mark(place, commits[place], changes) | {"meta": {"machine": machine}}
+        for machine, own in marks.items()
+        for place, changes in own.items()
+    ]
     places = {commit.hash: place for place, commit in enumerate(commits)} if alerts else {}
     is_drift = metric.group is MetricGroup.DRIFT
     for alert in alerts:
         applies = metric.name in alert.metrics if alert.metrics else is_drift
         if applies and alert.before and alert.after and alert.kind is not AlertKind.CLEARED:
-            shapes.append(_alert_box(places[alert.before.hash], places[alert.after.hash], alert))
+            box = _alert_box(places[alert.before.hash], places[alert.after.hash], commits, alert)
+            shapes.append(box | {"meta": {"machine": alert.machine}})
     values = [one.metrics[metric.name].values for one in series if metric.name in one.metrics]
     y: dict[str, Any] = {"title": {"text": _SCALES.get(metric.unit, (1, metric.unit))[1]}}
     if metric is metrics.BROKEN:
@@ -74,7 +105,7 @@ def history_chart(
         y |= {"type": "log", "exponentformat": "e", "minorloglabels": "none"}
     else:
         y |= {"rangemode": "tozero"}
-    return {"data": traces, "layout": {"yaxis": y, "shapes": shapes}, "commits": True}
+    return {"data": traces, "layout": {"yaxis": y}, "marks": shapes}
 
 
 def _series_traces(metric: Metric, series: Series, number: int, *, bounded: bool) -> list[Chart]:
@@ -96,7 +127,7 @@ def _series_traces(metric: Metric, series: Series, number: int, *, bounded: bool
     aside = style | {"mode": "lines", "hoverinfo": "skip"}
     if metric.group is MetricGroup.DRIFT:
         dotted = {"color": style["line"]["color"], "dash": "dot", "shape": "hv", "width": 1.5}
-        limit = {"x": main["x"], "y": _packed(points.high), "line": dotted, "name": "tolerance"}
+        limit = {"x": main["x"], "y": _packed(points.high), "line": dotted, "name": "limit"}
         return [main, aside | limit]
     known = ~np.isnan(points.high - points.low)
     x, low, high = points.places[known], points.low[known].clip(0), points.high[known]
@@ -120,33 +151,40 @@ def _raw_trace(metric: Metric, machine: str, figures: Mapping[int, float]) -> Ch
         "x": _packed(np.array(list(figures))),
         "y": _packed(np.array(list(figures.values())) * scale),
         "mode": "markers",
-        "marker": {"color": "#666", "symbol": "x-thin-open"},
+        "marker": {"color": _GREY, "symbol": "x-thin-open"},
         "visible": "legendonly",
         "hovertemplate": f"%{{y:.4~g}} {unit} at %{{customdata}}",
     }
 
 
-def _mark(place: int, changes: Sequence[str]) -> Chart:
+def _mark(place: int, commit: Commit, changes: Sequence[str]) -> Chart:
     what = ", ".join(dict.fromkeys(change.partition(" ")[0] for change in changes))
     return _full_height(place, place) | {
         "type": "line",
-        "line": {"color": "#666", "width": 1, "dash": "dot"},
-        "label": {"text": what, "textposition": "start", "xanchor": "left", "font": {"size": 10}},
+        "line": {"color": _GREY, "width": 1, "dash": "dot"},
+        "label": {
+            "text": f"{commit.short}: {what}",
+            "textposition": "start",
+            "xanchor": "left",
+            "font": {"size": 10},
+        },
     }
 
 
-def _alert_box(before: int, after: int, alert: Alert) -> Chart:
+def _alert_box(before: int, after: int, commits: Sequence[Commit], alert: Alert) -> Chart:
+    when = "at" if after == before + 1 else "by"
+    side = "right" if before + after >= len(commits) - 1 else "left"  # Away from the nearer edge.
     dash = "dash" if alert.kind is AlertKind.SUSPECTED else "solid"
     return _full_height(before, after) | {
         "type": "rect",
         "layer": "below",
-        "fillcolor": "rgba(179,38,30,0.08)",
+        "fillcolor": "rgba(214,69,61,0.12)",
         "line": {"color": _ALARM, "width": 1, "dash": dash},
         "label": {
-            "text": alert.kind.partition(" ")[0],
-            "textposition": "top center",
+            "text": f"<b>{alert.status} {when} {commits[after].short}</b>",
+            "textposition": f"top {side}",
             "yanchor": "bottom",
-            "font": {"size": 11, "color": _ALARM},
+            "font": {"size": 11},
         },
     }
 
@@ -188,10 +226,10 @@ def _speed_and_drift(records: Sequence[Record]) -> Chart:
         if error.tolerance and record.is_held_by_element:
             marker = {"symbol": "line-ew-open", "size": 22, "color": style["marker"]["color"]}
             limit = {"y": [error.tolerance], "mode": "markers", "marker": marker}
-            words = {"showlegend": False, "hovertemplate": "tolerance %{y:.1e}"}
+            words = {"showlegend": False, "hovertemplate": "limit %{y:.1e}"}
             traces.append(style | point | limit | words)
     x = {"title": {"text": _time_axis(records)}, "range": [0, reach * 1.25]}
-    y: Chart = {"title": {"text": "error (— tolerance)"}, "type": "log", "exponentformat": "e"}
+    y: Chart = {"title": {"text": "largest error"}, "type": "log", "exponentformat": "e"}
     y |= {"range": np.log10([floor / 2, max(sizes, default=1e-6) * 5]).tolist(), "dtick": 1}
     return {"data": traces, "layout": {"xaxis": x, "yaxis": y}}
 
@@ -209,7 +247,10 @@ def _latencies(records: Sequence[Record]) -> Chart:
         if record.ran and (calls := [call for one in record.timings() for call in one.calls])
     ]
     x = {"title": {"text": _time_axis(records)}, "rangemode": "tozero"}
-    return {"data": traces, "layout": {"xaxis": x, "yaxis": {"title": {"text": "% of calls"}}}}
+    return {
+        "data": traces,
+        "layout": {"xaxis": x, "yaxis": {"title": {"text": "% at most so long"}}},
+    }
 
 
 def _load(records: Sequence[Record], settings: Sequence[Record]) -> Chart:
@@ -268,7 +309,7 @@ def _phases(records: Sequence[Record]) -> Chart:
                 traces.append(row | bar | {"x": [seconds * 1e3]})
         if cached := record.value(metrics.COMPILE_CACHED):
             outline = {"color": "#fff", "width": 1}
-            dot = {"symbol": "diamond", "color": "#000", "size": 9, "line": outline}
+            dot = {"symbol": "diamond", "color": "#000", "size": 10, "line": outline}
             point = {"name": "cached", "x": [cached * 1e3], "mode": "markers", "marker": dot}
             traces.append(row | point)
     layout = {"xaxis": {"title": {"text": "ms"}}, "yaxis": {"autorange": "reversed"}}

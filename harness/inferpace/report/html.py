@@ -7,9 +7,7 @@ from pathlib import Path
 import jinja2
 
 from inferpace import metrics, units
-from inferpace.report import table
-from inferpace.report.answers import answer_remarks, replaces_drift
-from inferpace.report.changes import remarks_on, what_changed
+from inferpace.report import answers, changes, meanings, table
 from inferpace.report.provenance import provenance
 from inferpace.results.comparison import ComparisonResult
 from inferpace.verdicts import Change
@@ -23,9 +21,18 @@ def render(template: str, **values: object) -> str:
 
 
 def to_html(comparison: ComparisonResult) -> str:
-    """A comparison as one page that needs no other file, and no script."""
-    style = (STATIC / "report.css").read_text(encoding="utf-8")
-    return render("comparison.html", comparison=comparison, style=style)
+    """A comparison as one page that needs no other file."""
+    style, script = ((STATIC / name).read_text("utf-8") for name in ("report.css", "copying.js"))
+    parts = {"style": style, "script": script, "commit_url": comparison.commit_url}
+    return render("comparison.html", comparison=comparison, **parts)
+
+
+def _advice(remark: str) -> tuple[str, str]:
+    """A remark, and apart from it the command that it ends by advising, if any."""
+    words, start, rest = remark.rpartition("`inferpace ")
+    if start and rest.endswith("`") and rest.count("`") == 1:
+        return words.rstrip(), (start + rest).strip("`")
+    return remark, ""
 
 
 def _ruler(change: Change) -> dict[str, float]:
@@ -46,10 +53,8 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.globals.update(units=units, metrics=metrics.METRICS, table=table, ruler=_ruler)
-    templates.globals.update(
-        provenance=provenance, what_changed=what_changed, remarks_on=remarks_on
-    )
-    templates.globals.update(answer_remarks=answer_remarks, replaces_drift=replaces_drift)
+    modules = {"units": units, "table": table, "answers": answers, "changes": changes}
+    templates.globals.update(modules, metrics=metrics.METRICS, meanings=meanings)
+    templates.globals.update(provenance=provenance, ruler=_ruler, advice=_advice)
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     return templates

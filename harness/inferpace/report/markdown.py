@@ -1,11 +1,11 @@
 """A comparison, or what needs attention, as a summary for a pull request."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
-from inferpace.history.alerts import Alert
+from inferpace.history.assessment import Assessment
 from inferpace.report.changes import remarks_on, what_changed, what_it_did
-from inferpace.report.plain import ALL_WELL
+from inferpace.report.plain import alert_line, incident_title
 from inferpace.report.provenance import provenance
 from inferpace.report.table import (
     CHANGE_LEGEND,
@@ -43,17 +43,25 @@ def to_markdown(comparison: ComparisonResult) -> str:
     return "\n".join(lines).rstrip() + "\n"
 
 
-def alerts_as_markdown(alerts: Sequence[Alert], damaged: Mapping[str, str]) -> str:
-    """A list of the alerts, each with its command, and of the damaged files."""
-    lines = ["### inferpace: needs attention", ""]
-    for alert in alerts:
-        where = ", ".join([alert.where, *alert.changes])
-        subject = f"{alert.cell} on {alert.source or alert.machine}"
-        lines.append(f"- **{alert.kind}**: {_text(f'{subject}: {alert.what} ({where})')}")
-        # An indented block has no end mark that a name could hold.
-        lines += ["", f"      {printable(alert.command)}", ""]
-    lines += [f"- **damaged**: {_text(f'{path}: {why}')}" for path, why in damaged.items()]
-    return "\n".join(lines if alerts or damaged else [ALL_WELL]).rstrip() + "\n"
+def assessment_as_markdown(assessment: Assessment) -> str:
+    """The headline, and a list of the incidents and caveats, each with its command."""
+    lines = [f"### inferpace: {assessment.headline}", ""]
+    for incident in assessment.incidents:
+        lines.append(f"- **{incident.kind}**: {_text(incident_title(incident))}")
+        lines += [f"  - {_text(alert_line(alert, incident))}" for alert in incident.alerts]
+        if incident.changes:
+            lines.append(f"  - Changed there: {_text(', '.join(incident.changes))}")
+        lines += _command(incident.command)
+    for caveat in assessment.caveats:
+        lines.append(f"- **{caveat.kind}**: {_text(caveat.text)}")
+        lines += _command(caveat.command) if caveat.command else []
+    lines += [f"- {_text(note)}" for note in assessment.notes]
+    return "\n".join(lines).rstrip() + "\n"
+
+
+def _command(command: str) -> list[str]:
+    """An indented block within a list's item. It has no end mark that a name could hold."""
+    return ["", "  Run:", "", f"      {printable(command)}", ""]
 
 
 def _table(cells: Sequence[CellComparison], table: MetricTable) -> Iterator[str]:

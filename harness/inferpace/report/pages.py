@@ -1,10 +1,10 @@
-"""The report's front page, and its page for each cell."""
+"""The report's front page, its page for each cell, and its list of commits."""
 
 import hashlib
 import math
 import shutil
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from importlib import resources
@@ -14,15 +14,28 @@ import numpy as np
 
 from inferpace import metrics
 from inferpace.cells import Cell
-from inferpace.history.alerts import Alert
-from inferpace.history.machines import COMPARED, MachineTable, latest_machine_table
+from inferpace.history.assessment import Assessment
+from inferpace.history.incidents import gather_incidents
+from inferpace.history.machines import (
+    COMPARED,
+    MachineFigure,
+    MachineTable,
+    Ranking,
+    latest_machine_table,
+    rank_machines,
+)
 from inferpace.history.reading import History
 from inferpace.history.series import Points, Series
 from inferpace.metrics import METRICS, Metric
-from inferpace.report.charts import Chart, history_chart, run_charts
+from inferpace.report import meanings
+from inferpace.report.charts import TitledChart, history_chart, run_charts
 from inferpace.report.html import STATIC, render
+from inferpace.report.table import ranked_together, times, unranked
+from inferpace.results.comparison import CellComparison, ComparisonResult
+from inferpace.results.inconclusive import uncompared
 from inferpace.results.records import Record
 
+_ASSETS = ("report.css", "filters.js", "charts.js", "copying.js")
 _SPARK_POINTS = 40
 _BY_ELEMENT = (metrics.DRIFT_MAX_ABS, metrics.DRIFT_MEAN_ABS)
 _FIRST = (
@@ -44,59 +57,26 @@ class AsvLink:
 
 
 @dataclass(frozen=True)
-class _Card:
-    """The front page's section for the latest run of one model on one machine."""
+class _Run:
+    """The latest run of one model on one machine."""
 
     records: list[Record]
     settings: list[Record]
-    charts: dict[str, Chart]
+    charts: list[TitledChart]
 
 
-def write_pages(history: History, alerts: Sequence[Alert], folder: Path, asv: AsvLink) -> None:
-    """Write the front page, a page for each cell and their assets into the folder."""
+def write_pages(history: History, assessment: Assessment, folder: Path, asv: AsvLink) -> None:
+    """Write the pages and their assets into the folder."""
     (folder / "assets").mkdir()
-    for name in ("report.css", "report.js"):
+    for name in _ASSETS:
         shutil.copyfile(STATIC / name, folder / "assets" / name)
     # From its makers' own package, so that the charts need no network, now or when they are seen.
     plotly = resources.files("plotly") / "package_data" / "plotly.min.js"
     (folder / "assets" / "plotly.min.js").write_bytes(plotly.read_bytes())
-    index = history.index
-    series: dict[Cell, list[Series]] = defaultdict(list)
-    for one in history.series:
-        series[one.cell].append(one)
-    keys = [(one.machine, one.cell) for one in history.series]
-    keys += [*index.latest, *index.commit_comparisons]
-    cells = dict.fromkeys(cell for _, cell in keys)
-    tables = {metric: latest_machine_table(history, metric) for metric in COMPARED}
-    tables = {metric: table for metric, table in tables.items() if _has_values(table)} or tables
-    rows = [row for table in tables.values() for row in table.values()]
-    latest_first = sorted(index.runs, key=lambda key: index.runs[key][0].run.started, reverse=True)
-    common = {"history": history, "page_of": page_of, "asv": asv, "now": datetime.now(UTC)}
-    front = render(
-        "front.html",
-        **common,
-        alerts=alerts,
-        cards=[_card(history, key) for key in latest_first],
-        series=series,
-        sparkline=_sparkline,
-        tables=tables,
-        compared=sorted({machine for row in rows for machine in row}),
-        choices={
-            "model": list(dict.fromkeys(cell.model for cell in cells)),
-            "backend": sorted({cell.backend for cell in cells}),
-            "device": sorted({cell.device for cell in cells}),
-            "machine": sorted({machine for machine, _ in keys}),
-        },
-    )
-    (folder / "index.html").write_text(front, encoding="utf-8")
+    site = _Site(history, assessment)
     (folder / "cells").mkdir()
-    machines: dict[Cell, set[str]] = defaultdict(set)
-    for machine, cell in keys:
-        machines[cell].add(machine)
-    for cell, names in machines.items():
-        own = [alert for alert in alerts if alert.cell == cell]
-        page = _cell_page(history, cell, sorted(names), series.get(cell, []), own, common)
-        (folder / page_of(cell)).write_text(page, encoding="utf-8")
+    for name, page in site.pages(asv):
+        (folder / name).write_text(page, encoding="utf-8")
 
 
 def page_of(cell: Cell) -> str:
@@ -105,56 +85,127 @@ def page_of(cell: Cell) -> str:
     return f"cells/{hashlib.sha256(name.encode()).hexdigest()[:12]}.html"
 
 
-def _card(history: History, key: tuple[str, str]) -> _Card:
-    records, settings = history.index.runs[key], history.index.settings.get(key, [])
-    # One curve must not join the points of different runs.
-    together = [record for record in settings if record.run.id == records[0].run.id]
-    return _Card(records, settings, run_charts(records, together))
+class _Site:
+    def __init__(self, history: History, assessment: Assessment) -> None:
+        self._history, self._assessment, self._index = history, assessment, history.index
+        self._series: dict[Cell, list[Series]] = defaultdict(list)
+        for one in history.series:
+            self._series[one.cell].append(one)
+        self._machines: dict[Cell, set[str]] = defaultdict(set)
+        keys = [(one.machine, one.cell) for one in history.series]
+        for machine, cell in [*keys, *self._index.latest, *self._index.commit_comparisons]:
+            self._machines[cell].add(machine)
+        self._common = {
+            "history": history,
+            "assessment": assessment,
+            "commit_url": history.commit_url,
+            "page_of": page_of,
+            "now": datetime.now(UTC),
+        }
 
+    def pages(self, asv: AsvLink) -> Iterator[tuple[str, str]]:
+        """The path and the HTML of each page."""
+        yield "index.html", self._front(asv)
+        yield "commits.html", render("commits.html", **self._common, choices={})
+        for cell in self._machines:
+            yield page_of(cell), self._cell(cell)
 
-def _cell_page(
-    history: History,
-    cell: Cell,
-    machines: list[str],
-    series: list[Series],
-    alerts: list[Alert],
-    common: dict[str, object],
-) -> str:
-    index, commits = history.index, history.timeline.commits
-    marks: dict[int, list[str]] = defaultdict(list)
-    for machine in machines:
-        for place, changes in index.provenance_changes((machine, cell)).items():
-            marks[place] += [change for change in changes if change not in marks[place]]
-    latest = [index.latest[name, cell] for name in machines if (name, cell) in index.latest]
-    unbounded = () if all(record.is_held_by_element for record in latest) else _BY_ELEMENT
-
-    def raw(metric: Metric) -> dict[str, dict[int, float]]:
-        return {name: index.raw.get((name, cell), {}).get(metric.name, {}) for name in machines}
-
-    charts = {
-        metric.title: history_chart(
-            metric, series, commits, marks, alerts, metric not in unbounded, raw(metric)
+    def _front(self, asv: AsvLink) -> str:
+        index = self._index
+        compared = [record for records in index.latest_comparison.values() for record in records]
+        cells = [*self._machines, *(record.cell for record in compared)]
+        machines = {name for names in self._machines.values() for name in names}
+        tables = {metric: latest_machine_table(self._history, metric) for metric in COMPARED}
+        tables = {metric: table for metric, table in tables.items() if _has_values(table)}
+        latest_first = sorted(index.runs, key=lambda k: index.runs[k][0].run.order, reverse=True)
+        return render(
+            "front.html",
+            **self._common,
+            asv=asv,
+            runs=[self._run(key) for key in latest_first],
+            series=self._series,
+            sparkline=_sparkline,
+            tables=tables,
+            rankings=_rankings,
+            speed_up=_speed_up,
+            compared=sorted({name for t in tables.values() for row in t.values() for name in row}),
+            comparisons=list(map(self._comparison, index.latest_comparison.values())),
+            choices={
+                "model": list(dict.fromkeys(cell.model for cell in cells)),
+                "backend": sorted({cell.backend for cell in cells}),
+                "device": sorted({cell.device for cell in cells}),
+                "machine": sorted(machines | index.latest_comparison.keys()),
+            },
         )
-        for metric in dict.fromkeys([*_FIRST, *METRICS.values()])
-        if any(metric.name in one.metrics for one in series)
-    }
-    every = [points for one in series for points in one.metrics.values()]
-    places = {place for points in every for place in points.places.tolist()}
-    return render(
-        "cell.html",
-        **common,
-        cell=cell,
-        alerts=alerts,
-        latest=latest,
-        charts=charts,
-        marks=[(commits[place], marks[place]) for place in sorted(marks, reverse=True)],
-        commits={place: [commits[place].short, commits[place].subject] for place in sorted(places)},
-        choices={"machine": machines},
-    )
+
+    def _run(self, key: tuple[str, str]) -> _Run:
+        records = ranked_together(self._index.runs[key])
+        settings = self._index.settings.get(key, [])
+        # One curve must not join the points of different runs.
+        together = [record for record in settings if record.run.id == records[0].run.id]
+        return _Run(records, settings, run_charts(records, together))
+
+    def _comparison(self, records: list[Record]) -> tuple[ComparisonResult, Record]:
+        """A stored comparison as its command gave it, and its first record."""
+        first, repository = records[0], self._history.repository
+        assert first.sides
+        base, head = first.sides.base, first.sides.head
+        commits = []
+        if repository and base.commit:
+            commits = repository.both_ends(base.commit, head.commit or base.commit)
+        cells: list[CellComparison] = list(records)
+        parts = base.label, head.label, cells, uncompared(cells, ()), first.machine
+        return ComparisonResult(*parts, record=None, commits=commits), first
+
+    def _cell(self, cell: Cell) -> str:
+        index, timeline, series = self._index, self._history.timeline, self._series.get(cell, [])
+        machines, commits = sorted(self._machines[cell]), timeline.commits
+        alerts = [alert for alert in self._assessment.alerts if alert.cell == cell]
+        marks = {name: index.provenance_changes((name, cell)) for name in machines}
+        latest = [unranked(index.latest[n, cell]) for n in machines if (n, cell) in index.latest]
+        unbounded = () if all(record.is_held_by_element for record in latest) else _BY_ELEMENT
+
+        def chart_of(metric: Metric) -> TitledChart:
+            raw = {name: index.raw.get((name, cell), {}).get(metric.name, {}) for name in machines}
+            is_bounded = metric not in unbounded
+            chart = history_chart(metric, series, commits, marks, alerts, is_bounded, raw)
+            return TitledChart(metric.title, meanings.of_metric(metric), chart)
+
+        every = [points for one in series for points in one.metrics.values()]
+        places = {place for points in every for place in points.places.tolist()}
+        shown = dict.fromkeys([*_FIRST, *METRICS.values()])
+        changed = [(place, name, own[place]) for name, own in marks.items() for place in own]
+        return render(
+            "cell.html",
+            **self._common,
+            cell=cell,
+            incidents=gather_incidents(alerts, timeline),
+            latest=latest,
+            charts=[chart_of(m) for m in shown if any(m.name in one.metrics for one in series)],
+            changed=[(commits[place], *rest) for place, *rest in sorted(changed, reverse=True)],
+            commits={p: [commits[p].short, commits[p].subject] for p in sorted(places)},
+            choices={"machine": machines},
+        )
 
 
 def _has_values(table: MachineTable) -> bool:
-    return any(figure.value is not None for row in table.values() for figure in row.values())
+    return any(one.figure for row in table.values() for one in row.values())
+
+
+def _rankings(table: MachineTable) -> dict[str, Ranking | None]:
+    """The ranking on each model's cells, and under the empty name on all of them."""
+    by_model: dict[str, MachineTable] = defaultdict(dict, {"": table})
+    for cell, row in table.items():
+        by_model[cell.model][cell] = row
+    return {model: rank_machines(own) for model, own in by_model.items()}
+
+
+def _speed_up(figure: MachineFigure, other: MachineFigure | None) -> str:
+    """Its speed-up over another machine's figure, or why it has none."""
+    if figure is other or figure.obstacle_with(figure):
+        return ""
+    ratio = figure.speed_up_over(other)
+    return times(ratio) if ratio else f"not compared: {figure.obstacle_with(other)}"
 
 
 def _sparkline(points: Points) -> str:

@@ -1,19 +1,35 @@
 """What needs attention, as plain text."""
 
-from collections.abc import Mapping, Sequence
-
 from inferpace.history.alerts import Alert
+from inferpace.history.assessment import Assessment
+from inferpace.history.incidents import Incident
 from inferpace.units import printable
 
-ALL_WELL = "Nothing needs attention."
+
+def assessment_as_text(assessment: Assessment) -> str:
+    """The headline, and a paragraph for each incident, caveat and note."""
+    paragraphs = [[assessment.headline]]
+    for incident in assessment.incidents:
+        title = f"{incident.kind}: {incident_title(incident)}"
+        changes = [f"Changed there: {', '.join(incident.changes)}"] if incident.changes else []
+        lines = (alert_line(alert, incident) for alert in incident.alerts)
+        paragraphs.append([title, *lines, *changes, incident.command])
+    for caveat in assessment.caveats:
+        paragraphs.append([f"{caveat.kind}: {caveat.text}", *filter(None, [caveat.command])])
+    paragraphs += [[note] for note in assessment.notes]
+    return "\n\n".join("\n  ".join(map(printable, lines)) for lines in paragraphs) + "\n"
 
 
-def alerts_as_text(alerts: Sequence[Alert], damaged: Mapping[str, str]) -> str:
-    """A paragraph for each alert and each damaged file."""
-    entries = []
-    for alert in alerts:
-        title = f"{alert.kind}: {alert.cell} on {alert.source or alert.machine}"
-        where = ", ".join([alert.where, *alert.changes])
-        entries.append("\n  ".join(map(printable, [title, alert.what, where, alert.command])))
-    entries += [printable(f"damaged: {path}: {why}") for path, why in damaged.items()]
-    return "\n\n".join(entries or [ALL_WELL]) + "\n"
+def incident_title(incident: Incident) -> str:
+    """Its models, and the commit at which it began with that commit's subject."""
+    title = f"{incident.models} {incident.when}"
+    if not (commit := incident.after):
+        return title
+    return f"{title} {commit.short}" + (f' "{commit.subject}"' if commit.subject else "")
+
+
+def alert_line(alert: Alert, incident: Incident) -> str:
+    """One cell of an incident, with its status where the incident's kind does not tell that."""
+    is_told = alert.kind is incident.kind and (alert.metrics or alert.status == alert.kind)
+    status = "" if is_told else f"{alert.status}: "
+    return f"{alert.cell} on {alert.source or alert.machine}: {status}{alert.what}"

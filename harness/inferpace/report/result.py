@@ -1,12 +1,12 @@
-"""The result of `report`, and the server that shows its folder."""
+"""The result of `report`."""
 
 from dataclasses import dataclass
-from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-from inferpace.errors import ExitCode, InputError
+from inferpace.errors import ExitCode
 from inferpace.history.alerts import Alert
+from inferpace.history.assessment import Assessment
+from inferpace.history.caveats import Caveat
 from inferpace.report.pages import AsvLink
 from inferpace.results.base import CommandResult
 
@@ -16,27 +16,27 @@ class ReportResult(CommandResult):
     """Where a report was written, and what it says needs attention."""
 
     folder: Path
-    alerts: list[Alert]
+    assessment: Assessment
     damaged: dict[str, str]
     asv: AsvLink
 
-    json_keys = ("concerns", "damaged")
+    json_keys = ("concerns", "caveats", "damaged")
+
+    @property
+    def alerts(self) -> list[Alert]:
+        """An alert for each trouble of each cell on each machine, the gravest first."""
+        return self.assessment.alerts
+
+    @property
+    def caveats(self) -> list[Caveat]:
+        """What the report cannot tell."""
+        return self.assessment.caveats
 
     @property
     def concerns(self) -> list[dict[str, object]]:
         """The alerts as `--json` has them, each with the command that shows it again."""
-        return [vars(alert) | {"command": alert.command} for alert in self.alerts]
+        return [vars(one) | {"what": one.what, "command": one.command} for one in self.alerts]
 
     @property
     def exit_code(self) -> ExitCode:
         return ExitCode.OK
-
-
-def server_for(folder: Path, port: int) -> ThreadingHTTPServer:
-    """A server of the folder on 127.0.0.1. Port 0 means any free one."""
-    try:
-        return ThreadingHTTPServer(
-            ("127.0.0.1", port), partial(SimpleHTTPRequestHandler, directory=folder)
-        )
-    except OSError as error:
-        raise InputError(f"Cannot serve on port {port}: {error}. Choose another --port.") from None

@@ -1,4 +1,4 @@
-"""The report's figures as CSV. Times are in seconds and memory is in bytes."""
+"""The report's figures as CSV, in columns that are named with their units."""
 
 import csv
 from collections.abc import Iterable, Iterator, Sequence
@@ -8,15 +8,20 @@ from pathlib import Path
 
 import numpy as np
 
+from inferpace.history.assessment import Assessment
 from inferpace.history.reading import History
-from inferpace.metrics import METRICS
+from inferpace.metrics import BROKEN, COLUMNS, DRIFT_MAX_ABS, METRICS, Metric
+from inferpace.results.asv_values import asv_value
+from inferpace.results.records import Record
 
 _CELL = ["model", "backend", "device", "machine"]
+_NAMED_UNITS = ("seconds", "bytes", "share", "nats")
+"""Errors, counts and ratios have no unit."""
 
 
-def write_spreadsheets(history: History, folder: Path) -> None:
+def write_spreadsheets(history: History, assessment: Assessment, folder: Path) -> None:
     """Write `latest.csv` and `history.csv` into the folder."""
-    _write(folder / "latest.csv", _latest(history))
+    _write(folder / "latest.csv", _latest(history, assessment))
     _write(folder / "history.csv", _history(history))
 
 
@@ -26,31 +31,56 @@ def _write(path: Path, rows: Iterable[Sequence[object]]) -> None:
         csv.writer(stream).writerows(rows)
 
 
-def _latest(history: History) -> Iterator[list[object]]:
-    about = ["started", "commit", "setting", "status", "reason", "version", "precision", "labels"]
-    yield [*_CELL, *about, *METRICS]
+def _latest(history: History, assessment: Assessment) -> Iterator[list[object]]:
+    about = ["started", "commit", "setting", "status", "alert", "reason"]
+    about += ["version", "precision", "labels"]
+    yield [*_CELL, *about, *map(_heading, METRICS.values()), "drift_max_abs_limit"]
     settings = (record for records in history.index.settings.values() for record in records)
     for record in [*history.index.latest.values(), *settings]:
-        words = [*astuple(record.cell), record.machine, record.run.started.isoformat()]
-        words += [record.commit, record.setting, record.status, record.reason]
-        words += [record.effective.version, record.effective.precision, ", ".join(record.labels)]
-        yield [*map(_text, words), *map(record.value, METRICS.values())]
+        key, ran = (record.machine, record.cell), record.effective
+        alert = None if record.setting else assessment.gravest.get(key)
+        commit = record.commit and history.followed.get(key, record.commit)
+        words = [*astuple(record.cell), record.machine, record.run.started.isoformat(), commit]
+        words += [record.setting, record.status, alert and alert.status, record.reason]
+        words += [ran.version, ran.precision, ", ".join(record.labels)]
+        error = record.metrics.get(DRIFT_MAX_ABS.name)
+        limit = error.tolerance if error and record.is_held_by_element else None
+        yield [*map(_text, words), *(_value(record, metric) for metric in METRICS.values()), limit]
+
+
+def _value(record: Record, metric: Metric) -> object:
+    if metric is BROKEN:
+        return asv_value(record, BROKEN) if record.tells_if_right else None
+    value = record.value(metric)
+    return record.batch / value if value and _is_rate(metric) else value
+
+
+def _heading(metric: Metric) -> str:
+    if _is_rate(metric):
+        return f"{COLUMNS[metric].counted or metric.name}_per_second"
+    return f"{metric.name}_{metric.unit}" if metric.unit in _NAMED_UNITS else metric.name
+
+
+def _is_rate(metric: Metric) -> bool:
+    """Whether the pages show it as so many a second, so that more is better."""
+    return bool(metric.column and metric.column.as_rate)
 
 
 def _history(history: History) -> Iterator[Sequence[object]]:
     names = [name for name in METRICS if any(name in one.metrics for one in history.series)]
     commits = [
-        (commit.hash, datetime.fromtimestamp(commit.date, UTC).isoformat())
+        (commit.hash, datetime.fromtimestamp(commit.date, UTC).isoformat(), _text(commit.subject))
         for commit in history.timeline.commits
     ]
-    yield [*_CELL, "driver", "commit", "date", *names]
+    yield [*_CELL, "driver", "commit", "date", "subject", *(_heading(METRICS[n]) for n in names)]
     for series in history.series:
         start = [_text(word) for word in (*astuple(series.cell), series.machine, series.driver)]
         places = np.unique(np.concatenate([points.places for points in series.metrics.values()]))
         table = np.full((len(places), len(names)), np.nan)
         for column, name in enumerate(names):
             if points := series.metrics.get(name):
-                table[np.searchsorted(places, points.places), column] = points.values
+                values = 1 / points.values if _is_rate(METRICS[name]) else points.values
+                table[np.searchsorted(places, points.places), column] = values
         pattern = ",".join(["%.6g"] * len(names))
         for place, row in zip(places.tolist(), table.tolist(), strict=True):
             yield [*start, *commits[place], *(pattern % tuple(row)).replace("nan", "").split(",")]

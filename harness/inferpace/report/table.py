@@ -1,22 +1,32 @@
 """The one table of figures, which the terminal, Markdown and HTML each draw in their own way."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
+from msgspec import structs
+
 from inferpace import units
+from inferpace.estimates import Estimate
 from inferpace.metrics import (
     ACCURACY,
+    ACCURACY_TOP_K,
     COLUMNS,
     DRIFT_MAX_ABS,
+    LATENCY,
+    LATENCY_P95,
+    METRICS,
     PER_TOKEN,
+    PERPLEXITY,
     THROUGHPUT_ASYNC,
     Metric,
     MetricGroup,
 )
 from inferpace.report.answers import accuracy_entry, replaces_drift
-from inferpace.results.cell import CellResult
+from inferpace.results.cell import CellResult, Figure, Finding
 from inferpace.results.comparison import CellComparison, is_open
+from inferpace.results.records import Record
 from inferpace.verdicts import Verdict
 
 CHANGE_LEGEND = (
@@ -26,6 +36,7 @@ CHANGE_LEGEND = (
 C = TypeVar("C", bound=CellResult)
 
 _NARROW_COLUMNS = 7
+_WITHOUT_LIMIT = (ACCURACY, ACCURACY_TOP_K, PERPLEXITY)
 _MARKS = {Verdict.WORSE: "!", Verdict.BETTER: "*"}
 
 
@@ -34,6 +45,7 @@ class Entry(NamedTuple):
 
     text: str = ""
     spread: str = ""
+    """Its uncertainty or, for an error, its limit."""
 
 
 @dataclass(frozen=True)
@@ -65,8 +77,8 @@ def figure_table(cells: Sequence[CellResult], *, wide: bool) -> MetricTable:
     headings = []
     for metric in shown:
         column = COLUMNS[metric]
-        heading = (wide and column.wide_heading) or column.heading
-        headings.append(f"{column.counted or heading}/s" if column.as_rate else heading)
+        short = f"{column.counted or column.heading}/s" if column.as_rate else column.heading
+        headings.append((wide and column.wide_heading) or short)
     rows = [
         [entry(cell, metric, with_spread=wide or COLUMNS[metric].with_spread) for metric in shown]
         for cell in cells
@@ -106,18 +118,78 @@ def entry(cell: CellResult, metric: Metric, *, with_spread: bool = True) -> Entr
         return Entry()
     as_rate = metric.column and metric.column.as_rate
     text = units.rate(figure.value) if as_rate else units.amount(metric.unit, figure.value)
+    if with_spread and metric.group is MetricGroup.DRIFT:
+        return Entry(text, _limit(cell, metric))
     if not (with_spread and figure.low and figure.high):
         return Entry(text)
     spread = units.rate_spread if as_rate else units.spread
     return Entry(text, spread(figure.value, figure.low, figure.high))
 
 
-def to_fastest(cell: CellResult) -> str:
-    """A cell's time in times the fastest's, such as `1.07× [1.05, 1.09]`."""
-    assert cell.to_fastest
-    ratio, low, high = cell.to_fastest.value, cell.to_fastest.low, cell.to_fastest.high
+def answer_entry(cell: CellResult, metric: Metric) -> Entry:
+    """A figure of a cell's answers, with its interval and its limit."""
+    if not (figure := cell.metrics.get(metric.name)):
+        return Entry()
+    ends = [units.amount(metric.unit, end) for end in (figure.low, figure.high) if end is not None]
+    interval = f" [{', '.join(ends)}]" if ends else ""
+    limit = "" if metric in _WITHOUT_LIMIT else _limit(cell, metric)
+    return Entry(units.amount(metric.unit, figure.value) + interval, limit)
+
+
+def in_table_order(names: Collection[str]) -> list[Metric]:
+    """The metrics of these names: speed first, then the start, memory and accuracy."""
+    return [
+        m for group in MetricGroup for m in METRICS.values() if m.name in names and m.group is group
+    ]
+
+
+def notes_of(records: Sequence[Record], *, by_machine: bool) -> dict[str, str]:
+    """Each note of a table's rows, with the rows that have it. Those are left out if all do."""
+    rows: dict[str, list[str]] = defaultdict(list)
+    for record in records:
+        for note in record.notes:
+            rows[note].append(record.machine if by_machine else f"{record.backend} {record.device}")
+    return {note: ", ".join(own) if len(own) < len(records) else "" for note, own in rows.items()}
+
+
+def why_blank(cell: CellResult, metric: Metric) -> str:
+    """Why a cell that ran has no entry for a metric."""
+    if metric is DRIFT_MAX_ABS and replaces_drift(cell):
+        return "judged by accuracy"
+    if metric is ACCURACY:
+        return "no labels"
+    if metric.group is MetricGroup.DRIFT:
+        return "does not apply" if cell.drift and cell.drift.fault is None else "not judged"
+    if cell.finding is Finding.UNCHANGED:
+        return "unchanged"
+    if metric is THROUGHPUT_ASYNC and cell.overload:
+        return "out of memory"
+    if metric is LATENCY_P95 and cell.value(LATENCY):
+        return "too few calls"
+    return "not measured"
+
+
+def ranked_together(records: Sequence[Record]) -> list[Record]:
+    """The rows of one table. They lose their ranks, unless the fastest was held to all the rest."""
+    rivals = [one for one in records if one.is_right and not one.fastest]
+    is_one_run = len({(one.run.id, one.commit) for one in records}) == 1
+    # `history` ranks only those cells of a commit that have no earlier version to be held to.
+    is_partly_ranked = any(one.history and not one.to_fastest for one in rivals)
+    if is_one_run and not is_partly_ranked:
+        return list(records)
+    return [unranked(one) for one in records]
+
+
+def unranked(record: Record) -> Record:
+    """A record for a table whose other rows it was not ranked with."""
+    return structs.replace(record, fastest=False, tied=False, to_fastest=None)
+
+
+def times(ratio: Figure | Estimate) -> str:
+    """A ratio with its interval, such as `1.07× [1.05, 1.09]`."""
+    low, high = ratio.low, ratio.high
     interval = f" [{units.digits(low)}, {units.digits(high)}]" if low and high else ""
-    return f"{units.digits(ratio)}×{interval}"
+    return f"{units.digits(ratio.value)}×{interval}"
 
 
 def rate_per_item(cell: CellResult) -> str:
@@ -143,6 +215,18 @@ def runtime_settings(cell: CellResult, aim: str) -> str:
     settings = (loaded or cell.effective).settings or {}
     words = " ".join(f"{key}={value}" for key, value in settings.items())
     return f"{words}; {loaded.requests} in flight by {loaded.method}" if loaded else words
+
+
+def _limit(cell: CellResult, metric: Metric) -> str:
+    figure = cell.metrics[metric.name]
+    if metric is DRIFT_MAX_ABS and not cell.is_held_by_element:
+        return "no fixed limit"
+    if figure.tolerance is None or (metric.unit == "share" and figure.tolerance >= 1):
+        return ""
+    used = max(cell.drift.tolerance_used.values(), default=0) if cell.drift else 0
+    if metric is DRIFT_MAX_ABS and used > 1 and figure.value <= figure.tolerance:
+        return "beyond a smaller value's limit"
+    return f"limit {units.amount(metric.unit, figure.tolerance)}"
 
 
 def _change(cell: CellComparison, metric: Metric, *, with_interval: bool) -> Entry:

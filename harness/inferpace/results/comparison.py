@@ -1,6 +1,7 @@
 """The result of comparing two sides: for one cell, and for a whole command."""
 
 import platform
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
@@ -12,9 +13,12 @@ from inferpace.metrics import ACCURACY, METRICS
 from inferpace.quality.paired import PairedScores
 from inferpace.results.base import CommandResult
 from inferpace.results.cell import CellResult, Finding
+from inferpace.system.git import Commit
 from inferpace.verdicts import Change, Verdict
 
 NARROWED = "narrowed"
+SETTINGS_CHANGED = "settings changed: "
+"""The start of the remark on other threads, requests or runtime options."""
 NOTE = "note: "
 """The start of the remarks that come last, and that no verdict rests on."""
 
@@ -109,6 +113,10 @@ class ComparisonResult(CommandResult):
     notes: tuple[str, ...] = ()
     """About the sides as a whole."""
     incomplete: bool = False
+    commits: Sequence[Commit] = ()
+    """For sides that are commits: the base, and those that lead from it to the head."""
+    commit_url: str | None = None
+    """The address of a commit's page, up to its hash."""
 
     json_keys = ("base", "head", "notes", "incomplete", "unanswered", "cells")
 

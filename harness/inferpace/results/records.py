@@ -2,7 +2,8 @@
 
 import secrets
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from datetime import UTC, datetime
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 from importlib import metadata
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -45,6 +46,16 @@ class RunInfo(Struct, frozen=True, gc=False):
     sweep: str | None = None
     target: str | None = None
     """The host or feature, as a sweep was told it."""
+    head: CommitHash | None = None
+    """The commit that was checked out, whether or not the run entered its history."""
+
+    def __post_init__(self) -> None:
+        _second_of(self.id)  # Raises ValueError for a damaged one.
+
+    @property
+    def order(self) -> datetime:
+        """A time by which runs sort. It is later than `started` if a clock was once ahead."""
+        return max(self.started, _second_of(self.id))
 
 
 class SideInfo(Struct, frozen=True, gc=False):
@@ -129,7 +140,7 @@ class RecordWriter:
 
     def __init__(self, results: Path, machine: Identity, **about: object) -> None:
         started = datetime.now(UTC)
-        run_id = new_id(started)
+        run_id = _next_id(results, started)
         self.machine, self.path = machine, record_file(results, run_id)
         require_writable(self.path)
         self._results = results
@@ -153,6 +164,20 @@ class RecordWriter:
 def new_id(started: datetime) -> str:
     """A run's id. Ids sort by time: they end in the microsecond and one random digit."""
     return f"{started:%Y%m%dT%H%M%SZ}-{started.microsecond:05x}{secrets.randbelow(16):x}"
+
+
+def _next_id(results: Path, started: datetime) -> str:
+    """An id that sorts after those in the folder, even if one came from a clock that was ahead."""
+    run_id = new_id(started)
+    for path in sorted((results / RECORDS).glob("*.jsonl")):
+        if path.stem >= run_id:
+            with suppress(ValueError, OverflowError):  # A name that holds no time.
+                run_id = new_id(_second_of(path.stem) + timedelta(seconds=1))
+    return run_id
+
+
+def _second_of(run_id: str) -> datetime:
+    return datetime.fromisoformat(run_id.partition("-")[0]).replace(tzinfo=UTC)
 
 
 def record_file(results: Path, run_id: str) -> Path:

@@ -9,7 +9,7 @@ from inferpace.estimates import share_of
 from inferpace.metrics import ACCURACY, FLIPS, METRICS
 from inferpace.quality.paired import PairedScores
 from inferpace.results.cell import Figure, Finding
-from inferpace.results.comparison import NARROWED, NOTE, CellComparison
+from inferpace.results.comparison import NARROWED, NOTE, SETTINGS_CHANGED, CellComparison
 from inferpace.runner.findings import Found
 from inferpace.runner.plans import ComparisonPlan
 from inferpace.runner.summarising import Measurement
@@ -108,4 +108,4 @@ def _remarks_on_settings(plan: ComparisonPlan) -> Iterator[str]:
     )
     if changed := [name for name in old | new if old.get(name) != new.get(name)]:
         moves = (f"{n} {old.get(n, 'not set')} → {new.get(n, 'not set')}" for n in changed)
-        yield f"settings changed: {', '.join(moves)}"
+        yield SETTINGS_CHANGED + ", ".join(moves)

@@ -11,6 +11,26 @@ from typing import Self
 
 from inferpace.errors import InputError
 
+_REMOTE = re.compile(
+    r"(?:(?P<scheme>https?|ssh|git)://)?(?:[^/]*@)?(?P<host>[\w-]+(?:\.[\w-]+)+)"
+    r"(?(scheme)(?P<port>:\d+)?/|:/?)(?P<path>[\w.~%/-]+?)(?:\.git)?/?"
+)
+"""A URL, or scp's form. A user and a password are matched so that they are left behind."""
+
+
+@dataclass(frozen=True)
+class Commit:
+    """A commit, with its date in seconds since 1970."""
+
+    hash: str
+    date: int
+    subject: str
+
+    @property
+    def short(self) -> str:
+        """The first eight digits of its hash."""
+        return self.hash[:8]
+
 
 @dataclass(frozen=True)
 class Repository:
@@ -62,12 +82,32 @@ class Repository:
             return commits
         raise InputError(f"There are no commits in {revisions}. Write the range as OLDER..NEWER.")
 
-    def log(self) -> list[tuple[str, int, str]]:
-        """Hash, date and subject of the first-parent commits that lead to HEAD, oldest first."""
+    def log(self, revisions: str = "HEAD", *, most: int = -1) -> list[Commit]:
+        """The first-parent commits of `A..B` or that lead to `B`, or the last few, oldest first."""
         options = ("--first-parent", "--reverse", "--no-show-signature", "--ignore-missing", "-z")
-        listed = run_git(self.top, "log", *options, "--format=%H %at %s", "HEAD", "--")
+        wanted = (f"--max-count={most}", "--format=%H %at %s", revisions, "--")
+        listed = run_git(self.top, "log", *options, *wanted)
         entries = (entry.split(" ", 2) for entry in listed.split("\0") if entry)
-        return [(commit, int(date), subject) for commit, date, subject in entries]
+        return [Commit(commit, int(date), subject) for commit, date, subject in entries]
+
+    def both_ends(self, base: str, head: str, *, most: int = 10) -> list[Commit]:
+        """Two commits and the last few between them, oldest first, if the clone has them."""
+        between = self.log(f"{base}..{head}", most=most) if self.has_commit(base) else []
+        return list(dict.fromkeys([*self.log(base, most=1), *between, *self.log(head, most=1)]))
+
+    def commit_url(self) -> str | None:
+        """The address of a commit's page at the remote, up to its hash, if that is on a host."""
+        remotes = run_git(self.top, "remote").split()
+        if not remotes:
+            return None
+        name = "origin" if "origin" in remotes else remotes[0]
+        url = run_git(self.top, "remote", "get-url", "--", name).strip()
+        if not (remote := _REMOTE.fullmatch(url)):
+            return None
+        is_web = remote["scheme"] in ("http", "https")
+        scheme, port = (remote["scheme"], remote["port"] or "") if is_web else ("https", "")
+        page = "commits" if remote["host"] == "bitbucket.org" else "commit"
+        return f"{scheme}://{remote['host']}{port}/{remote['path']}/{page}/"
 
     def has_commit(self, commit: str) -> bool:
         """Whether this clone has the commit."""

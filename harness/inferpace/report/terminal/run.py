@@ -9,7 +9,7 @@ from rich.text import Text
 from inferpace.errors import Status
 from inferpace.metrics import COLUMNS
 from inferpace.report.answers import answer_remarks
-from inferpace.report.table import by_workload, figure_table, to_fastest
+from inferpace.report.table import by_workload, figure_table, times
 from inferpace.report.terminal.console import (
     console,
     say,
@@ -82,7 +82,7 @@ def _say_ratios(cells: list[CellResult]) -> None:
     """The turns give these far more surely than the table's figures would."""
     for model, group in groupby(cells, lambda cell: cell.model):
         own = list(group)
-        if others := [f"{c.backend} {c.device} {to_fastest(c)}" for c in own if c.to_fastest]:
+        if others := [f"{c.backend} {c.device} {times(c.to_fastest)}" for c in own if c.to_fastest]:
             fastest = next(f"{cell.backend} {cell.device}" for cell in own if cell.fastest)
             what = "time per token" if any(cell.generation for cell in own) else "latency"
             say(f"{model}: {what} ÷ that of {fastest}, in turns: {', '.join(others)}")

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from rich.text import Text
 
 from inferpace import metrics, units
-from inferpace.history.machines import COMPARED, machine_table
-from inferpace.report.table import by_workload
+from inferpace.errors import Status
+from inferpace.history.machines import COMPARED, MachineFigure, machine_table, rank_machines
+from inferpace.report.table import by_workload, times
 from inferpace.report.terminal.console import (
     console,
     say,
@@ -74,13 +75,23 @@ def _show_machines(records: Sequence[Record]) -> None:
     has_speed_ups = bool(timed) and len(names) > 1
     for metric in timed or [metrics.DRIFT_MAX_ABS]:
         grid = Grid([metric.name, *names])
-        for cell, row in machine_table(records, metric).items():
-            texts = {name: figure.shown(metric) for name, figure in row.items()}
-            for name, figure in row.items():
-                if has_speed_ups and (ratio := figure.speed_up_over(row.get(names[0]))):
-                    texts[name] += f"  {ratio:.2f}×"
+        table = machine_table(records, metric)
+        for cell, row in table.items():
+            first = row.get(names[0]) if has_speed_ups else None
+            texts = {name: _entry(figure, metric, first) for name, figure in row.items()}
             grid.add_row(Text(str(cell)), *(texts.get(name, "") for name in names))
         console().print(grid)
+        if has_speed_ups and (ranking := rank_machines(table)):
+            *ahead, last = ranking.places
+            leads = ", ".join(f"{one.machine} {times(one.speed_up)}" for one in ahead)
+            say(f"Over {units.count(ranking.cells, 'cell')}, against {last.machine}: {leads}")
         print()
     if has_speed_ups:
         say(f"×: speed-up against {names[0]}", "dim")
+
+
+def _entry(figure: MachineFigure, metric: metrics.Metric, first: MachineFigure | None) -> str:
+    if figure.status != Status.OK:
+        return f"{figure.shown(metric)}  {figure.status}".lstrip()
+    ratio = figure.speed_up_over(first)
+    return figure.shown(metric) + (f"  {ratio.value:.2f}×" if ratio else "")

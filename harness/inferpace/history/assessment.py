@@ -1,0 +1,90 @@
+"""The answer of a report: what needs attention, and what it cannot tell."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+from inferpace import units
+from inferpace.errors import Status
+from inferpace.history.alerts import Alert, AlertKind
+from inferpace.history.caveats import Caveat, find_caveats
+from inferpace.history.incidents import Incident, gather_incidents
+from inferpace.history.reading import History
+from inferpace.history.record_index import SeriesKey
+from inferpace.history.scanning import find_alerts
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """All that a history gives reason to look at."""
+
+    alerts: list[Alert]
+    """The gravest first."""
+    incidents: list[Incident]
+    """The same alerts, in groups."""
+    caveats: list[Caveat]
+    notes: list[str]
+    """What a reader should know, and need not act on."""
+    is_empty: bool
+    """There are no results at all."""
+    statuses: dict[SeriesKey, Status]
+    """Each cell's status when its outputs were last judged."""
+
+    @classmethod
+    def of(cls, history: History) -> Self:
+        """Search a history."""
+        alerts, index = find_alerts(history), history.index
+        alerted = {(a.machine, a.cell) for a in alerts if a.kind is not AlertKind.CLEARED}
+        caveats = find_caveats(history, alerted)
+        is_empty = not (history.series or index.latest or index.latest_comparison)
+        incidents = gather_incidents(alerts, history.timeline)
+        statuses = {key: record.status for key, record in index.judged.items()}
+        return cls(alerts, incidents, caveats, _notes(history), is_empty, statuses)
+
+    @property
+    def problems(self) -> list[Incident]:
+        """The incidents that need attention. A cleared step needs none."""
+        return [incident for incident in self.incidents if incident.kind is not AlertKind.CLEARED]
+
+    @property
+    def is_clean(self) -> bool:
+        """Whether there are results, and they show that all is well."""
+        return not (self.problems or self.caveats or self.is_empty)
+
+    @property
+    def headline(self) -> str:
+        """The answer in one sentence."""
+        if count := len(self.problems):
+            return f"{units.count(count, 'problem')} {'needs' if count == 1 else 'need'} attention."
+        if self.is_empty:
+            return "There are no results yet."
+        return "Nothing needs attention." if self.is_clean else "No answer yet."
+
+    @cached_property
+    def gravest(self) -> dict[SeriesKey, Alert]:
+        """For each cell that needs attention on a machine, its gravest alert."""
+        pressing = (alert for alert in reversed(self.alerts) if alert.kind is not AlertKind.CLEARED)
+        return {(alert.machine, alert.cell): alert for alert in pressing}
+
+    def status_of(self, key: SeriesKey, otherwise: str) -> str:
+        """What a cell on a machine is called in every table. `otherwise` is for one unrecorded."""
+        alert = self.gravest.get(key)
+        return alert.status if alert else self.statuses.get(key, otherwise)
+
+
+def _notes(history: History) -> list[str]:
+    notes, head = [], history.timeline.head
+    origins = dict.fromkeys(history.followed.values())
+    if head and origins:
+        cells = units.count(len({cell for _, cell in history.followed}), "cell")
+        notes.append(
+            f"The checked-out commit {head.short} was not measured itself. For {cells} whose "
+            f"fingerprint is the same, the results of {', '.join(one[:8] for one in origins)} "
+            "stand for it, as after a commit is reworded, squashed or merged."
+        )
+    if others := [commit for commit in history.timeline.elsewhere if commit not in origins]:
+        notes.append(
+            f"The results of {units.count(len(others), 'commit')} outside the first parents of "
+            "the checked-out one are left out."
+        )
+    return notes
