@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 import pytest
 
 from inferpace.cells import Cell
-from inferpace.drift.findings import Drift, ErrorFigure
+from inferpace.drift.findings import TASK, Drift, ErrorFigure
 from inferpace.errors import ExitCode
 from inferpace.metrics import METRICS
 from inferpace.progress import Progress
@@ -41,6 +41,17 @@ def test_drift_that_moves_beyond_rounding_is_shown_and_passes():
     assert (still.finding, still.remarks) == (None, ())
     assert (moved.finding, moved.failed) == (Finding.MOVED, False)
     assert "went from 0 to 0.9" in moved.remarks[0]
+
+
+def test_drift_that_moves_is_shown_by_a_figure_that_both_sides_have():
+    def detector(used, *figures):
+        errors = dict.fromkeys(figures, ErrorFigure(used, 1))
+        return made_up(CELL, Drift(figures=errors, used={TASK: used}))
+
+    # Only the head has an output that is judged element by element.
+    head = detector(0.9, "drift_score", "drift_max_abs")
+    assert "went from 0 to 0.9" in compared(detector(0, "drift_score"), head).remarks[0]
+    assert compared(detector(0), head).finding is None
 
 
 def scripted_comparison(monkeypatch, ratios, budget=60):

@@ -113,7 +113,10 @@ def _moved_drift(base: Measurement, head: Measurement) -> Found | None:
         return None
     if new.precision is Precision.INT8 is not old.precision:
         return None  # That is what quantising does, and its answers say what it cost.
-    name = next(m.name for m in (DRIFT_MAX_ABS, DRIFT_SCORE) if m.name in new.figures)
+    shared = old.figures.keys() & new.figures.keys()
+    name = next((m.name for m in (DRIFT_MAX_ABS, DRIFT_SCORE) if m.name in shared), None)
+    if not name:
+        return None
     sizes = f"from {old.figures[name].value:.2g} to {new.figures[name].value:.2g}"
     return Found(Finding.MOVED, f"the largest error went {sizes}, within tolerance")
 
