@@ -48,30 +48,32 @@ class Run:
         self.resolved = resolve(Project.find(options.suite), options)
         self.machine = Identity.here(self.resolved.project.results, options.machine)
         self._unsaved: list[str] = []
-        self._caches: CompileCaches | None = None
 
     def plans(self, side: Side) -> list[list[PlannedCell]]:
         """For each model, the cells to measure."""
         return [plan_model(side, name) for name in side.resolved.models]
 
-    def at_other_settings(self, side: Side, measured: list[Measurement]) -> list[Measurement]:
+    def at_other_settings(
+        self, side: Side, measured: list[Measurement], caches: CompileCaches
+    ) -> list[Measurement]:
         """Measure a model's cells again, with each number of requests that the call lists."""
         ran = (one for one in measured if one.result.ran and one.result.takes_requests)
         plans = [one.run.plan for one in ran if one.run.plan]
         loaded = [p.at(Setting(p.threads, n)) for p in plans for n in self.options.requests]
         wanted = [THROUGHPUT_ASYNC, LATENCY_LOADED, *self.options.wanted_drift]
-        return self.measure(loaded, wanted, quick=self.options.quick)
+        return self.measure(loaded, wanted, caches, quick=self.options.quick)
 
     def measure(
         self,
         plans: Sequence[PlannedCell],
         wanted: Collection[Metric],
+        caches: CompileCaches,
         *,
         quick: bool,
         steps: int = 0,
     ) -> list[Measurement]:
-        """Measure cells of the model whose turn it is, through that model's caches."""
-        name, caches = self.machine.name, self._caches
+        """Measure some cells of one model, through that model's compile caches."""
+        name = self.machine.name
         return measure(plans, wanted, self.progress, name, quick=quick, steps=steps, caches=caches)
 
     def carry_out(self) -> RunResult:
@@ -93,14 +95,17 @@ class Run:
         try:
             for plans in models:
                 with temporary_folder() as folder:
-                    self._caches = CompileCaches(folder)
-                    timed = self.measure(plans, options.wanted, quick=options.quick, steps=1)
+                    caches = CompileCaches(folder)
+                    timed = self.measure(
+                        plans, options.wanted, caches, quick=options.quick, steps=1
+                    )
                     measured = list(map(self._with_note, ranked(timed)))
                     try:
                         measured = self._entered(side, measured, history, linker)
                     finally:  # An interruption while they are linked must not lose them.
                         cells += self._store(measured, record, history)
-                    settings += self._store(self.at_other_settings(side, measured), record, history)
+                    varied = self.at_other_settings(side, measured, caches)
+                    settings += self._store(varied, record, history)
         finally:
             with saving(self._unsaved):
                 history.write()

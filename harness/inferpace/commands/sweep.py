@@ -15,6 +15,7 @@ from inferpace.plan.sides import Side
 from inferpace.progress import Progress
 from inferpace.results.inconclusive import unrecommended
 from inferpace.results.run import RunResult
+from inferpace.runner.compile_cache import CompileCaches
 from inferpace.runner.plans import CellPlan, PlannedCell
 from inferpace.runner.ranking import ranked
 from inferpace.runner.summarising import Measurement
@@ -72,23 +73,28 @@ class _Sweep(Run):
             for m in resolved.models
         ]
 
-    def at_other_settings(self, side: Side, measured: list[Measurement]) -> list[Measurement]:
+    def at_other_settings(
+        self, side: Side, measured: list[Measurement], caches: CompileCaches
+    ) -> list[Measurement]:
         right = [one for one in measured if one.result.is_right]
         aims = measurable(self._aims, [right[0].result.workload]) if right else []
-        return [tried for aim in aims for tried in self._search(side, right, aim)]
+        return [tried for aim in aims for tried in self._search(side, right, aim, caches)]
 
     def asks_for_load(self) -> bool:
         return bool(self._grid.requests or self._grid.batches)
 
-    def _search(self, side: Side, right: list[Measurement], aim: Metric) -> list[Measurement]:
+    def _search(
+        self, side: Side, right: list[Measurement], aim: Metric, caches: CompileCaches
+    ) -> list[Measurement]:
         """Glance at each setting, then measure the best few anew: a glance's winner was lucky."""
         plans, notes = self._plans_to_try(side, right, aim)
-        glances = self._measure_for(aim, plans, quick=True)
+        wanted = self._wanted_for(aim)
+        glances = self.measure(plans, wanted, caches, quick=True)
         finals = self._finalists(glances, aim)
         others = [one for one in glances if one not in finals]
         if not self.options.quick:
             again = [one.run.plan for one in finals if one.run.plan]
-            finals = self._measure_for(aim, again, quick=False)
+            finals = self.measure(again, wanted, caches, quick=False)
         qualified = [one for one in finals if self._qualifies(one, aim, slack=1)]
         best = [
             one.changed(recommended=(aim.group,), notes=(*one.result.notes, *notes))
@@ -105,11 +111,10 @@ class _Sweep(Run):
         sure = [one for one in eligible if self._qualifies(one, aim, 1 / _GLANCE_ERROR)]
         return list(dict.fromkeys([*eligible[:_FINALISTS], *sure[:1]]))
 
-    def _measure_for(self, aim: Metric, plans: list[CellPlan], *, quick: bool) -> list[Measurement]:
+    def _wanted_for(self, aim: Metric) -> list[Metric]:
         in_group = [metric for metric in METRICS.values() if metric.group is aim.group]
         timed = [aim] if aim is THROUGHPUT_ASYNC else in_group
-        wanted = [*timed, _AIMS[aim], *self.options.wanted_drift]
-        return self.measure(plans, wanted, quick=quick)
+        return [*timed, _AIMS[aim], *self.options.wanted_drift]
 
     def _qualifies(self, measured: Measurement, aim: Metric, slack: float) -> bool:
         result, bound = measured.result, self._grid.max_latency
