@@ -9,17 +9,14 @@ from msgspec import structs
 
 from inferpace.plan.sides import Side
 from inferpace.progress import Progress
-from inferpace.remote.jobs import Lost
+from inferpace.remote.jobs import Lost, received_record, sanitised
 from inferpace.remote.linking import Arrival, FleetLinker, fingerprinted
 from inferpace.results.cell import CellResult
 from inferpace.results.history_writer import HistoryWriter
 from inferpace.results.identity import Identity
 from inferpace.results.records import Record, RecordWriter, RunInfo
 from inferpace.system.hardware import Hardware
-from inferpace.system.serialising import UNREADABLE, loads
-from inferpace.units import printable
 
-_LONGEST_TEXT = 400
 _MACHINE_KEYS = ("os", "arch", "cpu", "num_cpu", "ram")
 
 
@@ -78,24 +75,21 @@ class Collector:
     def announce(self, activity: str) -> None:
         """Pass on what the machine is doing, with how far it has come."""
         whole = len(self._context.models)
-        self._progress.announce(f"{self.target}: {_sanitised(activity)}")
+        self._progress.announce(f"{self.target}: {sanitised(activity)}")
         self._progress.detail(f"{whole - len(self.missing)} of {whole} models done")
 
     def note_output(self, text: str) -> None:
         """Remember the last line that was printed."""
-        self._last_output = _sanitised(text) or self._last_output
+        self._last_output = sanitised(text) or self._last_output
 
     def fail(self, why: str) -> None:
         """Note that the machine cannot go on."""
-        self._failures.append(_sanitised(why))
+        self._failures.append(sanitised(why))
         self.announce(why)
 
     def receive(self, text: bytes) -> None:
         """Take a record's line. A model's cells are kept once all have come, and the first win."""
-        try:
-            record = structs.replace(loads(text, Record), history=None)
-        except UNREADABLE as error:
-            raise Lost(f"it sent a record that cannot be read: {error}") from None
+        record = structs.replace(received_record(text), history=None)
         was_asked_for = record.model in self._context.models and not record.sides
         if not (was_asked_for and record.backend in self._context.side.resolved.backends):
             raise Lost(f"it sent a record of {record.cell}, which was not asked for")
@@ -158,7 +152,3 @@ class Collector:
 def _group(cell: CellResult) -> tuple[str, bool]:
     """The key of the cells that arrive together: their model, and whether they are swept."""
     return cell.model, cell.setting is not None
-
-
-def _sanitised(text: str) -> str:
-    return printable(text).strip()[:_LONGEST_TEXT]

@@ -10,11 +10,15 @@ from typing import Any, Protocol, Self
 
 import tomli_w
 
+from inferpace.results.records import Record
 from inferpace.suite.project import SUITE_FILE
 from inferpace.system.files import drafts_in, sha256
+from inferpace.system.serialising import UNREADABLE, loads
+from inferpace.units import printable
 
 BASE = "base/"
 BASE_SUITE = BASE + SUITE_FILE
+_LONGEST_TEXT = 400
 
 
 @dataclass(frozen=True)
@@ -118,3 +122,16 @@ class RemoteJob:
 
 class Lost(Exception):
     """A machine cannot go on. The others do."""
+
+
+def received_record(text: bytes) -> Record:
+    """The record in a line that a machine sent. Raises Lost if it holds none."""
+    try:
+        return loads(text, Record)
+    except UNREADABLE as error:
+        raise Lost(f"it sent a record that cannot be read: {error}") from None
+
+
+def sanitised(text: str) -> str:
+    """A machine's words, short and safe enough to show."""
+    return printable(text).strip()[:_LONGEST_TEXT]

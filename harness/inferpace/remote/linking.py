@@ -13,17 +13,13 @@ from inferpace.history.points import Points
 from inferpace.plan.commits import KeptSides
 from inferpace.plan.fingerprints import fingerprint
 from inferpace.plan.sides import Side
-from inferpace.remote.jobs import BASE_SUITE, Listener, Lost, RemoteJob
+from inferpace.remote.jobs import BASE_SUITE, Listener, RemoteJob, received_record, sanitised
 from inferpace.results.cell import C, CellResult
 from inferpace.results.comparison import CellComparison
 from inferpace.results.records import Record
 from inferpace.runner.summarising import with_release
 from inferpace.system.hardware import Hardware
-from inferpace.system.serialising import UNREADABLE, loads
-from inferpace.units import printable
 from inferpace.worker.workloads import measurable
-
-_LONGEST_REASON = 400
 
 Send = Callable[[Side, Side, Sequence[RemoteJob]], None]
 """Carries out jobs that compare a base with a head."""
@@ -124,23 +120,20 @@ class _Answers:
 
     def note_output(self, text: str) -> None:
         self._listener.note_output(text)
-        self._last_output = printable(text).strip() or self._last_output
+        self._last_output = sanitised(text) or self._last_output
 
     def fail(self, why: str) -> None:
-        self._last_output = printable(why)
+        self._last_output = sanitised(why)
         self._listener.fail(why)
 
     def receive(self, text: bytes) -> None:
-        try:
-            record = loads(text, Record)
-        except UNREADABLE as error:
-            raise Lost(f"it sent a record that cannot be read: {error}") from None
+        record = received_record(text)
         self._records[record.cell, record.run.hardware] = record
 
     def comparison(self, arrival: Arrival, base: Side, head: Side) -> CellComparison | str:
         """The comparison for an arrival, from its own hardware, or why there is none."""
         record = self._records.get((arrival.chain.result.cell, arrival.hardware))
         if not (record and record.base):
-            return f"the machine sent no comparison ({self._last_output[:_LONGEST_REASON]})"
+            return f"the machine sent no comparison ({self._last_output})"
         own = fingerprinted(record, head).fingerprint
         return record.recast(CellComparison, base=fingerprinted(record.base, base), fingerprint=own)
