@@ -61,22 +61,28 @@ def _model_table(side: Side, name: str, number: int, mounts: dict[str, Tree]) ->
             mounts[place], table["task"]["decoder"] = _decoder(check.script, place)
     if check and is_scored_before_sending(model):
         table["tolerance"] = [*_settled_by_labels(check), *table.get("tolerance", [])]
-    if not spec.variant_of and model.main.samples.prompts:
-        table |= _as_written(spec, {"prompt_tokens", "new_tokens", "samples", "seed"})
+    if not spec.variant_of:
+        table |= _input_keys(side, name, f"samples/{number}", mounts)
         mounts |= _pin(model, name, Project(side.models.new_folder(), side.suite))
+    return table
+
+
+def _input_keys(side: Side, name: str, place: str, mounts: dict[str, Tree]) -> dict[str, Any]:
+    """The keys that give an original its prompts or samples, whose files are mounted at `place`."""
+    spec, model = side.suite.models[name], side.models.get(name)
+    if model.main.samples.prompts:
+        keys = _as_written(spec, {"prompt_tokens", "new_tokens", "samples", "seed"})
         if spec.prompts:
             prompts = fetch(side.resolved.project, spec.prompts)
-            mounts[f"samples/{number}"] = Tree.of({f"prompts{prompts.suffix}": prompts})
-            table["prompts"] = f"samples/{number}/prompts{prompts.suffix}"
-    elif not spec.variant_of:
-        folder, samples = side.models.new_folder(), model.main.samples
-        mounts[f"samples/{number}"] = _samples(model.main, folder / "samples")
-        mounts |= _pin(model, name, Project(folder, side.suite))
-        files = {port: f"samples/{number}/{index}" for index, port in enumerate(samples.shapes)}
-        table["inputs"] = {port: {"file": file} for port, file in files.items()}
-        if spec.batch and model.batched:
-            table["independent"] = True
-    return table
+            mounts[place] = Tree.of({f"prompts{prompts.suffix}": prompts})
+            keys["prompts"] = f"{place}/prompts{prompts.suffix}"
+        return keys
+    mounts[place] = _samples(model.main, side.models.new_folder())
+    ports = enumerate(model.main.samples.shapes)
+    keys = {"inputs": {port: {"file": f"{place}/{index}"} for index, port in ports}}
+    if spec.batch and model.batched:
+        keys["independent"] = True
+    return keys
 
 
 def _settled_by_labels(check: AccuracyCheck) -> Iterator[dict[str, Any]]:
