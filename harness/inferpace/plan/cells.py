@@ -32,8 +32,7 @@ def plan_cell(side: Side, cell: Cell, model: PreparedModel | None = None) -> Pla
     except CellFailure as failure:
         return BlockedCell(cell, failure)
     suite, spec = side.suite, side.suite.models[cell.model]
-    readable = model.file_for(cell.backend)
-    file = readable or model.main
+    file = model.planned_file(cell.backend)
     threads, options = cores.thread_count(side.threads), side.runtime_options(cell)
     config = backend_config(
         file.graph, file.samples, cell.device, threads, side.requests(cell), options
@@ -62,7 +61,7 @@ def plan_cell(side: Side, cell: Cell, model: PreparedModel | None = None) -> Pla
         peers=tuple(_peer(side, cell, model, p) for p in model.parity if p.head == cell.backend),
         optional_workloads=model.optional_workloads,
         records_kernels=spec.operator is not None,
-        unreadable=None if readable else _unreadable(cell.backend, model),
+        unreadable=_unreadable(cell.backend, model),
         own_baseline=own_baseline,
         made_up=made_up,
         generation=generation_of(file.samples),
@@ -108,7 +107,10 @@ def _require_own_files(side: Side, model: PreparedModel) -> None:
             )
 
 
-def _unreadable(backend: str, model: PreparedModel) -> str:
+def _unreadable(backend: str, model: PreparedModel) -> str | None:
+    """The reason why a backend reads none of the model's files, or None if it reads one."""
+    if model.file_for(backend):
+        return None
     if backend == PYTORCH:
         return "PyTorch runs a model's source; name that with --pytorch or `pytorch`"
     why = f"{all_backends()[backend].title} does not read {model.main.format.title}"

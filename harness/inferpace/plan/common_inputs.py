@@ -37,8 +37,7 @@ def common_inputs(
 
 
 def _file(side: Side, plan: CellPlan) -> ModelFile:
-    model = side.models.get(plan.cell.model)
-    return model.file_for(plan.cell.backend) or model.main
+    return side.models.get(plan.cell.model).planned_file(plan.cell.backend)
 
 
 def _fed(side: Side, plan: CellPlan, samples: Samples, giver: CellPlan) -> CellPlan:

@@ -12,7 +12,7 @@ def fingerprint(side: Side, cell: Cell) -> str:
     No name or path of the model is part of it, nor the threads that are left to the machine.
     """
     model = side.models.get(cell.model)
-    file, quality = model.file_for(cell.backend) or model.main, model.quality
+    file, quality = model.planned_file(cell.backend), model.quality
     return digest(
         [cell.backend, cell.device, side.runtimes.identity(cell.backend)],
         [side.suite.threads, side.suite.requests, side.runtime_options(cell)],

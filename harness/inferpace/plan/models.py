@@ -75,6 +75,10 @@ class PreparedModel:
         by_format = {file.format.name: file for file in self.files}
         return next((by_format[f] for f in all_backends()[backend].formats if f in by_format), None)
 
+    def planned_file(self, backend: str) -> ModelFile:
+        """The file in a cell's plan: the one that its backend runs, or else the model's own."""
+        return self.file_for(backend) or self.main
+
     def with_parity(self, parity: Iterable[Parity]) -> Self:
         """The model, held to other backends. Refuses a bound for an output that it lacks."""
         model = replace(self, parity=tuple(parity))
