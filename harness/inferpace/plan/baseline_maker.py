@@ -50,7 +50,10 @@ class BaselineMaker:
         )
 
     def of_original(self, original: Original) -> Baseline:
-        """An original's baseline, from its source or else from itself. May raise CellFailure."""
+        """An original's baseline, from its source or else from itself. May raise CellFailure.
+
+        A decoder must have been through `with_texts`, since its baseline is of those texts.
+        """
         project, spec = self.project, original.spec
         graph, samples = original.graph, original.samples
         if spec.expected:
@@ -63,18 +66,15 @@ class BaselineMaker:
             return from_files(self._made(measure_baseline, graph, samples), files)
         if spec.pytorch:
             source = source_file(project, original, self.new_folder())
-            python = source_interpreter(project, self.runtimes, self.progress)
-            runner = UntimedRunner(python, PYTORCH, project.suite.timeout)
+            runner = self._pytorch_runner()
             return from_pytorch(self._made(measure_baseline, graph, samples), source, runner)
         return self._made(compute_baseline, graph, samples)
 
     def pytorch(self) -> Interpreter | None:
         """The Python that runs a model's source, or None if there is no PyTorch here."""
-        with suppress(CellFailure):
-            python = source_interpreter(self.project, self.runtimes, self.progress)
-            with UntimedRunner(python, PYTORCH, self.project.suite.timeout) as runner:
-                runner.version()
-            return python
+        with suppress(CellFailure), self._pytorch_runner() as runner:
+            runner.version()
+            return runner.python
         return None
 
     def of_quantised(self, file: ModelFile, *, is_kept: bool) -> Baseline | CellFailure:
@@ -96,6 +96,10 @@ class BaselineMaker:
                 fresh = self._made(kept_baseline, file.graph, file.samples)
                 return completed(pinned, fresh, file.samples)
         return pinned
+
+    def _pytorch_runner(self) -> UntimedRunner:
+        python = source_interpreter(self.project, self.runtimes, self.progress)
+        return UntimedRunner(python, PYTORCH, self.project.suite.timeout)
 
     def _made(self, compute: Callable[..., Baseline], graph: Graph, samples: Samples) -> Baseline:
         timeout = self.project.suite.timeout

@@ -50,16 +50,14 @@ def plan_sides(base: Side, head: Side, judge: Side | None) -> list[ComparisonPla
 def plan_files(side: Side, base: str, head: str) -> list[ComparisonPlan]:
     """Compare two models of one side with each other, under the head's name."""
     old, new, notes = side.models.find(base), side.models.find(head), []
-    side = side.without_pytorch()
+    side, is_for_some = side.without_pytorch(), False
     if old and new:
         notes += [f"the head {loss}" for loss in interface_losses(old.main.graph, new.main.graph)]
         side, left_out = _on_backends_that_read(side, old, new)
         notes += left_out
+        # Each runtime has its own operators for a decoder's quantised weights.
+        is_for_some = _is_quantised_decoder(new) and not _is_quantised_decoder(old)
     is_named = side.resolved.options.backends or "backends" in side.suite.model_fields_set
-    # Each runtime has its own operators for a decoder's quantised weights.
-    is_for_some = bool(
-        old and new and _is_quantised_decoder(new) and not _is_quantised_decoder(old)
-    )
     plan = partial(ComparisonPlan, notes=tuple(notes), may_be_rejected=is_for_some and not is_named)
     return [
         plan(after.cell, before, after, *_limits(side, base))

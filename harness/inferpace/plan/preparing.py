@@ -243,13 +243,12 @@ class PreparedModels:
         names = {*original.graph.inputs, *original.graph.outputs}
         graph = load_graph(self.project, source, self.new_folder(), names)
         if original.samples.prompts:
-            graph = generating_like(
-                original.graph, graph, ExportFolder.of(self.project, source, graph)
-            )
-            return self._file(graph, self.adapted(original.samples, graph), source)
-        graph = renamed(graph, paired_names(graph, original.graph), self.new_folder())
-        if spec.shape or spec.batch:
-            graph = reshaped_for(graph, original.samples.shapes, self.new_folder())
+            export = ExportFolder.of(self.project, source, graph)
+            graph = generating_like(original.graph, graph, export)
+        else:
+            graph = renamed(graph, paired_names(graph, original.graph), self.new_folder())
+            if spec.shape or spec.batch:
+                graph = reshaped_for(graph, original.samples.shapes, self.new_folder())
         return self._file(graph, self.adapted(original.samples, graph), source)
 
     def _file(self, graph: Graph, samples: Samples, source: ModelSource) -> ModelFile:

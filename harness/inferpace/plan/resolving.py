@@ -22,6 +22,9 @@ from inferpace.suite.schema import Model, Suite
 from inferpace.suite.sources import Source
 from inferpace.system.files import expanded
 
+_KEYS_OF_A_BASELINE = {"labels", "expected", "pytorch"}
+"""With any of these from the call, a model's pin does not hold."""
+
 
 @dataclass(frozen=True)
 class ResolvedSuite:
@@ -67,20 +70,18 @@ def resolve(project: Project, options: Options, names: list[str] | None = None) 
     suite, models = project.suite, dict(project.suite.models)
     if names is None:
         names = _names_meant(options.models, suite, models)
-        has_labels = any(models[models[name].variant_of or name].labels for name in names)
+        has_labels = any(models[name].labels for name in _originals(models, names))
         if options.max_drop and not (has_labels or "labels" in options.quality):
             raise InputError("--max-drop is about accuracy on labelled items. Give --labels.")
-    foreign = models.keys() - suite.models.keys()
-    originals = {models[name].variant_of or name for name in names}
-    if is_fed_anew := options.shape or options.inputs or options.constants:
+    originals = _originals(models, names)
+    if has_inputs := options.shape or options.inputs or options.constants:
         models |= {name: _with_other_inputs(name, models[name], options) for name in originals}
     models |= {name: _with_other_checks(models[name], options) for name in {*names, *originals}}
     if options.generation:
         models, names = _with_other_prompts(models, names, options)
-        originals = {models[name].variant_of or name for name in names}
-        foreign = models.keys() - suite.models.keys()
-    is_fed_anew = is_fed_anew or options.generation
-    needs_new_baselines = is_fed_anew or options.quality.keys() & {"labels", "expected", "pytorch"}
+    off_suite = foreign = models.keys() - suite.models.keys()
+    if has_inputs or options.generation or options.quality.keys() & _KEYS_OF_A_BASELINE:
+        off_suite = foreign | _originals(models, names)
     backends = [*suite.backends, PYTORCH] if "pytorch" in options.quality else suite.backends
     models |= {name: models[name].with_workloads(options.workloads) for name in names}
     changes = {
@@ -96,10 +97,14 @@ def resolve(project: Project, options: Options, names: list[str] | None = None) 
         models=names,
         backends=list(dict.fromkeys(options.backends or backends)),
         devices=list(options.devices or suite.devices),
-        off_suite=frozenset(foreign | originals if needs_new_baselines else foreign),
+        off_suite=frozenset(off_suite),
         departures=departures + _overriding_options(project, options),
         files={name: os.path.relpath(path) if path else name for name, path in paths.items()},
     )
+
+
+def _originals(models: dict[str, Model], names: list[str]) -> set[str]:
+    return {models[name].variant_of or name for name in names}
 
 
 def _overriding_options(project: Project, options: Options) -> list[str]:
