@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from inferpace.cells import Cell
-from inferpace.errors import InputError
+from inferpace.errors import CellFailure, InputError
 from inferpace.history.linking import Linker
 from inferpace.metrics import ACCURACY, ACCURACY_ERROR, Metric
 from inferpace.plan.cells import plan_cell
@@ -16,7 +16,6 @@ from inferpace.results.comparison import is_open
 from inferpace.results.history_entry import Link
 from inferpace.results.records import RecordWriter
 from inferpace.runner.measuring import measure
-from inferpace.runner.plans import BlockedCell
 from inferpace.verdicts import Verdict
 
 Results = dict[Cell, CellResult]
@@ -42,11 +41,9 @@ class Answers:
 
     def result(self, commit: str, cell: Cell) -> CellResult | None:
         """A cell's result, or None if the commit lacks its model. May raise InputError."""
-        if (base := self.bases.get(commit)) and (base, cell.model) not in self._results:
-            self._keep(base, cell.model)
-        if (commit, cell.model) not in self._results:
-            self._keep(commit, cell.model)
-        results = self._results[commit, cell.model]
+        if base := self.bases.get(commit):
+            self._measured_once(base, cell.model)
+        results = self._measured_once(commit, cell.model)
         if isinstance(results, InputError):
             raise results
         return results.get(cell)
@@ -63,21 +60,23 @@ class Answers:
                     return values[commit == head]
         return judged_value(result, metric)
 
-    def _keep(self, commit: str, model: str) -> None:
-        try:
-            self._results[commit, model] = self._measure(commit, model)
-        except InputError as error:
-            self._results[commit, model] = error
+    def _measured_once(self, commit: str, model: str) -> Results | InputError:
+        if (commit, model) not in self._results:
+            try:
+                self._results[commit, model] = self._measure(commit, model)
+            except InputError as error:
+                self._results[commit, model] = error
+        return self._results[commit, model]
 
     def _measure(self, commit: str, model: str) -> Results:
         with self.sides.of(commit) as side:
             if model not in side.suite.models:
                 return {}
             # If nothing of a model ran on either side, asv would take that for no change.
-            if not side.models.find(model):
-                blocked = plan_cell(side, next(c for c in self.cells if c.model == model))
-                assert isinstance(blocked, BlockedCell)
-                raise InputError(f"{model} cannot be measured: {blocked.failure.reason}")
+            try:
+                side.models.get(model)
+            except CellFailure as failure:
+                raise InputError(f"{model} cannot be measured: {failure.reason}") from None
             plans = [plan_cell(side, cell) for cell in self.cells if cell.model == model]
             if self.linker:
                 measured = self.linker.measure(side, plans, self.wanted)
