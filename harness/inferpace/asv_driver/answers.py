@@ -137,7 +137,10 @@ def _link_to(base_commit: str, head: CellResult | None) -> Link | None:
 
 
 def _require_a_verdict(cell: Cell, link: Link, metric: Metric, factor: float) -> None:
-    """asv has no word for `unsure`, and would pass it. One `worse` metric ends a comparison."""
+    """Raise InputError for a metric that is still unsure, since asv would pass it.
+
+    One `worse` metric ends a comparison, and may so leave the others unsure.
+    """
     change = link.changes[metric.name]
     worse = [one.ratio for one in link.changes.values() if one.verdict is Verdict.WORSE]
     is_moot = worse and (max(worse) > factor or change.ratio <= factor)

@@ -69,7 +69,7 @@ def setup() -> None:
 
 
 def _sort_oldest_first(commits: list[str]) -> None:
-    """asv starts with the newest, and a history is best built in its own order."""
+    """Sort asv's commits in place. It starts with the newest, and a history is built in order."""
     places = {commit.hash: place for place, commit in enumerate(_claimed()[0].repository.log())}
     commits.reverse()  # Those of other branches stay in this order.
     commits.sort(key=lambda commit: places.get(commit, len(places)))
@@ -179,7 +179,7 @@ class InferpaceEnvironment(Environment):  # type: ignore[misc]
 
     @contextmanager
     def _as_asked(self) -> Iterator[None]:
-        """Workers inherit the matrix's variables and `--cpu-affinity` from this process."""
+        """Give this process the matrix's variables and `--cpu-affinity`, for workers to inherit."""
         before = dict(os.environ)
         os.environ.update(self.env_vars)
         if self._cores:

@@ -57,7 +57,7 @@ class Cells:
 
     @classmethod
     def _drop_idle_benchmarks(cls) -> None:
-        """asv cannot take an empty axis, so a class that no model has a use for has no methods."""
+        """Remove the methods of a class that no model needs: asv cannot take an empty axis."""
         if cls._own_metrics() and not cls().params[0]:
             for name in [name for name, value in vars(cls).items() if hasattr(value, "metric")]:
                 delattr(cls, name)

@@ -80,7 +80,7 @@ class _Symptom:
 
 
 class _Search:
-    """Every candidate is held to the pins of the good end, and measured against it."""
+    """One bisection. Every candidate is held to the good end's pins, and measured against it."""
 
     def __init__(
         self, options: Options, among: Candidates, start: Side, progress: Progress

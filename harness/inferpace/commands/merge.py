@@ -119,7 +119,7 @@ def _hashes(path: Path) -> Iterator[bytes]:
 
 
 def _groups(records: list[Record]) -> set[MetricGroup]:
-    """What their run asked for. If none has a figure, they count as failed in everything."""
+    """The metric groups that their run asked for. Records with no figure have failed in all."""
     groups = {METRICS[name].group for one in records for name in one.tracked if name in METRICS}
     if any(one.drift for one in records):
         groups.add(MetricGroup.DRIFT)

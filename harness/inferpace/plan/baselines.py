@@ -38,7 +38,7 @@ def compute_baseline(
 def measure_baseline(
     graph: Graph, samples: Samples, folder: Path, timeout: float, progress: Progress
 ) -> Baseline:
-    """The same without the audit."""
+    """Run the reference for its outputs and their noise, with no audit. May raise CellFailure."""
     runner, config = reference_for(graph, samples, timeout)
     outputs, noise_file, keys = (folder / f"{name}.npz" for name in ("outputs", "noise", "keys"))
     with runner, temporary_folder() as scratch:
@@ -155,7 +155,7 @@ def _noise(
 
 
 def _check_reshape(graph: Graph, outputs: Tensors) -> None:
-    """Every runtime is held to the baseline's shapes, so this holds them all to shape inference."""
+    """Refuse outputs whose shapes contradict shape inference: every runtime is held to them."""
     for name, promised in graph.inferred.items():
         if not agrees(promised, outputs[name].shape):
             raise InputError(

@@ -71,7 +71,7 @@ def plan_cell(side: Side, cell: Cell, model: PreparedModel | None = None) -> Pla
 
 
 def plan_on_any_runtime(side: Side, cell: Cell, model: PreparedModel | None = None) -> PlannedCell:
-    """As `plan_cell`, but a runtime that the side's interpreter lacks is the project's."""
+    """The plan of a cell, on the project's runtime if the side's interpreter lacks it."""
     runtimes = side.runtimes
     if runtimes.lines is None and runtime_of(cell.backend) not in runtimes.named:
         side = replace(side, runtimes=Runtimes.of(side.resolved.project, runtimes.progress))

@@ -68,7 +68,7 @@ class Commits:
         *,
         needs_pins: bool = False,
     ) -> Side:
-        """The same, with its files in a folder. It has those of the call's models that it lists."""
+        """A commit's side with its files in a folder, and the call's models that it lists."""
         project = self.project(commit, folder) if commit else self.working_tree
         typed = options.models or project.suite.models
         names = list(dict.fromkeys(n for one in typed for n in project.suite.named(one)))

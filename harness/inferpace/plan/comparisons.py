@@ -163,7 +163,7 @@ def _limits(side: Side, name: str) -> tuple[tuple[Thresholds, ...], float | None
 def _plans_by_place(
     listed: _Listed, rules: PreparedModel | None
 ) -> dict[tuple[str, str], PlannedCell]:
-    """By backend and device. The model runs on the inputs of `rules`, and is judged as that is."""
+    """A model's plans by backend and device, on the inputs and with the checks of `rules`."""
     (side, name), model = listed, listed.model
     if name not in side.suite.models:
         return {}

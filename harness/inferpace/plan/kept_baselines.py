@@ -29,7 +29,7 @@ _DECISIVE_PACKAGES = ("inferpace", "onnx", "onnxruntime", "openvino")
 def kept_baseline(
     graph: Graph, samples: Samples, folder: Path, timeout: float, progress: Progress
 ) -> Baseline:
-    """As `compute_baseline`, unless the same releases have computed it here before."""
+    """A file's baseline, from the cache if the same releases have computed it here before."""
     key = dumps([sha256(*graph.files), samples.hashes, sorted(samples.fixed), _releases()])
     kept = Pin(Project(cache_folder(), Suite()), hashlib.sha256(key.encode()).hexdigest())
     with suppress(InputError, OSError):

@@ -56,7 +56,10 @@ def with_narrowings(
 
 
 def _dropped(cell: Cell, old: Suite, new: Suite) -> Iterator[_Change]:
-    """This goes by the suites, since --backend and --device put a cell on both sides anyway."""
+    """The cell's model, backend and device, where the head's suite no longer lists them.
+
+    This goes by the suites, since --backend and --device put a cell on both sides anyway.
+    """
     if cell.model not in new.models:
         yield _Change("drops the model")
     if cell.backend in old.backends and cell.backend not in new.backends:
@@ -66,7 +69,10 @@ def _dropped(cell: Cell, old: Suite, new: Suite) -> Iterator[_Change]:
 
 
 def _other_cache(plan: ComparisonPlan) -> Iterator[_Change]:
-    """A cache that is rounded is held to the model's answers, which hides a fault of the cache."""
+    """The options by which the head newly rounds its KV cache.
+
+    A cache that is rounded is held to the model's answers, which hides a fault of the cache.
+    """
     if len(plan.runnable) == 2 and plan.runnable[1].generation:
         old, new = (side.config.options for side in plan.runnable)
         for key, value in new.items():

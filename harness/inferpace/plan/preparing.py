@@ -130,10 +130,11 @@ class PreparedModels:
         return Path(tempfile.mkdtemp(dir=self._scratch))
 
     def _prepared_with_its_files(self, name: str) -> PreparedModel:
-        """A function may read any file of its commit, and writing them all can take long.
+        """The model, prepared with as many of its commit's files as its functions need.
 
-        An input function first gets those nearby, which do if it gives the pinned inputs. Nothing
-        would show that any other function had missed a file, so they get all.
+        A function may read any file of its commit, and writing them all can take long. An input
+        function first gets those nearby, which do if it gives the pinned inputs. Nothing would show
+        that any other function had missed a file, so they get all.
         """
         project, spec = self.project, self.project.suite.models[name]
         original = self._original_of(name)

@@ -59,7 +59,7 @@ class ResolvedSuite:
         return [backend for backend in self.backends if backend != PYTORCH] or self.backends
 
     def with_model(self, name: str, model: Model) -> Self:
-        """The same, with another definition of one model."""
+        """The resolved suite with another definition of one model."""
         suite = self.project.suite
         changed = suite.model_copy(update={"models": suite.models | {name: model}})
         return replace(self, project=replace(self.project, suite=changed))

@@ -148,7 +148,7 @@ def _requirements(text: str) -> list[RequirementLine]:
 
 
 def _interpreter(text: str) -> Interpreter | None:
-    """None if the text is no path. A folder stands for the environment in it."""
+    """The interpreter at a path or in an environment's folder, or None if the text is no path."""
     if text.endswith((".whl", ".txt")) or "://" in text:
         return None
     if os.sep not in text and not Path(text, "bin").is_dir():

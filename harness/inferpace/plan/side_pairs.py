@@ -83,7 +83,7 @@ def _runtime_sides(base: Side, head: Side) -> tuple[Side, Side]:
 
 
 def _parity_of(base: tuple[str, ...], head: tuple[str, ...], options: Options) -> Parity | None:
-    """None unless the two sides are backends."""
+    """The parity between the two sides, or None unless both are backends."""
     names, bounds = [text.lower() for text in (*base, *head)], dict(options.bounds)
     if len(base) == len(head) == 1 and set(names) <= all_backends().keys():
         max_abs = bounds[""] if list(bounds) == [""] else bounds or None

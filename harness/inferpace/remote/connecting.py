@@ -38,7 +38,10 @@ async def connect(
 
 
 def _hop(name: str, config: Path | None) -> _Hop:
-    """OpenSSH passes over a file of keys that is missing, whereas asyncssh would give up."""
+    """The options for connecting to one host, without the files of keys that are missing.
+
+    OpenSSH passes over such a file, whereas asyncssh would give up.
+    """
     address = _ADDRESS.fullmatch(name)
     parts = address.groupdict() if address else {}
     options: dict[str, Any] = {key: part for key, part in parts.items() if part}

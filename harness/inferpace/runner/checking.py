@@ -37,7 +37,10 @@ def check_outputs(plan: CellPlan, check: AccuracyCheck, outputs: list[Path]) -> 
 
 
 def _against(check: AccuracyCheck, plan: CellPlan, outputs: list[Path]) -> Drift:
-    """Each pass over the samples is judged alone: a repeated sample is no further evidence."""
+    """The drift of the worst pass over the samples.
+
+    Each pass is judged alone: a repeated sample is no further evidence.
+    """
     samples = series_length(plan.inputs)
     judged = min(samples, check.baseline.manifest.samples)
     passes = [
@@ -55,7 +58,10 @@ def _against(check: AccuracyCheck, plan: CellPlan, outputs: list[Path]) -> Drift
 
 
 def _independence(plan: CellPlan, check: AccuracyCheck, outputs: Path) -> Drift:
-    """An item's result must be that of the item alone, beside other items and beside zeros."""
+    """The leaks between the items of a batch.
+
+    An item's result must be that of the item alone, beside other items and beside zeros.
+    """
     sample, together = next(read_series(plan.inputs)), next(read_series(outputs))
     size = len(sample[plan.batched[0]])
     slots, unordered = batches.checked_slots(size), check.unordered()

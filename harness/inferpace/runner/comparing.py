@@ -164,7 +164,7 @@ class _Comparison:
         return [metric for metric in wanted if not metric.is_cold or is_needed(metric)]
 
     def _check_unchanged(self, wanted: Collection[Metric]) -> None:
-        """One process that finds nothing wrong speaks for both sides. Otherwise both are run."""
+        """Check the head in one process, which speaks for both sides unless it finds a fault."""
         base, head = self._runs
         alone = replace(head, rounds=[], notes=[])
         play_round([alone], wanted, BRISK, self._cache / "alone")

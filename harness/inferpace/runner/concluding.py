@@ -98,7 +98,7 @@ def _remarks_on_changes(cell: CellComparison) -> Iterator[str]:
 
 
 def _remarks_on_settings(plan: ComparisonPlan) -> Iterator[str]:
-    """They are part of the change that is judged, and can hide a slower model."""
+    """A remark on the settings that differ between the sides, which can hide a slower model."""
     sides = plan.runnable
     if len(sides) < 2 or sides[0].cell.backend != sides[1].cell.backend:
         return

@@ -92,7 +92,7 @@ def _missing_evidence(role: str, side: Measurement) -> str | None:
 
 
 def _change_of_status(base: CellResult, head: CellResult) -> Found | None:
-    """For a head that is no worse than its base."""
+    """The finding that the two statuses give, for a head that is no worse than its base."""
     if head.status is Status.KNOWN:
         return Found(Finding.KNOWN, str(head.reason))
     if head.status.is_fault:

@@ -47,7 +47,10 @@ def needs_cold_start(
 
 
 def pace_for(wanted: Collection[Metric], changes: Mapping[Metric, Change], pairs: int) -> Pace:
-    """A plain change needs as many pairs as a slight one, but far fewer turns in each."""
+    """The pace of the next round.
+
+    A plain change needs as many pairs as a slight one, but far fewer turns in each.
+    """
     if pairs >= 2 * FEWEST_PAIRS and THROUGHPUT_SYNC in wanted and LATENCY not in wanted:
         return _PATIENT
     ratios = [change.ratio for metric, change in changes.items() if metric.is_decisive]
@@ -75,7 +78,7 @@ def still_wanted(changes: Mapping[Metric, Change], pairs: int, *, is_gate: bool)
 
 
 def _is_about_to_fail(latency: Change) -> bool:
-    """If so, the time is better spent on showing it than on the dearest metric."""
+    """Whether latency is close to `worse`. Showing that then comes before the dearest metric."""
     fewest = _FEWEST_IF_PLAIN if latency.ratio > _PLAIN_CHANGE else FEWEST_PAIRS
     return latency.looks_worse and latency.pairs >= fewest
 

@@ -90,7 +90,7 @@ class Worker:
         self._exchange(method.__name__, [outputs], self._timeout_for(series_length(inputs)))
 
     def save_stacked(self, inputs: Path, outputs: Path, samples: int) -> None:
-        """The same for a file of stacks, which holds so many samples."""
+        """Have the outputs written for a file of stacks, which holds so many samples."""
         name = Probe.save_stacked_outputs.__name__
         self._exchange(name, [inputs, outputs], self._timeout_for(samples))
 

@@ -86,7 +86,7 @@ def _limits_of_a_lone_score(plan: CellPlan, check: AccuracyCheck, score: float) 
 
 
 def _scores_of_original(plan: CellPlan, check: AccuracyCheck) -> Scores:
-    """Raises CellFailure unless the original's run is the one that the baseline stands for."""
+    """The original's scores. Raises CellFailure unless the baseline stands for its run."""
     assert plan.quality
     original, manifest = plan.quality.original, check.baseline.manifest
     is_corrected = manifest.audit and manifest.audit.is_changed

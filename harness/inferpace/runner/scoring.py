@@ -1,4 +1,4 @@
-"""Streaming the labelled items through a runtime, and judging the score that it gets."""
+"""Streaming the labelled items through a runtime, for the scores that it gets."""
 
 from collections.abc import Iterator
 from dataclasses import replace

@@ -176,11 +176,11 @@ class WorkerSession:
         return self.worker.call(Probe.time_pipeline, *burst)
 
     def pipeline_window(self, rhythm: Rhythm, seconds: float) -> None:
-        """As `window`, with several requests in flight."""
+        """Time an uninterrupted stretch with several requests in flight."""
         self._add_loaded_window(self.time_pipeline(rhythm, seconds, len(self._loaded_windows)))
 
     def pipeline_turn(self, rhythm: Rhythm) -> None:
-        """As `turn`, with several requests in flight."""
+        """Time a short turn with several requests in flight. A slow model's is a window too."""
         turns = self._readings.turns.setdefault(metrics.THROUGHPUT_ASYNC.name, [])
         steady = self.time_pipeline(rhythm, TURN_SECONDS, len(turns))
         turns.append(Turn(steady.each, steady.inferences))

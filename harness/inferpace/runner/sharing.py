@@ -49,7 +49,10 @@ def were_crowded(runs: Sequence[CellRun]) -> bool:
 
 
 def _share_accelerators(runs: Sequence[CellRun]) -> bool:
-    """Backends name one card differently, so all that run on any card are counted against each."""
+    """Whether the runs on accelerators fit there together.
+
+    Backends name one card differently, so all that run on any card are counted against each.
+    """
     accelerated = [run for run in runs if not run.is_on_cpu]
     if len(accelerated) < 2:
         return True
