@@ -139,6 +139,14 @@ def test_a_commit_without_a_pin_cannot_pass(tracked):
     assert "inferpace baseline pin" in done.stdout
 
 
+def test_a_commit_without_its_model_file_cannot_pass(tracked):
+    tracked.git("rm", "--quiet", "m.onnx")
+    tracked.commit()
+    done = continuous(tracked, "broken")
+    assert done.returncode == 2
+    assert "m cannot be measured: there is no file m.onnx" in " ".join(done.stdout.split())
+
+
 def test_drift_passes_a_change_of_runtime_that_only_changes_rounding(work, old_python):
     work.single(graphs.attention(), top=TOP)
     work.track()
