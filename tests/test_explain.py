@@ -185,6 +185,64 @@ def test_an_error_that_never_reaches_the_outputs_is_not_blamed(work):
     assert culprit_of(explain("m.onnx")).nodes == ("harmful",)
 
 
+def dice(source="x", seed=1.0):
+    return node("RandomNormalLike", source, "r", name="dice", seed=seed)
+
+
+def dice_in_a_body():
+    def body(op):
+        return graphs.model([node(op, "x", op)], {}, {op: [1, 1, 16, 16]}).graph
+
+    branches = {"then_branch": body("RandomNormalLike"), "else_branch": body("Neg")}
+    return node("If", "yes", "r", name="dice", **branches)
+
+
+@pytest.mark.parametrize("draw", [dice(), dice_in_a_body()])
+def test_a_random_operator_is_not_blamed_for_another_shape(work, draw):
+    nodes = [draw, node("Relu", "r", "positive"), node("NonZero", "positive", "z"), resize()]
+    model = around_resize(nodes, {"z": (I64, [4, "n"]), "y": [1, 1, 8, 8]}, yes=np.array(True))
+    work.write("m.onnx", model)
+    assert culprit_of(explain("m.onnx")).nodes == ("shrink",)
+
+
+def test_a_fault_is_found_behind_random_values_that_cancel_out(work):
+    cancelling = [dice(), node("Neg", "r", "minus"), node("Add", "r minus", "nothing")]
+    work.write("m.onnx", around_resize([*cancelling, node("Add", "x nothing", "a"), resize("a")]))
+    assert culprit_of(explain("m.onnx")).nodes == ("shrink",)
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda seed: dice(seed=float(seed)),
+        lambda seed: node("RandomUniform", "", "r", shape=[1, 16], seed=float(seed)),
+        lambda seed: node("Dropout", "x half yes", "r"),
+        lambda seed: node("Draw", "x", "r", domain="local"),
+    ],
+)
+def test_two_files_do_not_part_at_a_random_operator(work, draw):
+    for seed, op in enumerate(["Tanh", "Sin"], 1):
+        nodes = [draw(seed), node("Add", "x r", "noisy"), node(op, "x", "t", name="changed")]
+        nodes += [node("Concat", "noisy t", "both", axis=1), node("Split", "both", "z y", axis=1)]
+        stored = {"half": F32(0.5), "yes": np.array(True)}
+        model = graphs.model(nodes, {"x": [1, 16]}, {"z": [1, 16], "y": [1, 16]}, stored)
+        body, opsets = [dice(seed=float(seed))], list(model.opset_import)
+        model.functions.append(helper.make_function("local", "Draw", ["x"], ["r"], body, opsets))
+        model.opset_import.append(helper.make_opsetid("local", 1))
+        work.write(f"{op}.onnx", model)
+    culprit = culprit_of(explain("Tanh.onnx", "Sin.onnx", backend="onnxruntime"))
+    assert (culprit.cause, culprit.nodes) == (Cause.FILE, ("changed",))
+
+
+def test_a_dropout_outside_training_can_be_the_node_at_which_files_part(work):
+    for source in "ab":
+        nodes = [node("Dropout", f"{source} half no", "y", name="dropout")]
+        stored = {"half": F32(0.5), "no": np.array(False)}
+        model = graphs.model(nodes, {"a": [1, 16], "b": [1, 16]}, {"y": [1, 16]}, stored)
+        work.write(f"{source}.onnx", model)
+    assert culprit_of(explain("a.onnx", "b.onnx", backend="onnxruntime")).nodes == ("dropout",)
+
+
 def test_a_fault_is_found_though_a_sensitive_node_drowns_it(work):
     nodes = [resize("x", "small"), node("Mul", "small huge", "angle"), node("Sin", "angle", "y")]
     work.write("m.onnx", around_resize(nodes, huge=F32(1e7)))
@@ -237,6 +295,20 @@ def test_a_quantised_file_ranks_the_layer_with_an_outlier_first(work):
     assert worst.name == "product1"
     assert worst.at_outputs > 3 * rest[0].at_outputs > 0
     assert (culprit_of(found).cause, culprit_of(found).nodes) == (Cause.PRECISION, ("product1",))
+
+
+def test_random_values_do_not_count_as_an_error_of_rounding(work):
+    layers = matrices()
+    layers[1][0, 0] = 100
+    model = stack(*layers)
+    model.graph.node.extend([dice("t0"), node("Add", "r t0", "z")])
+    model.graph.output.append(helper.make_tensor_value_info("z", onnx.TensorProto.FLOAT, [8, 32]))
+    work.write("exact.onnx", model)
+    samples = [{"x": graphs.weights(8, 32, seed=seed) * 3} for seed in range(4)]
+    quantize_static("exact.onnx", "int8.onnx", graphs.Calibration(*samples), reduce_range=True)
+    found = explain("exact.onnx", "int8.onnx")
+    assert (culprit_of(found).cause, culprit_of(found).nodes) == (Cause.PRECISION, ("product1",))
+    assert "dice" not in {layer.name for layer in found.explained[0].head.ranking.layers}
 
 
 def test_bf16_ranks_layers_by_what_reaches_the_outputs(work):

@@ -22,7 +22,7 @@ from inferpace.backends.types import BackendConfig
 from inferpace.drift.baseline import Audit
 from inferpace.drift.noise import Moves
 from inferpace.drift.perturbing import PERTURBATION_ULPS, perturbed
-from inferpace.models.analysis import QUANTISED, RANDOM
+from inferpace.models.analysis import QUANTISED, is_random_operator
 from inferpace.models.onnx_dataflow import inlined
 from inferpace.models.onnx_format import parse
 from inferpace.models.onnx_network import Network
@@ -91,7 +91,7 @@ class _Auditor:
         sizes = (array.size for array in (*feed.values(), *ours.values()))
         self.work += _WORK_OF_ANY_NODE + sum(sizes) + self.stepper.weight_count(step)
         is_decided = kind in self.corrections or kind in self.dissents or kind in self.unconfirmed
-        if not (is_decided or _may_be_random(step)):
+        if not (is_decided or is_random_operator(step.op, step.nodes[-1].proto.input)):
             self._vote(step, feed, ours)
         return self._computed(self.corrections, step, feed) if kind in self.corrections else ours
 
@@ -210,8 +210,3 @@ class _Comparison:
             for name, array in self.stepper.in_runtime(self.step, feed).items():
                 found[name].add(self.ours[name], [array])
         return {name: moves.largest for name, moves in found.items()}
-
-
-def _may_be_random(step: Step) -> bool:
-    node = step.nodes[-1].proto
-    return step.op.startswith(RANDOM) or (step.op == "Dropout" and any(node.input[2:]))

@@ -80,8 +80,12 @@ class Diagnosis:
         has_fp32_model = exact.precision is Precision.F32 and format_of(exact.path) is ONNX
         if self.failure or reduced is Precision.F32 or not has_fp32_model:
             return None
+        pinned = self.accuracy_check.baseline.manifest.outputs
+        random = {name for name, output in pinned.items() if output.random}
+        if not (outputs := self._original_trace.outputs.keys() - random):
+            return None
         traces = self._original_trace, self._trace
-        return rank_layers(*traces, self.runtime, self.budget, self.on_step)
+        return rank_layers(*traces, outputs, self.runtime, self.budget, self.on_step)
 
     def culprit(self) -> Culprit:
         """Find the cause of the fault, on the sample that is most wrong."""

@@ -19,11 +19,9 @@ def first_difference(base: Trace, head: Trace, wrong_outputs: Collection[str]) -
 
     Values are matched by content, since a new export renames them, and may split or merge nodes.
     """
-    inner = _inner(base)
-    tolerances = base.tolerances(base.network.with_all_outputs(), base.feed, inner, Precision.F32)
     alike = defaultdict(list)
-    for name, array in inner.items():
-        alike[array.shape].append((array, tolerances[name]))
+    for name, tolerance in _inner_tolerances(base).items():
+        alike[base.values[name].shape].append((base.values[name], tolerance))
     shared = {
         name
         for name, array in _inner(head).items()
@@ -31,7 +29,32 @@ def first_difference(base: Trace, head: Trace, wrong_outputs: Collection[str]) -
     }
     network = head.network
     suspects = network.ancestors(wrong_outputs, (shared | network.constants) - set(wrong_outputs))
-    return suspects[0] if suspects else None
+    by_chance = _differing_by_chance(head, shared)
+    return next((node for node in suspects if node not in by_chance), None)
+
+
+def _inner_tolerances(trace: Trace) -> dict[str, Tolerance]:
+    """The tolerance of each value that the model computes, but for those drawn at random."""
+    model, feed, inner = trace.network.with_all_outputs(), trace.feed, _inner(trace)
+    if trace.random_nodes:
+        # Random values are fed, since new ones in each run would be taken for rounding noise.
+        nodes = trace.repeatable_nodes
+        names = [value for node in nodes for value in node.writes if value in inner]
+        if not names:
+            return {}
+        rest = trace.network.subgraph(nodes, trace.values, names)
+        model, feed, inner = rest.model, rest.feed, rest.expected
+    return trace.tolerances(model, feed, inner, Precision.F32)
+
+
+def _differing_by_chance(head: Trace, shared: set[str]) -> set[Node]:
+    """The random nodes, and those that they reach through values that the base lacks."""
+    nodes, values = set(), set[str]()
+    for node in head.network.nodes:
+        if node in head.random_nodes or values.intersection(node.reads):
+            nodes.add(node)
+            values |= set(node.writes) - shared
+    return nodes
 
 
 def _inner(trace: Trace) -> dict[str, Array]:

@@ -53,7 +53,9 @@ class Isolation:
     def evidence(self) -> Evidence | None:
         """The smallest subgraph that shows the fault, if one does so twice."""
         network = self.trace.network
-        nodes = smallest(tuple(network.nodes), self._shows, lambda n: network.ancestors(n.writes))
+        # A random node can crash or be rejected. Otherwise it is left out, and its results are fed.
+        suspects = network.nodes if self.failure else self.trace.repeatable_nodes
+        nodes = smallest(tuple(suspects), self._shows, lambda n: network.ancestors(n.writes))
         if not nodes:
             return None
         self.runtime.runner.stop()  # What earlier runs left in the process must play no part.
@@ -89,6 +91,8 @@ class Isolation:
             if not self._is_same_failure(failure):
                 return None
             return Evidence(subgraph, failure.status, failure.reason, self._tolerances(subgraph))
+        if self.trace.random_nodes.intersection(subgraph.nodes):
+            return None
         pair = _without_reference_nans(subgraph.expected, actual)
         tightest = tightest_tolerances(subgraph.expected, self.precision)
         drift = judge([pair], tightest, self.precision)

@@ -5,7 +5,7 @@ outputs, so that every layer's error is measured in the same place.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from time import monotonic
@@ -53,6 +53,7 @@ class Ranking:
 def rank_layers(
     exact: Trace,
     reduced: Trace,
+    outputs: Collection[str],
     runtime: SubgraphRunner,
     budget: float,
     on_layer: Callable[[str], object],
@@ -60,6 +61,7 @@ def rank_layers(
     """Measure each layer's error, and follow it to the outputs while `budget` seconds last.
 
     `reduced` is a quantised or 16-bit file's trace, or `exact` if only the device rounds.
+    `outputs` names those at which errors are measured.
     """
     rounded, skipped = [], []
     for subgraph, original in _layers(exact, reduced):
@@ -80,17 +82,20 @@ def rank_layers(
     layers = []
     for layer, results in sorted(rounded, key=lambda both: -both[0].own):
         on_layer(layer.name)
-        error = _error_at_outputs(exact, layer, results) if monotonic() < deadline else None
+        has_time = monotonic() < deadline
+        error = _error_at_outputs(exact, outputs, layer, results) if has_time else None
         layers.append(replace(layer, at_outputs=error))
     layers.sort(key=lambda layer: layer.at_outputs or 0, reverse=True)
     (whole,) = runtime.run_whole([reduced.feed])
-    return Ranking(tuple(layers), _output_error(exact, whole), tuple(skipped))
+    return Ranking(tuple(layers), _output_error(exact, outputs, whole), tuple(skipped))
 
 
-def _error_at_outputs(exact: Trace, layer: AddedError, results: Tensors) -> float:
+def _error_at_outputs(
+    exact: Trace, outputs: Collection[str], layer: AddedError, results: Tensors
+) -> float:
     with suppress(CellFailure):
         if layer.own < math.inf:
-            return _output_error(exact, exact.outputs_given(results))
+            return _output_error(exact, outputs, exact.outputs_given(results))
     return math.inf
 
 
@@ -106,7 +111,8 @@ def _layers(exact: Trace, reduced: Trace) -> Iterator[tuple[Subgraph, str]]:
     for name, original in shared.items():
         nodes = network.ancestors([name], known)
         moves_only = all(node.op in KEEPING_VALUES - {"Cast"} for node in nodes)
-        if values[name].dtype.kind == "f" and not moves_only:
+        is_random = reduced.random_nodes.intersection(nodes)
+        if values[name].dtype.kind == "f" and not (moves_only or is_random):
             yield network.subgraph(nodes, values, [name]), original
 
 
@@ -144,9 +150,9 @@ def _main_node(subgraph: Subgraph) -> Node:
     )
 
 
-def _output_error(exact: Trace, outputs: Tensors) -> float:
-    ((expected, actual),) = without_padding([(exact.outputs, outputs)], [exact.feed])
-    return max((_distance(expected[n], actual[n]) for n in expected if n in actual), default=0.0)
+def _output_error(exact: Trace, outputs: Collection[str], results: Tensors) -> float:
+    ((expected, actual),) = without_padding([(exact.outputs, results)], [exact.feed])
+    return max((_distance(expected[n], actual[n]) for n in outputs if n in actual), default=0.0)
 
 
 def _distance(expected: Array, actual: Array) -> float:

@@ -32,6 +32,9 @@ class Trace:
         self._reference, self._fixed, self._arithmetic = reference, fixed, arithmetic
         self.values = feed | reference.run(network.with_all_outputs(), feed)
         self.outputs = {name: self.values[name] for name in network.outputs}
+        self.random_nodes = {node for node in network.nodes if network.is_random(node, self.values)}
+        """No other run need give the same results for these, so none can be called wrong."""
+        self.repeatable_nodes = [node for node in network.nodes if node not in self.random_nodes]
 
     def outputs_given(self, others: Tensors) -> Tensors:
         """The model's outputs if some values are replaced, and the rest is computed rightly."""

@@ -1,7 +1,7 @@
 """What a model's operations show: how it uses its inputs, its precision, and its selections."""
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -21,7 +21,7 @@ QUANTISED = (
 _INTEGER_PRODUCTS = ("MatMulInteger", "ConvInteger")
 """Alone these are exact. It is the conversion before them that loses digits."""
 _FEW_BITS = ("int8", "uint8", "int4", "uint4", "int2", "uint2", "nf4", "float8", "float4")
-RANDOM = ("Random", "Bernoulli", "Multinomial")
+_RANDOM = ("Random", "Bernoulli", "Multinomial")
 _STEPPING = ("Floor", "Ceil", "Round", "Sign", "Greater", "Less", "Threshold", "Hardmax", "NonMax")
 _LOOKUPS = {"Gather": 1, "GatherElements": 1, "GatherBlockQuantized": 1}
 _EMBEDDING_TABLES = {0: 2, 1: 4, 8: 3}
@@ -106,10 +106,14 @@ def updated_in_place(flow: Dataflow) -> dict[str, str]:
     }
 
 
+def is_random_operator(kind: str, inputs: Sequence[str]) -> bool:
+    """Whether a node draws random numbers, or is a Dropout that can be in training mode."""
+    return kind.startswith(_RANDOM) or (kind == "Dropout" and any(inputs[2:]))
+
+
 def may_be_random(flow: Dataflow) -> bool:
-    """Whether it has a random operator, or a Dropout that can be in training mode."""
-    dropouts = (one for one in flow.operations if one.kind == "Dropout")
-    return flow.has(RANDOM) or any(any(dropout.inputs[2:]) for dropout in dropouts)
+    """Whether the model has a random operator."""
+    return any(is_random_operator(one.kind, one.inputs) for one in flow.operations)
 
 
 def has_steps(flow: Dataflow) -> bool:

@@ -12,7 +12,8 @@ import onnx
 from onnx import external_data_helper, helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
-from inferpace.models.onnx_dataflow import with_inferred_types
+from inferpace.models.analysis import is_random_operator
+from inferpace.models.onnx_dataflow import bodies, with_inferred_types
 from inferpace.models.onnx_format import PORT_TYPES, parse
 from inferpace.tensors import Array, Tensors
 
@@ -127,6 +128,16 @@ class Network:
                 found.append(node)
         return found
 
+    def is_random(self, node: Node, values: Tensors) -> bool:
+        """Whether a node may draw random numbers in the run that gave these values."""
+        if not self._has_random_operator(node.proto):
+            return False
+        if node.op != "Dropout":
+            return True
+        switch = node.proto.input[2]
+        is_training = values[switch] if switch in values else self.value_of_stored(switch)
+        return bool(is_training.any())
+
     def with_all_outputs(self) -> onnx.ModelProto:
         """The model with every value as an output. Only fit for a runtime that fuses nothing."""
         model = onnx.ModelProto()
@@ -193,6 +204,15 @@ class Network:
         external_data_helper.load_external_data_for_model(model, str(self._folder))
         return model
 
+    def _has_random_operator(self, proto: onnx.NodeProto) -> bool:
+        """Whether a node is one, or has one in its bodies or in the function that it calls."""
+        inner = [node for body in bodies(proto) for node in body.node]
+        for function in self.model.functions:
+            if (function.domain, function.name) == (proto.domain, proto.op_type):
+                inner += function.node
+        is_one = is_random_operator(proto.op_type, proto.input)
+        return is_one or any(map(self._has_random_operator, inner))
+
     def _live(self, every: Sequence[Node]) -> list[Node]:
         """The live nodes in the file's order, made topological: runtimes do not insist on it."""
         placed: dict[Node, None] = {}
@@ -229,7 +249,7 @@ def _named(protos: Sequence[onnx.NodeProto]) -> Iterator[Node]:
 
 def _reads(node: onnx.NodeProto) -> Iterator[str]:
     yield from filter(None, node.input)
-    for body in (attribute.g for attribute in node.attribute if attribute.HasField("g")):
+    for body in bodies(node):
         own = {port.name for port in body.input} | {tensor.name for tensor in body.initializer}
         own.update(value for inner in body.node for value in inner.output)
         used = [value for inner in body.node for value in _reads(inner)]
