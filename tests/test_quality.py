@@ -81,6 +81,18 @@ def test_unsure_says_how_many_items_would_settle_it(items, lost, gained):
 
 
 @pytest.mark.real
+def test_an_item_whose_scores_are_nan_is_not_among_the_top_k(work):
+    work.write("m.onnx", lookup(LABELS))
+    items = np.eye(len(LABELS), dtype=F32)
+    items[0] = np.nan
+    result = inferpace.run(
+        "m.onnx", inputs=items, labels=LABELS, backends="onnxruntime", only="accuracy"
+    )
+    found = result.cells[0].metrics
+    assert found["accuracy_top_k"].value == found["accuracy"].value == 399 / 400
+
+
+@pytest.mark.real
 def test_accuracy_and_flips_on_the_digits_equal_a_plain_count(work):
     from sklearn.datasets import load_digits
     from sklearn.linear_model import RidgeClassifier

@@ -50,6 +50,7 @@ class Accuracy(Scorer):
             answers[done : done + len(rows)] = self._answers(rows)
             if self.top:
                 best = np.argsort(-rows.astype(np.float64), kind="stable")[:, : self.top]
+                best[np.isnan(rows).any(axis=1)] = _NO_ANSWER
                 among_top += int((best == labels[done : done + len(rows), np.newaxis]).sum())
             done += len(rows)
         are_right = answers == labels
