@@ -15,7 +15,6 @@ from inferpace.tensors import Tensors
 _NEGLIGIBLE = 0.2
 """Errors below this share of the bound on a relative error, as an absolute size, never fail it."""
 _FEWEST_FOR_A_DIRECTION = 16
-_OF_A_DIRECTION = ("cosine", "length", "relative_error")
 
 _Check = tuple[Mismatch, float]
 """An error that is gated, as the mismatch that it would be, and its ratio to its bound."""
@@ -51,7 +50,7 @@ def judge_output(name: str, errors: Errors, precision: Precision) -> Drift:
     failed = drift.mismatches
     # At a near tie, two logits can point anywhere.
     may_be_chance = precision is Precision.INT8 and errors.count < _FEWEST_FOR_A_DIRECTION
-    if failed and may_be_chance and all(one.aspect in _OF_A_DIRECTION for one in failed):
+    if failed and may_be_chance and all(one.is_of_direction for one in failed):
         reason = (
             f"'{name}' {failed[0].words}, but so few values cannot tell a fault from "
             "quantisation; give more samples"

@@ -73,7 +73,7 @@ def yolov2(outputs: Tensors, task: Task) -> Decoded:
     cells = grid.astype(np.float64).reshape(batch, len(anchors), -1, height, width)
     cells = cells.transpose(0, 3, 4, 1, 2)
     scores = _sigmoid(cells[..., 4:5]) * softmax(cells[..., 5:])
-    item, row, column, anchor, label = np.nonzero(scores >= task.threshold - task.margin)
+    item, row, column, anchor, label = np.nonzero(scores >= task.lowest_score)
     found = cells[item, row, column, anchor]
     centre = np.column_stack([column, row]) + _sigmoid(found[:, :2])
     half = anchors[anchor] * np.exp(found[:, 2:4].clip(max=50)) / 2

@@ -69,7 +69,7 @@ class Detections(TaskErrors):
                 self.score = max(self.score, float(abs(wanted[a, _SCORE] - got[b, _SCORE])))
                 self.box = max(self.box, 1 - overlap)
         # Within the margin of the threshold, a detection may come or go.
-        sure = self.task.threshold + self.task.margin
+        sure = self.task.sure_score
         self.missed += sum(bool(wanted[a, _SCORE] >= sure) for a in unmatched_wanted)
         self.extra += sum(bool(got[b, _SCORE] >= sure) for b in unmatched_got)
 
@@ -84,7 +84,7 @@ class Detections(TaskErrors):
         }
 
     def weakness(self, baseline: Iterable[Tensors]) -> str | None:
-        sure = self.task.threshold + self.task.margin
+        sure = self.task.sure_score
         found = (self._of_baseline(sample).rows[:, _SCORE] >= sure for sample in baseline)
         return None if any(map(np.any, found)) else "has no detections"
 
@@ -98,7 +98,7 @@ class Detections(TaskErrors):
             ) from None
 
     def _candidates(self, rows: Array) -> Array:
-        return rows[rows[:, _SCORE] >= self.task.threshold - self.task.margin].astype(np.float64)
+        return rows[rows[:, _SCORE] >= self.task.lowest_score].astype(np.float64)
 
 
 def _overlapping(wanted: Array, got: Array, least: float) -> Iterator[tuple[int, int, float]]:

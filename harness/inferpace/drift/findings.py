@@ -64,6 +64,11 @@ class Mismatch:
         return self.detail or self.aspect
 
     @property
+    def is_of_direction(self) -> bool:
+        """Whether the error is that of a whole vector, as a share of it, and not of an element."""
+        return self.aspect in ("cosine", "length", "relative_error")
+
+    @property
     def severity(self) -> tuple[bool, float]:
         """A sort key: any other fault outranks wrong values, which rank by error ÷ bound."""
         return self.fault is not Fault.VALUES, self.size / self.bound if self.bound else math.inf

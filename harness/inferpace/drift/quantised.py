@@ -80,7 +80,7 @@ def _is_stated(mismatch: Mismatch, check: AccuracyCheck) -> bool:
 def _is_scatter(mismatch: Mismatch, output: OutputNoise | None) -> bool:
     if output and output.size_varies:
         return mismatch.fault is Fault.VALUES  # Even at one length, its elements may be shifted.
-    if not output or mismatch.aspect not in ("cosine", "length", "relative_error"):
+    if not (output and mismatch.is_of_direction):
         return False
     share = math.sqrt(2 * mismatch.size) if mismatch.aspect == "cosine" else mismatch.size
     return share < min(_EXPLAINED * output.scatter, _AS_LARGE_AS_THE_VALUES)

@@ -37,7 +37,7 @@ class Assumption:
         return f"assumed {self.subject}, as {self.reason}; {fix}, give --task or `task`"
 
 
-def recognise(outputs: Tensors, classes: int = 0) -> Assumption | None:
+def recognise(outputs: Tensors, classes: int) -> Assumption | None:
     """The task that a sample's outputs suggest. `classes` is their number, if it is known."""
     if found := _detections(outputs):
         return found
@@ -78,7 +78,7 @@ def _detections(outputs: Tensors) -> Assumption | None:
         return None
     task = Task(kind="detection", decoder=decoder)
     # Without any, outputs that are left to the task would not be judged at all.
-    if not (DECODERS[decoder](outputs, task).rows[:, 2] >= task.threshold + task.margin).any():
+    if not (DECODERS[decoder](outputs, task).rows[:, 2] >= task.sure_score).any():
         return None
     return Assumption(task, "detections", f"the decoder `{decoder}` reads the outputs")
 

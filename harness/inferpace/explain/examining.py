@@ -30,8 +30,8 @@ def ready_to_examine(plan: PlannedCell, side: Side) -> PlannedCell:
         return plan
     # To excuse a known issue is the gate's business. Here it is what was asked about.
     plan = replace(plan, known=())
-    original = side.models.get(side.suite.original_of(plan.cell.model)).main
-    spec = side.suite.models[side.suite.original_of(plan.cell.model)]
+    name = side.suite.original_of(plan.cell.model)
+    original, spec = side.models.get(name).main, side.suite.models[name]
     if spec.expected or spec.pytorch:
         return plan
     if plan.accuracy_check or not side.resolved.options.is_judged or original.format is not ONNX:

@@ -83,7 +83,7 @@ def batch_inputs(ports: Ports, *, by_name: bool = False) -> list[str]:
     ]
 
 
-def size_of(ports: Ports, shapes: Mapping[str, Shape], batch: int = 1) -> int:
+def size_of(ports: Ports, shapes: Mapping[str, Shape], batch: int) -> int:
     """The bytes of a sample. Inputs without a batch axis are in a batch only once."""
     joined = batch_inputs(ports)
     return sum(

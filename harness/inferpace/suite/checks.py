@@ -134,6 +134,16 @@ class Task(Table):
     """For a custom task, the function that scores an item's outputs against its label."""
 
     @property
+    def lowest_score(self) -> float:
+        """The score from which a detection is matched at all."""
+        return self.threshold - self.margin
+
+    @property
+    def sure_score(self) -> float:
+        """The score from which a detection counts as missed or extra if it has no match."""
+        return self.threshold + self.margin
+
+    @property
     def function(self) -> Function | None:
         """The user's function that it calls: its decoder or its score."""
         return self.decoder if isinstance(self.decoder, Function) else self.score

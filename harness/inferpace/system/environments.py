@@ -121,7 +121,7 @@ def _uv(
 
 def _key(lines: Sequence[RequirementLine], platform: Sequence[str]) -> str:
     identities = sorted(line.identity for line in lines)
-    return digest(platform, _PILLOW, identities, uv_variables(lines), linked_wheels())[:16]
+    return digest(platform, _PILLOW, identities, uv_variables(lines), linked_wheels())
 
 
 def _cached_folder(key: str, proof: str, build: Callable[[Path], None]) -> Path:
