@@ -69,7 +69,7 @@ def weigh(check: AccuracyCheck, inputs: Path) -> Evidence:
 
 @lru_cache(maxsize=4)
 def _read(outputs: Path, inputs: Path) -> tuple[dict[str, Values], set[str]]:
-    """All of a model's cells have the same files, which never change."""
+    """Each output's values, and the unresponsive outputs. A model's cells share these files."""
     return values_of(read_series(outputs)), unresponsive(read_series(outputs), read_series(inputs))
 
 

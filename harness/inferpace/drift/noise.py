@@ -61,12 +61,12 @@ class OutputNoise:
         return cls(values.dtype, noise, low, high, values.saturated, peak=values.peak)
 
     def with_range_of(self, values: Values) -> Self:
-        """The same noise, for other values of the output."""
+        """A copy with the range of other values of the output."""
         new = self.of(values)
         return replace(self, low=new.low, high=new.high, peak=new.peak)
 
     def at_least(self, noise: float) -> Self:
-        """The same, with its noise raised to this if it is less."""
+        """A copy with at least this much noise."""
         return replace(self, noise=max(self.noise, noise))
 
     @property

@@ -32,7 +32,7 @@ class Choices(NamedTuple):
 
     @classmethod
     def of(cls, expected: Tensors, actual: Tensors) -> Self:
-        """Read them from the two's outputs for that prompt."""
+        """The choices in the baseline's and the run's outputs for one prompt."""
         p, q = (_log_probabilities(outputs[LOGITS]) for outputs in (expected, actual))
         best = np.arange(len(p)), p[:, :-1].argmax(axis=1)
         divergence = (np.exp(p) * (p - q)).sum(axis=1).clip(min=0)

@@ -65,7 +65,7 @@ def tightest_tolerances(expected: Tensors, precision: Precision) -> dict[str, To
 
 
 def _by_element(noise: Noise, precision: Precision) -> dict[str, Tolerance]:
-    """Without the gate's bound on relative errors, which would blame a sensitive, correct node."""
+    """Tolerances without a bound on relative errors, which would blame a sensitive, right node."""
     return {
         name: replace(tolerance_for(one, precision, noise.slices.get(name)), relative_error=None)
         for name, one in noise.outputs.items()

@@ -98,7 +98,7 @@ def _tokenised(
 
 
 def _distinct(prompts: list[Tokens]) -> list[Tokens]:
-    """A repeated prompt would count as further evidence."""
+    """The prompts without repeats, which would count as further evidence."""
     return list(map(list, dict.fromkeys(map(tuple, prompts))))
 
 

@@ -114,7 +114,7 @@ def port_rank(port: onnx.ValueInfoProto) -> int | None:
 
 
 def _output_type(port: onnx.ValueInfoProto) -> str | None:
-    """None for an output without a type, and for one that a backend turns into numbers."""
+    """NumPy's name for an output's type. None without one, or if a backend converts it."""
     is_converted = port.type.WhichOneof("value") in (None, "sequence_type", "map_type")
     if is_converted or port.type.tensor_type.elem_type == TensorProto.STRING:
         return None

@@ -134,7 +134,7 @@ class MeanAveragePrecision(Scorer):
 
 
 def _category_by_class(dataset: Dataset, names: Mapping[int, str]) -> dict[int, int]:
-    """By name or, if the classes have none, by equal number. Other classes are not scored."""
+    """The COCO category of each class that is scored: by name or, without names, by number."""
     listing = dataset.listing
     if not names:
         return {number: number for number in listing.categories}

@@ -57,7 +57,7 @@ class PairedScores:
 
     @property
     def change(self) -> Change:
-        """The same among a comparison's changes."""
+        """The difference and its verdict, as one of a comparison's changes."""
         ratio = self.head / self.base if self.base else 1
         bounds = self.low, self.high
         return Change(ratio, *bounds, self.verdict, self.max_drop, self.items, self.difference)
@@ -182,6 +182,6 @@ def _factor(interval: _Interval, max_drop: float) -> float | None:
 
 
 def _rounded_up(count: float) -> int:
-    """To two significant digits."""
+    """The count, rounded up to two significant digits."""
     step = int(10 ** max(0, int(math.log10(count)) - 1))
     return math.ceil(count / step) * step

@@ -32,7 +32,10 @@ def is_installed(line: RequirementLine) -> bool:
 
 
 def _has_rival(package: str, distribution: metadata.Distribution) -> bool:
-    """By the names of the folders, since to read all metadata takes too long for every cell."""
+    """Whether another build of its runtime is installed beside it.
+
+    This goes by the names of the folders, since to read all metadata takes too long for every cell.
+    """
     if not (runtime := runtime_in(package)):
         return False
     folders = Path(str(distribution.locate_file(""))).glob("*.dist-info")

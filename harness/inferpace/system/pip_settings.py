@@ -33,7 +33,7 @@ def linked_wheels() -> list[tuple[str, int]]:
 
 
 def _folders() -> list[Path]:
-    """The local ones that exist: pip passes over the others, whereas uv would give up."""
+    """The folders in PIP_FIND_LINKS that exist: pip passes over others, but uv would give up."""
     return [path.absolute() for path in map(Path, _pip("FIND_LINKS").split()) if path.is_dir()]
 
 

@@ -135,7 +135,7 @@ class Probe:
     def time_calls(
         self, seconds: float, at_least: int, first: int = 0, lead_in: bool = True
     ) -> list[int]:
-        """The nanoseconds of each of a run of calls; see `Burst`."""
+        """The nanoseconds of each of a run of calls; see `runner.rhythm.Burst`."""
         units = self._units or self._workload.units(self._backend, self._feeds, self._inputs.parent)
         call = _one_after_another(_starting_at(first - lead_in, units.calls))
         with _without_gc():
@@ -164,7 +164,7 @@ class Probe:
         write_series(path, map(_numeric, map(self._outputs, read_series(self._inputs))))
 
     def save_stacked_outputs(self, inputs: Path, path: Path) -> None:
-        """The same for other samples than those it was loaded with. Both files hold stacks."""
+        """Write the outputs of the samples in another file. Both files hold stacks."""
         outputs = map(self._outputs, unstacked(read_series(inputs)))
         write_series(path, map(_numeric, stacked(outputs)))
 
@@ -216,7 +216,7 @@ class Probe:
         return self._workload.outputs(self._backend, sample)
 
     def _opened(self, config: BackendConfig) -> Backend:
-        """A decoder's samples are texts, whose shapes are not those of its inputs."""
+        """A new backend. A decoder's gets the shapes of its inputs, not those of its texts."""
         shapes = config.decoder.shapes if config.decoder else config.shapes
         return self._class(replace(config, shapes=shapes))
 

@@ -51,7 +51,7 @@ class _Text:
         return row
 
     def next_token(self) -> int:
-        """The same, with the choice of a token, which any real loop has to make."""
+        """The top token of the next logits. Any real loop has to make that choice too."""
         return int(self.next_logits().argmax())
 
     def rewind_at_the_end(self) -> None:
@@ -124,7 +124,7 @@ class Greedy(_Untimed):
 
 
 class WholeText(_Untimed):
-    """The same outputs from one call without any cache, which so cannot share a cache's fault."""
+    """A text's outputs from one call without any cache, which so cannot share a cache's fault."""
 
     name = "whole_text"
 
