@@ -92,6 +92,11 @@ def unsupported(reason: str) -> CellFailure:
     return CellFailure(Status.UNSUPPORTED, reason)
 
 
+def quoted(names: Iterable[str]) -> str:
+    """Names as a message lists them: `'a', 'b'`."""
+    return ", ".join(f"'{name}'" for name in names)
+
+
 def suggest(typed: str, choices: Iterable[str]) -> str:
     """The fix for a name that is not among the choices."""
     names = list(choices)

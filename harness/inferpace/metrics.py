@@ -75,6 +75,11 @@ class Metric:
         return self.unit == "seconds"
 
     @property
+    def is_drift(self) -> bool:
+        """Whether it comes of judging outputs, and not of timing."""
+        return self.group is MetricGroup.DRIFT
+
+    @property
     def is_decisive(self) -> bool:
         """Whether a comparison goes on until its verdict is known."""
         return self.gate is not None and self.gate.decisive
@@ -189,10 +194,7 @@ PERPLEXITY = _drift("perplexity", "Perplexity of the baseline's text", "ratio", 
 BROKEN = _drift("broken", "Broken: drifted or did not run", "flag")
 
 METRICS = {metric.name: metric for metric in list(globals().values()) if isinstance(metric, Metric)}
-COLUMNS = {
-    metric: metric.column
-    for group in MetricGroup
-    for metric in METRICS.values()
-    if metric.column and metric.group is group
-}
+IN_TABLE_ORDER = [m for group in MetricGroup for m in METRICS.values() if m.group is group]
+"""Speed first, then the start, memory and drift."""
+COLUMNS = {metric: metric.column for metric in IN_TABLE_ORDER if metric.column}
 """The metrics that tables show, from left to right."""

@@ -22,7 +22,7 @@ Results = dict[Cell, CellResult]
 
 
 @dataclass
-class Answers:
+class Answerer:
     """Measures a model at a commit when asv first asks for any of its cells."""
 
     sides: KeptSides

@@ -23,11 +23,11 @@ from asv.console import log
 from asv.environment import Environment
 
 from inferpace.asv_driver import guards
-from inferpace.asv_driver.answers import Answers
-from inferpace.asv_driver.selection import Selection
+from inferpace.asv_driver.answers import Answerer
+from inferpace.asv_driver.selection import Questions
 from inferpace.errors import InputError
 from inferpace.history.linking import Linker
-from inferpace.history.points import Points
+from inferpace.history.points import PointIndex
 from inferpace.plan.commits import Commits, KeptSides
 from inferpace.plan.options import Options
 from inferpace.progress import Progress
@@ -43,7 +43,7 @@ class _Call:
     """What asv finds out about its call, and tells no environment."""
 
     machine: Identity | None = None
-    selection: Selection = field(default_factory=lambda: Selection({}))
+    selection: Questions = field(default_factory=lambda: Questions({}))
     commits: list[str] = field(default_factory=list)
 
 
@@ -62,7 +62,7 @@ def setup() -> None:
         benchmarks = discover(conf, repo, environments, commits, **options)
         if "steps" in arguments and len(commits) > 1:
             _sort_oldest_first(commits)  # This is `asv run`, which goes on with this very list.
-        _call.selection, _call.commits = Selection.of(benchmarks), commits
+        _call.selection, _call.commits = Questions.of(benchmarks), commits
         return benchmarks
 
     Benchmarks.discover = noted
@@ -156,7 +156,7 @@ class InferpaceEnvironment(Environment):  # type: ignore[misc]
         return f"{result.status}: {result.reason}" if result and result.reason else "", "", 0
 
     @cached_property
-    def _answers(self) -> Answers:
+    def _answers(self) -> Answerer:
         (commits, scratch), selection, progress = _claimed(), _call.selection, _Logged()
         (folder := scratch / self.name).mkdir()
         sides = KeptSides(commits, Options(), folder, progress)
@@ -164,14 +164,14 @@ class InferpaceEnvironment(Environment):  # type: ignore[misc]
         identity = _call.machine or Identity.here(results)
         # What ran under other variables or on fewer cores is not the cell that the history has.
         is_apart = self._is_quick or self.env_vars or self._cores
-        points = Points(commits.repository, None if is_apart else results)
+        points = PointIndex(commits.repository, None if is_apart else results)
         head, *others = _call.commits
         bases = {head: others[0]} if self._is_compared and others != [head] else {}
         linker = None if self._is_quick else Linker(sides, points, identity.name, progress, bases)
         is_kept = not (is_apart or self._arguments.get("dry_run"))
         record = RecordWriter(results, identity, command="asv") if is_kept else None
         asked, factor = (selection.cells, selection.wanted), self._arguments.get("factor", 1)
-        return Answers(sides, linker, record, progress, *asked, bases, factor)
+        return Answerer(sides, linker, record, progress, *asked, bases, factor)
 
     @property
     def _cores(self) -> list[int] | None:

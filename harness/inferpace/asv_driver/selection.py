@@ -6,11 +6,11 @@ from itertools import product
 from typing import Any, Self
 
 from inferpace.cells import Cell
-from inferpace.metrics import BROKEN, METRICS, Metric, MetricGroup
+from inferpace.metrics import BROKEN, METRICS, Metric
 
 
 @dataclass(frozen=True)
-class Selection:
+class Questions:
     """The questions that asv is going to ask at each commit."""
 
     questions: dict[str, tuple[Metric, Cell]]
@@ -40,5 +40,5 @@ class Selection:
 
 def with_what_they_need(tracked: list[Metric]) -> list[Metric]:
     """These metrics and, with any figure of drift, the judging that gives it."""
-    is_judged = any(metric.group is MetricGroup.DRIFT for metric in tracked)
+    is_judged = any(metric.is_drift for metric in tracked)
     return list(dict.fromkeys([*tracked, BROKEN] if is_judged else tracked))

@@ -5,7 +5,7 @@ from collections import defaultdict
 from inferpace.cells import Cell
 from inferpace.errors import InputError, Status
 from inferpace.history.linking import Linker
-from inferpace.history.points import Points
+from inferpace.history.points import PointIndex
 from inferpace.plan.cells import plan_cell
 from inferpace.plan.commits import Commits, KeptSides, NoSuiteYet
 from inferpace.plan.options import Options
@@ -64,7 +64,7 @@ class _Filler:
         self._machine = Identity.here(results, today.options.machine)
         self._files = AsvFiles(today.project.root)
         self._record = RecordWriter(results, self._machine, command="history")
-        points = Points(commits.repository, results)
+        points = PointIndex(commits.repository, results)
         self._linker = Linker(sides, points, self._machine.name, progress)
         # In asv's files, these look like cells and metrics that were never tried.
         self._known_not_to_run: set[tuple[str | None, Cell]] = set()

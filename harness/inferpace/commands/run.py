@@ -7,7 +7,7 @@ from pathlib import Path
 from inferpace.cells import Setting
 from inferpace.commands.recording import history_writer, run_record
 from inferpace.history.linking import Linker
-from inferpace.history.points import Points
+from inferpace.history.points import PointIndex
 from inferpace.metrics import LATENCY_LOADED, THROUGHPUT_ASYNC, Metric
 from inferpace.plan.cells import plan_model
 from inferpace.plan.commits import Commits, KeptSides
@@ -132,7 +132,7 @@ class Run:
     def _linker(self, scratch: Path) -> Linker:
         commits = Commits.here(self.options.suite)
         sides = KeptSides(commits, self.options, scratch, self.progress)
-        points = Points(commits.repository, self.resolved.project.results)
+        points = PointIndex(commits.repository, self.resolved.project.results)
         return Linker(sides, points, self.machine.name, self.progress)
 
     def _entered(

@@ -8,7 +8,7 @@ from pathlib import Path
 from inferpace.commands.recording import history_writer, run_record
 from inferpace.commands.sweep import aims_of
 from inferpace.errors import CellFailure, InputError
-from inferpace.history.points import Points
+from inferpace.history.points import PointIndex
 from inferpace.plan.commits import Commits, KeptSides
 from inferpace.plan.grid import Grid
 from inferpace.plan.labelled import require_quality
@@ -168,7 +168,7 @@ def _linker(
 
     options = side.resolved.options
     commits = Commits.here(options.suite)
-    points = Points(commits.repository, side.resolved.project.results)
+    points = PointIndex(commits.repository, side.resolved.project.results)
     sides = KeptSides(commits, options, scratch, progress)
     return FleetLinker(replace(side, commit=commit), sides, points, send)
 

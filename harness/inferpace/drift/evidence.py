@@ -11,6 +11,7 @@ from inferpace.drift.findings import TASK
 from inferpace.drift.noise import OutputNoise
 from inferpace.drift.tolerance import MARGIN
 from inferpace.drift.values import Values, unresponsive, values_of
+from inferpace.errors import quoted
 from inferpace.tensors import read_series
 
 _EMPTY, _CONSTANT = "is empty", "is constant"
@@ -50,9 +51,9 @@ def weigh(check: AccuracyCheck, inputs: Path) -> Evidence:
         )
     if random:
         task = ", the task" if check.task and TASK not in tolerances else ""
-        notes.append(f"not judged, as not repeatable: {_quoted(random)}{task} (random operator)")
+        notes.append(f"not judged, as not repeatable: {quoted(random)}{task} (random operator)")
     if judged and len(weak.get(_EMPTY, []) + weak.get(_CONSTANT, [])) == len(judged):
-        states = " and ".join(f"of {_quoted(names)} {why}" for why, names in weak.items())
+        states = " and ".join(f"of {quoted(names)} {why}" for why, names in weak.items())
         unchecked.append(
             f"the baseline {states} on these inputs, so agreeing with it shows nothing; give "
             "inputs on which the model responds, with --inputs or `data`"
@@ -60,7 +61,7 @@ def weigh(check: AccuracyCheck, inputs: Path) -> Evidence:
         return Evidence(tuple(notes), tuple(unchecked))
     unordered = check.unordered()
     weak = {why: [name for name in names if name not in unordered] for why, names in weak.items()}
-    reasons = [f"of {_quoted(names)} {why}" for why, names in weak.items() if names]
+    reasons = [f"of {quoted(names)} {why}" for why, names in weak.items() if names]
     if why := check.weakness_of_task():
         reasons.append(why)
     notes += [f"the baseline {why}, which proves little; give other inputs" for why in reasons]
@@ -106,10 +107,6 @@ def _dispute(check: AccuracyCheck, outputs: Collection[str]) -> str:
     by = f"by {size:.2g}" if size < 1e300 else "in shape or in being finite"
     return (
         f"implementations disagree on {operators} and none is confirmed, which changes "
-        f"{_quoted(outputs)} {by}; export the model without that operator or, if the difference "
+        f"{quoted(outputs)} {by}; export the model without that operator or, if the difference "
         "is harmless, state a `max_abs` that covers it"
     )
-
-
-def _quoted(names: Collection[str]) -> str:
-    return ", ".join(f"'{name}'" for name in names)

@@ -8,7 +8,7 @@ from inferpace.cells import Precision
 from inferpace.drift.accuracy_check import AccuracyCheck
 from inferpace.drift.findings import TASK
 from inferpace.drift.tolerance import Tolerance
-from inferpace.errors import InputError
+from inferpace.errors import InputError, quoted
 from inferpace.suite.checks import Condition
 
 _EVERYWHERE = Condition().condition
@@ -23,16 +23,16 @@ def loosenings(old: AccuracyCheck, new: AccuracyCheck) -> Iterator[str]:
     elif old.task and (_task_terms(old) != _task_terms(new) or not _decode_alike(old, new)):
         yield "has another task or decoder"
     if unordered := new.unordered() - old.unordered():
-        yield f"leaves {_quoted(unordered)} to its task"
+        yield f"leaves {quoted(sorted(unordered))} to its task"
     before, after = (
         one.under(one.precision, lambda _: True).left_to_answers() for one in (old, new)
     )
     if after not in (None, before):
         yield f"judges '{after}' by its answers alone"
     if old.baseline.noise and (any_order := _in_any_order(new) - _in_any_order(old)):
-        yield f"takes the rows of {_quoted(any_order)} in any order"
+        yield f"takes the rows of {quoted(sorted(any_order))} in any order"
     if wider := _widened_by_rules(old, new) | _widened_by_pin(old, new):
-        yield f"has a wider tolerance for {_quoted(wider)}"
+        yield f"has a wider tolerance for {quoted(sorted(wider))}"
 
 
 def _in_any_order(check: AccuracyCheck) -> set[str]:
@@ -90,7 +90,3 @@ def _wider(old: Mapping[str, Tolerance], new: Mapping[str, Tolerance], slack: fl
         for name, tolerance in old.items()
         if name not in new or not new[name].is_within(tolerance, slack)
     }
-
-
-def _quoted(names: Collection[str]) -> str:
-    return ", ".join(f"'{name}'" for name in sorted(names))

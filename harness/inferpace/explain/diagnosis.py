@@ -14,7 +14,7 @@ from inferpace.drift.findings import Drift
 from inferpace.drift.padding import without_padding
 from inferpace.errors import CellFailure
 from inferpace.explain.divergence import first_difference
-from inferpace.explain.isolating import MOST_TRIES, Evidence, Isolation
+from inferpace.explain.isolating import MOST_TRIES, FaultySubgraph, Isolation
 from inferpace.explain.ranking import Ranking, rank_layers
 from inferpace.explain.trace import Trace
 from inferpace.inputs.samples import Samples
@@ -44,7 +44,7 @@ class Culprit:
     """Empty if the fault could not be placed."""
     ops: tuple[str, ...] = ()
     sample: int | None = None
-    evidence: Evidence | None = None
+    evidence: FaultySubgraph | None = None
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ _LEAST_SHARE = 1 / 8
 
 
 @dataclass(frozen=True)
-class Evidence:
+class FaultySubgraph:
     """A subgraph, and what the runtime does wrong with it."""
 
     subgraph: Subgraph
@@ -50,7 +50,7 @@ class Isolation:
     elsewhere: set[tuple[Node, ...]] = field(default_factory=set)
     """The subgraphs that did not run on the device, and so clear none of their nodes."""
 
-    def evidence(self) -> Evidence | None:
+    def evidence(self) -> FaultySubgraph | None:
         """The smallest subgraph that shows the fault, if one does so twice."""
         network = self.trace.network
         # A random node can crash or be rejected. Otherwise it is left out, and its results are fed.
@@ -61,7 +61,7 @@ class Isolation:
         self.runtime.runner.stop()  # What earlier runs left in the process must play no part.
         return self._examine(nodes)
 
-    def shows_in_fp32(self, evidence: Evidence) -> bool | None:
+    def shows_in_fp32(self, evidence: FaultySubgraph) -> bool | None:
         """Whether the same nodes are wrong when the same hardware computes in FP32, if it can."""
         with self.runtime.in_fp32() as runtime:
             exact = replace(self, runtime=runtime, precision=Precision.F32, elsewhere=set())
@@ -79,7 +79,7 @@ class Isolation:
             self.tried[nodes] = self._examine(nodes) is not None
         return self.tried.get(nodes, False)
 
-    def _examine(self, nodes: tuple[Node, ...]) -> Evidence | None:
+    def _examine(self, nodes: tuple[Node, ...]) -> FaultySubgraph | None:
         subgraph = self.trace.network.subgraph(nodes, self.trace.values)
         if not subgraph.expected:
             return None
@@ -90,7 +90,9 @@ class Isolation:
                 self.elsewhere.add(nodes)
             if not self._is_same_failure(failure):
                 return None
-            return Evidence(subgraph, failure.status, failure.reason, self._tolerances(subgraph))
+            return FaultySubgraph(
+                subgraph, failure.status, failure.reason, self._tolerances(subgraph)
+            )
         if self.trace.random_nodes.intersection(subgraph.nodes):
             return None
         pair = _without_reference_nans(subgraph.expected, actual)
@@ -107,7 +109,7 @@ class Isolation:
         if not wrong or not (misshapen or self._reaches_outputs(actual, wrong)):
             return None
         symptom = f"'{mismatches[0].output}' {mismatches[0].words}"
-        return Evidence(subgraph, Status.DRIFTED, symptom, tolerances)
+        return FaultySubgraph(subgraph, Status.DRIFTED, symptom, tolerances)
 
     def _is_same_failure(self, failure: CellFailure) -> bool:
         """Whether a subgraph fails as the whole model does, and not for being extracted."""

@@ -10,7 +10,7 @@ import numpy as np
 from inferpace.backends.registry import runtime_of
 from inferpace.cells import Device
 from inferpace.errors import InputError, Status
-from inferpace.explain.isolating import Evidence
+from inferpace.explain.isolating import FaultySubgraph
 from inferpace.models import onnx_format
 from inferpace.runner.cell_run import CellRun
 from inferpace.runner.plans import CellPlan
@@ -37,7 +37,7 @@ def require_vacant(folder: Path) -> None:
         raise InputError(f"{folder} is not empty. Give --reproducer a new or empty folder.")
 
 
-def write_reproducer(folder: Path, evidence: Evidence, run: CellRun) -> Reproducer:
+def write_reproducer(folder: Path, evidence: FaultySubgraph, run: CellRun) -> Reproducer:
     """Write the folder, and try its script. Names and options go into `case.json`, never code."""
     plan = run.plan
     assert plan
@@ -79,7 +79,7 @@ def has_script(backend: str) -> bool:
     return _template(_script_of(backend)).is_file()
 
 
-def _element_bounds(evidence: Evidence) -> Tensors:
+def _element_bounds(evidence: FaultySubgraph) -> Tensors:
     """How far each element of the outputs may be off, where it has a bound."""
     return {
         name: tolerance.element_bounds(array, tuple(map(slice, array.shape)))

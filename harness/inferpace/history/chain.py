@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from msgspec import structs
 
-from inferpace.history.points import Neighbours, Point, Points, raw_levels
+from inferpace.history.points import Neighbours, Point, PointIndex, raw_levels
 from inferpace.metrics import ACCURACY, METRICS, Metric
 from inferpace.plan.sides import Side
 from inferpace.results.cell import CellResult
@@ -212,7 +212,7 @@ def _carried_over(entry: HistoryEntry, twin: Point) -> HistoryEntry:
 
 
 def start_chain(
-    points: Points,
+    points: PointIndex,
     side: Side,
     result: CellResult,
     wanted: Collection[Metric],

@@ -7,8 +7,8 @@ from dataclasses import replace
 from inferpace.cells import Cell
 from inferpace.errors import InputError, about
 from inferpace.history.chain import Chain, Pairing, start_chain
-from inferpace.history.points import Points
-from inferpace.metrics import ACCURACY, BROKEN, METRICS, Metric, MetricGroup
+from inferpace.history.points import PointIndex
+from inferpace.metrics import ACCURACY, BROKEN, METRICS, Metric
 from inferpace.plan.commits import KeptSides
 from inferpace.plan.comparisons import plan_versions
 from inferpace.plan.sides import Side
@@ -30,7 +30,7 @@ class Linker:
     def __init__(
         self,
         sides: KeptSides,
-        points: Points,
+        points: PointIndex,
         machine: str,
         progress: Progress,
         bases: Mapping[str, str] | None = None,
@@ -46,7 +46,7 @@ class Linker:
         wanted: Collection[Metric],
     ) -> list[Measurement]:
         """Check one model's cells, and time those that have changed."""
-        drift = [metric for metric in wanted if metric.group is MetricGroup.DRIFT]
+        drift = [metric for metric in wanted if metric.is_drift]
         timing = [metric for metric in wanted if metric not in drift]
         checked = {one.run.cell: one for one in self._measure(plans, drift)}
         chains = self._chains(side, checked.values(), wanted)

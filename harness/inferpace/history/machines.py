@@ -10,7 +10,7 @@ from inferpace.cells import Cell
 from inferpace.errors import Status
 from inferpace.estimates import Estimate
 from inferpace.history.reading import History
-from inferpace.metrics import BROKEN, COLUMNS, THROUGHPUT_SYNC, Metric, MetricGroup
+from inferpace.metrics import BROKEN, COLUMNS, THROUGHPUT_SYNC, Metric
 from inferpace.results.records import Record
 from inferpace.worker.workloads import OPTIONAL_WORKLOADS, measurable
 
@@ -19,7 +19,7 @@ COMPARED = [
     metric
     for metric, column in COLUMNS.items()
     # Between machines, the throughput of one request at a time says what the latency does.
-    if not (column.is_minor or metric.group is MetricGroup.DRIFT or metric is THROUGHPUT_SYNC)
+    if not (column.is_minor or metric.is_drift or metric is THROUGHPUT_SYNC)
 ]
 """The metrics by which machines are set side by side."""
 
@@ -88,7 +88,7 @@ class Place:
 
 
 @dataclass(frozen=True)
-class Ranking:
+class MachineRanking:
     """Machines from the best to the worst, on the cells that all of them have alike."""
 
     places: list[Place]
@@ -99,7 +99,7 @@ class Ranking:
     """The machines on which other processes ran meanwhile. None is shown to be behind."""
 
 
-def rank_machines(table: MachineTable) -> Ranking | None:
+def rank_machines(table: MachineTable) -> MachineRanking | None:
     """The ranking of as many machines as have cells in common. None if no two have."""
     machines = sorted({name for row in table.values() for name in row})
     group, rows = max(
@@ -122,7 +122,7 @@ def rank_machines(table: MachineTable) -> Ranking | None:
         overall = Estimate(1) if name == group[-1] else _overall(ratios)
         values = [ratio.value for ratio in ratios]
         places.append(Place(name, overall, min(values), max(values), bool(lead and lead > 1)))
-    return Ranking(places, len(rows), [name for name in machines if name not in group], busy)
+    return MachineRanking(places, len(rows), [name for name in machines if name not in group], busy)
 
 
 def _comparable_with(

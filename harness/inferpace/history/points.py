@@ -76,7 +76,7 @@ def _job(result: CellResult) -> str:
     return digest(result.model_sha256, inputs, result.options, ran.version, ran.threads)
 
 
-class Points:
+class PointIndex:
     """Every cell's points on every machine."""
 
     def __init__(self, repository: Repository, results: Path | None) -> None:

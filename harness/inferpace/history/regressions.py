@@ -10,14 +10,10 @@ from inferpace.history.cell_history import CellHistory, CommitComparison
 from inferpace.history.change_points import Step
 from inferpace.history.record_index import StoredComparison
 from inferpace.history.stretches import raw_steps
-from inferpace.metrics import METRICS, Metric, MetricGroup
+from inferpace.metrics import IN_TABLE_ORDER, METRICS, Metric
 from inferpace.suite.thresholds import threshold_for
 from inferpace.system.git import Commit
 from inferpace.verdicts import Change, Verdict
-
-_BY_WEIGHT = [
-    metric for group in MetricGroup for metric in METRICS.values() if metric.group is group
-]
 
 
 def find_regressions(history: CellHistory) -> list[Alert]:
@@ -52,7 +48,7 @@ def find_regressions(history: CellHistory) -> list[Alert]:
 def _merged(group: list[Alert], place: Callable[[Commit | None], float]) -> Alert:
     kind = min((alert.kind for alert in group), key=list(AlertKind).index)
     alike = list({alert.metrics: alert for alert in group if alert.kind is kind}.values())
-    alike.sort(key=lambda alert: _BY_WEIGHT.index(METRICS[alert.metrics[0]]))
+    alike.sort(key=lambda alert: IN_TABLE_ORDER.index(METRICS[alert.metrics[0]]))
     return replace(
         max(alike, key=lambda alert: alert.ratio),
         status=alike[0].status,

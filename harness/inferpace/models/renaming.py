@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from inferpace.errors import InputError, suggest
+from inferpace.errors import InputError, quoted, suggest
 from inferpace.models.dataflow import DeclaredShape
 from inferpace.models.formats import format_of
 from inferpace.models.graph import Graph
@@ -66,8 +66,8 @@ def _paired(own: dict[str, _Port], original: dict[str, _Port]) -> dict[str, str]
         if len(names) > 1 or len(rivals) > 1:
             option = shlex.quote(f"{names[0]}={lost}")
             raise InputError(
-                f"Cannot tell which of its {_quoted(names)} is which of the original's "
-                f"{_quoted(rivals)}. Say so for each, as in --rename {option}, or in the suite "
+                f"Cannot tell which of its {quoted(names)} is which of the original's "
+                f"{quoted(rivals)}. Say so for each, as in --rename {option}, or in the suite "
                 f'with rename = {{ "{names[0]}" = "{lost}" }}.'
             )
     return {names[0]: lost for lost, names in candidates.items() if names}
@@ -83,7 +83,3 @@ def _outputs(graph: Graph) -> dict[str, _Port]:
 
 def _kind(dtype: str) -> str:
     return np.dtype(dtype).kind.replace("u", "i")
-
-
-def _quoted(names: list[str]) -> str:
-    return ", ".join(f"'{name}'" for name in names)

@@ -75,7 +75,7 @@ class Options:
     @property
     def wanted_drift(self) -> list[Metric]:
         """Those of the wanted metrics that are about drift."""
-        return [metric for metric in self.wanted if metric.group is MetricGroup.DRIFT]
+        return [metric for metric in self.wanted if metric.is_drift]
 
     @property
     def is_judged(self) -> bool:

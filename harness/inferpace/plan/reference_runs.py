@@ -10,7 +10,7 @@ import numpy as np
 
 from inferpace.backends.types import BackendConfig, Option
 from inferpace.drift.perturbing import perturbed_inputs
-from inferpace.errors import CellFailure, InputError, Status
+from inferpace.errors import CellFailure, InputError, Status, quoted
 from inferpace.inputs.roles import how_to_give
 from inferpace.inputs.samples import Samples
 from inferpace.models.formats import ModelFormat, format_of
@@ -101,7 +101,7 @@ class ReferenceRuns:
                 raise
             if not self._runner.can_compile(self._config, self._samples.path):
                 raise
-            names = ", ".join(f"'{port.name}'" for port in suspects)
+            names = quoted(port.name for port in suspects)
             raise InputError(
                 f"It does not run on the values or shapes that were made up for {names}: "
                 f"{failure.reason}\nCheck --shape, or give {how_to_give(suspects[0])}."

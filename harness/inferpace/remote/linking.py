@@ -9,7 +9,7 @@ from msgspec import structs
 from inferpace.cells import Cell
 from inferpace.errors import CellFailure, InputError
 from inferpace.history.chain import Chain, Pairing, start_chain
-from inferpace.history.points import Points
+from inferpace.history.points import PointIndex
 from inferpace.plan.commits import KeptSides
 from inferpace.plan.fingerprints import fingerprint
 from inferpace.plan.sides import Side
@@ -41,7 +41,7 @@ class FleetLinker:
 
     side: Side
     sides: KeptSides
-    points: Points
+    points: PointIndex
     send: Send
 
     def chain_of(self, result: CellResult) -> Chain:

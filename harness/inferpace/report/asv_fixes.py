@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from inferpace.history.reading import History
-from inferpace.metrics import BROKEN, Metric, MetricGroup
+from inferpace.metrics import BROKEN, Metric
 from inferpace.report.asv_scripts import with_local_scripts
 from inferpace.report.html import STATIC
 from inferpace.results.asv_reader import metric_of
@@ -25,7 +25,7 @@ def fix_site(site: Path, history: History, scripts: dict[str, Path] | None) -> N
     _write(site / "index.json", index)
     revisions = {commit: int(number) for number, commit in index["revision_to_hash"].items()}
     for name in index["benchmarks"]:
-        if (metric := metric_of(name)) and metric.group is MetricGroup.DRIFT:
+        if (metric := metric_of(name)) and metric.is_drift:
             points = [[revisions[c], y] for c, y in _overview(history, metric) if c in revisions]
             _write(site / "graphs" / "summary" / f"{name}.json", points)
     for path in (site / "graphs").rglob("summary.json"):

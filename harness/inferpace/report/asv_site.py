@@ -13,7 +13,7 @@ from pydantic_core import to_json
 
 from inferpace.errors import InputError
 from inferpace.history.reading import History
-from inferpace.metrics import BROKEN, Metric, MetricGroup
+from inferpace.metrics import BROKEN, Metric
 from inferpace.report import meanings
 from inferpace.report.asv_fixes import fix_site
 from inferpace.results.asv_reader import ResultFile, metric_of, read_content
@@ -100,7 +100,7 @@ def _entry(name: str, axes: list[dict[str, None]]) -> dict[str, Any]:
         "code": meanings.of_metric(metric),
         "type": "track",
         # "unit" is asv's word for none.
-        "unit": "unit" if metric.group is MetricGroup.DRIFT else metric.unit,
+        "unit": "unit" if metric.is_drift else metric.unit,
         "version": str(metric.version),
         "param_names": ["model", "backend", "device"],
         "params": [list(axis) for axis in axes],
@@ -133,6 +133,6 @@ def _regression_rules(history: History, names: list[str], conf: Any) -> dict[str
         if metric and metric.gate:
             ours = threshold_for(metric, float("inf"), [history.project.suite.threshold])
             thresholds[pattern] = max(_LEAST_THRESHOLD, ours)
-        elif metric and metric.group is MetricGroup.DRIFT and metric is not BROKEN:
+        elif metric and metric.is_drift and metric is not BROKEN:
             ignored[pattern] = None  # An error may double and still be rounding. `broken` tells.
     return {"regressions_thresholds": thresholds, "regressions_first_commits": ignored}

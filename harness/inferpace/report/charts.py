@@ -11,7 +11,7 @@ from inferpace import metrics, units
 from inferpace.errors import Status
 from inferpace.history.alerts import Alert, AlertKind
 from inferpace.history.series import Series
-from inferpace.metrics import Metric, MetricGroup
+from inferpace.metrics import Metric
 from inferpace.results.records import Record
 from inferpace.system.git import Commit
 from inferpace.tensors import Array
@@ -91,7 +91,7 @@ def history_chart(
         for place, changes in own.items()
     ]
     places = {commit.hash: place for place, commit in enumerate(commits)} if alerts else {}
-    is_drift = metric.group is MetricGroup.DRIFT
+    is_drift = metric.is_drift
     for alert in alerts:
         applies = metric.name in alert.metrics if alert.metrics else is_drift
         if applies and alert.before and alert.after and alert.kind is not AlertKind.CLEARED:
@@ -125,7 +125,7 @@ def _series_traces(metric: Metric, series: Series, number: int, *, bounded: bool
     if np.isnan(points.high).all() or not bounded:
         return [main]
     aside = style | {"mode": "lines", "hoverinfo": "skip"}
-    if metric.group is MetricGroup.DRIFT:
+    if metric.is_drift:
         dotted = {"color": style["line"]["color"], "dash": "dot", "shape": "hv", "width": 1.5}
         limit = {"x": main["x"], "y": _packed(points.high), "line": dotted, "name": "limit"}
         return [main, aside | limit]

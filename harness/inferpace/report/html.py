@@ -56,5 +56,6 @@ def _templates() -> jinja2.Environment:
     modules = {"units": units, "table": table, "answers": answers, "changes": changes}
     templates.globals.update(modules, metrics=metrics.METRICS, meanings=meanings)
     templates.globals.update(provenance=provenance, ruler=_ruler, advice=_advice)
+    templates.globals.update(in_table_order=metrics.IN_TABLE_ORDER)
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     return templates

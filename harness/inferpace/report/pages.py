@@ -19,8 +19,8 @@ from inferpace.history.incidents import gather_incidents
 from inferpace.history.machines import (
     COMPARED,
     MachineFigure,
+    MachineRanking,
     MachineTable,
-    Ranking,
     latest_machine_table,
     rank_machines,
 )
@@ -192,7 +192,7 @@ def _has_values(table: MachineTable) -> bool:
     return any(one.figure for row in table.values() for one in row.values())
 
 
-def _rankings(table: MachineTable) -> dict[str, Ranking | None]:
+def _rankings(table: MachineTable) -> dict[str, MachineRanking | None]:
     """The ranking on each model's cells, and under the empty name on all of them."""
     by_model: dict[str, MachineTable] = defaultdict(dict, {"": table})
     for cell, row in table.items():

@@ -1,7 +1,7 @@
 """The one table of figures, which the terminal, Markdown and HTML each draw in their own way."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
@@ -16,7 +16,6 @@ from inferpace.metrics import (
     DRIFT_MAX_ABS,
     LATENCY,
     LATENCY_P95,
-    METRICS,
     PER_TOKEN,
     PERPLEXITY,
     THROUGHPUT_ASYNC,
@@ -92,7 +91,7 @@ def change_tables(cells: Sequence[CellComparison]) -> list[ChangeTable]:
 
 
 def _change_table(cells: Sequence[CellComparison]) -> MetricTable:
-    errors = [metric for metric in COLUMNS if metric.group is MetricGroup.DRIFT]
+    errors = [metric for metric in COLUMNS if metric.is_drift]
     changed = [m for m in COLUMNS if m not in errors and any(m.name in c.changes for c in cells)]
     errors = [metric for metric in errors if any(entry(cell, metric).text for cell in cells)]
     rows = [
@@ -118,7 +117,7 @@ def entry(cell: CellResult, metric: Metric, *, with_spread: bool = True) -> Entr
         return Entry()
     as_rate = metric.column and metric.column.as_rate
     text = units.rate(figure.value) if as_rate else units.amount(metric.unit, figure.value)
-    if with_spread and metric.group is MetricGroup.DRIFT:
+    if with_spread and metric.is_drift:
         return Entry(text, _limit(cell, metric))
     if not (with_spread and figure.low and figure.high):
         return Entry(text)
@@ -136,13 +135,6 @@ def answer_entry(cell: CellResult, metric: Metric) -> Entry:
     return Entry(units.amount(metric.unit, figure.value) + interval, limit)
 
 
-def in_table_order(names: Collection[str]) -> list[Metric]:
-    """The metrics of these names: speed first, then the start, memory and accuracy."""
-    return [
-        m for group in MetricGroup for m in METRICS.values() if m.name in names and m.group is group
-    ]
-
-
 def notes_of(records: Sequence[Record], *, by_machine: bool) -> dict[str, str]:
     """Each note of a table's rows, with the rows that have it. Those are left out if all do."""
     rows: dict[str, list[str]] = defaultdict(list)
@@ -158,7 +150,7 @@ def why_blank(cell: CellResult, metric: Metric) -> str:
         return "judged by accuracy"
     if metric is ACCURACY:
         return "no labels"
-    if metric.group is MetricGroup.DRIFT:
+    if metric.is_drift:
         return "does not apply" if cell.drift and cell.drift.fault is None else "not judged"
     if cell.finding is Finding.UNCHANGED:
         return "unchanged"

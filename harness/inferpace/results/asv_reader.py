@@ -17,7 +17,7 @@ import numpy as np
 from pydantic_core import from_json
 
 from inferpace.cells import Cell
-from inferpace.metrics import METRICS, Metric, MetricGroup
+from inferpace.metrics import METRICS, Metric
 from inferpace.results.identity import described_hardware
 from inferpace.tensors import Array
 
@@ -117,7 +117,7 @@ def _columns(
         cells = _cells(tuple(map(tuple, row["params"])))
         table = np.full((3, len(cells)), np.nan)
         table[0] = row["result"]
-        if metric.group is not MetricGroup.DRIFT:
+        if not metric.is_drift:
             table[1], table[2] = row.get("stats_ci_99_a"), row.get("stats_ci_99_b")
         elif row.get("stats_q_75"):
             # Of its three samples, the last lies one tolerance above the value.

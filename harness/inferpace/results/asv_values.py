@@ -6,7 +6,7 @@ from typing import TypedDict
 import numpy as np
 
 from inferpace.errors import InputError, Status
-from inferpace.metrics import BROKEN, Metric, MetricGroup
+from inferpace.metrics import BROKEN, Metric
 from inferpace.results.cell import CellResult
 from inferpace.verdicts import Change, Verdict
 from inferpace.worker.workloads import measurable
@@ -50,7 +50,7 @@ def within(value: float, tolerance: float) -> Sampled:
 
 def judged_value(result: CellResult, metric: Metric) -> AsvValue:
     """As `asv_value`. Raises InputError for drift that was not judged, lest asv pass it."""
-    if metric.group is MetricGroup.DRIFT and result.status is Status.UNCHECKED:
+    if metric.is_drift and result.status is Status.UNCHECKED:
         if not result.baseline:
             raise InputError(
                 f"{result.model} has no baseline. Run `inferpace baseline pin` and commit."

@@ -21,7 +21,7 @@ from asv.util import UserError, is_na
 
 from inferpace.cells import Cell
 from inferpace.errors import InputError, Status
-from inferpace.metrics import BROKEN, METRICS, Metric, MetricGroup
+from inferpace.metrics import BROKEN, METRICS, Metric
 from inferpace.results.asv_values import FAILED, SKIPPED, asv_value
 from inferpace.results.cell import CellResult
 from inferpace.system.files import results_folder, write_text
@@ -72,7 +72,7 @@ class AsvFiles:
         tables = [
             (metric.name, _stored(results, benchmark))
             for benchmark, metric in self._tracking(wanted)
-            if (metric.group is not MetricGroup.DRIFT or metric is BROKEN)
+            if (not metric.is_drift or metric is BROKEN)
             and repr(next(iter(cells)).model) in benchmark["params"][0]
         ]
         rows = [

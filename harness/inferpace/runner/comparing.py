@@ -13,7 +13,7 @@ from inferpace import units
 from inferpace.drift.shifts import is_shared
 from inferpace.errors import Status
 from inferpace.estimates import of_all_calls
-from inferpace.metrics import ACCURACY, THROUGHPUT_ASYNC, THROUGHPUT_SYNC, Metric, MetricGroup
+from inferpace.metrics import ACCURACY, THROUGHPUT_ASYNC, THROUGHPUT_SYNC, Metric
 from inferpace.progress import Progress
 from inferpace.quality.paired import PairedScores
 from inferpace.results.cell import Finding
@@ -190,7 +190,7 @@ class _Comparison:
         self._notes.append(common.explanation)
         for run, plan in zip(self._runs, common.plans, strict=True):
             run.plan, run.rounds = plan, []
-        return [metric for metric in wanted if metric.group is not MetricGroup.DRIFT]
+        return [metric for metric in wanted if not metric.is_drift]
 
     def _round(self, wanted: Collection[Metric], pace: Pace) -> None:
         """Play a round, and the first time that the base dies or runs out of memory, play it again.
@@ -226,7 +226,7 @@ class _Comparison:
 
 
 def _about_drift(wanted: Collection[Metric]) -> list[Metric]:
-    return [metric for metric in wanted if metric.group is MetricGroup.DRIFT]
+    return [metric for metric in wanted if metric.is_drift]
 
 
 def _change(base: CellRun, head: CellRun, metric: Metric, threshold: float, tests: int) -> Change:

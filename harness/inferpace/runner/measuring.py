@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from inferpace.errors import about
-from inferpace.metrics import Metric, MetricGroup
+from inferpace.metrics import Metric
 from inferpace.progress import Progress
 from inferpace.runner.cell_run import CellRun
 from inferpace.runner.compile_cache import CompileCaches
@@ -37,7 +37,7 @@ def measure(
     if not runs:
         return []
     model, has_settings = runs[0].cell.model, bool(runs[0].plan and runs[0].plan.setting)
-    is_timed = any(metric.group is not MetricGroup.DRIFT for metric in wanted)
+    is_timed = any(not metric.is_drift for metric in wanted)
     rounds = _ROUNDS + begin_apart(runs) if is_timed and not quick else 1
     for run in runs:
         run.compile_cache = caches.of(run.cell, run.batch) if caches else None

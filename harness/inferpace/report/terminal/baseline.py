@@ -1,13 +1,13 @@
 """What `inferpace baseline` and `inferpace init` print."""
 
 from inferpace.report.terminal.console import console, say
-from inferpace.report.terminal.grid import Grid
+from inferpace.report.terminal.text_table import TextTable
 from inferpace.results.maintenance import BaselineResult, InitResult
 
 
 def show_pins(result: BaselineResult) -> None:
     """Print the state of each model's pin."""
-    grid = Grid(["model", "baseline", "details"])
+    grid = TextTable(["model", "baseline", "details"])
     for report in result.pins:
         grid.add_row(report.model, report.state, "\n".join(report.details))
     console().print(grid)

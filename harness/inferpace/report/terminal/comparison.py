@@ -21,7 +21,7 @@ from inferpace.report.terminal.console import (
     say_remarks,
     say_unanswered,
 )
-from inferpace.report.terminal.grid import Grid
+from inferpace.report.terminal.text_table import TextTable
 from inferpace.results.comparison import BisectResult, CellComparison, ComparisonResult
 
 _STYLES = {ExitCode.OK: "bold green", ExitCode.FAULT: "bold red", ExitCode.NO_ANSWER: "bold yellow"}
@@ -39,7 +39,7 @@ def show_bisection(bisection: BisectResult) -> None:
     """Print the comparison of the ends, each step, and the conclusion."""
     _show_cells(bisection.ends)
     if bisection.steps:
-        grid = Grid(["tried", "mark", "against the good end"])
+        grid = TextTable(["tried", "mark", "against the good end"])
         for step in bisection.steps:
             name = step.name if "==" in step.name else step.name[:8]
             grid.add_row(name, step.mark, step.evidence)
@@ -69,7 +69,7 @@ def _show_cells(comparison: ComparisonResult) -> None:
 
 
 def _show_changes(cells: list[CellComparison], changes: MetricTable) -> None:
-    grid = Grid(["model"], changes.headings, ["verdict"])
+    grid = TextTable(["model"], changes.headings, ["verdict"])
     for model, group in groupby(zip(cells, changes.rows, strict=True), lambda one: one[0].model):
         grid.add_row(Text(model, "bold"))
         for cell, row in group:

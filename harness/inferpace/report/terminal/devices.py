@@ -4,7 +4,7 @@ import platform
 from importlib import metadata
 
 from inferpace.report.terminal.console import console, say
-from inferpace.report.terminal.grid import Grid
+from inferpace.report.terminal.text_table import TextTable
 from inferpace.results.devices import Check, DeviceChecks, DevicesResult, UnusedCard
 
 _COLUMNS = {"started": "started", "placed": "ran on", "right": "right", "cold": "cold start"}
@@ -19,7 +19,7 @@ def show_devices(survey: DevicesResult) -> None:
         ours = f"inferpace {metadata.version('inferpace')}, Python {platform.python_version()}"
         say(f"{ours}, {platform.platform()}")
     print()
-    grid = Grid(["backend", "version", "device", ""])
+    grid = TextTable(["backend", "version", "device", ""])
     for found in survey.backends:
         for device, description in found.devices.items() or [("none", found.reason or "")]:
             label = "software: " if device in found.software else ""
@@ -40,7 +40,7 @@ def show_devices(survey: DevicesResult) -> None:
 
 def _show_missing(survey: DevicesResult) -> None:
     if any(found.missing for found in survey.backends):
-        grid = Grid(["backend", "cannot run on", ""])
+        grid = TextTable(["backend", "cannot run on", ""])
         for found in survey.backends:
             for kind, need in found.missing.items():
                 grid.add_row(found.backend, kind, need)
@@ -65,7 +65,7 @@ def _show_checks(checked: list[DeviceChecks]) -> None:
     if not checked:
         say("No answer: none of these backends has a device.\n", "yellow")
         return
-    grid = Grid(["backend", "device", *_COLUMNS.values()])
+    grid = TextTable(["backend", "device", *_COLUMNS.values()])
     for one in checked:
         entries = {check.name: _entry(check) for check in one.checks}
         grid.add_row(one.backend, one.device, *(entries.get(name, "") for name in _COLUMNS))

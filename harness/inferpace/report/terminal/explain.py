@@ -14,7 +14,7 @@ from inferpace.explain.ranking import Ranking
 from inferpace.explain.reproducer import SCRIPT
 from inferpace.explain.result import ExplainResult, SideExplanation
 from inferpace.report.terminal.console import console, say, say_unanswered
-from inferpace.report.terminal.grid import Grid
+from inferpace.report.terminal.text_table import TextTable
 
 _ROWS = 8
 _NODES = 20
@@ -57,7 +57,7 @@ def _show_side(side: SideExplanation, *, timed: bool) -> None:
 def _show_culprit(culprit: Culprit) -> None:
     say(culprit.account)
     if 0 < len(culprit.nodes) <= _NODES:
-        grid = Grid(["node", "operator"])
+        grid = TextTable(["node", "operator"])
         for row in zip(culprit.nodes, culprit.ops, strict=True):
             grid.add_row(*row)
         console().print("", grid)
@@ -69,7 +69,7 @@ def _show_ranking(ranking: Ranking) -> None:
             return ""
         return "malformed" if error == math.inf else units.error(error)
 
-    grid = Grid(["layer that adds error", "operator"], ["its own", "at the outputs"])
+    grid = TextTable(["layer that adds error", "operator"], ["its own", "at the outputs"])
     for layer in ranking.layers[:_ROWS]:
         grid.add_row(layer.name, layer.op, size(layer.own), size(layer.at_outputs))
     grid.add_row(Text("the whole model", "bold"), "", "", size(ranking.whole))
@@ -83,10 +83,10 @@ def _show_ranking(ranking: Ranking) -> None:
 
 
 def _show_time(time: Breakdown) -> None:
-    layers = Grid(["layer", "operator"], ["time", "share"])
+    layers = TextTable(["layer", "operator"], ["time", "share"])
     for cost in time.layers[:_ROWS]:
         layers.add_row(cost.name, cost.op, units.duration(cost.seconds), f"{cost.share:.0%}")
-    ops = Grid(["operator"], ["time", "share"])
+    ops = TextTable(["operator"], ["time", "share"])
     for cost in time.ops[:_ROWS]:
         ops.add_row(cost.op, units.duration(cost.seconds), f"{cost.share:.0%}")
     console().print("", layers, "", ops)
@@ -103,7 +103,7 @@ def _show_shifts(shifts: Shifts) -> None:
 
 
 def _show_shift_table(title: str, shifts: Sequence[Shift]) -> None:
-    grid = Grid([title], ["base", "head", "change"], ["verdict"])
+    grid = TextTable([title], ["base", "head", "change"], ["verdict"])
     for shift in shifts[:_ROWS]:
         times = ["" if s is None else units.duration(s) for s in (shift.base, shift.head)]
         if change := shift.change:

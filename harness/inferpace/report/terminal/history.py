@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from inferpace.errors import Status
 from inferpace.metrics import METRICS
 from inferpace.report.terminal.console import console, say
-from inferpace.report.terminal.grid import Grid
+from inferpace.report.terminal.text_table import TextTable
 from inferpace.results.cell import CellResult
 from inferpace.results.run import HistoryResult
 from inferpace.verdicts import Verdict
@@ -14,7 +14,7 @@ from inferpace.verdicts import Verdict
 
 def show_history(result: HistoryResult) -> None:
     """Print a row for each commit, and then what went wrong at any."""
-    grid = Grid(["commit", "subject", "cells"])
+    grid = TextTable(["commit", "subject", "cells"])
     for visit in result.visits:
         counts = Counter(map(_state, visit.cells))
         measured = ", ".join(f"{count} {status}" for status, count in counts.items())

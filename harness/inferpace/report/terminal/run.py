@@ -18,9 +18,9 @@ from inferpace.report.terminal.console import (
     say_remarks,
     say_unanswered,
 )
-from inferpace.report.terminal.grid import Grid
 from inferpace.report.terminal.history import link_remarks
 from inferpace.report.terminal.settings import rank_mark, show_recommendations, show_settings
+from inferpace.report.terminal.text_table import TextTable
 from inferpace.results.cell import CellResult
 from inferpace.results.run import RunResult
 
@@ -57,7 +57,7 @@ def history_of(commit: str | None, kept_out: str | None) -> str:
 
 def _show_figures(cells: list[CellResult]) -> None:
     figures = figure_table(cells, wide=False)
-    grid = Grid(["model"], figures.headings, ["status"])
+    grid = TextTable(["model"], figures.headings, ["status"])
     for model, group in groupby(zip(cells, figures.rows, strict=True), lambda one: one[0].model):
         grid.add_row(Text(model, "bold"))
         for cell, row in group:

@@ -14,7 +14,7 @@ from inferpace.report.table import (
     runtime_settings,
 )
 from inferpace.report.terminal.console import console, say
-from inferpace.report.terminal.grid import Grid
+from inferpace.report.terminal.text_table import TextTable
 from inferpace.results.cell import CellResult
 
 
@@ -53,7 +53,7 @@ def rank_mark(*, best: bool, tied: bool) -> str:
 
 def _show_table(settings: Sequence[CellResult]) -> None:
     headings = ["ttft", "tokens/s"] if settings[0].generation else ["latency", "inferences/s"]
-    grid = Grid(["model", "setting"], headings, ["status"])
+    grid = TextTable(["model", "setting"], headings, ["status"])
     for model, group in groupby(settings, key=lambda cell: cell.model):
         grid.add_row(Text(model, "bold"))
         for cell in group:

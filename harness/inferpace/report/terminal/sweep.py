@@ -15,10 +15,10 @@ from inferpace.report.terminal.console import (
     say_provenance,
     say_unanswered,
 )
-from inferpace.report.terminal.grid import Grid
 from inferpace.report.terminal.history import link_remarks
 from inferpace.report.terminal.run import history_of
 from inferpace.report.terminal.settings import show_recommendations
+from inferpace.report.terminal.text_table import TextTable
 from inferpace.results.maintenance import MergeResult
 from inferpace.results.records import Record
 from inferpace.results.run import RemoteResult
@@ -74,7 +74,7 @@ def _show_machines(records: Sequence[Record]) -> None:
     timed = [metric for metric in COMPARED if metric in leading]
     has_speed_ups = bool(timed) and len(names) > 1
     for metric in timed or [metrics.DRIFT_MAX_ABS]:
-        grid = Grid([metric.name, *names])
+        grid = TextTable([metric.name, *names])
         table = machine_table(records, metric)
         for cell, row in table.items():
             first = row.get(names[0]) if has_speed_ups else None

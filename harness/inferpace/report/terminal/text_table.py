@@ -15,7 +15,7 @@ _ROOM_FOR_WORDS = len("* onnxruntime CPU")
 """A column of words folds its longer entries, but is never made narrower than this."""
 
 
-class Grid:
+class TextTable:
     """Columns of words, then of numbers, and last of verdicts. Only the words may fold."""
 
     def __init__(
