@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from playwright.sync_api import Browser, Page, sync_playwright
 
@@ -21,9 +22,9 @@ def chromium() -> Iterator[Browser]:
         yield playwright.chromium.launch(executable_path=find_chromium(), args=options)
 
 
-def watched_page(browser: Browser, troubles: list[str], width: int = 1280) -> Page:
+def watched_page(browser: Browser, troubles: list[str], **options: Any) -> Page:
     """Whatever goes wrong on it, a dialog included, is added to `troubles`."""
-    page = browser.new_page(viewport={"width": width, "height": 900})
+    page = browser.new_page(**{"viewport": {"width": 1280, "height": 900}, **options})
     page.on("console", lambda said: troubles.append(said.text) if said.type == "error" else None)
     page.on("pageerror", lambda error: troubles.append(str(error)))
     page.on("dialog", lambda dialog: troubles.append(f"dialog: {dialog.message}"))

@@ -38,7 +38,7 @@ def test_a_metric_that_is_added_in_two_files_shows_everywhere(work, tmp_path):
     gate = ("continuous", "HEAD", "--only=memory", "--budget=1", "--all")
     assert "alive" in type_in(*gate, "--markdown=gate.md", "--html=gate.html")
     assert "| alive |" in (work.root / "gate.md").read_text()
-    assert "<td>threads</td>" in (work.root / "gate.html").read_text()
+    assert ">Threads alive</th>" in (work.root / "gate.html").read_text()
     type_in("report", "--no-asv", "--out=report")
     assert ">alive</th>" in (work.root / "report/index.html").read_text()
     for name in ("latest.csv", "history.csv"):

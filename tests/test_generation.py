@@ -283,7 +283,7 @@ def test_the_history_asv_and_the_report_have_tokens_and_no_latency(work):
     work.report(out=work.root / "site")
     page = (work.root / "site/index.html").read_text(encoding="utf-8")
     assert "tokens/s" in page and "Time for each token" in page and " a token<" in page
-    assert "shared f32 cache" in page and "async/s" not in page
+    assert "shared f32 cache" in page and "inferences/s" not in page
 
 
 def test_a_sweep_recommends_threads_and_asks_for_no_throughput(work):

@@ -17,7 +17,6 @@ from inferpace.history.reading import History
 from inferpace.history.scanning import find_alerts
 from inferpace.plan.options import parse_options
 from inferpace.progress import Progress
-from inferpace.results import asv_writer
 from inferpace.suite.project import Project
 from inferpace.system.requirements import RequirementLine
 from scripted import Script, follow
@@ -26,7 +25,6 @@ pytestmark = pytest.mark.scripted
 
 TOP = "backends = ['onnxruntime']\nthreads = 1\n"
 ONLY = "latency,drift"
-_discovered = []
 
 
 class Repository:
@@ -70,11 +68,6 @@ def step(after):
 
 @pytest.fixture
 def repository(work, monkeypatch):
-    def discover_once(folder, discover=asv_writer._discover):
-        _discovered[:] = _discovered or discover(folder)
-        return _discovered
-
-    monkeypatch.setattr(asv_writer, "_discover", discover_once)
     return Repository(work, monkeypatch)
 
 

@@ -286,3 +286,16 @@ def test_a_stored_ok_that_was_not_judged_reads_as_unchecked(work):
     stored = loads(json.dumps(line | {"status": "ok"}).encode(), Record)
     assert (stored.status, stored.reason) == ("unchecked", "every output is random")
     assert stored.metrics and not stored.is_right
+
+
+def test_asvs_site_lists_nothing_that_has_no_value(work):
+    work.write("m.onnx", graphs.dense())
+    work.suite("models.m.path = 'm.onnx'\nmodels.n = { path = 'm.onnx', task = 'classification' }")
+    work.track()
+    work.run()
+    site = work.report(with_asv=True).folder / "asv"
+    names = {name.partition("track_")[2] for name in work.json(site / "index.json")["benchmarks"]}
+    assert {"broken", "score"} <= names and not names & {"box", "parity", "latency"}
+    (listing,) = site.glob("graphs/**/summary.json")
+    rows = [row for row in work.json(listing) if row["name"].endswith("score")]
+    assert len(rows) == 3 and all("'n'" in row["pretty_name"] for row in rows)

@@ -242,6 +242,8 @@ class RecordIndex:
             # Of a past commit only the changed cells are timed, and the others stay as they were.
             stay = held if held and record.run.command in _OF_PAST_COMMITS else []
             runs[key] = [record, *(one for one in stay if one.cell != record.cell)]
+        elif record.run.command in _OF_PAST_COMMITS and record.cell not in {r.cell for r in held}:
+            held.append(record)
 
     def _time_of(self, record: Record) -> datetime:
         """When the state that it measured was the current one."""
