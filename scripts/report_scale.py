@@ -31,23 +31,25 @@ def measure(commits: int, root: Path) -> str:
     process = subprocess.Popen(command, cwd=root, stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     built = perf_counter() - start
-    found = (root / ".asv/report/regressions.txt").read_text().count("regression:")
+    found = (root / ".asv/report/regressions.txt").read_text().count("Median latency")
     troubles: list[str] = []
     with chromium() as browser:
         page, start = watched_page(browser, troubles), perf_counter()
         page.goto((root / ".asv/report/index.html").as_uri())
-        page.select_option("[name=model]", _MODELS[-1])
-        page.wait_for_selector(".run[hidden]", state="attached")
-        usable = perf_counter() - start
-        page.locator(".run:not([hidden]) figure").first.scroll_into_view_if_needed()
-        page.wait_for_selector(".run:not([hidden]) .main-svg")
+        page.locator("figure").first.scroll_into_view_if_needed()
+        page.wait_for_selector(".legendtext")
         opened = perf_counter() - start
+        start = perf_counter()
+        page.select_option("[name=model]", _MODELS[-1])
+        page.locator(".run:not([hidden]) figure").first.scroll_into_view_if_needed()
+        page.wait_for_selector(".run:not([hidden]) .legendtext")
+        filtered = perf_counter() - start
     if status or troubles:
         sys.exit(f"The report failed: {troubles}")
     return (
         f"{commits} commits ({size / 1e9:.2f} GB): built in {built:.1f} s and "
-        f"{usage.ru_maxrss / 1e3:.0f} MB; opened and filtered in {usable:.1f} s, with a chart in "
-        f"{opened:.1f} s; "
+        f"{usage.ru_maxrss / 1e3:.0f} MB; the first chart after {opened:.1f} s, and after a "
+        f"filter in {filtered:.1f} s; "
         f"{found} regressions for {3 * len(_MODELS)} planted"
     )
 

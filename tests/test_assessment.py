@@ -29,8 +29,8 @@ pytestmark = pytest.mark.scripted
 
 TOP = "backends = ['onnxruntime']\n"
 ONLY = "latency,drift"
-CHANGES = {"drifted": graphs.dense(seed=1), "slower": graphs.dense()}
-CHANGES["slower"].graph.node.append(graphs.node("Identity", "y", "unused"))
+CHANGES = {"drifted": graphs.dense(seed=1), "got slower": graphs.dense()}
+CHANGES["got slower"].graph.node.append(graphs.node("Identity", "y", "unused"))
 
 
 @pytest.fixture

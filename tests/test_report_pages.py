@@ -238,7 +238,7 @@ def test_the_states_that_are_easy_to_forget_are_shown_and_explained(troubled, pa
     show(page, troubled / "index.html")
     crash, slowdown = map(words, page.locator(".incident").all())
     assert f"crashed {LONG} since its first result" in crash and "as scripted" in crash
-    assert "slower small at" in slowdown and "Median latency: 6.00× slower" in slowdown
+    assert "got slower small at" in slowdown and "Median latency: 6.00× slower" in slowdown
     assert page.get_attribute(".incident h3 a", "href").startswith("https://example.org/team/")
     assert "int8: its accuracy is unsure" in words(page.locator("#attention .caveat:visible"))
     quantised = page.locator(".run[data-model=int8]")
@@ -278,7 +278,7 @@ def test_on_a_phone_no_page_scrolls_sideways_and_names_stay_in_view(site, troubl
     pages += [troubled / page_of(Cell(LONG, "opencv", "CPU")), troubled / "index.html"]
     for path in [*pages, troubled / "gate.html"]:
         show(phone, path)
-        phone.add_style_tag(content=".run { content-visibility: visible }")
+        phone.add_style_tag(content=".run, .long { content-visibility: visible }")
         assert phone.evaluate("document.documentElement.scrollWidth") == PHONE["width"], path
     for part in phone.locator(".changes tbody tr").first.locator("th, .verdict, .change").all():
         assert part.bounding_box()["x"] + part.bounding_box()["width"] <= PHONE["width"]

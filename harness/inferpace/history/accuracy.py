@@ -17,7 +17,7 @@ def find_accuracy_drops(history: CellHistory) -> Iterator[Alert]:
             change = comparison.stored.changes[ACCURACY.name]
             yield history.alert(
                 AlertKind.CONFIRMED,
-                "less accurate",
+                "lost accuracy",
                 f"accuracy {change} on {change.pairs:,} labelled items",
                 comparison.base,
                 comparison.head,

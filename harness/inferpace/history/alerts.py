@@ -41,7 +41,7 @@ class Alert:
     machine: str
     cell: Cell
     status: str
-    """What the cell is called wherever it is shown, such as `crashed` or `slower`."""
+    """What the cell is called wherever it is shown, such as `crashed` or `got slower`."""
     findings: tuple[str, ...]
     """A phrase for the fault, or one for each metric."""
     before: Commit | None = None
@@ -62,6 +62,11 @@ class Alert:
     def what(self) -> str:
         """Its findings as one text."""
         return "; ".join(self.findings)
+
+    @property
+    def gravity(self) -> tuple[int, float]:
+        """A sort key that puts the gravest kind first, and within a kind the largest change."""
+        return list(AlertKind).index(self.kind), -self.ratio
 
     @property
     def command(self) -> str:

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from inferpace import units
@@ -12,6 +12,8 @@ from inferpace.metrics import METRICS
 from inferpace.system.git import Commit
 
 _MOST_NAMED = 3
+_SHORT_RANGE = 5
+"""Noise leaves the commit of a step in doubt by up to so many."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,14 @@ class Incident:
         """What else changed there, such as the release of a runtime."""
         return list(dict.fromkeys(text for alert in self.alerts for text in alert.changes))
 
+    def own_range(self, alert: Alert) -> str:
+        """Between which commits one of its alerts began, if less is known of that than of all."""
+        if (alert.before, alert.after) == (self.before, self.after) or not alert.after:
+            return ""
+        if not alert.before:
+            return f"since its first result, at {alert.after.short}"
+        return f"between {alert.before.short} and {alert.after.short}"
+
     @property
     def when(self) -> str:
         """Where it began, as the words that go before its `after` commit, if it has one."""
@@ -62,22 +72,41 @@ class Incident:
         return f"{how} the {self.commits} commits after {self.before.short}, up to"
 
 
-def gather_incidents(alerts: Iterable[Alert], timeline: Timeline) -> list[Incident]:
-    """The alerts in groups, which keep their order."""
-    places = timeline.places
-    by_model: dict[object, list[list[Alert]]] = defaultdict(list)
-    for alert in alerts:
-        groups = by_model[_trouble(alert), alert.cell.model]
-        # Machines may have been measured at different commits.
-        if fitting := next((g for g in groups if _overlap([*g, alert], places)), None):
-            fitting.append(alert)
+@dataclass
+class _Group:
+    alerts: list[Alert]
+    first: float
+    last: float
+    """The places between which all its alerts began."""
+
+    def takes(self, alert: Alert, first: float, last: float) -> bool:
+        """Whether an alert that began between these places may have the same cause."""
+        if max(first, self.first) >= min(last, self.last):
+            return False
+        # A long range holds many causes. It counts for the same model, as on another machine.
+        is_near = last - first <= _SHORT_RANGE or (first, last) == (self.first, self.last)
+        return is_near or any(one.cell.model == alert.cell.model for one in self.alerts)
+
+
+def gather_incidents(alerts: Sequence[Alert], timeline: Timeline) -> list[Incident]:
+    """The alerts in groups, the gravest first."""
+    spans = [_span(alert, timeline.places) for alert in alerts]
+    found: dict[object, list[_Group]] = defaultdict(list)
+    # The best dated first, so that the others join them.
+    for alert, (first, last) in sorted(zip(alerts, spans, strict=True), key=_length):
+        groups = found[_trouble(alert)]
+        if group := next((one for one in groups if one.takes(alert, first, last)), None):
+            group.alerts.append(alert)
+            group.first, group.last = max(first, group.first), min(last, group.last)
         else:
-            groups.append([alert])
-    by_commits: dict[object, list[Alert]] = defaultdict(list)
-    for group in (group for groups in by_model.values() for group in groups):
-        by_commits[_trouble(group[0]), _overlap(group, places)] += group
-    incidents = [_incident(group, timeline) for group in by_commits.values()]
-    return sorted(incidents, key=lambda incident: list(AlertKind).index(incident.kind))
+            groups.append(_Group([alert], first, last))
+    incidents = [_incident(one.alerts, timeline) for groups in found.values() for one in groups]
+    return sorted(incidents, key=lambda incident: incident.alerts[0].gravity)
+
+
+def _length(dated: tuple[Alert, tuple[float, float]]) -> float:
+    first, last = dated[1]
+    return last - first
 
 
 def _trouble(alert: Alert) -> object:
@@ -93,14 +122,9 @@ def _span(alert: Alert, places: Mapping[str, int]) -> tuple[float, float]:
     return first, places[alert.after.hash] if alert.after else math.inf
 
 
-def _overlap(alerts: list[Alert], places: Mapping[str, int]) -> tuple[float, float] | None:
-    firsts, lasts = zip(*(_span(alert, places) for alert in alerts), strict=True)
-    return (max(firsts), min(lasts)) if max(firsts) < min(lasts) else None
-
-
 def _incident(alerts: list[Alert], timeline: Timeline) -> Incident:
     places = timeline.places
-    alerts.sort(key=lambda alert: list(AlertKind).index(alert.kind))
+    alerts.sort(key=lambda alert: alert.gravity)
     by_start = sorted(alerts, key=lambda alert: _span(alert, places)[0])
     by_end = sorted(alerts, key=lambda alert: _span(alert, places)[1])
     before, after = by_start[-1].before, by_end[0].after

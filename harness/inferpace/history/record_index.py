@@ -35,6 +35,7 @@ class Provenance:
     runtime: str | None
     model: str | None
     baseline: str | None
+    options: str | None
     inferpace: str | None
 
     def changes_to(self, later: "Provenance") -> Iterator[str]:
@@ -218,8 +219,9 @@ class RecordIndex:
     def _add_to_history(self, key: SeriesKey, place: int, record: Record) -> None:
         baseline = record.baseline and record.baseline.outputs_sha256[:8]
         model = record.model_sha256 and record.model_sha256[:8]
+        options = None if record.options is None else _as_text(record.options)
         runtime, harness = record.effective.version, record.run.inferpace
-        self._provenances[key][place] = _provenance(runtime, model, baseline, harness)
+        self._provenances[key][place] = _provenance(runtime, model, baseline, options, harness)
         held = self.at_newest_commit.get(key)
         if record.tells_if_right and (not held or self._timeline.places[str(held.commit)] <= place):
             self.at_newest_commit[key] = record
@@ -237,12 +239,17 @@ class RecordIndex:
         key = record.machine, record.model
         held = runs.get(key)
         if held and (held[0].run.id, held[0].commit) == (record.run.id, record.commit):
-            runs[key] = [*(one for one in held if one.cell != record.cell or one.setting), record]
+            runs[key] = [
+                *(one for one in held if one.setting or not _same_cell(one, record)),
+                record,
+            ]
         elif not held or self.is_later(record, held[0]):
             # Of a past commit only the changed cells are timed, and the others stay as they were.
             stay = held if held and record.run.command in _OF_PAST_COMMITS else []
-            runs[key] = [record, *(one for one in stay if one.cell != record.cell)]
-        elif record.run.command in _OF_PAST_COMMITS and record.cell not in {r.cell for r in held}:
+            runs[key] = [record, *(one for one in stay if not _same_cell(one, record))]
+        elif record.run.command in _OF_PAST_COMMITS and not any(
+            _same_cell(r, record) for r in held
+        ):
             held.append(record)
 
     def _time_of(self, record: Record) -> datetime:
@@ -259,6 +266,15 @@ class RecordIndex:
 def _interned(version: Version) -> Version:
     """One copy for the many commits at which a cell is unchanged."""
     return version
+
+
+def _same_cell(record: Record, other: Record) -> bool:
+    """Whether two records of one model are of the same cell."""
+    return record.backend == other.backend and record.device == other.device
+
+
+def _as_text(options: Mapping[str, object]) -> str:
+    return " ".join(f"{name}={value}" for name, value in sorted(options.items())) or "none"
 
 
 def _bare(record: Record) -> Record:

@@ -190,9 +190,9 @@ class _MetricHistory:
     def _alert(
         self, kind: AlertKind, what: str, before: int, after: int | None, ratio: float
     ) -> Alert:
-        metric, status = self.metric, "slower" if self.metric.is_timed else "larger"
-        if kind is not AlertKind.CONFIRMED:
-            status = f"maybe {status}" if kind is AlertKind.SUSPECTED else "cleared"
+        metric, word = self.metric, "slower" if self.metric.is_timed else "larger"
+        statuses = {AlertKind.CONFIRMED: f"got {word}", AlertKind.SUSPECTED: f"maybe {word}"}
+        status = statuses.get(kind, "cleared")
         what = f"{metric.title}: {what}"
         return self.history.alert(
             kind, status, what, before, after, ratio=ratio, metrics=(metric.name,)

@@ -1,7 +1,7 @@
 """Searching a whole history for what needs attention."""
 
 from inferpace.history.accuracy import find_accuracy_drops
-from inferpace.history.alerts import Alert, AlertKind
+from inferpace.history.alerts import Alert
 from inferpace.history.cell_history import CellHistory
 from inferpace.history.faults import find_faults
 from inferpace.history.reading import History
@@ -20,7 +20,7 @@ def find_alerts(history: History) -> list[Alert]:
         )
         if is_current(history, key):
             alerts += [*find_faults(own), *find_regressions(own), *find_accuracy_drops(own)]
-    return sorted(alerts, key=lambda alert: (list(AlertKind).index(alert.kind), -alert.ratio))
+    return sorted(alerts, key=lambda alert: alert.gravity)
 
 
 def is_current(history: History, key: SeriesKey) -> bool:

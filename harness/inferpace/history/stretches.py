@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from functools import cached_property
+from itertools import pairwise, repeat
 from typing import Self
 
 import numpy as np
@@ -28,7 +29,7 @@ class Version:
     def of(cls, record: Record) -> Self:
         """The version of a record that stands in a commit's history."""
         if not (entry := record.history):
-            return cls(None, tuple((name, str(record.commit)) for name in record.metrics))
+            return cls(None, tuple(zip(record.metrics, repeat(str(record.commit)))))
         since = tuple((name, level.since) for name, level in entry.levels.items())
         return cls(record.fingerprint if entry.locked else None, since)
 
@@ -38,8 +39,12 @@ class Version:
 
     def is_joined(self, other: "Version", metric: str) -> bool:
         """Whether the machine had no part in what the metric did from one to the other."""
-        start = dict(self.since).get(metric)
-        return self.is_same(other) or (start is not None and start == dict(other.since).get(metric))
+        start = self._starts.get(metric)
+        return self.is_same(other) or (start is not None and start == other._starts.get(metric))
+
+    @cached_property
+    def _starts(self) -> dict[str, str]:
+        return dict(self.since)
 
 
 def raw_steps(

@@ -104,7 +104,7 @@ def history_chart(
     elif is_drift and metric.unit != "share" and all(array.all() for array in values):
         y |= {"type": "log", "exponentformat": "e", "minorloglabels": "none"}
     else:
-        y |= {"rangemode": "tozero"}
+        y |= {"rangemode": "tozero", "exponentformat": "e" if is_drift else "none"}
     return {"data": traces, "layout": {"yaxis": y}, "marks": shapes}
 
 

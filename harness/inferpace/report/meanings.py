@@ -48,9 +48,9 @@ _GOOD = {
 }
 _BAD = {
     "drifted": "Its outputs are further from the baseline than rounding explains.",
-    "slower": "A commit made it slower, as timing both versions in turns has shown.",
-    "larger": "A commit made it need more memory, as measuring both versions in turns has shown.",
-    "less accurate": "A commit lowered its score on the labelled items by more than max_drop.",
+    "got slower": "A commit made it slower, as timing both versions in turns has shown.",
+    "got larger": "A commit made it need more memory, as measuring in turns has shown.",
+    "lost accuracy": "A commit lowered its score on the labelled items by more than max_drop.",
     "worse": "It is surely slower, larger or less accurate than the base.",
     "crashed": "Its process died, or the runtime failed.",
     "timeout": "The runtime hung.",

@@ -36,6 +36,8 @@ from inferpace.results.inconclusive import uncompared
 from inferpace.results.records import Record
 
 _ASSETS = ("report.css", "filters.js", "charts.js", "copying.js")
+_COMPILE_AT_ONCE = b"//# allFunctionsCalledOnLoad\n"
+"""Has Chrome compile a script while the page loads, and not function by function as it runs."""
 _SPARK_POINTS = 40
 _BY_ELEMENT = (metrics.DRIFT_MAX_ABS, metrics.DRIFT_MEAN_ABS)
 _FIRST = (
@@ -72,7 +74,7 @@ def write_pages(history: History, assessment: Assessment, folder: Path, asv: Asv
         shutil.copyfile(STATIC / name, folder / "assets" / name)
     # From its makers' own package, so that the charts need no network, now or when they are seen.
     plotly = resources.files("plotly") / "package_data" / "plotly.min.js"
-    (folder / "assets" / "plotly.min.js").write_bytes(plotly.read_bytes())
+    (folder / "assets" / "plotly.min.js").write_bytes(_COMPILE_AT_ONCE + plotly.read_bytes())
     site = _Site(history, assessment)
     (folder / "cells").mkdir()
     for name, page in site.pages(asv):
@@ -171,8 +173,8 @@ class _Site:
             chart = history_chart(metric, series, commits, marks, alerts, is_bounded, raw)
             return TitledChart(metric.title, meanings.of_metric(metric), chart)
 
-        every = [points for one in series for points in one.metrics.values()]
-        places = {place for points in every for place in points.places.tolist()}
+        every = [points.places for one in series for points in one.metrics.values()]
+        places = np.unique(np.concatenate(every)).tolist() if every else []
         shown = dict.fromkeys([*_FIRST, *METRICS.values()])
         changed = [(place, name, own[place]) for name, own in marks.items() for place in own]
         return render(
@@ -183,7 +185,7 @@ class _Site:
             latest=latest,
             charts=[chart_of(m) for m in shown if any(m.name in one.metrics for one in series)],
             changed=[(commits[place], *rest) for place, *rest in sorted(changed, reverse=True)],
-            commits={p: [commits[p].short, commits[p].subject] for p in sorted(places)},
+            commits={p: [commits[p].short, commits[p].subject] for p in places},
             choices={"machine": machines},
         )
 

@@ -32,4 +32,5 @@ def alert_line(alert: Alert, incident: Incident) -> str:
     """One cell of an incident, with its status where the incident's kind does not tell that."""
     is_told = alert.kind is incident.kind and (alert.metrics or alert.status == alert.kind)
     status = "" if is_told else f"{alert.status}: "
-    return f"{alert.cell} on {alert.source or alert.machine}: {status}{alert.what}"
+    where = ", ".join(filter(None, [alert.source or alert.machine, incident.own_range(alert)]))
+    return f"{alert.cell} on {where}: {status}{alert.what}"

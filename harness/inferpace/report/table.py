@@ -206,7 +206,8 @@ def runtime_settings(cell: CellResult, aim: str) -> str:
     loaded = cell.effective.concurrency if aim == MetricGroup.THROUGHPUT else None
     settings = (loaded or cell.effective).settings or {}
     words = " ".join(f"{key}={value}" for key, value in settings.items())
-    return f"{words}; {loaded.requests} in flight by {loaded.method}" if loaded else words
+    in_flight = f"{loaded.requests} in flight by {loaded.method}" if loaded else ""
+    return "; ".join(filter(None, [words, in_flight]))
 
 
 def _limit(cell: CellResult, metric: Metric) -> str:

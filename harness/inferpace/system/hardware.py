@@ -10,6 +10,7 @@ from typing import Self
 
 import psutil
 
+from inferpace import units
 from inferpace.system import machine
 
 _VECTOR_FEATURE = re.compile("avx|amx|fma$|f16c|asimd|sve|i8mm|bf16")
@@ -57,4 +58,5 @@ class Hardware:
 
     def __str__(self) -> str:
         cards = "".join(f", accelerator {card}" for card in self.accelerators)
-        return f"{self.cpu}, {self.usable_cores} cores, {self.memory / 2**30:.0f} GiB{cards}"
+        cores = units.count(self.usable_cores, "core")
+        return f"{self.cpu}, {cores}, {self.memory / 2**30:.0f} GiB{cards}"
