@@ -153,6 +153,11 @@ def test_a_commit_is_measured_once_it_has_all_that_earlier_ones_have(work, first
     assert answer(work) == ["not measured"]
     work.run(only=ONLY)
     assert answer(work) == []
+    work.single(graphs.dense(), top=TOP + "threads = 7")
+    work.commit()
+    for only, caveats in (("drift", ["not measured"]), ("latency", ["not measured"]), (ONLY, [])):
+        work.continuous(only=only)
+        assert answer(work) == caveats
     work.suite(f"{TOP}[models.m]\npath = 'm.onnx'\n[models.new]\npath = 'm.onnx'")
     assert "missing for new / onnxruntime / CPU" in work.report().caveats[0].text
 

@@ -14,6 +14,7 @@ from inferpace.metrics import BROKEN
 from inferpace.plan.options import parse_options
 from inferpace.plan.resolving import resolve
 from inferpace.results.asv_writer import AsvFiles
+from inferpace.results.cell import Finding
 from inferpace.results.inconclusive import uncompared, unmeasured
 from inferpace.results.records import Record
 from inferpace.system.git import Commit
@@ -73,7 +74,9 @@ def _cells_measured_at(history: History, head: Commit) -> Iterator[Cell]:
         if any(one.last == place and (is_idle or _is_whole(one, place)) for one in series):
             yield key[1]
     for key, comparisons in index.commit_comparisons.items():
-        if any(one.head == head.hash and not one.record.run.arguments for one in comparisons):
+        was_timed = any(one.speed for one in history.series_of.get(key, ()))
+        gates = (one.record for one in comparisons if one.head == head.hash and not one.link)
+        if any(_stands_for_a_run(record, was_timed=was_timed) for record in gates):
             yield key[1]
     if AsvFiles.absent(history.project.root):
         yield from (one.cell for one in index.latest.values() if one.run.head == head.hash)
@@ -83,6 +86,13 @@ def _is_whole(series: Series, place: int) -> bool:
     """Whether the last commit was checked and timed, as far as earlier ones were."""
     names = [BROKEN.name, *([series.speed.name] if series.speed else [])]
     return all(series.metrics[name].places[-1] == place for name in series.metrics.keys() & names)
+
+
+def _stands_for_a_run(gate: Record, *, was_timed: bool) -> bool:
+    """Whether a comparison checked its head, and timed it too if earlier commits were."""
+    needs_times = was_timed and gate.ran and gate.finding is not Finding.UNCHANGED
+    lacks_times = needs_times and gate.speed.name not in gate.changes
+    return gate.tells_if_right and not (gate.run.arguments or lacks_times)
 
 
 def _left_out(history: History) -> Iterator[Caveat]:

@@ -16,7 +16,7 @@ def show_history(result: HistoryResult) -> None:
     """Print a row for each commit, and then what went wrong at any."""
     grid = TextTable(["commit", "subject", "cells"])
     for visit in result.visits:
-        counts = Counter(map(_state, visit.cells))
+        counts = Counter(_state(cell, visit.commit) for cell in visit.cells)
         measured = ", ".join(f"{count} {status}" for status, count in counts.items())
         otherwise = "could not be measured" if visit.unanswered else "nothing was missing"
         grid.add_row(visit.commit[:8], visit.subject, measured or visit.remark or otherwise)
@@ -47,5 +47,12 @@ def link_remarks(cell: CellResult) -> Iterator[str]:
         yield f"its history restarts from raw times, since {cell.history.restart}"
 
 
-def _state(cell: CellResult) -> str:
-    return cell.finding if cell.finding and cell.status is Status.OK else cell.status
+def _state(cell: CellResult, commit: str) -> str:
+    if cell.status is not Status.OK:
+        return cell.status
+    links = cell.history.links if cell.history else ()
+    # A link may also lead from this commit to a later one, which is then the one that got worse.
+    changes = (change for link in links if link.head == commit for change in link.changes.values())
+    if any(change.verdict is Verdict.WORSE for change in changes):
+        return "got worse"
+    return cell.finding or cell.status
