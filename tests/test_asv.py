@@ -10,7 +10,12 @@ from asv_runner.statistics import compute_stats
 import graphs
 import inferpace
 from conftest import BIN
+from inferpace.asv_driver.answers import _require_a_verdict
+from inferpace.cells import Cell
+from inferpace.errors import InputError
+from inferpace.metrics import LATENCY
 from inferpace.results.asv_values import compared_values
+from inferpace.results.history_entry import Link
 from inferpace.system import machine
 from inferpace.verdicts import Change, Verdict
 
@@ -93,6 +98,25 @@ def test_asvs_own_comparison_reaches_our_verdict(change, is_flagged, with_sample
     ]
     assert new / old == pytest.approx(change.ratio)
     assert _is_result_better(old, new, old_stats, new_stats, 1.03) == is_flagged
+
+
+def test_asvs_default_factor_hides_no_slowdown():
+    cell, change = Cell("m", "opencv", "CPU"), Change(1.05, 1.04, 1.06, Verdict.WORSE, 0.03, 13)
+    link = Link("a" * 40, "b" * 40, {"latency": change})
+    with pytest.raises(InputError, match=r"latency is 5\.0% slower .* Give --factor 1\.03"):
+        _require_a_verdict(cell, link, LATENCY, 1.1)
+    for chosen in (1.03, 1.3):
+        _require_a_verdict(cell, link, LATENCY, chosen)
+
+
+def test_a_new_model_with_a_fault_does_not_pass(tracked):
+    tracked.write("n.onnx", graphs.dense())
+    tracked.suite(f"{TOP}\nmodels.m.path = 'm.onnx'\nmodels.n.path = 'n.onnx'")
+    tracked.pin("n")
+    tracked.write("n.onnx", graphs.dense(seed=1))
+    tracked.commit()
+    done = continuous(tracked, r"broken\('n'")
+    assert (done.returncode, "is new, and drifted" in done.stdout) == (2, True)
 
 
 def test_a_range_is_measured_from_its_oldest_commit_on(tracked):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from inferpace.cells import Cell
 from inferpace.errors import CellFailure, InputError
 from inferpace.history.linking import Linker
-from inferpace.metrics import ACCURACY, ACCURACY_ERROR, Metric
+from inferpace.metrics import ACCURACY, ACCURACY_ERROR, BROKEN, Metric
 from inferpace.plan.cells import plan_cell
 from inferpace.plan.commits import KeptSides
 from inferpace.progress import Progress
@@ -19,6 +19,9 @@ from inferpace.runner.measuring import measure
 from inferpace.verdicts import Verdict
 
 Results = dict[Cell, CellResult]
+
+_DEFAULT_FACTOR = 1.1
+"""asv's own. Any other is the user's choice."""
 
 
 @dataclass
@@ -52,6 +55,10 @@ class Answerer:
         """A benchmark's value. Raises InputError if there is none that asv may judge."""
         if not (result := self.result(commit, cell)):
             return SKIPPED
+        parent = self.bases.get(commit)
+        if parent and metric is BROKEN and result.is_fault and not self.result(parent, cell):
+            # asv passes whatever the base has no value for.
+            raise InputError(f"{cell} is new, and {result.status}: {result.reason}")
         for head, base in self.bases.items():
             if (metric.gate or metric is ACCURACY_ERROR) and commit in (base, head):
                 ends = self.result(base, cell), self.result(head, cell)
@@ -137,12 +144,17 @@ def _link_to(base_commit: str, head: CellResult | None) -> Link | None:
 
 
 def _require_a_verdict(cell: Cell, link: Link, metric: Metric, factor: float) -> None:
-    """Raise InputError for a metric that is still unsure, since asv would pass it.
+    """Raise InputError for a metric that asv would pass, though it is unsure or worse.
 
     One `worse` metric ends a comparison, and may so leave the others unsure.
     """
     change = link.changes[metric.name]
     worse = [one.ratio for one in link.changes.values() if one.verdict is Verdict.WORSE]
+    if change.verdict is Verdict.WORSE and max(worse) <= factor == _DEFAULT_FACTOR:
+        raise InputError(
+            f"{cell}: {metric.name} is {change.in_words(metric)}, which asv's default --factor "
+            "would hide. Give --factor 1.03 or, to allow so much, raise the suite's `threshold`."
+        )
     is_moot = worse and (max(worse) > factor or change.ratio <= factor)
     if is_open(metric.name, change) and not is_moot:
         raise InputError(
