@@ -127,7 +127,9 @@ def test_damaged_records_are_named_and_are_no_pass(model):
 def test_the_manuals_examples_run(work):
     work.write("model.onnx", graphs.image_net((1, 3, 224, 224)))
     work.write("export.onnx", graphs.image_net((1, 3, 224, 224)))
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
+    blocks = re.findall(
+        r"```python\n(.*?)```", (ROOT / "docs/how-to/python.md").read_text(), re.DOTALL
+    )
     names = {}
     exec("\n".join(blocks), names)
     names["test_the_export_is_right"]()

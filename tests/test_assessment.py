@@ -268,7 +268,9 @@ def test_a_ranking_rests_on_the_cells_that_all_its_machines_ran_rightly():
     fast, near, slow = ranking.places
     assert [fast.machine, near.machine, slow.machine] == ["fast", "near", "slow"]
     assert (ranking.cells, ranking.left_out) == (2, ["odd"])
-    assert [fast.speed_up.value, *fast.speed_up.interval] == pytest.approx([4, 4 / 1.21, 4.84])
+    assert [fast.speed_up.value, *fast.speed_up.interval] == pytest.approx([4, 2, 8])
+    alone = rank_machines({b: table[b]}).places[0].speed_up
+    assert alone.interval == pytest.approx((2 / 1.21, 2 * 1.21))
     assert (fast.least, fast.most, near.is_behind, slow.is_behind) == (2, 8, False, True)
     table[a]["slow"] = figure(8, "ok", "busy")
     assert not rank_machines(table).places[-1].is_behind

@@ -305,7 +305,7 @@ def test_two_named_commits_are_compared_as_they_are(forked):
 
 
 def test_the_documented_job_judges_a_pull_request_alone(forked, monkeypatch):
-    manual = (ROOT / "docs/gating.md").read_text()
+    manual = (ROOT / "docs/how-to/gate-a-repository.md").read_text()
     revisions = shlex.split(re.search(r"run: inferpace continuous (.*) \$ACCEPT", manual)[1])
     depth = re.search(r"fetch-depth: (\d+)", manual)[1]
     forked.git("switch", "--quiet", "--create", "pull", "main")

@@ -18,7 +18,6 @@ PYTHONS = os.environ.get("INFERPACE_TEST_PYTHONS", "").split()
 INSTALLS = list(product(["wheel", "git"], PYTHONS)) or [("wheel", sys.executable)]
 # Only to keep the test short, and its verdicts free of timing.
 SHORTER = {"run": "--quick", "compare": "--only drift", "continuous": "--only drift"}
-SHORTER |= {"explain": "--only drift", "sweep": "--quick --backend onnxruntime --batch 1,4"}
 
 
 def install(source, python, folder):
@@ -43,9 +42,7 @@ def test_the_readmes_commands_lead_from_a_file_to_a_report(work, tmp_path, sourc
         work.write(name, graphs.image_net())
     decoders.export(work, "smollm2")
     pixels = np.random.RandomState(0).randint(0, 256, (20, 30, 3), np.uint8)
-    for folder in ("photos", "val/0"):
-        (work.root / folder).mkdir(parents=True)
-        Image.fromarray(pixels).save(work.root / folder / "a.png")
+    Image.fromarray(pixels).save(work.write("val/0/a.png", b""))
     np.save("x.npy", graphs.weights(1, 3, 8, 8))
     np.save("y.npy", np.load("x.npy").mean(axis=(2, 3)) @ graphs.weights(10, 3).T)
     work.git("init", "--quiet", "--initial-branch=main")

@@ -8,7 +8,7 @@ from statistics import geometric_mean
 from inferpace import units
 from inferpace.cells import Cell
 from inferpace.errors import Status
-from inferpace.estimates import Estimate
+from inferpace.estimates import Estimate, estimate
 from inferpace.history.reading import History
 from inferpace.metrics import BROKEN, COLUMNS, THROUGHPUT_SYNC, Metric
 from inferpace.results.records import Record
@@ -142,12 +142,18 @@ def _comparable_with(
 
 
 def _overall(ratios: list[Estimate]) -> Estimate:
-    """Their geometric mean. A machine's swings move all its cells, so no doubt is averaged away."""
+    """Their geometric mean, with the doubt from the machines' swings and from the choice of cells.
+
+    A machine's swings move all its cells together, so that doubt is not averaged away.
+    """
+    values = [one.value for one in ratios]
     lows, highs = [one.low for one in ratios if one.low], [one.high for one in ratios if one.high]
-    mean = geometric_mean(one.value for one in ratios)
     if len(lows) < len(ratios):
-        return Estimate(mean)
-    return Estimate(mean, geometric_mean(lows), geometric_mean(highs))
+        return Estimate(geometric_mean(values))
+    across = estimate(values)
+    low = min(geometric_mean(lows), across.low or min(values))
+    high = max(geometric_mean(highs), across.high or max(values))
+    return Estimate(geometric_mean(values), low, high)
 
 
 def machine_table(records: Iterable[Record], metric: Metric) -> MachineTable:

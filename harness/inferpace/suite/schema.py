@@ -1,4 +1,4 @@
-"""The keys of a suite. `docs/suite.md` describes each."""
+"""The keys of a suite. `docs/reference/suite.md` describes each."""
 
 from collections.abc import Iterable
 from functools import partial
