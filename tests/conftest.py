@@ -35,6 +35,10 @@ settings.load_profile("seeded")
 # In each of thousands of short processes, a second BLAS thread would spin through the import.
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
+# Importing readline sets this, and tables would follow it.
+os.environ.pop("COLUMNS", None)
+os.unsetenv("COLUMNS")
+
 # Started in the background, pytest would hand on an ignored SIGINT to the commands that it runs.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 

@@ -16,7 +16,7 @@ def test_a_file_needs_no_configuration(work):
     (file,) = work.root.glob("*.onnx")
     done = work.cli("run", file, "--json", "out/r.json")
     assert done.returncode == 0
-    table, _, remarks = done.stdout[done.stdout.index("model  ") :].partition("max abs\n")
+    table, _, remarks = done.stdout[done.stdout.index("model  ") :].partition("largest error\n")
     assert "own clock" not in remarks
     assert max(map(len, table.splitlines())) <= 100
     assert "[red]a model" in table and "±" in table and "…" not in table

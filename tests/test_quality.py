@@ -207,7 +207,8 @@ def test_pinning_anew_does_not_get_a_worse_model_through(work, labelled):
         result = work.continuous("HEAD", None, accept=True)
         assert result.exit_code == code
     assert "accuracy is worse: 90.0% → 40.0% on 400 items, -50.0 points" in to_markdown(result)
-    assert "got worse: item 40, item 41, item 42, and 197 more" in to_html(result)
+    assert "got worse: item 40, item 41, item 42, and 197 more" in to_markdown(result)
+    assert "200 items got worse" in to_html(result) and "<li>item 239</li>" in to_html(result)
     labelled("m.onnx", 200, "max_drop = '60%'")
     result = work.continuous("HEAD", None, accept=True)
     assert result.headline == "Passed: accuracy fell, but by less than max_drop."

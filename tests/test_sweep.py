@@ -197,9 +197,7 @@ def test_a_host_chooses_no_name_path_or_commit(work, elsewhere):
     def new_record(machine, target):
         return run_record(side, history, machine, command="sweep", target=target)
 
-    context = SweepContext(
-        ["m"], ["onnxruntime"], lambda _: False, results, history, None, new_record
-    )
+    context = SweepContext(side, ["m"], lambda _: False, results, history, None, new_record)
     collector = Collector("a", context, [], Progress())
     for _ in range(2):
         collector.receive(rewrite(elsewhere, lie))

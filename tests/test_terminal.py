@@ -10,7 +10,7 @@ from inferpace.cli.commands import app
 pytestmark = pytest.mark.scripted
 
 
-@pytest.mark.parametrize("columns", [30, 40, 60, 100, 200])
+@pytest.mark.parametrize("columns", [30, 40, 80, 200])
 @pytest.mark.parametrize("command", [["run"], ["compare", "base.onnx"], ["sweep", "--batch=1"]])
 def test_at_any_width_a_row_keeps_its_name_figures_and_status(work, command, columns):
     work.write("base.onnx", graphs.chain(3))
@@ -21,7 +21,8 @@ def test_at_any_width_a_row_keeps_its_name_figures_and_status(work, command, col
     assert name.strip() == "face-detector"
     assert "onnxruntime CPU" in row and row.split()[-1] in ("ok", "same")
     figures = " ".join([row, *rest])
-    assert ("0.0% [" if "compare" in command else "30 MB") in figures and "…" not in figures
+    assert ("0.0%" if "compare" in command else "30 MB") in figures and "…" not in figures
+    assert ("──" in printed) == (columns >= 80), "it is a table wherever that can be"
     assert max(map(len, [row, *rest])) <= columns
 
 

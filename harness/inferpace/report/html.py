@@ -17,7 +17,7 @@ STATIC = Path(__file__).with_name("static")
 
 def render(template: str, **values: object) -> str:
     """The HTML of a template, filled with these values."""
-    return _templates().get_template(template).render(values)
+    return _templates().get_template(template).render(values, tags_shown=set())
 
 
 def to_html(comparison: ComparisonResult) -> str:

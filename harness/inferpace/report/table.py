@@ -55,6 +55,12 @@ class MetricTable:
     headings: list[str]
     rows: list[list[Entry]]
 
+    def shortened(self) -> "MetricTable":
+        """The same without its minor columns, and with the uncertainty of the first one alone."""
+        kept = [n for n, metric in enumerate(self.metrics) if not COLUMNS[metric].is_minor]
+        rows = [[Entry(row[n].text) if n else row[n] for n in kept] for row in self.rows]
+        return MetricTable([self.metrics[n] for n in kept], [self.headings[n] for n in kept], rows)
+
 
 ChangeTable = tuple[list[CellComparison], MetricTable]
 """The cells of one workload, and their table."""
@@ -85,17 +91,22 @@ def figure_table(cells: Sequence[CellResult], *, wide: bool) -> MetricTable:
     return MetricTable(shown, headings, rows)
 
 
-def change_tables(cells: Sequence[CellComparison]) -> list[ChangeTable]:
+def change_tables(
+    cells: Sequence[CellComparison], *, with_intervals: bool = True
+) -> list[ChangeTable]:
     """For each workload, the change of each metric that is judged, and the head's own drift."""
-    return [(alike, _change_table(alike)) for alike in by_workload(cells)]
+    return [(alike, _change_table(alike, with_intervals)) for alike in by_workload(cells)]
 
 
-def _change_table(cells: Sequence[CellComparison]) -> MetricTable:
+def _change_table(cells: Sequence[CellComparison], with_intervals: bool) -> MetricTable:
     errors = [metric for metric in COLUMNS if metric.is_drift]
     changed = [m for m in COLUMNS if m not in errors and any(m.name in c.changes for c in cells)]
     errors = [metric for metric in errors if any(entry(cell, metric).text for cell in cells)]
     rows = [
-        [_change(cell, metric, with_interval=metric is changed[0]) for metric in changed]
+        [
+            _change(cell, metric, with_interval=with_intervals and metric is changed[0])
+            for metric in changed
+        ]
         + [entry(cell, metric) for metric in errors]
         for cell in cells
     ]

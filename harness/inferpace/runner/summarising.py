@@ -218,8 +218,8 @@ def _notes(run: CellRun) -> Iterator[str]:
     config, effective = run.plan.config, run.effective
     yield from (*run.plan.notes, *run.notes, *(run.drift.notes if run.drift else ()))
     if config.threads and effective.threads not in (None, config.threads):
-        taken = units.count(effective.threads or 0, "thread")
-        yield f"ran on {taken}, not the {config.threads} asked for"
+        threads = units.count(effective.threads or 0, "thread")
+        yield f"ran on {threads}, not the {config.threads} asked for"
     yield from _device_notes(Device.parse(run.cell.device), effective)
     if run.why_apart:
         yield f"it took no turns with the other cells, which is noisier: {run.why_apart}"

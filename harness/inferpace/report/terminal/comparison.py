@@ -21,7 +21,7 @@ from inferpace.report.terminal.console import (
     say_remarks,
     say_unanswered,
 )
-from inferpace.report.terminal.text_table import TextTable
+from inferpace.report.terminal.text_table import TextTable, roomiest
 from inferpace.results.comparison import BisectResult, CellComparison, ComparisonResult
 
 _STYLES = {ExitCode.OK: "bold green", ExitCode.FAULT: "bold red", ExitCode.NO_ANSWER: "bold yellow"}
@@ -58,8 +58,8 @@ def _show_cells(comparison: ComparisonResult) -> None:
         say(f"Note: {note}.")
     print()
     tables = change_tables(cells)
-    for alike, changes in tables:
-        _show_changes(alike, changes)
+    for whole, shorter in zip(tables, change_tables(cells, with_intervals=False), strict=True):
+        console().print(roomiest(console(), _table(*whole), _table(*shorter)), "")
     if are_timed(tables):
         say(CHANGE_LEGEND + "\n", "dim")
     say_provenance(cells)
@@ -68,7 +68,7 @@ def _show_cells(comparison: ComparisonResult) -> None:
     say_unanswered(comparison.unanswered)
 
 
-def _show_changes(cells: list[CellComparison], changes: MetricTable) -> None:
+def _table(cells: list[CellComparison], changes: MetricTable) -> TextTable:
     grid = TextTable(["model"], changes.headings, ["verdict"])
     for model, group in groupby(zip(cells, changes.rows, strict=True), lambda one: one[0].model):
         grid.add_row(Text(model, "bold"))
@@ -77,5 +77,4 @@ def _show_changes(cells: list[CellComparison], changes: MetricTable) -> None:
             style = "yellow" if cell.is_undecided else "green"
             verdict = Text(cell.summary, "red" if cell.failed else style)
             grid.add_row(place, *(entry.text for entry in row), verdict)
-    console().print(grid)
-    print()
+    return grid

@@ -9,7 +9,7 @@ from rich.text import Text
 from inferpace.errors import Status
 from inferpace.metrics import COLUMNS
 from inferpace.report.answers import answer_remarks
-from inferpace.report.table import by_workload, figure_table, times
+from inferpace.report.table import MetricTable, by_workload, figure_table, times
 from inferpace.report.terminal.console import (
     console,
     say,
@@ -20,7 +20,7 @@ from inferpace.report.terminal.console import (
 )
 from inferpace.report.terminal.history import link_remarks
 from inferpace.report.terminal.settings import rank_mark, show_recommendations, show_settings
-from inferpace.report.terminal.text_table import TextTable
+from inferpace.report.terminal.text_table import TextTable, roomiest
 from inferpace.results.cell import CellResult
 from inferpace.results.run import RunResult
 
@@ -57,13 +57,7 @@ def history_of(commit: str | None, kept_out: str | None) -> str:
 
 def _show_figures(cells: list[CellResult]) -> None:
     figures = figure_table(cells, wide=False)
-    grid = TextTable(["model"], figures.headings, ["status"])
-    for model, group in groupby(zip(cells, figures.rows, strict=True), lambda one: one[0].model):
-        grid.add_row(Text(model, "bold"))
-        for cell, row in group:
-            texts = [text + spread.rjust(5) if spread else text for text, spread in row]
-            grid.add_row(_place(cell), *texts, _styled(cell.status))
-    console().print(grid)
+    console().print(roomiest(console(), _table(cells, figures), _table(cells, figures.shortened())))
     marks = {
         "* fastest right": any(cell.fastest for cell in cells),
         "~ tied with it": any(cell.tied for cell in cells),
@@ -76,6 +70,16 @@ def _show_figures(cells: list[CellResult]) -> None:
         console().print()
         console().print(Text(", ".join(legend), "dim"))
     print()
+
+
+def _table(cells: list[CellResult], figures: MetricTable) -> TextTable:
+    grid = TextTable(["model"], figures.headings, ["status"])
+    for model, group in groupby(zip(cells, figures.rows, strict=True), lambda one: one[0].model):
+        grid.add_row(Text(model, "bold"))
+        for cell, row in group:
+            texts = [text + spread.rjust(5) if spread else text for text, spread in row]
+            grid.add_row(_place(cell), *texts, _styled(cell.status))
+    return grid
 
 
 def _say_ratios(cells: list[CellResult]) -> None:

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator
 from rich import box
 from rich.columns import Columns
 from rich.console import Console, ConsoleOptions, RenderableType
-from rich.measure import Measurement
 from rich.padding import Padding
 from rich.table import Column, Table
 from rich.text import Text
@@ -30,16 +29,18 @@ class TextTable:
         blanks = [""] * (len(self._headings) - len(entries))
         self._rows.append([entry or "" for entry in [*entries, *blanks]])
 
-    def __rich_console__(
-        self, console: Console, options: ConsoleOptions
-    ) -> Iterator[RenderableType]:
+    def fits(self, console: Console) -> bool:
+        """Whether the console has room for it as a table."""
         widths = [
-            max(Measurement.get(console, options, entry).maximum for entry in column)
+            max(console.measure(entry).maximum for entry in column)
             for column in zip(self._headings, *self._rows, strict=True)
         ]
         words, rest = widths[: len(self._words)], widths[len(self._words) :]
         needed = sum(min(width, _ROOM_FOR_WORDS) for width in words) + sum(rest)
-        if needed + _GAP * (len(widths) - 1) <= options.max_width:
+        return needed + _GAP * (len(widths) - 1) <= console.width
+
+    def __rich_console__(self, console: Console, _: ConsoleOptions) -> Iterator[RenderableType]:
+        if self.fits(console):
             yield self._as_table()
         else:
             yield from self._as_list()
@@ -72,3 +73,8 @@ class TextTable:
             ]
             if entries:
                 yield Padding(Columns(entries, padding=(0, _GAP)), (0, 0, 0, 4), expand=False)
+
+
+def roomiest(console: Console, whole: TextTable, shorter: TextTable) -> TextTable:
+    """The whole table, unless only the shorter form of it fits."""
+    return shorter if shorter.fits(console) and not whole.fits(console) else whole
