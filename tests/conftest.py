@@ -116,7 +116,8 @@ class Workspace:
 
     def git(self, *arguments):
         identity = ["-c", "user.name=test", "-c", "user.email=test@example.org"]
-        command = ["git", *identity, "-c", "commit.gpgsign=false", *arguments]
+        settings = ["-c", "commit.gpgsign=false", "-c", "maintenance.auto=false"]
+        command = ["git", *identity, *settings, *arguments]
         return subprocess.check_output(command, cwd=self.root, text=True).strip()
 
     def commit(self, message="change"):

@@ -6,8 +6,11 @@ from the model's size and the input's, and it fails on cue.
 
 from collections import Counter
 from dataclasses import asdict, dataclass, replace
+from functools import cache
+from importlib import metadata
 from itertools import count
 from pathlib import Path
+from types import SimpleNamespace
 
 import onnx
 import onnxruntime
@@ -16,6 +19,7 @@ from inferpace.backends.types import BackendConfig, Concurrency, Effective
 from inferpace.cells import Precision
 from inferpace.drift.findings import Drift
 from inferpace.errors import CellFailure, OutOfMemory, Status
+from inferpace.plan import runtimes
 from inferpace.results import asv_writer
 from inferpace.results.cell import FileInfo
 from inferpace.runner import judging, turns
@@ -179,6 +183,12 @@ def _discover_once(folder, known={}, discover=asv_writer._discover):  # noqa: B0
     return known[key]
 
 
+@cache
+def _packages():
+    """The names of the installed packages, which take a tenth of a second to read."""
+    return [SimpleNamespace(name=package.name) for package in metadata.distributions()]
+
+
 def follow(monkeypatch, script_of=lambda plan: Script()):
     """From now on no worker is a process, and each cell does what `script_of(plan)` says."""
     started, start, check = Counter(), WorkerSession.start, judging.check_outputs
@@ -206,5 +216,6 @@ def follow(monkeypatch, script_of=lambda plan: Script()):
     monkeypatch.setattr(WorkerSession, "start", start_with_its_script)
     monkeypatch.setattr(judging, "check_outputs", checked)
     monkeypatch.setattr(turns, "monotonic", count(0, 0.2).__next__)
+    monkeypatch.setattr(runtimes, "metadata", SimpleNamespace(distributions=_packages))
     monkeypatch.setattr(asv_writer, "_discover", _discover_once)
     monkeypatch.setattr(LoadGauge, "busy", lambda _: None)

@@ -82,6 +82,7 @@ def merge(work):
     work.git("merge", "--quiet", "--no-ff", "--message", "Merged", "feature")
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("status", CHANGES)
 @pytest.mark.parametrize("land", [reword, squash, merge])
 def test_a_fault_follows_its_cell_to_the_commit_that_lands_it(work, first, land, status):

@@ -138,6 +138,7 @@ def test_a_run_on_a_busy_machine_keeps_its_raw_time_out_of_the_series(repository
     assert f"{busy.machine}, raw" in page.read_text()
 
 
+@pytest.mark.exhaustive
 def test_many_small_changes_are_one_creep_until_they_are_undone(repository):
     for nodes in range(101, 111):
         repository.commit(nodes)
@@ -160,6 +161,7 @@ def test_the_noise_of_a_few_slow_compiles_is_not_chained(repository, monkeypatch
     assert repository.series("compile") == [1] * 4
 
 
+@pytest.mark.exhaustive
 def test_the_errors_of_many_ratios_do_not_pile_up(repository, monkeypatch):
     load = scripted.ScriptedBackend.compile
 

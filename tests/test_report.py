@@ -160,6 +160,7 @@ def test_drift_is_dated_from_its_last_onset_and_forgotten_once_mended(work):
     assert "results of 2 commits" in front(work.report())
 
 
+@pytest.mark.exhaustive
 def test_a_model_that_left_the_suite_keeps_its_graphs_but_needs_no_attention(work):
     history(work, [1, 1], errors=[1, 900])
     work.suite("[models.other]\npath = 'other.onnx'")
@@ -288,6 +289,7 @@ def test_a_stored_ok_that_was_not_judged_reads_as_unchecked(work):
     assert stored.metrics and not stored.is_right
 
 
+@pytest.mark.exhaustive
 def test_asvs_site_lists_nothing_that_has_no_value(work):
     work.write("m.onnx", graphs.dense())
     work.suite("models.m.path = 'm.onnx'\nmodels.n = { path = 'm.onnx', task = 'classification' }")

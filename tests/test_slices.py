@@ -9,6 +9,7 @@ from inferpace.errors import Status
 pytestmark = pytest.mark.scripted
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("precision", ["f32", "f16", "bf16", "int8"])
 @pytest.mark.parametrize("keep", MASKS.values(), ids=MASKS)
 @pytest.mark.parametrize(("fill", "additive"), [(-1e9, False), (-1e4, True), (3e38, False)])

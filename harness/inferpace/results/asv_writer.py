@@ -7,7 +7,9 @@ import subprocess
 import sys
 import sysconfig
 from collections.abc import Collection, Iterable, Mapping
+from copy import copy
 from dataclasses import astuple
+from functools import cache
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -113,11 +115,17 @@ def asv_config(root: Path) -> Any:
     """asv's configuration, with `results_dir` made absolute."""
     path = asv_config_path(root)
     try:
-        conf = Config.load(path)
-    except (UserError, ValueError) as error:
+        conf = copy(_loaded(path, path.read_bytes()))
+    except (UserError, ValueError, OSError) as error:
         raise InputError(f"{path} cannot be read: {error} Fix it.") from None
     conf.results_dir = str(asv_results_folder(root, conf.results_dir))
     return conf
+
+
+@cache
+def _loaded(path: Path, content: bytes) -> Any:
+    """asv parses its configuration slowly, so each content is read once."""
+    return Config.load(path)
 
 
 def asv_results_folder(root: Path, written: str) -> Path:
