@@ -5,6 +5,7 @@ import json
 import shutil
 from datetime import UTC, datetime, timedelta
 
+import onnx
 import pytest
 
 import graphs
@@ -31,6 +32,7 @@ TOP = "backends = ['onnxruntime']\n"
 ONLY = "latency,drift"
 CHANGES = {"drifted": graphs.dense(seed=1), "got slower": graphs.dense()}
 CHANGES["got slower"].graph.node.append(graphs.node("Identity", "y", "unused"))
+SLOWER = CHANGES["got slower"].SerializeToString()
 
 
 @pytest.fixture
@@ -90,7 +92,7 @@ def test_a_fault_follows_its_cell_to_the_commit_that_lands_it(work, first, land,
     assert answer(work) == []
     land(work)
     assert answer(work) == [(status, work.git("rev-parse", "HEAD"))]
-    assert "was not measured itself" in work.report().assessment.notes[0]
+    assert "were not measured at it" in work.report().assessment.notes[0]
 
 
 def test_a_fix_follows_its_cell_too(work, first):
@@ -102,6 +104,85 @@ def test_a_fix_follows_its_cell_too(work, first):
     work.run(only=ONLY)
     work.git("commit", "--quiet", "--amend", "--message", "Reworded")
     assert answer(work) == []
+
+
+def test_a_slowdown_is_not_lost_behind_a_later_commit_of_its_branch(work, first):
+    on_a_branch(work, CHANGES["got slower"])
+    work.git("checkout", "--quiet", "feature")
+    work.write("m.onnx", onnx.ModelProto(doc_string="anew").SerializeToString() + SLOWER)
+    work.commit("Export it anew")
+    work.run(only=ONLY)
+    work.git("checkout", "--quiet", "main")
+    squash(work)
+    assert answer(work) == ["not measured"]
+    work.run(only=ONLY)
+    assert answer(work) == [("got slower", work.git("rev-parse", "HEAD"))]
+
+
+@pytest.mark.parametrize("status", CHANGES)
+def test_a_gate_does_not_vouch_for_a_commit_before_its_base(work, first, status):
+    work.write("m.onnx", CHANGES[status])
+    ungated = work.commit()
+    work.commit("Change nothing")
+    assert work.continuous(only=ONLY).exit_code == 0
+    assert answer(work) == [*([(status, ungated)] if status == "drifted" else []), "not measured"]
+
+
+@pytest.mark.parametrize(
+    ("script", "only"), [(Script(), "drift"), (Script(Status.UNAVAILABLE), ONLY), (Script(), ONLY)]
+)
+def test_a_new_machine_cannot_tell_whether_a_commit_got_slower(
+    work, first, monkeypatch, script, only
+):
+    work.write("m.onnx", CHANGES["got slower"])
+    work.commit()
+    follow(monkeypatch, lambda _: script)
+    work.run(only=only, machine="new")
+    assert answer(work)[0] == "not measured"
+
+
+def test_a_run_outside_the_history_stays_on_its_branch(work, first):
+    work.git("checkout", "--quiet", "-b", "feature")
+    work.commit()
+    work.write("m.onnx", CHANGES["drifted"])
+    work.run()
+    work.continuous("main", None)
+    assert ("drifted", None) in answer(work)
+    work.git("checkout", "--quiet", "--force", "main")
+    assert answer(work) == []
+
+
+def test_without_a_history_a_check_holds_only_for_the_version_that_it_saw(work):
+    work.single(graphs.dense(), top=TOP)
+    work.git("init", "--quiet")
+    work.commit()
+    work.run()
+    assert answer(work) == []
+    work.write("m.onnx", CHANGES["drifted"])
+    work.run(only="latency")
+    assert answer(work) == ["not measured"]
+
+
+def test_an_open_question_is_not_settled_by_another_job(work, first, monkeypatch):
+    work.commit()
+    follow(monkeypatch, lambda plan: Script(unchecked=plan.config.threads != 7))
+    work.continuous(only=ONLY)
+    work.compare("m.onnx", work.write("n.onnx", graphs.dense()), threads=7)
+    assert answer(work) == ["not measured"]
+    work.run(only=ONLY)
+    work.run(only=ONLY, threads=7)
+    assert answer(work) == [("unchecked", work.git("rev-parse", "HEAD"))]
+
+
+def test_a_cell_that_left_the_suite_is_called_so_unless_it_is_run_again(work, first, monkeypatch):
+    key = work.run().cells[0].machine, Cell("m", "onnxruntime", "CPU")
+    work.single(graphs.dense(), top="backends = ['opencv']")
+    work.commit()
+    work.run(only=ONLY)
+    assert work.report().assessment.status_of(key, "") == "removed"
+    follow(monkeypatch, lambda _: Script(error=1))
+    work.run(backends="onnxruntime")
+    assert answer(work) == [("drifted", None)]
 
 
 def test_a_commit_that_was_amended_with_other_contents_is_not_measured(work, first):
@@ -156,7 +237,7 @@ def test_a_commit_is_measured_once_it_has_all_that_earlier_ones_have(work, first
     assert answer(work) == []
     work.single(graphs.dense(), top=TOP + "threads = 7")
     work.commit()
-    for only, caveats in (("drift", ["not measured"]), ("latency", ["not measured"]), (ONLY, [])):
+    for only, caveats in (("drift", ["not measured"]), ("latency", [])):
         work.continuous(only=only)
         assert answer(work) == caveats
     work.suite(f"{TOP}[models.m]\npath = 'm.onnx'\n[models.new]\npath = 'm.onnx'")
@@ -233,7 +314,7 @@ def test_a_star_is_shown_only_among_the_rows_that_were_ranked_together(work):
 
 
 def speed_ups():
-    table = latest_machine_table(History.read(Project.find(), Progress()), LATENCY)
+    table = latest_machine_table(History.read(Project.find(), Progress()), LATENCY, {})
     ((_, row),) = table.items()
     return row["big"].speed_up_over(row["small"]), row["big"].obstacle_with(row["small"])
 
@@ -252,6 +333,15 @@ def test_machines_are_compared_whatever_their_cores_but_on_one_fingerprint(
     work.single(graphs.dense(), top=top, keys=keys)
     work.run(only=ONLY, machine="big")
     assert speed_ups() == (None, "other inputs, threads or checks")
+
+
+def test_a_cell_that_drifted_after_it_was_timed_has_no_speed_up(work, monkeypatch):
+    work.single(graphs.dense(), top=TOP)
+    for name in ("small", "big"):
+        work.run(only=ONLY, machine=name)
+    follow(monkeypatch, lambda _: Script(error=1))
+    work.run(machine="big")
+    assert speed_ups() == (None, "drifted")
 
 
 def figure(value, status="ok", *labels):
@@ -306,6 +396,8 @@ def test_the_csv_files_name_their_units_and_sort_as_the_page_does(work, monkeypa
         ("javascript://example.org/alert(1)", None),
         ("../a.b/c.git", None),
         ("alias:a/b.git", None),
+        ("git@github.com-work:a/b.git", None),
+        ("git@ssh.dev.azure.com:v3/a/b/c", None),
     ],
 )
 def test_a_remote_gives_the_address_of_its_commits_and_no_secret(work, remote, url):

@@ -1,6 +1,7 @@
 """Figures and text as people read them."""
 
 import math
+from collections.abc import Sequence
 
 
 def duration(seconds: float) -> str:
@@ -80,6 +81,12 @@ def points(difference: float) -> str:
 def count(number: int, noun: str) -> str:
     """A number with its noun, such as `1 pair` or `1,200 pairs`."""
     return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
+
+
+def listed(names: Sequence[str], most: int = 3) -> str:
+    """The first few names, and how many more there are."""
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
 
 
 def some_of(number: int, total: int, noun: str) -> str:

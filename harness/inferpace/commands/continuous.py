@@ -23,7 +23,7 @@ def continuous(
     project, repository = commits.working_tree, commits.repository
     last = repository.resolve(head) if head else None
     first, notes = _base_commit(repository, base, last)
-    record = comparison_record(project, options, "continuous")
+    record = comparison_record(project, options, "continuous", repository.head())
     with (
         commits.side(first, options, progress) as before,
         commits.side(last, options, progress) as after,

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
 from functools import cached_property
 from itertools import groupby
 from pathlib import Path
@@ -55,7 +56,8 @@ class _Merger:
         return {
             (line.machine, line.commit, line.cell, group): line.run.id
             for line in read_records(self._results)
-            if line.commit
+            # One from a clock that was ahead would keep out every honest one.
+            if line.commit and line.run.started <= datetime.now(UTC)
             for group in _groups([line])
         }
 

@@ -43,10 +43,13 @@ def run_record(side: Side, history: HistoryWriter, machine: Identity, **more: st
     return RecordWriter(resolved.project.results, machine, head=history.head, **call, **more)
 
 
-def comparison_record(project: Project, options: Options, command: str) -> RecordWriter:
-    """The writer of the record of one or several comparisons."""
+def comparison_record(
+    project: Project, options: Options, command: str, head: str | None = None
+) -> RecordWriter:
+    """The writer of the record of one or several comparisons. `head` is checked out."""
     machine = Identity.here(project.results, options.machine)
-    return RecordWriter(project.results, machine, command=command, arguments=options.overrides)
+    call = {"command": command, "arguments": options.overrides, "head": head}
+    return RecordWriter(project.results, machine, **call)
 
 
 def compare_sides(

@@ -31,7 +31,7 @@ def report(
     _require_ours(folder)
     progress.announce("Reading the results")
     history = History.read(project, progress)
-    assessment = Assessment.of(history)
+    assessment = Assessment.of(history, progress)
     obstacle = asv_site.obstacle(history) if with_asv else "--no-asv was given"
     link = AsvLink(not obstacle, obstacle)
     scripts = None

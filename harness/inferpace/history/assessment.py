@@ -5,13 +5,14 @@ from functools import cached_property
 from typing import Self
 
 from inferpace import units
-from inferpace.errors import Status
 from inferpace.history.alerts import Alert, AlertKind
 from inferpace.history.caveats import Caveat, find_caveats
 from inferpace.history.incidents import Incident, gather_incidents
 from inferpace.history.reading import History
 from inferpace.history.record_index import SeriesKey
-from inferpace.history.scanning import find_alerts
+from inferpace.history.scanning import find_alerts, is_current
+from inferpace.progress import Progress
+from inferpace.results.cell import Finding
 
 
 @dataclass(frozen=True)
@@ -27,18 +28,20 @@ class Assessment:
     """What a reader should know, and need not act on."""
     is_empty: bool
     """There are no results at all."""
-    statuses: dict[SeriesKey, Status]
-    """Each cell's status when its outputs were last judged."""
+    statuses: dict[SeriesKey, str]
+    """Each cell's status when its outputs were last judged, or that it has left the suite."""
 
     @classmethod
-    def of(cls, history: History) -> Self:
+    def of(cls, history: History, progress: Progress) -> Self:
         """Search a history."""
         alerts, index = find_alerts(history), history.index
         alerted = {(a.machine, a.cell) for a in alerts if a.kind is not AlertKind.CLEARED}
-        caveats = find_caveats(history, alerted)
+        caveats = find_caveats(history, alerted, progress)
         is_empty = not (history.series or index.latest or index.latest_comparison)
         incidents = gather_incidents(alerts, history.timeline)
-        statuses = {key: record.status for key, record in index.judged.items()}
+        statuses: dict[SeriesKey, str] = {key: one.status for key, one in index.judged.items()}
+        gone = (key for key in [*statuses, *history.series_of] if not is_current(history, key))
+        statuses |= dict.fromkeys(gone, Finding.REMOVED)
         return cls(alerts, incidents, caveats, _notes(history), is_empty, statuses)
 
     @property
@@ -66,6 +69,11 @@ class Assessment:
         pressing = (alert for alert in reversed(self.alerts) if alert.kind is not AlertKind.CLEARED)
         return {(alert.machine, alert.cell): alert for alert in pressing}
 
+    @property
+    def faults(self) -> dict[SeriesKey, str]:
+        """The status of each cell that drifts or is broken."""
+        return {key: alert.status for key, alert in self.gravest.items() if not alert.metrics}
+
     def status_of(self, key: SeriesKey, otherwise: str) -> str:
         """What a cell on a machine is called in every table. `otherwise` is for one unrecorded."""
         alert = self.gravest.get(key)
@@ -73,16 +81,15 @@ class Assessment:
 
 
 def _notes(history: History) -> list[str]:
-    notes, head = [], history.timeline.head
-    origins = dict.fromkeys(history.followed.values())
-    if head and origins:
-        cells = units.count(len({cell for _, cell in history.followed}), "cell")
+    notes, head, follower = [], history.timeline.head, history.follower
+    if head and follower.followed:
+        origins = units.listed(sorted(commit[:8] for commit in follower.followed))
         notes.append(
-            f"The checked-out commit {head.short} was not measured itself. For {cells} whose "
-            f"fingerprint is the same, the results of {', '.join(one[:8] for one in origins)} "
-            "stand for it, as after a commit is reworded, squashed or merged."
+            f"Some results for the checked-out commit {head.short} were not measured at it, but at "
+            f"{origins}. They count because the cell's fingerprint is the same, as it is after a "
+            "commit is reworded, squashed or merged."
         )
-    if others := [commit for commit in history.timeline.elsewhere if commit not in origins]:
+    if others := follower.elsewhere - follower.followed:
         notes.append(
             f"The results of {units.count(len(others), 'commit')} outside the first parents of "
             "the checked-out one are left out."

@@ -6,20 +6,17 @@ from dataclasses import dataclass
 
 from inferpace import units
 from inferpace.cells import Cell
+from inferpace.errors import Status
+from inferpace.history.coverage import changed_since_measured, missing_at_head
 from inferpace.history.reading import History
 from inferpace.history.record_index import SeriesKey
 from inferpace.history.scanning import is_current
-from inferpace.history.series import Series
-from inferpace.metrics import BROKEN
 from inferpace.plan.options import parse_options
 from inferpace.plan.resolving import resolve
+from inferpace.progress import Progress
 from inferpace.results.asv_writer import AsvFiles
-from inferpace.results.cell import Finding
 from inferpace.results.inconclusive import uncompared, unmeasured
 from inferpace.results.records import Record
-from inferpace.system.git import Commit
-
-_MOST_NAMED = 3
 
 
 @dataclass(frozen=True)
@@ -32,10 +29,12 @@ class Caveat:
     """The shell command that would settle it."""
 
 
-def find_caveats(history: History, alerted: Collection[SeriesKey]) -> list[Caveat]:
+def find_caveats(
+    history: History, alerted: Collection[SeriesKey], progress: Progress
+) -> list[Caveat]:
     """All that the report cannot vouch for. The cells in `alerted` are spoken of already."""
     return [
-        *_not_measured(history),
+        *_not_measured(history, progress),
         *_left_out(history),
         *_open_in_runs(history, alerted),
         *_open_in_comparisons(history, alerted),
@@ -47,52 +46,28 @@ def find_caveats(history: History, alerted: Collection[SeriesKey]) -> list[Cavea
     ]
 
 
-def _not_measured(history: History) -> Iterator[Caveat]:
+def _not_measured(history: History, progress: Progress) -> Iterator[Caveat]:
     head, project = history.timeline.head, history.project
     if not (head and project.suite.models):
         return
     suite = resolve(project, parse_options())
     cells = [cell for model in suite.models for cell in suite.cells(model)]
-    measured = set(_cells_measured_at(history, head))
-    if not (missing := [cell for cell in cells if cell not in measured]):
-        return
-    text = f"The checked-out commit {head.short} has not been measured"
-    if len(missing) < len(cells):
-        text += f" in full: results are missing for {_listed(missing)}"
-    earlier = [one.last for one in history.series if one.last < history.timeline.places[head.hash]]
-    if earlier and len(missing) == len(cells):
-        last = history.timeline.commits[max(earlier)]
-        distance = units.count(history.timeline.places[head.hash] - max(earlier), "commit")
-        text += f". The history ends at {last.short}, {distance} before it"
-    yield Caveat("not measured", f"{text}.", "inferpace run")
-
-
-def _cells_measured_at(history: History, head: Commit) -> Iterator[Cell]:
-    index, place = history.index, history.timeline.places[head.hash]
-    for key, series in history.series_of.items():
-        is_idle = key in index.latest and not index.latest[key].ran
-        if any(one.last == place and (is_idle or _is_whole(one, place)) for one in series):
-            yield key[1]
-    for key, comparisons in index.commit_comparisons.items():
-        was_timed = any(one.speed for one in history.series_of.get(key, ()))
-        gates = (one.record for one in comparisons if one.head == head.hash and not one.link)
-        if any(_stands_for_a_run(record, was_timed=was_timed) for record in gates):
-            yield key[1]
-    if AsvFiles.absent(history.project.root):
-        yield from (one.cell for one in index.latest.values() if one.run.head == head.hash)
-
-
-def _is_whole(series: Series, place: int) -> bool:
-    """Whether the last commit was checked and timed, as far as earlier ones were."""
-    names = [BROKEN.name, *([series.speed.name] if series.speed else [])]
-    return all(series.metrics[name].places[-1] == place for name in series.metrics.keys() & names)
-
-
-def _stands_for_a_run(gate: Record, *, was_timed: bool) -> bool:
-    """Whether a comparison checked its head, and timed it too if earlier commits were."""
-    needs_times = was_timed and gate.ran and gate.finding is not Finding.UNCHANGED
-    lacks_times = needs_times and gate.speed.name not in gate.changes
-    return gate.tells_if_right and not (gate.run.arguments or lacks_times)
+    if AsvFiles.absent(project.root):
+        if missing := changed_since_measured(history, cells, progress):
+            text = f"As it is now, the suite has not been measured for {_listed(missing)}."
+            yield Caveat("not measured", text, "inferpace run")
+    elif missing := missing_at_head(history, cells):
+        text = f"The checked-out commit {head.short} has not been measured"
+        place, last = (
+            history.timeline.places[head.hash],
+            max((one.last for one in history.series), default=None),
+        )
+        if len(missing) < len(cells) or last == place:
+            text += f" in full: a check or a time is missing for {_listed(missing)}"
+        elif last is not None:
+            end, distance = history.timeline.commits[last], units.count(place - last, "commit")
+            text += f". The history ends at {end.short}, {distance} before it"
+        yield Caveat("not measured", f"{text}.", "inferpace run")
 
 
 def _left_out(history: History) -> Iterator[Caveat]:
@@ -109,6 +84,11 @@ def _open_in_runs(history: History, alerted: Collection[SeriesKey]) -> Iterator[
     index, by_machine = history.index, defaultdict(list)
     for key, record in index.judged.items():
         if is_current(history, key):
+            by_machine[record.machine].append(record)
+    # A run at other settings, or of the working tree, settles nothing for the last commit.
+    for key, record in index.at_newest_commit.items():
+        is_hidden = index.judged[key].status is not Status.UNCHECKED
+        if record.status is Status.UNCHECKED and is_hidden and is_current(history, key):
             by_machine[record.machine].append(record)
     machines: dict[tuple[str, str], list[str]] = defaultdict(list)
     for machine, records in by_machine.items():
@@ -140,21 +120,22 @@ def _is_of_today(history: History, comparison: list[Record]) -> bool:
     """Whether it is of the checked-out commit, or of none and the last thing that was measured."""
     first, head = comparison[0], history.timeline.head
     assert first.sides
-    if commit := first.sides.head.commit:
-        followed = {history.followed.get((one.machine, one.cell)) for one in comparison}
-        return commit in (head and head.hash, *followed)
+    if history.timeline.is_elsewhere(commit := first.sides.head.commit or first.run.head):
+        return commit in history.follower.followed
+    if first.sides.head.commit:
+        return bool(head and commit == head.hash)
     runs = (one.run for one in history.index.latest.values() if one.machine == first.machine)
-    return all(run.order <= first.run.order for run in runs)
+    return not any(run.is_after(first.run) for run in runs)
 
 
 def _wrong_clocks(history: History) -> Iterator[Caveat]:
     if runs := list(history.index.from_the_future.values()):
         text = (
             f"The run {runs[0].id} is dated in the future, so its clock or this one is wrong. "
-            "Until that time has passed, its results give way to those of every other run."
+            "It hides no other run's fault. If it is that run's clock, delete its record."
         )
         yield Caveat("wrong clock", text)
 
 
 def _listed(cells: list[Cell]) -> str:
-    return ", ".join(map(str, cells)) if len(cells) <= _MOST_NAMED else f"{len(cells)} cells"
+    return units.listed([str(cell) for cell in cells])

@@ -1,11 +1,13 @@
 """Alerts for a cell that drifts or has stopped running, with the commit where that began."""
 
+import math
 from collections.abc import Iterator
 
 from inferpace import units
 from inferpace.errors import Status
 from inferpace.history.alerts import Alert, AlertKind
 from inferpace.history.cell_history import CellHistory
+from inferpace.history.series import Points
 from inferpace.metrics import BROKEN, DRIFT_MAX_ABS
 from inferpace.results.cell import Finding
 from inferpace.results.records import Record
@@ -44,16 +46,23 @@ def _in_the_history(history: CellHistory) -> Iterator[Alert]:
 def _in_comparisons(history: CellHistory) -> Iterator[Alert]:
     comparisons = history.comparisons(lambda one: one.record.tells_if_right and not one.link)
     latest = history.index.judged.get(history.key)
-    for comparison in reversed(comparisons):
+    # The oldest fault that has not been fixed is the one at which the trouble began.
+    for comparison in sorted(comparisons, key=lambda one: one.head or math.inf):
         record, head = comparison.record, comparison.head
-        if record.finding not in (Finding.STOPPED, Finding.NEW_FAULT):
+        if record.finding not in (Finding.STOPPED, Finding.NEW_FAULT, Finding.SHARED_FAULT):
             continue
         if head is None:
-            fixed = bool(latest and latest.run.order > record.run.order)
+            fixed = bool(latest and latest.run.is_after(record.run))
         else:
             later = (other.record for other in comparisons if (other.head or 0) > head)
             fixed = _is_right_from(history, head + 1) or any(one.is_right for one in later)
-        if not fixed:
+        if fixed:
+            continue
+        if record.finding is Finding.SHARED_FAULT:
+            right = (one.places[one.values == 0] for one in _flags(history))
+            earlier = [int(place) for own in right for place in own if place < comparison.base]
+            yield _alert_for(history, record, max(earlier, default=None), comparison.base)
+        else:
             yield _alert_for(history, record, comparison.base, head)
 
 
@@ -92,5 +101,8 @@ def _alert_for(
 
 def _is_right_from(history: CellHistory, place: int) -> bool:
     """Whether the history ends with a right result, at that commit or a later one."""
-    flags = (series.metrics.get(BROKEN.name) for series in history.series)
-    return any(one.places[-1] >= place and not one.values[-1] for one in flags if one)
+    return any(one.places[-1] >= place and not one.values[-1] for one in _flags(history))
+
+
+def _flags(history: CellHistory) -> list[Points]:
+    return [one.metrics[BROKEN.name] for one in history.series if BROKEN.name in one.metrics]

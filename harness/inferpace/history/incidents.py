@@ -11,7 +11,6 @@ from inferpace.history.timeline import Timeline
 from inferpace.metrics import METRICS
 from inferpace.system.git import Commit
 
-_MOST_NAMED = 3
 _SHORT_RANGE = 5
 """Noise leaves the commit of a step in doubt by up to so many."""
 
@@ -42,9 +41,8 @@ class Incident:
 
     @property
     def models(self) -> str:
-        """The names of its models or, of many, their number."""
-        names = list(dict.fromkeys(alert.cell.model for alert in self.alerts))
-        return ", ".join(names) if len(names) <= _MOST_NAMED else units.count(len(names), "model")
+        """The names of its first few models."""
+        return units.listed(list(dict.fromkeys(alert.cell.model for alert in self.alerts)))
 
     @property
     def changes(self) -> list[str]:

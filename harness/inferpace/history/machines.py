@@ -1,7 +1,7 @@
 """The tables that set machines side by side, and their ranking."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from statistics import geometric_mean
 
@@ -10,6 +10,7 @@ from inferpace.cells import Cell
 from inferpace.errors import Status
 from inferpace.estimates import Estimate, estimate
 from inferpace.history.reading import History
+from inferpace.history.record_index import SeriesKey
 from inferpace.metrics import BROKEN, COLUMNS, THROUGHPUT_SYNC, Metric
 from inferpace.results.records import Record
 from inferpace.worker.workloads import OPTIONAL_WORKLOADS, measurable
@@ -164,16 +165,21 @@ def machine_table(records: Iterable[Record], metric: Metric) -> MachineTable:
     return found
 
 
-def latest_machine_table(history: History, metric: Metric) -> MachineTable:
-    """Each machine's latest figures: from its records or, without any, from asv's files."""
+def latest_machine_table(
+    history: History, metric: Metric, faults: Mapping[SeriesKey, str]
+) -> MachineTable:
+    """Each machine's latest figures: from its records or, without any, from asv's files.
+
+    `faults` has the status of the cells that were found wrong, perhaps after they were timed.
+    """
     index = history.index
     found: MachineTable = defaultdict(dict)
     for (machine, cell), latest in index.latest.items():
         if not _has(latest, metric):
             continue
         record = index.by_metric[machine, cell].get(metric.name, latest) if latest.ran else latest
-        judged = record if record.tells_if_right else index.judged[machine, cell]
-        found[cell][machine] = _figure(record, metric, judged.status)
+        judged = record if record.status is not Status.OK else index.judged[machine, cell]
+        found[cell][machine] = _figure(record, metric, faults.get((machine, cell), judged.status))
     for series in history.series:
         points, broken = series.metrics.get(metric.name), series.metrics.get(BROKEN.name)
         if points and series.machine not in found[series.cell]:
@@ -183,16 +189,16 @@ def latest_machine_table(history: History, metric: Metric) -> MachineTable:
                 Estimate(float(points.values[-1])),
                 "broken" if broken and broken.at(place) else Status.OK,
                 (f"{series.driver} at {commit.short}",),
-                {"commit": (series.driver, commit.hash)},
+                {"driver": series.driver, "commit": commit.hash},
             )
     return {cell: row for cell, row in found.items() if row}
 
 
-def _figure(record: Record, metric: Metric, status: Status) -> MachineFigure:
+def _figure(record: Record, metric: Metric, status: str) -> MachineFigure:
     figure, run = record.metrics.get(metric.name), record.run
     labels = [*record.labels, *(["quick"] if run.quick else []), *([_BUSY] if record.busy else [])]
     work: dict[str, object] = {
-        "commit": "any",  # A figure that has no record is alike with no figure that has one.
+        "driver": "with a record",
         "model file": record.model_sha256,
         "shapes": record.shapes,
         "runtime release": record.effective.version,

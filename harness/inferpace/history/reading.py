@@ -6,14 +6,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Self
 
-from inferpace.history.following import fingerprints_at
+from inferpace.history.following import Follower, fingerprints_at
 from inferpace.history.record_index import RecordIndex, SeriesKey
 from inferpace.history.series import Series, gather_series
 from inferpace.history.timeline import Timeline
 from inferpace.progress import Progress
 from inferpace.results.asv_reader import ResultFile, read_result_files
 from inferpace.results.asv_writer import AsvFiles, asv_config
-from inferpace.results.records import read_records
+from inferpace.results.records import Record, read_records
 from inferpace.suite.project import Project
 from inferpace.system.git import Commit, Repository
 
@@ -31,8 +31,7 @@ class History:
     files: list[ResultFile]
     series: list[Series]
     index: RecordIndex
-    followed: dict[SeriesKey, str]
-    """For some cells, the commit off the timeline whose results stand for the checked-out one."""
+    follower: Follower
     damaged: dict[str, str]
     """What is wrong with each file that was left out, wholly or in part."""
 
@@ -60,6 +59,12 @@ class History:
                 found.setdefault((series.machine, series.cell), []).append(series)
         return found
 
+    def measured_at(self, record: Record) -> str | None:
+        """The commit at which a record was made, even if it was followed from there."""
+        is_at_head = self.timeline.head and record.commit == self.timeline.head.hash
+        origin = self.follower.origins.get((record.machine, record.cell))
+        return origin if origin and is_at_head else record.commit
+
     @classmethod
     def read(cls, project: Project, progress: Progress) -> Self:
         """Read the project's results. A damaged file is noted, and raises nothing."""
@@ -75,11 +80,11 @@ class History:
         files = read_result_files(folder, on_damage)
         timeline = Timeline(repository, {file.commit: file.date for file in files})
         index = RecordIndex(timeline)
+        follower = Follower(timeline, index)
         for record in read_records(project.results, on_damage):
+            follower.add(record)
             index.add(record)
-        followed: dict[SeriesKey, str] = {}
         if head := timeline.head:
-            fingerprints = fingerprints_at(head.hash, project, index.cells_to_follow(), progress)
-            followed = index.follow(dict(fingerprints))
-        series = gather_series(files, timeline, followed)
-        return cls(project, repository, title, timeline, files, series, index, followed, damaged)
+            follower.follow(dict(fingerprints_at(head.hash, project, follower.cells(), progress)))
+        series = gather_series(files, timeline, follower.origins)
+        return cls(project, repository, title, timeline, files, series, index, follower, damaged)

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import cache
 from itertools import pairwise
@@ -15,7 +15,6 @@ from inferpace.history.timeline import Timeline
 from inferpace.results.cell import Finding
 from inferpace.results.history_entry import Link
 from inferpace.results.records import Record, RunInfo, SidesInfo
-from inferpace.runner.summarising import with_release
 from inferpace.system.hardware import Hardware
 from inferpace.verdicts import Change
 
@@ -59,6 +58,8 @@ class StoredComparison:
     changes: dict[str, Change]
     link: Link | None = None
     """Set if it was made for the history."""
+    is_unchanged: bool = False
+    """Both sides have one fingerprint."""
 
 
 class RecordIndex:
@@ -90,10 +91,6 @@ class RecordIndex:
         self._now = datetime.now(UTC) + _CLOCKS_MAY_DIFFER
         self._provenances: dict[SeriesKey, dict[int, Provenance]] = defaultdict(dict)
         self._restarts: dict[SeriesKey, dict[int, str]] = defaultdict(dict)
-        self._fingerprints: dict[SeriesKey, dict[str, str]] = defaultdict(dict)
-        """By commit, on the timeline or off it."""
-        self._elsewhere: dict[SeriesKey, dict[object, Record]] = defaultdict(dict)
-        """Of each version that was measured off the timeline, the last record of each kind."""
 
     def add(self, record: Record) -> None:
         """Take in one record. They must come in the order in which they were written."""
@@ -101,40 +98,41 @@ class RecordIndex:
             self.hardware[record.machine] = record.run.hardware
         if record.run.started > self._now:
             self.from_the_future[record.run.id] = record.run
-        key = record.machine, record.cell
-        if record.commit and record.fingerprint:
-            self._fingerprints[key][record.commit] = record.fingerprint
         if record.sides:
-            self._add_compared(key, record, record.sides)
+            self._add_compared(record, record.sides)
         elif record.setting:
             self._add_to_run(self.settings, record)
-        elif not self._timeline.is_elsewhere(record.commit):
-            self._add_measured(key, record)
-        elif record.fingerprint:
-            kind = record.fingerprint, record.tells_if_right, record.speed.name in record.metrics
-            self._elsewhere[key].pop(kind, None)
-            self._elsewhere[key][kind] = record
+        elif not self.made_elsewhere(record):
+            self.add_measured(record)
         for link in record.history.links if record.history and record.commit else ():
             stored = StoredComparison(_bare(record), link.base, link.head, link.changes, link)
-            self.commit_comparisons[key].append(stored)
+            self.commit_comparisons[record.machine, record.cell].append(stored)
 
-    def cells_to_follow(self) -> set[Cell]:
-        """The cells that have results off the timeline, and lack some at the checked-out commit."""
-        is_elsewhere, head = self._timeline.is_elsewhere, len(self._timeline.commits) - 1
-        compared = self.commit_comparisons.items()
-        keys = [key for key, own in compared if any(is_elsewhere(one.head) for one in own)]
-        return {key[1] for key in [*self._elsewhere, *keys] if not self._is_timed_at(key, head)}
+    def made_elsewhere(self, record: Record) -> str | None:
+        """For a cell of the suite that was run at a commit off the timeline, that commit."""
+        if record.sides or record.setting or record.model in record.run.files:
+            return None
+        commit = record.commit or record.run.head
+        return commit if self._timeline.is_elsewhere(commit) else None
 
-    def follow(self, fingerprints: Mapping[Cell, str]) -> dict[SeriesKey, str]:
-        """Count for the checked-out commit what was found elsewhere of cells with its fingerprints.
-
-        Returns, for each such cell, the commit at which that was.
-        """
-        followed = {}
-        for key in dict.fromkeys([*self._elsewhere, *self.commit_comparisons]):
-            if key[1] in fingerprints and (origin := self._follow(key, fingerprints[key[1]])):
-                followed[key] = origin
-        return followed
+    def add_measured(self, record: Record) -> None:
+        """Take in a cell's result of this branch."""
+        key = record.machine, record.cell
+        if record.commit:
+            self._add_to_history(key, self._timeline.places[record.commit], record)
+        elif record.run.command in _OF_PAST_COMMITS:
+            return
+        held = self.latest.get(key)
+        if record.finding is Finding.UNCHANGED and held and held.status is record.status:
+            return  # It has no timings, and those of the record before it still hold.
+        self._add_to_run(self.runs, record)
+        if not held or self._is_later(record, held):
+            self.latest[key] = record
+            self.by_metric[key] |= dict.fromkeys(record.metrics, record)
+        judged = self.judged.get(key)
+        may_replace = record.tells_if_right or not (judged and judged.ran)
+        if not judged or (may_replace and self._is_later(record, judged)):
+            self.judged[key] = record
 
     def provenance_changes(self, key: SeriesKey) -> dict[int, list[str]]:
         """By place in the timeline, what differed from the commit measured before."""
@@ -144,67 +142,9 @@ class RecordIndex:
             found.setdefault(place, []).append(f"restart from raw times, since {why}")
         return {place: changes for place, changes in found.items() if changes}
 
-    def is_later(self, record: Record, other: Record) -> bool:
-        """Whether a record tells of a later state than another, or of the same."""
-        if record.commit and other.commit and record.commit != other.commit:
-            return self._timeline.places[record.commit] > self._timeline.places[other.commit]
-        return self._time_of(record) >= self._time_of(other)
-
-    def _is_timed_at(self, key: SeriesKey, place: int) -> bool:
-        record = self.at_newest_commit.get(key)
-        if not (record and self._timeline.places[str(record.commit)] == place):
-            return False
-        return record.speed.name in record.tracked
-
-    def _follow(self, key: SeriesKey, fingerprint: str) -> str | None:
-        timeline, origin = self._timeline, None
-        head, known = timeline.commits[-1].hash, self._fingerprints[key]
-
-        def is_of_head(record: Record) -> bool:
-            return record.fingerprint == with_release(fingerprint, record)
-
-        # The checked-out cell may have been measured since, as on another release of its runtime.
-        own = self.at_newest_commit.get(key)
-        is_told = own and (own.commit == head or is_of_head(own))
-        since = own.run.order if own and is_told else _LONG_AGO
-        for record in self._elsewhere[key].values():
-            if is_of_head(record) and record.run.order >= since:
-                origin = record.commit
-                self._add_measured(key, structs.replace(record, commit=head))
-        placed = sorted(known.keys() & timeline.places.keys(), key=timeline.places.__getitem__)
-        last_with = {known[commit]: commit for commit in placed}
-        for number, one in enumerate(self.commit_comparisons[key]):
-            # A link may have been made for its base, whose fingerprint its record then has.
-            is_for_head = not one.link or one.head == one.record.commit
-            if timeline.is_elsewhere(one.head) and is_for_head and is_of_head(one.record):
-                base = one.base
-                if timeline.is_elsewhere(base):
-                    base = last_with.get(known.get(base or "", ""))
-                self.commit_comparisons[key][number] = replace(one, base=base, head=head)
-                if not (origin or is_told):
-                    origin = one.head
-        return origin
-
-    def _add_measured(self, key: SeriesKey, record: Record) -> None:
-        if record.commit:
-            self._add_to_history(key, self._timeline.places[record.commit], record)
-        elif record.run.command in _OF_PAST_COMMITS:
-            return
-        held = self.latest.get(key)
-        if record.finding is Finding.UNCHANGED and held and held.status is record.status:
-            return  # It has no timings, and those of the record before it still hold.
-        self._add_to_run(self.runs, record)
-        if not held or self.is_later(record, held):
-            self.latest[key] = record
-            self.by_metric[key] |= dict.fromkeys(record.metrics, record)
-        judged = self.judged.get(key)
-        may_replace = record.tells_if_right or not (judged and judged.ran)
-        if not judged or (may_replace and self.is_later(record, judged)):
-            self.judged[key] = record
-
-    def _add_compared(self, key: SeriesKey, record: Record, sides: SidesInfo) -> None:
+    def _add_compared(self, record: Record, sides: SidesInfo) -> None:
         # If the time of an unchanged cell moved, the machine did.
-        is_unchanged = record.base and record.fingerprint in {record.base.fingerprint} - {None}
+        is_unchanged = record.fingerprint in {record.base and record.base.fingerprint} - {None}
         record = record.without_timings()
         held = self.latest_comparison.get(record.machine)
         if held and (held[0].run.id, held[0].sides) == (record.run.id, record.sides):
@@ -212,9 +152,12 @@ class RecordIndex:
         elif record.run.command != "bisect":
             self.latest_comparison[record.machine] = [record]
         if record.run.command in _BETWEEN_COMMITS:
-            ends = sides.base.commit, sides.head.commit
+            # A working tree on another branch counts as that branch's commit.
+            tip = record.run.head if self._timeline.is_elsewhere(record.run.head) else None
+            ends = sides.base.commit, sides.head.commit or tip
             changes = {} if is_unchanged else record.changes
-            self.commit_comparisons[key].append(StoredComparison(_bare(record), *ends, changes))
+            stored = StoredComparison(_bare(record), *ends, changes, is_unchanged=is_unchanged)
+            self.commit_comparisons[record.machine, record.cell].append(stored)
 
     def _add_to_history(self, key: SeriesKey, place: int, record: Record) -> None:
         baseline = record.baseline and record.baseline.outputs_sha256[:8]
@@ -237,20 +180,21 @@ class RecordIndex:
 
     def _add_to_run(self, runs: dict[tuple[str, str], list[Record]], record: Record) -> None:
         key = record.machine, record.model
-        held = runs.get(key)
+        held, is_of_the_past = runs.get(key, []), record.run.command in _OF_PAST_COMMITS
+        others = [one for one in held if one.setting or not _same_cell(one, record)]
         if held and (held[0].run.id, held[0].commit) == (record.run.id, record.commit):
-            runs[key] = [
-                *(one for one in held if one.setting or not _same_cell(one, record)),
-                record,
-            ]
-        elif not held or self.is_later(record, held[0]):
+            runs[key] = [*others, record]
+        elif not held or self._is_later(record, held[0]):
             # Of a past commit only the changed cells are timed, and the others stay as they were.
-            stay = held if held and record.run.command in _OF_PAST_COMMITS else []
-            runs[key] = [record, *(one for one in stay if not _same_cell(one, record))]
-        elif record.run.command in _OF_PAST_COMMITS and not any(
-            _same_cell(r, record) for r in held
-        ):
+            runs[key] = [record, *others] if is_of_the_past else [record]
+        elif is_of_the_past and len(others) == len(held):
             held.append(record)
+
+    def _is_later(self, record: Record, other: Record) -> bool:
+        """Whether a record tells of a later state than another, or of the same."""
+        if record.commit and other.commit and record.commit != other.commit:
+            return self._timeline.places[record.commit] > self._timeline.places[other.commit]
+        return other.run.id in record.run.ahead or self._time_of(record) >= self._time_of(other)
 
     def _time_of(self, record: Record) -> datetime:
         """When the state that it measured was the current one."""
@@ -259,7 +203,7 @@ class RecordIndex:
         if record.commit and record.run.command in _OF_PAST_COMMITS:
             reached = self._timeline.reached[self._timeline.places[record.commit]]
             return min(reached, record.run.started)
-        return record.run.order
+        return record.run.started
 
 
 @cache

@@ -28,5 +28,7 @@ def is_current(history: History, key: SeriesKey) -> bool:
     suite, cell, latest = history.project.suite, key[1], history.index.latest.get(key)
     if not suite.models or (latest and cell.model in latest.run.files):
         return True
+    head = history.timeline.head
+    was_named = latest and head and not latest.commit and latest.run.head == head.hash
     listed = cell.backend in suite.backends and cell.device in suite.devices
-    return cell.model in suite.models and (listed or key not in history.series_of)
+    return cell.model in suite.models and bool(listed or was_named or key not in history.series_of)

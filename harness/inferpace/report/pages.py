@@ -117,9 +117,12 @@ class _Site:
         compared = [record for records in index.latest_comparison.values() for record in records]
         cells = [*self._machines, *(record.cell for record in compared)]
         machines = {name for names in self._machines.values() for name in names}
-        tables = {metric: latest_machine_table(self._history, metric) for metric in COMPARED}
+        faults = self._assessment.faults
+        tables = {
+            metric: latest_machine_table(self._history, metric, faults) for metric in COMPARED
+        }
         tables = {metric: table for metric, table in tables.items() if _has_values(table)}
-        latest_first = sorted(index.runs, key=lambda k: index.runs[k][0].run.order, reverse=True)
+        latest_first = sorted(index.runs, key=lambda k: index.runs[k][0].run.started, reverse=True)
         return render(
             "front.html",
             **self._common,

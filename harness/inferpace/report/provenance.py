@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from inferpace import units
 from inferpace.results.cell import BaselineIdentity, CellResult, GenerationInfo, InputOrigin
 
-_MOST_NAMED = 3
 _PROMPTS = {"given": "your own", "built in": "built in", "seeded": "seeded token ids"}
 
 
@@ -23,7 +22,7 @@ def provenance(cells: Sequence[CellResult]) -> list[str]:
         subjects = (
             f"{c.model} / {c.backend}" if c.model in elsewhere else c.model for c in members
         )
-        lines.append(f"{_listed(list(dict.fromkeys(subjects)))}: {line[0].lower()}{line[1:]}")
+        lines.append(f"{units.listed(list(dict.fromkeys(subjects)))}: {line[0].lower()}{line[1:]}")
     return lines
 
 
@@ -37,7 +36,7 @@ def _line(cell: CellResult, inputs: InputOrigin) -> str:
 def _inputs(cell: CellResult, inputs: InputOrigin) -> str:
     origin = "made up" if inputs.made_up else "your own"
     if inputs.made_up and inputs.given:
-        origin = f"your own, but made up for {_listed(inputs.made_up)}"
+        origin = f"your own, but made up for {units.listed(inputs.made_up)}"
     elif not (inputs.made_up or inputs.given):
         origin = "none"
     if not (cell.drift and cell.baseline):
@@ -78,8 +77,3 @@ def _baseline(cell: CellResult, baseline: BaselineIdentity) -> str:
     )
     limit = f", so this judges {judged}" if is_itself else ""
     return f"{when} {source}{limit} ({baseline.runtime}, {baseline.audit or 'not audited'})"
-
-
-def _listed(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
-    return ", ".join(names[:_MOST_NAMED]) + more

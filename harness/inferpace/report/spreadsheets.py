@@ -39,7 +39,7 @@ def _latest(history: History, assessment: Assessment) -> Iterator[list[object]]:
     for record in [*history.index.latest.values(), *settings]:
         key, ran = (record.machine, record.cell), record.effective
         alert = None if record.setting else assessment.gravest.get(key)
-        commit = record.commit and history.followed.get(key, record.commit)
+        commit = history.measured_at(record)
         words = [*astuple(record.cell), record.machine, record.run.started.isoformat(), commit]
         words += [record.setting, record.status, alert and alert.status, record.reason]
         words += [ran.version, ran.precision, ", ".join(record.labels)]

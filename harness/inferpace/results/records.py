@@ -2,8 +2,7 @@
 
 import secrets
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -24,6 +23,7 @@ OnDamage = Callable[[Path, str], object]
 """Hears of a file that could not be read whole, and why."""
 
 _CALLS_KEPT = 1000
+_MOST_AHEAD = 50
 _NO_TIMINGS = Raw(b"[]")
 _ADVICE_IN_FORMAT_1 = "; it would pass with"
 """In a record without `drift.symptom`, these words join the symptom and the advice."""
@@ -48,14 +48,13 @@ class RunInfo(Struct, frozen=True, gc=False):
     """The host or feature, as a sweep was told it."""
     head: CommitHash | None = None
     """The commit that was checked out, whether or not the run entered its history."""
+    ahead: tuple[str, ...] = ()
+    """The ids of runs that were stored before it started, and yet are dated later."""
 
-    def __post_init__(self) -> None:
-        _second_of(self.id)  # Raises ValueError for a damaged one.
-
-    @property
-    def order(self) -> datetime:
-        """A time by which runs sort. It is later than `started` if a clock was once ahead."""
-        return max(self.started, _second_of(self.id))
+    def is_after(self, other: "RunInfo") -> bool:
+        """Whether it was made later than another run, even if that one's clock was ahead."""
+        is_dated_later = self.started > other.started and self.id not in other.ahead
+        return is_dated_later or other.id in self.ahead
 
 
 class SideInfo(Struct, frozen=True, gc=False):
@@ -140,7 +139,7 @@ class RecordWriter:
 
     def __init__(self, results: Path, machine: Identity, **about: object) -> None:
         started = datetime.now(UTC)
-        run_id = _next_id(results, started)
+        run_id = new_id(started)
         self.machine, self.path = machine, record_file(results, run_id)
         require_writable(self.path)
         self._results = results
@@ -152,6 +151,8 @@ class RecordWriter:
             "hardware": machine.hardware,
             **about,
         }
+        if ahead := [path.stem for path in _record_files(results) if path.stem > run_id]:
+            self._run["ahead"] = ahead[-_MOST_AHEAD:]
 
     def append(self, lines: Sequence[tuple[CellResult, Mapping[str, object]]]) -> None:
         """Write these cells at once, each with the keys that only its line has."""
@@ -166,20 +167,6 @@ def new_id(started: datetime) -> str:
     return f"{started:%Y%m%dT%H%M%SZ}-{started.microsecond:05x}{secrets.randbelow(16):x}"
 
 
-def _next_id(results: Path, started: datetime) -> str:
-    """An id that sorts after those in the folder, even if one came from a clock that was ahead."""
-    run_id = new_id(started)
-    for path in sorted((results / RECORDS).glob("*.jsonl")):
-        if path.stem >= run_id:
-            with suppress(ValueError, OverflowError):  # A name that holds no time.
-                run_id = new_id(_second_of(path.stem) + timedelta(seconds=1))
-    return run_id
-
-
-def _second_of(run_id: str) -> datetime:
-    return datetime.fromisoformat(run_id.partition("-")[0]).replace(tzinfo=UTC)
-
-
 def record_file(results: Path, run_id: str) -> Path:
     """Where the record of a run is kept."""
     # Not `.json`: asv takes every such file under its folder for a result.
@@ -189,10 +176,22 @@ def record_file(results: Path, run_id: str) -> Path:
 def read_records(
     results: Path, on_damage: OnDamage = lambda *_: None, since: str = ""
 ) -> Iterator[Record]:
-    """Every whole line in a results folder, the oldest first. `since` starts a run's id."""
-    for path in sorted((results / RECORDS).glob("*.jsonl")):
-        if path.name >= since:
-            yield from (record for record, _ in read_record_file(path, on_damage))
+    """Every whole line in a results folder, in the order of writing. `since` starts a run's id."""
+    unread = {path.stem: path for path in _record_files(results) if path.name >= since}
+
+    def read(run_id: str) -> Iterator[Record]:
+        if path := unread.pop(run_id, None):
+            for record, _ in read_record_file(path, on_damage):
+                for earlier in record.run.ahead:
+                    yield from read(earlier)
+                yield record
+
+    for run_id in list(unread):
+        yield from read(run_id)
+
+
+def _record_files(results: Path) -> list[Path]:
+    return sorted((results / RECORDS).glob("*.jsonl"))
 
 
 def read_record_file(path: Path, on_damage: OnDamage) -> Iterator[tuple[Record, bytes]]:

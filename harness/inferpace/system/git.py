@@ -12,10 +12,11 @@ from typing import Self
 from inferpace.errors import InputError
 
 _REMOTE = re.compile(
-    r"(?:(?P<scheme>https?|ssh|git)://)?(?:[^/]*@)?(?P<host>[\w-]+(?:\.[\w-]+)+)"
+    r"(?:(?P<scheme>https?|ssh|git)://)?(?:[^/]*@)?(?!\w*ssh\.)(?P<host>(?:[\w-]+\.)+[a-z]+)"
     r"(?(scheme)(?P<port>:\d+)?/|:/?)(?P<path>[\w.~%/-]+?)(?:\.git)?/?"
 )
-"""A URL, or scp's form. A user and a password are matched so that they are left behind."""
+"""A URL, or scp's form. A user and a password are matched so that they are left behind. An alias
+such as `github.com-work` is no host, and `ssh.dev.azure.com` has its pages elsewhere."""
 
 
 @dataclass(frozen=True)
