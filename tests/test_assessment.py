@@ -92,7 +92,19 @@ def test_a_fault_follows_its_cell_to_the_commit_that_lands_it(work, first, land,
     assert answer(work) == []
     land(work)
     assert answer(work) == [(status, work.git("rev-parse", "HEAD"))]
-    assert "were not measured at it" in work.report().assessment.notes[0]
+    assert "was not measured in full itself" in work.report().assessment.notes[0]
+
+
+@pytest.mark.parametrize("status", CHANGES)
+def test_the_blame_stays_on_the_commit_that_landed_it(work, first, status):
+    on_a_branch(work, CHANGES[status])
+    squash(work)
+    landed = work.git("rev-parse", "HEAD")
+    work.commit("Change nothing")
+    assert answer(work) == [(status, landed)]
+    work.single(CHANGES[status], top=TOP + "threads = 7")
+    work.commit("Change something else")
+    assert answer(work) == [(status, landed), "not measured"]
 
 
 def test_a_fix_follows_its_cell_too(work, first):
@@ -232,9 +244,7 @@ def test_a_commit_is_measured_once_it_has_all_that_earlier_ones_have(work, first
     (caveat,) = work.report().caveats
     assert f"The history ends at {first[:8]}, 1 commit before it" in caveat.text
     work.run(only="drift")
-    assert answer(work) == ["not measured"]
-    work.run(only=ONLY)
-    assert answer(work) == []
+    assert answer(work) == [], "what has not changed needs no timing"
     work.single(graphs.dense(), top=TOP + "threads = 7")
     work.commit()
     for only, caveats in (("drift", ["not measured"]), ("latency", [])):
@@ -296,7 +306,7 @@ def test_one_commit_that_slows_models_everywhere_is_one_incident(work):
     for path in work.root.glob(f"results/z/{commits[6][:8]}-*"):
         path.unlink()  # This machine can only tell that it was one of two commits.
     both, alone = sorted(work.report().assessment.incidents, key=lambda one: one.after.date)
-    assert (both.after.hash, both.commits, len(both.alerts)) == (commits[6], 1, 18)
+    assert (both.culprit.hash, len(both.alerts)) == (commits[6], 18)
     assert (alone.after.hash, alone.models, len(alone.alerts)) == (commits[9], "c", 9)
     assert both.command.startswith(f"inferpace continuous {commits[5][:8]} {commits[7][:8]} ")
 

@@ -12,6 +12,7 @@ from conftest import ROOT
 from inferpace.errors import ExitCode, InputError
 from inferpace.results.cell import Finding
 from inferpace.runner.session import WorkerSession
+from inferpace.system.load import LoadGauge
 
 pytestmark = pytest.mark.scripted
 
@@ -237,6 +238,19 @@ def test_a_quantised_classifier_may_not_lose_labels_that_the_base_has_right(work
     assert findings(work.continuous("HEAD", None)) == {"m": Finding.SHARED_FAULT}
     work.write("m.onnx", scores(0.6, 0.6, 0, 0))
     assert findings(work.continuous("HEAD", None)) == {"m": Finding.NEW_FAULT}
+
+
+@pytest.mark.parametrize(("threads", "busy", "code"), [(2, 0.5, 3), (2, None, 0), (1, 0.5, 0)])
+def test_a_busy_machine_gives_no_ratio_between_other_threads(
+    work, monkeypatch, threads, busy, code
+):
+    work.single(graphs.dense(), top=TOP + "threads = 1")
+    work.track()
+    work.single(graphs.dense(), top=TOP + f"threads = {threads}\nrequests = 3")
+    monkeypatch.setattr(LoadGauge, "busy", lambda _: busy)
+    result = work.continuous("HEAD", None, only="latency")
+    assert (result.exit_code, bool(result.cells[0].changes)) == (code, not code)
+    assert ("slows them unequally" in str(result.unanswered)) == bool(code)
 
 
 @pytest.mark.real

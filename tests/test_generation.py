@@ -282,7 +282,7 @@ def test_the_history_asv_and_the_report_have_tokens_and_no_latency(work):
     assert done.returncode == 0 and "failed" not in done.stdout and "n/a" not in done.stdout
     work.report(out=work.root / "site")
     page = (work.root / "site/index.html").read_text(encoding="utf-8")
-    assert "tokens/s" in page and "Time for each token" in page and " a token<" in page
+    assert "tokens/s" in page and "Time for each token" in page and "Generated text" in page
     assert "shared f32 cache" in page and "inferences/s" not in page
 
 

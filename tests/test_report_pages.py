@@ -241,6 +241,8 @@ def test_the_states_that_are_easy_to_forget_are_shown_and_explained(troubled, pa
     assert "got slower small at" in slowdown and "Median latency: 6.00× slower" in slowdown
     assert page.get_attribute(".incident h3 a", "href").startswith("https://example.org/team/")
     assert "int8: its accuracy is unsure" in words(page.locator("#attention .caveat:visible"))
+    trends = page.locator("section:has(#history) tr[data-model=small] td.number")
+    assert trends.first.inner_text() == "6.00× slower"
     quantised = page.locator(".run[data-model=int8]")
     assert quantised.locator(".items").first.locator("li").all_text_contents() == [
         "item 0",
@@ -278,7 +280,6 @@ def test_on_a_phone_no_page_scrolls_sideways_and_names_stay_in_view(site, troubl
     pages += [troubled / page_of(Cell(LONG, "opencv", "CPU")), troubled / "index.html"]
     for path in [*pages, troubled / "gate.html"]:
         show(phone, path)
-        phone.add_style_tag(content=".run, .long { content-visibility: visible }")
         assert phone.evaluate("document.documentElement.scrollWidth") == PHONE["width"], path
     for part in phone.locator(".changes tbody tr").first.locator("th, .verdict, .change").all():
         assert part.bounding_box()["x"] + part.bounding_box()["width"] <= PHONE["width"]
@@ -390,7 +391,7 @@ def test_asvs_site_shows_the_same_faults_and_links_back(site, asv, page, is_serv
         assert f"track_broken('{FORMULA}', 'openvino'" in drift and commits[22] in drift
         assert f"track_latency('{MARKUP}', 'opencv'" in slowdown and commits[17] in slowdown
         rows.locator("a", has_text=commits[22]).click()
-        assert words(page.locator(":target")) == f"{commits[22]} Change 22"
+        assert words(page.locator(":target")) == f"{commits[22]} Change 22 ✕ drifted {FORMULA}"
         page.go_back()
         rows.filter(has_text="track_latency").locator("a").first.click()
         page.wait_for_selector("#main-graph canvas")

@@ -52,7 +52,8 @@ def change(unit: str, ratio: float, low: float | None = None, high: float | None
             return f"{digits(end)}×"
         return percent(2 - end if has_fallen else end).removeprefix("+")
 
-    word = (("larger", "smaller"), ("slower", "faster"))[is_time][has_fallen]
+    more, less = ("slower", "faster") if is_time else ("larger", "smaller")
+    word = less if has_fallen else more
     if low is None or high is None:
         return f"{size(ratio)} {word}"
     first, last = (high, low) if has_fallen else (low, high)

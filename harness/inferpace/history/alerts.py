@@ -74,7 +74,9 @@ class Alert:
         return command_for([self], self.before, self.after)
 
 
-def command_for(alerts: Sequence[Alert], before: Commit | None, after: Commit | None) -> str:
+def command_for(
+    alerts: Sequence[Alert], before: Commit | None, after: Commit | None, machine: str | None = None
+) -> str:
     """The shell command that shows these alerts again, which have the same `arguments`."""
     options = []
     for option, names in (
@@ -86,7 +88,7 @@ def command_for(alerts: Sequence[Alert], before: Commit | None, after: Commit | 
         options += ["--only", ",".join(groups)]
     elif all(alert.kind is AlertKind.DRIFTED for alert in alerts):
         options += ["--only", "drift"]
-    options += alerts[0].arguments
+    options += [*alerts[0].arguments, *([f"--machine={machine}"] if machine else [])]
     if not before:
         models = list(dict.fromkeys(alert.file or alert.cell.model for alert in alerts))
         end_of_options = ["--"] if any(model.startswith("-") for model in models) else []

@@ -5,14 +5,17 @@ from functools import cached_property
 from typing import Self
 
 from inferpace import units
+from inferpace.errors import Status
 from inferpace.history.alerts import Alert, AlertKind
 from inferpace.history.caveats import Caveat, find_caveats
 from inferpace.history.incidents import Incident, gather_incidents
 from inferpace.history.reading import History
 from inferpace.history.record_index import SeriesKey
 from inferpace.history.scanning import find_alerts, is_current
+from inferpace.history.timeline import Timeline
 from inferpace.progress import Progress
 from inferpace.results.cell import Finding
+from inferpace.results.records import Record
 
 
 @dataclass(frozen=True)
@@ -38,7 +41,7 @@ class Assessment:
         alerted = {(a.machine, a.cell) for a in alerts if a.kind is not AlertKind.CLEARED}
         caveats = find_caveats(history, alerted, progress)
         is_empty = not (history.series or index.latest or index.latest_comparison)
-        incidents = gather_incidents(alerts, history.timeline)
+        incidents = gather_incidents(alerts, history.timeline, history.this_machine)
         statuses: dict[SeriesKey, str] = {key: one.status for key, one in index.judged.items()}
         gone = (key for key in [*statuses, *history.series_of] if not is_current(history, key))
         statuses |= dict.fromkeys(gone, Finding.REMOVED)
@@ -74,6 +77,15 @@ class Assessment:
         """The status of each cell that drifts or is broken."""
         return {key: alert.status for key, alert in self.gravest.items() if not alert.metrics}
 
+    def is_from_before(self, record: Record, timeline: Timeline) -> bool:
+        """Whether a run that was right saw another version than the one with the alert."""
+        alert = self.gravest.get((record.machine, record.cell))
+        if not alert or record.status is not Status.OK:
+            return False
+        if alert.after and record.commit:
+            return timeline.places[record.commit] < timeline.places[alert.after.hash]
+        return bool(record.commit or record.run.files or not alert.metrics)
+
     def status_of(self, key: SeriesKey, otherwise: str) -> str:
         """What a cell on a machine is called in every table. `otherwise` is for one unrecorded."""
         alert = self.gravest.get(key)
@@ -85,13 +97,13 @@ def _notes(history: History) -> list[str]:
     if head and follower.followed:
         origins = units.listed(sorted(commit[:8] for commit in follower.followed))
         notes.append(
-            f"Some results for the checked-out commit {head.short} were not measured at it, but at "
-            f"{origins}. They count because the cell's fingerprint is the same, as it is after a "
-            "commit is reworded, squashed or merged."
+            f"The checked-out commit {head.short} was not measured in full itself. Results of "
+            f"{origins} count for this branch where a cell's fingerprint is the same, as it is "
+            "after a commit is reworded, squashed or merged."
         )
     if others := follower.elsewhere - follower.followed:
         notes.append(
-            f"The results of {units.count(len(others), 'commit')} outside the first parents of "
-            "the checked-out one are left out."
+            f"The results of {units.count(len(others), 'commit')} are left out, since they were "
+            "made on another branch or before this one was rewritten."
         )
     return notes

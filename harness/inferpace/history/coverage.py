@@ -7,6 +7,7 @@ those of the last commit that has any. One machine is enough for each of these.
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 from inferpace.cells import Cell
 from inferpace.errors import Status
@@ -84,16 +85,13 @@ class _OnMachine:
         """Whether a change of the metric since the last commit that has it would have shown."""
         if any(not record.ran for record in self._verdicts()):
             return True  # It has no figures, and its status says why.
-        follower, commits = self.history.follower, self.history.timeline.commits
+        # What was followed rests on comparisons, which may have been lost with their commits.
+        places = self.history.timeline.places
+        followed = {places[commit] for commit in self.history.follower.origins.get(self.key, ())}
         for points in self._points(metric):
-            # What was followed rests on comparisons, which may have been lost with their commits.
-            if points.places[-1] == self._head and self.key not in follower.origins:
+            own = [place for place in points.places.tolist() if place not in followed]
+            if self._reach(own[-1] if own else int(points.places[0]), metric) == self._head:
                 return True
-            for last in points.places[points.places < self._head][-1:].tolist():
-                if follower.is_unchanged(self.key, commits[last].hash):
-                    return True
-                if self._reach(last, _CHANGE_OF[metric]) == self._head:
-                    return True
         return False
 
     @property
@@ -113,8 +111,14 @@ class _OnMachine:
 
     def _gates(self) -> list[Record]:
         """The comparisons that judged the outputs of the checked-out commit."""
-        own = (one for base, head, one in self._comparisons() if head == self._head and base >= 0)
-        return [one.record for one in own if one.record.tells_if_right and not one.link]
+        last_unchanged = partial(self.history.follower.last_unchanged, self.key)
+        gates = [
+            (head, one.record)
+            for base, head, one in self._comparisons()
+            if base >= 0 and not one.link
+        ]
+        own = (record for head, record in gates if head >= 0 and last_unchanged(head) == self._head)
+        return [record for record in own if record.tells_if_right]
 
     def _verdicts(self) -> list[Record]:
         record = self.history.index.at_newest_commit.get(self.key)
@@ -122,10 +126,11 @@ class _OnMachine:
         return [record] if record and is_at_head else self._gates()[-1:]
 
     def _reach(self, start: int, metric: Metric) -> int:
-        """The last place to which comparisons lead from this one without a gap."""
+        """The last place to which unchanged commits and comparisons lead without a gap."""
+        reached = self.history.follower.last_unchanged(self.key, start)
         for base, head, one in sorted(self._comparisons(), key=lambda ends: ends[:2]):
-            change = one.changes.get(metric.name)
+            change = one.changes.get(_CHANGE_OF[metric].name)
             is_decided = one.is_unchanged or (change and change.verdict is not Verdict.UNSURE)
-            if is_decided and 0 <= base <= start:
-                start = max(start, head)
-        return start
+            if is_decided and 0 <= base <= reached < head:
+                reached = self.history.follower.last_unchanged(self.key, head)
+        return reached

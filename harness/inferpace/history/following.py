@@ -21,15 +21,19 @@ from inferpace.runner.summarising import with_release
 from inferpace.suite.project import Project
 from inferpace.system.git import Repository
 from inferpace.system.scratch import scratch_folder
+from inferpace.verdicts import Verdict
+
+_MOST_SEARCHED = 10
+"""How many unmeasured commits are searched for the one that landed a fault or a slowdown."""
 
 
 class Follower:
-    """Keeps what was measured off the timeline, and hands on what fits the checked-out commit."""
+    """Keeps what was measured off the timeline, and hands on what fits commits on it."""
 
     def __init__(self, timeline: Timeline, index: RecordIndex) -> None:
         self._timeline, self._index = timeline, index
-        self.origins: dict[SeriesKey, str] = {}
-        """For each cell whose history was followed, the commit at which it was measured."""
+        self.origins: dict[SeriesKey, dict[str, str]] = defaultdict(dict)
+        """For commits of the timeline, the one at which the cell's result there was measured."""
         self.followed: set[str] = set()
         """The commits of which any run or comparison was followed."""
         self.elsewhere = set(timeline.elsewhere)
@@ -52,60 +56,88 @@ class Follower:
                 self._held[key].pop(kind, None)  # So that they stay in the order of writing.
                 self._held[key][kind] = record
 
-    def cells(self) -> set[Cell]:
-        """The cells that have anything to follow, unless the checked-out commit has it all."""
+    def follow(self, project: Project, progress: Progress) -> None:
+        """Count each result for the commits of the timeline at which its cell is the same."""
         is_elsewhere, compared = self._timeline.is_elsewhere, self._index.commit_comparisons
-        keys = [key for key, own in compared.items() if any(is_elsewhere(c.head) for c in own)]
-        return {key[1] for key in [*self._held, *keys] if not self._has_it_all(key)}
+        gated = [key for key, own in compared.items() if any(is_elsewhere(c.head) for c in own)]
+        candidates = {key: self._candidates(key) for key in [*self._held, *gated]}
+        cells: dict[str, set[Cell]] = defaultdict(set)
+        for (_, cell), commits in candidates.items():
+            for commit in commits:
+                cells[commit].add(cell)
+        found = {one: dict(fingerprints_at(one, project, cells[one], progress)) for one in cells}
+        for key, commits in candidates.items():
+            wanted = {one: found[one][key[1]] for one in commits if key[1] in found[one]}
+            self._follow_runs(key, wanted)
+            self._follow_comparisons(key, wanted)
 
-    def follow(self, fingerprints: Mapping[Cell, str]) -> None:
-        """Count for the checked-out commit whatever has one of its cells' fingerprints."""
-        for key in dict.fromkeys([*self._held, *self._index.commit_comparisons]):
-            if key[1] in fingerprints and not self._has_it_all(key):
-                self._follow_runs(key, fingerprints[key[1]])
-                self._follow_comparisons(key, fingerprints[key[1]])
+    def last_unchanged(self, key: SeriesKey, place: int) -> int:
+        """The last place at which a cell is known to have the fingerprint that it has at this."""
+        known, places = self._fingerprints[key], self._timeline.places
+        own = known.get(self._timeline.commits[place].hash)
+        return max([place, *(places.get(commit, 0) for commit in known if known[commit] == own)])
 
-    def is_unchanged(self, key: SeriesKey, commit: str) -> bool:
-        """Whether a cell that was followed has the fingerprint that it had at this commit."""
-        known = self._fingerprints[key]
-        return key in self.origins and known.get(commit) == known[self.origins[key]]
+    def _candidates(self, key: SeriesKey) -> list[str]:
+        """The commits, oldest first, that lack results which may have been made elsewhere."""
+        commits, own = self._timeline.commits, self._index.at_newest_commit.get(key)
+        place = self._timeline.places[str(own.commit)] if own else -1
+        if own and place == len(commits) - 1 and own.speed.name in own.tracked:
+            return []
+        # Each is prepared, so only bad news is worth the search for the commit that brought it.
+        count = min(max(len(commits) - 1 - place, 1), _MOST_SEARCHED) if self._is_bad(key) else 1
+        return [commit.hash for commit in commits[-count:]]
 
-    @property
-    def _head(self) -> str:
-        return self._timeline.commits[-1].hash
+    def _is_bad(self, key: SeriesKey) -> bool:
+        compared = self._index.commit_comparisons.get(key, ())
+        elsewhere = [one for one in compared if self._timeline.is_elsewhere(one.head)]
+        records = [*self._held[key].values(), *(one.record for one in elsewhere)]
+        verdicts = [change.verdict for one in elsewhere for change in one.changes.values()]
+        return Verdict.WORSE in verdicts or any(record.status.is_fault for record in records)
 
-    def _has_it_all(self, key: SeriesKey) -> bool:
+    def _follow_runs(self, key: SeriesKey, wanted: Mapping[str, str]) -> None:
         own = self._index.at_newest_commit.get(key)
-        return bool(own and own.commit == self._head and own.speed.name in own.tracked)
-
-    def _follow_runs(self, key: SeriesKey, wanted: str) -> None:
-        # The checked-out cell may have been measured since, as on another release of its runtime.
-        own = self._index.at_newest_commit.get(key)
-        is_told = own and (own.commit == self._head or has_fingerprint(own, wanted))
         for record in self._held[key].values():
-            is_outdated = own and is_told and own.run.is_after(record.run)
-            if has_fingerprint(record, wanted) and not is_outdated:
+            # The same cell may have been measured since, as on another release of its runtime.
+            commits = [
+                commit
+                for commit in self._with_its_fingerprint(key, record, wanted)
+                if not (own and own.run.is_after(record.run))
+                or not (own.commit == commit or has_fingerprint(own, wanted[commit]))
+            ]
+            if commits:
                 self.followed.add(self._index.made_elsewhere(record) or "")
-                if record.commit:
-                    self.origins[key] = record.commit
-                    record = structs.replace(record, commit=self._head)
+            if commits and not record.commit:
                 self._index.add_measured(record)
+            elif record.commit:
+                for commit in commits:
+                    self.origins[key][commit] = record.commit
+                    self._index.add_measured(structs.replace(record, commit=commit))
 
-    def _follow_comparisons(self, key: SeriesKey, wanted: str) -> None:
+    def _follow_comparisons(self, key: SeriesKey, wanted: Mapping[str, str]) -> None:
         timeline, known = self._timeline, self._fingerprints[key]
-        placed = sorted(known.keys() & timeline.places.keys(), key=timeline.places.__getitem__)
-        last_with = {known[commit]: commit for commit in placed}
-        comparisons = self._index.commit_comparisons[key]
-        for number, one in enumerate(comparisons):
+        comparisons = self._index.commit_comparisons.get(key, [])
+        for number, one in enumerate(list(comparisons)):
             # A link may have been made for its base, whose fingerprint its record then has.
             is_for_head = not one.link or one.head == one.record.commit
-            is_of_head = is_for_head and has_fingerprint(one.record, wanted)
-            if one.head and timeline.is_elsewhere(one.head) and is_of_head:
-                base = one.base
-                if base and timeline.is_elsewhere(base):
-                    base = last_with.get(known.get(base, ""), base)
-                comparisons[number] = replace(one, base=base, head=self._head)
+            if not (one.head and timeline.is_elsewhere(one.head) and is_for_head):
+                continue
+            if heads := self._with_its_fingerprint(key, one.record, wanted):
+                base, alike = one.base, known.get(one.base or "")
+                if timeline.is_elsewhere(base):
+                    earlier = timeline.commits[: timeline.places[heads[0]]]
+                    same = [c.hash for c in earlier if alike and known.get(c.hash) == alike]
+                    base = same[-1] if same else base
+                comparisons[number] = replace(one, base=base, head=heads[0])
                 self.followed.add(one.head)
+
+    def _with_its_fingerprint(
+        self, key: SeriesKey, record: Record, wanted: Mapping[str, str]
+    ) -> list[str]:
+        """Those of the commits at which the cell is the record's. They are known so from now on."""
+        commits = [commit for commit in wanted if has_fingerprint(record, wanted[commit])]
+        for commit in commits:
+            self._fingerprints[key].setdefault(commit, str(record.fingerprint))
+        return commits
 
 
 def has_fingerprint(record: Record, wanted: str) -> bool:

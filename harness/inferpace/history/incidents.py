@@ -24,8 +24,8 @@ class Incident:
     before: Commit | None
     after: Commit | None
     """The commits that all the alerts have between their own two, as in `Alert`."""
-    commits: int
-    """How many commits may be its cause."""
+    suspects: list[Commit]
+    """The commits that may be its cause, if it began between two."""
     command: str
     """The shell command that shows all of it again."""
 
@@ -59,15 +59,25 @@ class Incident:
 
     @property
     def when(self) -> str:
-        """Where it began, as the words that go before its `after` commit, if it has one."""
+        """Where it began, as the words that go before its `culprit`, if it has one."""
         if not self.before:
             return "since its first result, at" if self.after else "in the latest run"
         if not self.after:
             return f"in the working tree, against {self.before.short}"
-        if self.commits == 1:
+        if self.culprit:
             return "at"
         how = "gradually, over" if self.alerts[0].gradual else "at one of"
-        return f"{how} the {self.commits} commits after {self.before.short}, up to"
+        return f"{how} the {len(self.suspects)} commits after {self.before.short}"
+
+    @property
+    def culprit(self) -> Commit | None:
+        """The one commit at which it began or was first seen, if that is known."""
+        return None if len(self.suspects) > 1 else self.after
+
+    @property
+    def named_suspects(self) -> list[Commit]:
+        """Its suspects, if they are several and yet few enough to list."""
+        return self.suspects if 1 < len(self.suspects) <= _SHORT_RANGE else []
 
 
 @dataclass
@@ -86,8 +96,8 @@ class _Group:
         return is_near or any(one.cell.model == alert.cell.model for one in self.alerts)
 
 
-def gather_incidents(alerts: Sequence[Alert], timeline: Timeline) -> list[Incident]:
-    """The alerts in groups, the gravest first."""
+def gather_incidents(alerts: Sequence[Alert], timeline: Timeline, here: str) -> list[Incident]:
+    """The alerts in groups, the gravest first. `here` is the name of this machine."""
     spans = [_span(alert, timeline.places) for alert in alerts]
     found: dict[object, list[_Group]] = defaultdict(list)
     # The best dated first, so that the others join them.
@@ -98,7 +108,9 @@ def gather_incidents(alerts: Sequence[Alert], timeline: Timeline) -> list[Incide
             group.first, group.last = max(first, group.first), min(last, group.last)
         else:
             groups.append(_Group([alert], first, last))
-    incidents = [_incident(one.alerts, timeline) for groups in found.values() for one in groups]
+    incidents = [
+        _incident(one.alerts, timeline, here) for groups in found.values() for one in groups
+    ]
     return sorted(incidents, key=lambda incident: incident.alerts[0].gravity)
 
 
@@ -120,14 +132,18 @@ def _span(alert: Alert, places: Mapping[str, int]) -> tuple[float, float]:
     return first, places[alert.after.hash] if alert.after else math.inf
 
 
-def _incident(alerts: list[Alert], timeline: Timeline) -> Incident:
+def _incident(alerts: list[Alert], timeline: Timeline, here: str) -> Incident:
     places = timeline.places
     alerts.sort(key=lambda alert: alert.gravity)
     by_start = sorted(alerts, key=lambda alert: _span(alert, places)[0])
     by_end = sorted(alerts, key=lambda alert: _span(alert, places)[1])
     before, after = by_start[-1].before, by_end[0].after
-    commits = places[after.hash] - places[before.hash] if before and after else 0
+    ends = [places[commit.hash] + 1 for commit in (before, after) if commit]
+    suspects = timeline.commits[ends[0] : ends[1]] if before and after else []
     # Only a comparison that spans all of a suspected step can clear it.
     earliest = next((alert.before for alert in by_start if alert.before), None)
-    command = command_for(alerts, earliest, by_end[-1].after)
-    return Incident(alerts, before, after, commits, command)
+    # And it must be filed under the name of the machine that has the step.
+    machines = {alert.machine for alert in alerts}
+    name = None if here in machines or len(machines) > 1 else alerts[0].machine
+    command = command_for(alerts, earliest, by_end[-1].after, name)
+    return Incident(alerts, before, after, suspects, command)

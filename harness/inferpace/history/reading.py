@@ -6,13 +6,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Self
 
-from inferpace.history.following import Follower, fingerprints_at
+from inferpace.history.following import Follower
 from inferpace.history.record_index import RecordIndex, SeriesKey
 from inferpace.history.series import Series, gather_series
 from inferpace.history.timeline import Timeline
 from inferpace.progress import Progress
 from inferpace.results.asv_reader import ResultFile, read_result_files
 from inferpace.results.asv_writer import AsvFiles, asv_config
+from inferpace.results.identity import Identity
 from inferpace.results.records import Record, read_records
 from inferpace.suite.project import Project
 from inferpace.system.git import Commit, Repository
@@ -44,6 +45,11 @@ class History:
             return stated
         return self.repository.commit_url() if self.repository else None
 
+    @cached_property
+    def this_machine(self) -> str:
+        """The name under which a command without `--machine` would file its results."""
+        return Identity.here(self.project.results).name
+
     @property
     def measured_commits(self) -> list[Commit]:
         """The commits of the timeline that have results, oldest first."""
@@ -61,9 +67,8 @@ class History:
 
     def measured_at(self, record: Record) -> str | None:
         """The commit at which a record was made, even if it was followed from there."""
-        is_at_head = self.timeline.head and record.commit == self.timeline.head.hash
-        origin = self.follower.origins.get((record.machine, record.cell))
-        return origin if origin and is_at_head else record.commit
+        origins = self.follower.origins.get((record.machine, record.cell), {})
+        return record.commit and origins.get(record.commit, record.commit)
 
     @classmethod
     def read(cls, project: Project, progress: Progress) -> Self:
@@ -84,7 +89,7 @@ class History:
         for record in read_records(project.results, on_damage):
             follower.add(record)
             index.add(record)
-        if head := timeline.head:
-            follower.follow(dict(fingerprints_at(head.hash, project, follower.cells(), progress)))
+        if timeline.head:
+            follower.follow(project, progress)
         series = gather_series(files, timeline, follower.origins)
         return cls(project, repository, title, timeline, files, series, index, follower, damaged)

@@ -56,21 +56,25 @@ class Series:
 
 
 def gather_series(
-    files: Iterable[ResultFile], timeline: Timeline, followed: Mapping[tuple[str, Cell], str]
+    files: Iterable[ResultFile],
+    timeline: Timeline,
+    origins: Mapping[tuple[str, Cell], Mapping[str, str]],
 ) -> list[Series]:
     """The series in asv's result files. Commits outside the timeline are left out.
 
-    For the cells in `followed`, the values of such a commit stand at the checked-out one.
+    `origins` has, for some cells and commits of the timeline, the commit whose values stand there.
     """
     sources: dict[tuple[str, str], list[ResultFile]] = defaultdict(list)
-    origins = {(machine, commit) for (machine, _), commit in followed.items()}
+    followed: dict[tuple[str, str], dict[str, set[Cell]]] = defaultdict(lambda: defaultdict(set))
+    for (machine, cell), own in origins.items():
+        for commit, origin in own.items():
+            followed[machine, origin][commit].add(cell)
     for file in files:
         if file.commit in timeline.places:
             sources[file.machine, file.driver].append(file)
-        elif (file.machine, file.commit) in origins:
-            # First, so that the checked-out commit's own values win.
-            moved = replace(_followed_part(file, followed), commit=timeline.commits[-1].hash)
-            sources[file.machine, file.driver].insert(0, moved)
+        for commit, cells in followed.get((file.machine, file.commit), {}).items():
+            # First, so that the commit's own values win.
+            sources[file.machine, file.driver].insert(0, replace(_part(file, cells), commit=commit))
     return [
         Series(cell, machine, driver, metrics)
         for (machine, driver), own in sorted(sources.items())
@@ -78,11 +82,10 @@ def gather_series(
     ]
 
 
-def _followed_part(file: ResultFile, followed: Mapping[tuple[str, Cell], str]) -> ResultFile:
+def _part(file: ResultFile, kept: set[Cell]) -> ResultFile:
     columns = {}
     for metric, (cells, values) in file.columns.items():
-        is_followed = [followed.get((file.machine, cell)) == file.commit for cell in cells]
-        columns[metric] = cells, np.where(is_followed, values, np.nan)
+        columns[metric] = cells, np.where([cell in kept for cell in cells], values, np.nan)
     return replace(file, columns=columns)
 
 

@@ -47,7 +47,7 @@ def run_charts(records: Sequence[Record], settings: Sequence[Record]) -> list[Ti
         ),
         (
             "Time for each token" if is_text else "Latency of single calls",
-            f"The share of {unit}s that took at most so long. A steep line is a steady runtime.",
+            f"The share of the {unit}s that were done by each time. Steeper is steadier.",
             _latencies(records),
         ),
         (
@@ -126,7 +126,9 @@ def _series_traces(metric: Metric, series: Series, number: int, *, bounded: bool
         return [main]
     aside = style | {"mode": "lines", "hoverinfo": "skip"}
     if metric.is_drift:
-        dotted = {"color": style["line"]["color"], "dash": "dot", "shape": "hv", "width": 1.5}
+        if metric.unit in ("distance", "share") and np.nanmin(points.high) >= 1:
+            return [main]  # No value could exceed it.
+        dotted = {"color": _GREY, "dash": "dot", "shape": "hv", "width": 1.5}
         limit = {"x": main["x"], "y": _packed(points.high), "line": dotted, "name": "limit"}
         return [main, aside | limit]
     known = ~np.isnan(points.high - points.low)
@@ -210,7 +212,7 @@ def _speed_and_drift(records: Sequence[Record]) -> Chart:
         if record.status is not Status.OK:
             suffix, symbol = f": {record.status}", "x"
         elif record.fastest:
-            suffix, symbol = ": fastest right", "star"
+            suffix, symbol = ": fastest", "star"
         else:
             suffix, symbol = ": tied" if record.tied else "", style["marker"]["symbol"]
         point = {
@@ -249,7 +251,7 @@ def _latencies(records: Sequence[Record]) -> Chart:
     x = {"title": {"text": _time_axis(records)}, "rangemode": "tozero"}
     return {
         "data": traces,
-        "layout": {"xaxis": x, "yaxis": {"title": {"text": "% at most so long"}}},
+        "layout": {"xaxis": x, "yaxis": {"title": {"text": "share done, %"}}},
     }
 
 

@@ -6,7 +6,7 @@ from inferpace.metrics import Metric
 
 _METRICS = {
     metrics.LATENCY: "The median time of one call, with nothing else in flight. Lower is better.",
-    metrics.LATENCY_P95: "The time within which 95 of 100 calls finish. It needs 130 calls.",
+    metrics.LATENCY_P95: "The time within which 95% of the calls finish.",
     metrics.PER_TOKEN: "How fast the tokens after the first one come.",
     metrics.FIRST_TOKEN: "The time from a prompt to the first new token. Lower is better.",
     metrics.END_TO_END: "The median time from decoded images to the result. Lower is better.",

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from inferpace import metrics
+from inferpace import metrics, units
 from inferpace.cells import Cell
 from inferpace.history.assessment import Assessment
 from inferpace.history.incidents import gather_incidents
@@ -130,10 +130,11 @@ class _Site:
             runs=[self._run(key) for key in latest_first],
             series=self._series,
             sparkline=_sparkline,
+            since_first=self._since_first,
             tables=tables,
             rankings=_rankings,
             speed_up=_speed_up,
-            compared=sorted({name for t in tables.values() for row in t.values() for name in row}),
+            compared=_last_ranked_first(list(tables.values())),
             comparisons=list(map(self._comparison, index.latest_comparison.values())),
             choices={
                 "model": list(dict.fromkeys(cell.model for cell in cells)),
@@ -145,10 +146,25 @@ class _Site:
 
     def _run(self, key: tuple[str, str]) -> _Run:
         records = ranked_together(self._index.runs[key])
+        if any(
+            one.fastest and (one.machine, one.cell) in self._assessment.faults for one in records
+        ):
+            records = list(map(unranked, records))
         settings = self._index.settings.get(key, [])
         # One curve must not join the points of different runs.
         together = [record for record in settings if record.run.id == records[0].run.id]
         return _Run(records, settings, run_charts(records, together))
+
+    def _since_first(self, series: Series) -> str:
+        """How a series' speed has changed from end to end, if the machine had no part in that."""
+        assert series.speed
+        points = series.metrics[series.speed.name]
+        versions = self._index.versions.get((series.machine, series.cell), {})
+        first, last = (versions.get(int(points.places[end])) for end in (0, -1))
+        if not (first and last and first.is_joined(last, series.speed.name)):
+            return ""
+        ratio = float(points.values[-1] / points.values[0])
+        return "as fast" if ratio == 1 else units.change(series.speed.unit, ratio)
 
     def _comparison(self, records: list[Record]) -> tuple[ComparisonResult, Record]:
         """A stored comparison as its command gave it, and its first record."""
@@ -184,7 +200,7 @@ class _Site:
             "cell.html",
             **self._common,
             cell=cell,
-            incidents=gather_incidents(alerts, timeline),
+            incidents=gather_incidents(alerts, timeline, self._history.this_machine),
             latest=latest,
             charts=[chart_of(m) for m in shown if any(m.name in one.metrics for one in series)],
             changed=[(commits[place], *rest) for place, *rest in sorted(changed, reverse=True)],
@@ -195,6 +211,14 @@ class _Site:
 
 def _has_values(table: MachineTable) -> bool:
     return any(one.figure for row in table.values() for one in row.values())
+
+
+def _last_ranked_first(tables: list[MachineTable]) -> list[str]:
+    """The machines' names. Speed-ups are against the first at the start, as in the ranking."""
+    names = {name for table in tables for row in table.values() for name in row}
+    ranking = rank_machines(tables[0]) if tables else None
+    last = ranking and ranking.places[-1].machine
+    return sorted(names, key=lambda name: (name != last, name))
 
 
 def _rankings(table: MachineTable) -> dict[str, MachineRanking | None]:

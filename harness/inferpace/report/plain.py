@@ -3,6 +3,7 @@
 from inferpace.history.alerts import Alert
 from inferpace.history.assessment import Assessment
 from inferpace.history.incidents import Incident
+from inferpace.system.git import Commit
 from inferpace.units import printable
 
 
@@ -23,9 +24,14 @@ def assessment_as_text(assessment: Assessment) -> str:
 def incident_title(incident: Incident) -> str:
     """Its models, and the commit at which it began with that commit's subject."""
     title = f"{incident.models} {incident.when}"
-    if not (commit := incident.after):
-        return title
-    return f"{title} {commit.short}" + (f' "{commit.subject}"' if commit.subject else "")
+    if incident.culprit:
+        return f"{title} {_titled(incident.culprit)}"
+    suspects = ", ".join(map(_titled, incident.named_suspects))
+    return f"{title}: {suspects}" if suspects else title
+
+
+def _titled(commit: Commit) -> str:
+    return f'{commit.short} "{commit.subject}"' if commit.subject else commit.short
 
 
 def alert_line(alert: Alert, incident: Incident) -> str:

@@ -223,11 +223,11 @@ def runtime_settings(cell: CellResult, aim: str) -> str:
 
 def _limit(cell: CellResult, metric: Metric) -> str:
     figure = cell.metrics[metric.name]
+    used = max(cell.drift.tolerance_used.values(), default=0) if cell.drift else 0
     if metric is DRIFT_MAX_ABS and not cell.is_held_by_element:
-        return "no fixed limit"
+        return f"{used:.0%} of its tolerance" if used else "no fixed limit"
     if figure.tolerance is None or (metric.unit == "share" and figure.tolerance >= 1):
         return ""
-    used = max(cell.drift.tolerance_used.values(), default=0) if cell.drift else 0
     if metric is DRIFT_MAX_ABS and used > 1 and figure.value <= figure.tolerance:
         return "beyond a smaller value's limit"
     return f"limit {units.amount(metric.unit, figure.tolerance)}"

@@ -13,7 +13,7 @@ from inferpace import units
 from inferpace.drift.shifts import is_shared
 from inferpace.errors import Status
 from inferpace.estimates import of_all_calls
-from inferpace.metrics import ACCURACY, THROUGHPUT_ASYNC, THROUGHPUT_SYNC, Metric
+from inferpace.metrics import ACCURACY, METRICS, THROUGHPUT_ASYNC, THROUGHPUT_SYNC, Metric
 from inferpace.progress import Progress
 from inferpace.quality.paired import PairedScores
 from inferpace.results.cell import Finding
@@ -27,6 +27,7 @@ from inferpace.runner.quality import compare_quality, settled_by_rounding
 from inferpace.runner.rounds import Pace, play_round
 from inferpace.runner.summarising import Measurement, summarise
 from inferpace.suite.thresholds import threshold_for
+from inferpace.system.load import LoadGauge
 from inferpace.system.scratch import temporary_folder
 from inferpace.verdicts import Change, Verdict, judge_change, judge_mean_change
 from inferpace.worker.workloads import calls_in_a_sample
@@ -60,7 +61,8 @@ def compare_cell(
     """Compare the two sides of a cell. `tests` is the number of tests in the whole report."""
     with temporary_folder() as cache:
         comparison = _Comparison(plan, cache)
-        changes = comparison.measure(wanted, tests, progress)
+        gauge = LoadGauge()
+        changes = comparison.unless_disturbed(comparison.measure(wanted, tests, progress), gauge)
         if _about_drift(wanted) and not plan.is_unchanged:
             comparison.score()
         return comparison.conclusion(changes, machine)
@@ -103,6 +105,25 @@ class _Comparison:
             if wanted and any(run.can_start_warm for run in self._runs):
                 wanted = self._without_needless_cold_starts(wanted, changes)
         return {metric.name: change for metric, change in changes.items()}
+
+    def unless_disturbed(self, changes: dict[str, Change], gauge: LoadGauge) -> dict[str, Change]:
+        """The changes, or none if the turns could not cancel the machine's load.
+
+        A busy core holds up a side with more threads far more, which can reverse the ratio.
+        """
+        threads = {
+            run.effective.threads or run.plan.config.threads
+            for run in self._runs
+            if run.effective and run.plan
+        }
+        is_timed = any(METRICS[name].is_decisive for name in changes)
+        if not (is_timed and len(threads) > 1 and (busy := gauge.busy())):
+            return changes
+        self._left_out = (
+            f"the sides use different numbers of threads, and other processes took {busy:.0%} of "
+            "the CPU meanwhile, which slows them unequally; measure on an idle machine"
+        )
+        return {}
 
     def score(self) -> None:
         """Set the sides against each other on the labelled items, if either has any."""
@@ -176,7 +197,7 @@ class _Comparison:
 
     def _obstacle(self, changes: dict[str, Change]) -> str | None:
         has_answer = changes or self._runs[-1].drift or self._plan.is_unchanged
-        if not (self._no_common_inputs or has_answer):
+        if not (self._no_common_inputs or self._left_out or has_answer):
             return "it gave no figure to compare"
         return self._no_common_inputs or self._left_out
 

@@ -89,7 +89,7 @@ def _show_time(time: Breakdown) -> None:
     ops = TextTable(["operator"], ["time", "share"])
     for cost in time.ops[:_ROWS]:
         ops.add_row(cost.op, units.duration(cost.seconds), f"{cost.share:.0%}")
-    console().print("", layers, "", ops)
+    console().print("", Text("Where the time goes:", "bold"), "", layers, "", ops)
 
 
 def _show_shifts(shifts: Shifts) -> None:

@@ -52,7 +52,8 @@ def _state(cell: CellResult, commit: str) -> str:
         return cell.status
     links = cell.history.links if cell.history else ()
     # A link may also lead from this commit to a later one, which is then the one that got worse.
-    changes = (change for link in links if link.head == commit for change in link.changes.values())
-    if any(change.verdict is Verdict.WORSE for change in changes):
-        return "got worse"
+    own = [link for link in links if link.head == commit]
+    for verdict in (Verdict.WORSE, Verdict.BETTER):
+        if any(change.verdict is verdict for link in own for change in link.changes.values()):
+            return f"got {verdict}"
     return cell.finding or cell.status
