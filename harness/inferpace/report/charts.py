@@ -42,7 +42,7 @@ def run_charts(records: Sequence[Record], settings: Sequence[Record]) -> list[Ti
     charts = [
         (
             "Speed against drift",
-            "Left is faster, and lower is nearer the baseline. A dash marks a point's limit.",
+            "Left is faster. Lower is nearer the baseline, with 0 lowest. A dash is the limit.",
             _speed_and_drift(records),
         ),
         (
