@@ -229,6 +229,15 @@ def test_a_damaged_file_is_named_and_the_rest_is_shown(work, damage):
     assert made.asv.published == (not damage)
 
 
+def test_a_damaged_description_of_this_machine_stops_no_report(work, monkeypatch):
+    history(work, [1, 1], errors=[1, 900])
+    work.write("results/lab/machine.json", "{")
+    monkeypatch.setenv("INFERPACE_MACHINE", "lab")
+    assert "--machine" not in work.report().assessment.incidents[0].command
+    monkeypatch.setenv("INFERPACE_MACHINE", "laptop")
+    assert work.report().assessment.incidents[0].command.endswith("--machine=lab")
+
+
 def test_names_stay_text_in_csv_and_markdown(work):
     history(work, [1, 1], errors=[1, 900], models=[MARKUP, FORMULA], machines=[FORMULA])
     folder = work.report().folder

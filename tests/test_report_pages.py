@@ -28,6 +28,8 @@ from scripts.histories import History
 
 MARKUP, FORMULA, LONG = "<img src=x onerror=alert(1)>", "=1+1", "verylongname" * 8
 SLOW, DRIFTING = Cell(MARKUP, "opencv", "CPU"), Cell(FORMULA, "openvino", "CPU")
+# In one process, so that each report is made and the browser is started only once.
+pytestmark = pytest.mark.xdist_group("pages")
 PHONE = {"width": 390, "height": 800}
 
 

@@ -58,10 +58,8 @@ def _not_measured(history: History, progress: Progress) -> Iterator[Caveat]:
             yield Caveat("not measured", text, "inferpace run")
     elif missing := missing_at_head(history, cells):
         text = f"The checked-out commit {head.short} has not been measured"
-        place, last = (
-            history.timeline.places[head.hash],
-            max((one.last for one in history.series), default=None),
-        )
+        place = history.timeline.places[head.hash]
+        last = max((one.last for one in history.series), default=None)
         if len(missing) < len(cells) or last == place:
             text += f" in full: a check or a time is missing for {_listed(missing)}"
         elif last is not None:
@@ -109,9 +107,8 @@ def _open_in_comparisons(history: History, alerted: Collection[SeriesKey]) -> It
         start = f"In the latest comparison on {machine}"
         if failed := [r for r in records if r.failed and (machine, r.cell) not in alerted]:
             verdicts = ", ".join(dict.fromkeys(record.summary for record in failed))
-            yield Caveat(
-                "failed", f"{start}, {_listed([r.cell for r in failed])} failed: {verdicts}."
-            )
+            cells = _listed([record.cell for record in failed])
+            yield Caveat("failed", f"{start}, {cells} failed: {verdicts}.")
         if not any(record.failed for record in records):
             yield from (Caveat("no answer", f"{start}, {why}.") for why in uncompared(records, ()))
 

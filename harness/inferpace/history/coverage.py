@@ -7,7 +7,6 @@ those of the last commit that has any. One machine is enough for each of these.
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 
 from inferpace.cells import Cell
 from inferpace.errors import Status
@@ -111,14 +110,12 @@ class _OnMachine:
 
     def _gates(self) -> list[Record]:
         """The comparisons that judged the outputs of the checked-out commit."""
-        last_unchanged = partial(self.history.follower.last_unchanged, self.key)
-        gates = [
-            (head, one.record)
+        return [
+            one.record
             for base, head, one in self._comparisons()
-            if base >= 0 and not one.link
+            if min(base, head) >= 0 and one.record.tells_if_right and not one.link
+            if self.history.follower.last_unchanged(self.key, head) == self._head
         ]
-        own = (record for head, record in gates if head >= 0 and last_unchanged(head) == self._head)
-        return [record for record in own if record.tells_if_right]
 
     def _verdicts(self) -> list[Record]:
         record = self.history.index.at_newest_commit.get(self.key)

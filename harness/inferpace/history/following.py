@@ -96,22 +96,24 @@ class Follower:
 
     def _follow_runs(self, key: SeriesKey, wanted: Mapping[str, str]) -> None:
         own = self._index.at_newest_commit.get(key)
+
+        def is_outdated(record: Record, commit: str) -> bool:
+            """Whether this branch has measured the same cell since, as on a newer runtime."""
+            if not (own and own.run.is_after(record.run)):
+                return False
+            return own.commit == commit or has_fingerprint(own, wanted[commit])
+
         for record in self._held[key].values():
-            # The same cell may have been measured since, as on another release of its runtime.
-            commits = [
-                commit
-                for commit in self._with_its_fingerprint(key, record, wanted)
-                if not (own and own.run.is_after(record.run))
-                or not (own.commit == commit or has_fingerprint(own, wanted[commit]))
-            ]
-            if commits:
-                self.followed.add(self._index.made_elsewhere(record) or "")
-            if commits and not record.commit:
+            alike = self._with_its_fingerprint(key, record, wanted)
+            if not (commits := [commit for commit in alike if not is_outdated(record, commit)]):
+                continue
+            self.followed.add(self._index.made_elsewhere(record) or "")
+            if not record.commit:
                 self._index.add_measured(record)
-            elif record.commit:
-                for commit in commits:
-                    self.origins[key][commit] = record.commit
-                    self._index.add_measured(structs.replace(record, commit=commit))
+                continue
+            for commit in commits:
+                self.origins[key][commit] = record.commit
+                self._index.add_measured(structs.replace(record, commit=commit))
 
     def _follow_comparisons(self, key: SeriesKey, wanted: Mapping[str, str]) -> None:
         timeline, known = self._timeline, self._fingerprints[key]

@@ -67,7 +67,7 @@ class Incident:
         if self.culprit:
             return "at"
         how = "gradually, over" if self.alerts[0].gradual else "at one of"
-        return f"{how} the {len(self.suspects)} commits after {self.before.short}"
+        return f"{how} the {len(self.suspects)} commits up to {self.after.short}"
 
     @property
     def culprit(self) -> Commit | None:

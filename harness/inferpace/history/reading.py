@@ -13,7 +13,7 @@ from inferpace.history.timeline import Timeline
 from inferpace.progress import Progress
 from inferpace.results.asv_reader import ResultFile, read_result_files
 from inferpace.results.asv_writer import AsvFiles, asv_config
-from inferpace.results.identity import Identity
+from inferpace.results.identity import usual_description
 from inferpace.results.records import Record, read_records
 from inferpace.suite.project import Project
 from inferpace.system.git import Commit, Repository
@@ -47,8 +47,8 @@ class History:
 
     @cached_property
     def this_machine(self) -> str:
-        """The name under which a command without `--machine` would file its results."""
-        return Identity.here(self.project.results).name
+        """The name that a command without `--machine` would go by."""
+        return usual_description()["machine"]
 
     @property
     def measured_commits(self) -> list[Commit]:

@@ -35,8 +35,7 @@ class Identity:
     @classmethod
     def here(cls, results: Path, name: str | None = None) -> Self:
         """This machine, under the given name or else its usual one."""
-        described = machine.describe(name or os.environ.get(NAME_VARIABLE))
-        return cls(described, Hardware.here()).within(results)
+        return cls(usual_description(name), Hardware.here()).within(results)
 
     @property
     def name(self) -> str:
@@ -75,6 +74,11 @@ class Identity:
                 f"{path} cannot be read: {error}. Restore it from git, or delete it."
             ) from None
         return True
+
+
+def usual_description(name: str | None = None) -> dict[str, str]:
+    """This machine as asv describes it, under the given name or else its usual one."""
+    return machine.describe(name or os.environ.get(NAME_VARIABLE))
 
 
 def described_hardware(described: Mapping[str, object]) -> tuple[str, ...]:
