@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import signal
@@ -34,6 +35,9 @@ settings.load_profile("seeded")
 
 # In each of thousands of short processes, a second BLAS thread would spin through the import.
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
+
+# As the command line does, so that less time goes to looking for garbage.
+gc.set_threshold(20_000)
 
 # Importing readline sets this, and tables would follow it.
 os.environ.pop("COLUMNS", None)

@@ -95,6 +95,7 @@ def test_a_fault_follows_its_cell_to_the_commit_that_lands_it(work, first, land,
     assert "was not measured in full itself" in work.report().assessment.notes[0]
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("status", CHANGES)
 def test_the_blame_stays_on_the_commit_that_landed_it(work, first, status):
     on_a_branch(work, CHANGES[status])
@@ -118,6 +119,7 @@ def test_a_fix_follows_its_cell_too(work, first):
     assert answer(work) == []
 
 
+@pytest.mark.exhaustive
 def test_a_slowdown_is_not_lost_behind_a_later_commit_of_its_branch(work, first):
     on_a_branch(work, CHANGES["got slower"])
     work.git("checkout", "--quiet", "feature")
@@ -131,6 +133,7 @@ def test_a_slowdown_is_not_lost_behind_a_later_commit_of_its_branch(work, first)
     assert answer(work) == [("got slower", work.git("rev-parse", "HEAD"))]
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("status", CHANGES)
 def test_a_gate_does_not_vouch_for_a_commit_before_its_base(work, first, status):
     work.write("m.onnx", CHANGES[status])
@@ -143,6 +146,7 @@ def test_a_gate_does_not_vouch_for_a_commit_before_its_base(work, first, status)
 @pytest.mark.parametrize(
     ("script", "only"), [(Script(), "drift"), (Script(Status.UNAVAILABLE), ONLY), (Script(), ONLY)]
 )
+@pytest.mark.exhaustive
 def test_a_new_machine_cannot_tell_whether_a_commit_got_slower(
     work, first, monkeypatch, script, only
 ):
@@ -311,6 +315,7 @@ def test_one_commit_that_slows_models_everywhere_is_one_incident(work):
     assert both.command.startswith(f"inferpace continuous {commits[5][:8]} {commits[7][:8]} ")
 
 
+@pytest.mark.exhaustive
 def test_a_star_is_shown_only_among_the_rows_that_were_ranked_together(work):
     work.single(graphs.dense(), top="backends = ['onnxruntime', 'openvino']")
     work.track()

@@ -3,6 +3,8 @@
 It imports little, so that Ctrl-C is handled from the first moments on.
 """
 
+import atexit
+import gc
 import io
 import signal
 import sys
@@ -12,6 +14,8 @@ from inferpace.errors import ExitCode, InputError
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
+
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000
 
 
 class _Output(io.FileIO):
@@ -47,6 +51,9 @@ def main() -> None:
     """Run the command line, and turn every way in which it can end into an exit code."""
     if sys.platform == "win32":
         _refuse("inferpace suspends processes with POSIX signals. On Windows, run it in WSL.")
+    # Looking for garbage among the imported modules, also at the exit, would take 0.1 s.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
     interrupts = _Interrupts()
     try:
         sys.stdout, sys.stderr = _reopened(sys.stdout), _reopened(sys.stderr)
