@@ -22,6 +22,7 @@ from inferpace.errors import InputError
 from inferpace.plan.options import parse_options
 from inferpace.plan.runtimes import Runtimes
 from inferpace.progress import Progress
+from inferpace.results import asv_writer
 from inferpace.suite.project import Project
 from inferpace.system.machine import describe
 from scripted import follow
@@ -186,6 +187,23 @@ def own_lock(tmp_path_factory):
         patch.setenv("INFERPACE_LOCK", str(tmp_path_factory.mktemp("lock") / "machine.lock"))
         patch.setenv("TMPDIR", str(tmp_path_factory.mktemp("scratch")))
         patch.setattr(tempfile, "tempdir", None)
+        yield
+
+
+def _discover_once(folder, known={}, discover=asv_writer._discover):  # noqa: B006
+    """asv's own list of benchmarks, which takes a process, and is the same for the same suite."""
+    root = folder.parent
+    files = [root / "inferpace.toml", *root.glob("baselines/*/pin.json"), *folder.glob("*.py")]
+    key = tuple(path.read_bytes() for path in sorted(files) if path.is_file())
+    if key not in known:
+        known[key] = discover(folder)
+    return known[key]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def benchmarks_discovered_once():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(asv_writer, "_discover", _discover_once)
         yield
 
 

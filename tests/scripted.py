@@ -20,7 +20,6 @@ from inferpace.cells import Precision
 from inferpace.drift.findings import Drift
 from inferpace.errors import CellFailure, OutOfMemory, Status
 from inferpace.plan import runtimes
-from inferpace.results import asv_writer
 from inferpace.results.cell import FileInfo
 from inferpace.runner import judging, turns
 from inferpace.runner.cell_run import CellRun
@@ -173,16 +172,6 @@ def made_up(cell, drift=Drift(), **readings):  # noqa: B008
     return summarise(CellRun(cell, plan, effective=ran, drift=drift, **readings))
 
 
-def _discover_once(folder, known={}, discover=asv_writer._discover):  # noqa: B006
-    """asv's own list of benchmarks, which takes a process, and is the same for the same suite."""
-    root = folder.parent
-    files = [root / "inferpace.toml", *root.glob("baselines/*/pin.json"), *folder.glob("*.py")]
-    key = tuple(path.read_bytes() for path in sorted(files))
-    if key not in known:
-        known[key] = discover(folder)
-    return known[key]
-
-
 @cache
 def _packages():
     """The names of the installed packages, which take a tenth of a second to read."""
@@ -217,5 +206,4 @@ def follow(monkeypatch, script_of=lambda plan: Script()):
     monkeypatch.setattr(judging, "check_outputs", checked)
     monkeypatch.setattr(turns, "monotonic", count(0, 0.2).__next__)
     monkeypatch.setattr(runtimes, "metadata", SimpleNamespace(distributions=_packages))
-    monkeypatch.setattr(asv_writer, "_discover", _discover_once)
     monkeypatch.setattr(LoadGauge, "busy", lambda _: None)

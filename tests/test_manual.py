@@ -13,7 +13,7 @@ PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *ROOT.glob("docs/**/*.md")]
 PAGES += ROOT.glob("examples/*/README.md")
 # Only to keep the test short. Each leaves the lines that the tutorial shows as they are.
 SHORTER = {"inferpace run minilm --inputs sentences.txt": " --quick"}
-SHORTER |= {"inferpace run": " --only drift", "inferpace continuous main": " --budget 3"}
+SHORTER |= {"inferpace run": " --only drift", "inferpace continuous main": " --budget 1"}
 
 
 def blocks(page, language):

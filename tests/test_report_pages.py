@@ -112,6 +112,12 @@ def page(browser):
 
 
 @pytest.fixture
+def without_charts(page):
+    """Tests of a page's text alone need not wait a second for the charts' library."""
+    page.route("**/plotly.min.js", lambda route: route.fulfill(body="Plotly = { react() {} }"))
+
+
+@pytest.fixture
 def phone(browser):
     with opened(browser, viewport=PHONE, has_touch=True, is_mobile=True) as one:
         yield one
@@ -142,6 +148,7 @@ def drawn(figure):
     return figure
 
 
+@pytest.mark.usefixtures("without_charts")
 def test_the_front_page_leads_with_the_planted_faults_and_their_commits(site, page):
     made, commits = site
     show(page, made.folder / "index.html")
@@ -154,6 +161,7 @@ def test_the_front_page_leads_with_the_planted_faults_and_their_commits(site, pa
 
 
 @pytest.mark.parametrize(("cell", "status"), [(SLOW, "maybe slower"), (DRIFTING, "✕ drifted")])
+@pytest.mark.usefixtures("without_charts")
 def test_a_cell_has_the_same_status_in_every_table(site, page, cell, status):
     show(page, site[0].folder / "index.html")
     rows = page.locator(f"tr:visible:has(a[href$='{page_of(cell)}'])")
@@ -181,6 +189,7 @@ def test_filters_narrow_tables_charts_and_counts_and_say_when_nothing_is_left(si
     assert (page.inner_text("#problems"), page.locator(".run:visible").count()) == ("2", 6)
 
 
+@pytest.mark.usefixtures("without_charts")
 def test_an_empty_result_says_so(troubled, page):
     show(page, troubled / "index.html")
     page.evaluate("document.querySelector('[name=device]').add(new Option('GPU'))")
@@ -189,6 +198,7 @@ def test_an_empty_result_says_so(troubled, page):
     assert not page.locator("table:visible").count()
 
 
+@pytest.mark.usefixtures("without_charts")
 def test_filters_survive_the_way_into_a_cell_and_back_restores_the_view(site, page):
     show(page, site[0].folder / "index.html")
     page.select_option("[name=backend]", "opencv")
@@ -209,6 +219,7 @@ def test_filters_survive_the_way_into_a_cell_and_back_restores_the_view(site, pa
     assert [page.input_value(f"[name={n}]") for n in ("backend", "machine")] == ["opencv", MARKUP]
 
 
+@pytest.mark.usefixtures("without_charts")
 def test_machines_start_with_a_ranking_and_are_set_against_the_chosen_one(site, page):
     show(page, site[0].folder / "index.html", "?model=plain")
     best, worst = page.locator(".ranking:visible li").all_inner_texts()
@@ -236,6 +247,7 @@ def test_a_step_is_marked_with_its_own_commit_on_the_machine_that_has_it(site, p
     marks.wait_for(state="detached")
 
 
+@pytest.mark.usefixtures("without_charts")
 def test_the_states_that_are_easy_to_forget_are_shown_and_explained(troubled, page):
     show(page, troubled / "index.html")
     crash, slowdown = map(words, page.locator(".incident").all())
@@ -379,6 +391,7 @@ def asv(site):
 
 
 @pytest.mark.parametrize("is_served", [False, True])
+@pytest.mark.usefixtures("without_charts")
 def test_asvs_site_shows_the_same_faults_and_links_back(site, asv, page, is_served):
     made, commits = site
     with served(made.folder) as address:
