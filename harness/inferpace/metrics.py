@@ -80,6 +80,11 @@ class Metric:
         return self.group is MetricGroup.DRIFT
 
     @property
+    def is_rate(self) -> bool:
+        """Whether it is shown as so many a second, so that more is better."""
+        return self.column is not None and self.column.as_rate
+
+    @property
     def is_decisive(self) -> bool:
         """Whether a comparison goes on until its verdict is known."""
         return self.gate is not None and self.gate.decisive

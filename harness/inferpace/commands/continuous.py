@@ -36,7 +36,16 @@ def continuous(
                 plans = list(map(sparing_unchanged, plans))
             if not (last or repository.uncommitted(project.consulted, but=project.results)):
                 after = replace(after, commit=repository.head())
-            return compare_sides(before, after, plans, record, progress, notes=notes)
+            return compare_sides(
+                before,
+                after,
+                plans,
+                record,
+                progress,
+                notes=notes,
+                commits=repository.both_ends(first, after.commit or "HEAD"),
+                commit_url=repository.commit_url(),
+            )
 
 
 def _base_commit(repository: Repository, base: str, head: str | None) -> tuple[str, list[str]]:

@@ -17,7 +17,7 @@ from inferpace.results.records import RecordWriter, SideInfo, SidesInfo
 from inferpace.runner.comparing import compare_cell
 from inferpace.runner.plans import ComparisonPlan
 from inferpace.suite.project import Project
-from inferpace.system.git import Repository
+from inferpace.system.git import Commit
 from inferpace.verdicts import count_tests
 from inferpace.worker.workloads import measurable
 
@@ -61,6 +61,8 @@ def compare_sides(
     *,
     wanted: Collection[Metric] = (),
     notes: Sequence[str] = (),
+    commits: Sequence[Commit] = (),
+    commit_url: str | None = None,
 ) -> ComparisonResult:
     """Compare and record one cell after another. `wanted` replaces the call's own metrics."""
     options, machine = head.resolved.options, record.machine.name
@@ -68,10 +70,7 @@ def compare_sides(
     tests = _number_of_tests(plans, wanted)
     sides = SidesInfo(SideInfo(base.label, base.commit), SideInfo(head.label, head.commit))
     result = ComparisonResult(base.label, head.label, [], [], machine, record.path, tuple(notes))
-    if base.commit and (checkout := base.resolved.project.checkout):
-        repository = Repository(checkout.working_tree)
-        commits = repository.both_ends(base.commit, head.commit or "HEAD")
-        result = replace(result, commits=commits, commit_url=repository.commit_url())
+    result = replace(result, commits=commits, commit_url=commit_url)
     progress.expect(len(plans))
     try:
         for plan in plans:

@@ -72,7 +72,7 @@ class Assessment:
         pressing = (alert for alert in reversed(self.alerts) if alert.kind is not AlertKind.CLEARED)
         return {(alert.machine, alert.cell): alert for alert in pressing}
 
-    @property
+    @cached_property
     def faults(self) -> dict[SeriesKey, str]:
         """The status of each cell that drifts or is broken."""
         return {key: alert.status for key, alert in self.gravest.items() if not alert.metrics}

@@ -13,7 +13,7 @@ from inferpace.errors import Status
 from inferpace.history.following import fingerprints_at, has_fingerprint
 from inferpace.history.reading import History
 from inferpace.history.record_index import SeriesKey, StoredComparison
-from inferpace.history.series import Points
+from inferpace.history.series import Points, points_of
 from inferpace.metrics import ACCURACY, ACCURACY_ERROR, BROKEN, LATENCY, PER_TOKEN, Metric
 from inferpace.progress import Progress
 from inferpace.results.records import Record
@@ -98,8 +98,7 @@ class _OnMachine:
         return len(self.history.timeline.commits) - 1
 
     def _points(self, metric: Metric) -> list[Points]:
-        series = self.history.series_of.get(self.key, ())
-        return [one.metrics[metric.name] for one in series if metric.name in one.metrics]
+        return points_of(self.history.series_of.get(self.key, ()), metric)
 
     def _comparisons(self) -> Iterator[tuple[int, int, StoredComparison]]:
         """Those of the suite's own cell, with the places of their ends. -1 is off the timeline."""

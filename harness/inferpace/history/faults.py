@@ -7,7 +7,7 @@ from inferpace import units
 from inferpace.errors import Status
 from inferpace.history.alerts import Alert, AlertKind
 from inferpace.history.cell_history import CellHistory
-from inferpace.history.series import Points
+from inferpace.history.series import points_of
 from inferpace.metrics import BROKEN, DRIFT_MAX_ABS
 from inferpace.results.cell import Finding
 from inferpace.results.records import Record
@@ -59,7 +59,7 @@ def _in_comparisons(history: CellHistory) -> Iterator[Alert]:
         if fixed:
             continue
         if record.finding is Finding.SHARED_FAULT:
-            right = (one.places[one.values == 0] for one in _flags(history))
+            right = (one.places[one.values == 0] for one in points_of(history.series, BROKEN))
             earlier = [int(place) for own in right for place in own if place < comparison.base]
             yield _alert_for(history, record, max(earlier, default=None), comparison.base)
         else:
@@ -101,8 +101,5 @@ def _alert_for(
 
 def _is_right_from(history: CellHistory, place: int) -> bool:
     """Whether the history ends with a right result, at that commit or a later one."""
-    return any(one.places[-1] >= place and not one.values[-1] for one in _flags(history))
-
-
-def _flags(history: CellHistory) -> list[Points]:
-    return [one.metrics[BROKEN.name] for one in history.series if BROKEN.name in one.metrics]
+    flags = points_of(history.series, BROKEN)
+    return any(one.places[-1] >= place and not one.values[-1] for one in flags)

@@ -40,7 +40,7 @@ class MachineFigure:
         """The value with its unit and its labels, as a table shows it."""
         if not self.figure:
             return ""
-        if metric.column and metric.column.as_rate:
+        if metric.is_rate:
             size = f"{units.rate(self.figure.value)}/s"
         else:
             size = units.amount(metric.unit, self.figure.value)

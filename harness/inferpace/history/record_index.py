@@ -144,7 +144,8 @@ class RecordIndex:
 
     def _add_compared(self, record: Record, sides: SidesInfo) -> None:
         # If the time of an unchanged cell moved, the machine did.
-        is_unchanged = record.fingerprint in {record.base and record.base.fingerprint} - {None}
+        old = record.base.fingerprint if record.base else None
+        is_unchanged = old is not None and old == record.fingerprint
         record = record.without_timings()
         held = self.latest_comparison.get(record.machine)
         if held and (held[0].run.id, held[0].sides) == (record.run.id, record.sides):

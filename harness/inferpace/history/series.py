@@ -55,6 +55,11 @@ class Series:
         return max(int(points.places[-1]) for points in self.metrics.values())
 
 
+def points_of(series: Iterable[Series], metric: Metric) -> list[Points]:
+    """A metric's points in each of the series that has any."""
+    return [one.metrics[metric.name] for one in series if metric.name in one.metrics]
+
+
 def gather_series(
     files: Iterable[ResultFile],
     timeline: Timeline,

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from inferpace.history.reading import History
+from inferpace.history.series import points_of
 from inferpace.metrics import BROKEN, Metric
 from inferpace.report.asv_scripts import with_local_scripts
 from inferpace.report.html import STATIC
@@ -46,7 +47,7 @@ def _overview(history: History, metric: Metric) -> Iterable[tuple[str, float]]:
     asv's grid takes the geometric mean of the cells, which is zero as long as one of them is.
     """
     values: dict[int, list[float]] = defaultdict(list)
-    for points in filter(None, (series.metrics.get(metric.name) for series in history.series)):
+    for points in points_of(history.series, metric):
         for place, value in zip(points.places.tolist(), points.values.tolist(), strict=True):
             values[place].append(value)
     for place, own in sorted(values.items()):

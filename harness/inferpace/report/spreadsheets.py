@@ -52,18 +52,13 @@ def _value(record: Record, metric: Metric) -> object:
     if metric is BROKEN:
         return asv_value(record, BROKEN) if record.tells_if_right else None
     value = record.value(metric)
-    return record.batch / value if value and _is_rate(metric) else value
+    return record.batch / value if value and metric.is_rate else value
 
 
 def _heading(metric: Metric) -> str:
-    if _is_rate(metric):
+    if metric.is_rate:
         return f"{COLUMNS[metric].counted or metric.name}_per_second"
     return f"{metric.name}_{metric.unit}" if metric.unit in _NAMED_UNITS else metric.name
-
-
-def _is_rate(metric: Metric) -> bool:
-    """Whether the pages show it as so many a second, so that more is better."""
-    return bool(metric.column and metric.column.as_rate)
 
 
 def _history(history: History) -> Iterator[Sequence[object]]:
@@ -79,7 +74,7 @@ def _history(history: History) -> Iterator[Sequence[object]]:
         table = np.full((len(places), len(names)), np.nan)
         for column, name in enumerate(names):
             if points := series.metrics.get(name):
-                values = 1 / points.values if _is_rate(METRICS[name]) else points.values
+                values = 1 / points.values if METRICS[name].is_rate else points.values
                 table[np.searchsorted(places, points.places), column] = values
         pattern = ",".join(["%.6g"] * len(names))
         for place, row in zip(places.tolist(), table.tolist(), strict=True):

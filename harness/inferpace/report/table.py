@@ -126,13 +126,12 @@ def entry(cell: CellResult, metric: Metric, *, with_spread: bool = True) -> Entr
     figure = cell.metrics.get(metric.name)
     if not figure or (metric is DRIFT_MAX_ABS and replaces_drift(cell)):
         return Entry()
-    as_rate = metric.column and metric.column.as_rate
-    text = units.rate(figure.value) if as_rate else units.amount(metric.unit, figure.value)
+    text = units.rate(figure.value) if metric.is_rate else units.amount(metric.unit, figure.value)
     if with_spread and metric.is_drift:
         return Entry(text, _limit(cell, metric))
     if not (with_spread and figure.low and figure.high):
         return Entry(text)
-    spread = units.rate_spread if as_rate else units.spread
+    spread = units.rate_spread if metric.is_rate else units.spread
     return Entry(text, spread(figure.value, figure.low, figure.high))
 
 
